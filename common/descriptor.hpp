@@ -1,0 +1,33 @@
+// An owned file descriptor, and reads and writes that carry on until they are complete.
+#pragma once
+
+#include <utility>
+
+#include "common/bytes.hpp"
+
+namespace gpucryptfs {
+
+class Descriptor {
+ public:
+  Descriptor() = default;
+  // A negative number makes an empty descriptor.
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  ~Descriptor();
+
+  [[nodiscard]] int get() const { return number_; }
+  [[nodiscard]] int release() { return std::exchange(number_, -1); }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// `what` names the file in an error. The reads return less than was asked only at the end of the file.
+size_t read_fully(int descriptor, MutableBytes output, std::string_view what);
+size_t read_fully_at(int descriptor, uint64_t offset, MutableBytes output, std::string_view what);
+void write_fully(int descriptor, ByteView data, std::string_view what);
+void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_view what);
+
+}  // namespace gpucryptfs

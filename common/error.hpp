@@ -1,0 +1,51 @@
+// The one exception type. Its message is a single line for the user: the cause, then what to do.
+#pragma once
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace gpucryptfs {
+
+// The values are the program's exit statuses, and are never reused.
+enum class Failure {
+  failed = 1,
+  usage = 2,
+  partial = 3,
+  damage = 4,
+  wrong_key = 12,
+};
+
+class Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& message, Failure failure = Failure::failed, int error_number = EIO)
+      : std::runtime_error(message), failure_(failure), error_number_(error_number) {}
+
+  [[nodiscard]] Failure failure() const { return failure_; }
+  // What a filesystem call reports for this error.
+  [[nodiscard]] int error_number() const { return error_number_; }
+
+ private:
+  Failure failure_;
+  int error_number_;
+};
+
+// "<action>: <the system's words for error_number>"
+Error os_error(std::string_view action, int error_number = errno);
+
+// Stored data that fails a check: EIO through a mount.
+inline Error damage_error(const std::string& message) { return Error(message, Failure::damage); }
+inline Error usage_error(const std::string& message) { return Error(message, Failure::usage, EINVAL); }
+
+// Passes on a system call's result, or throws errno if it is negative.
+template <typename Result>
+Result check_os(Result result, std::string_view action) {
+  if (result < 0) throw os_error(action);
+  return result;
+}
+
+// Throws OpenSSL's latest error unless `result` is positive.
+void check_openssl(int result, std::string_view action);
+
+}  // namespace gpucryptfs

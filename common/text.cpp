@@ -1,0 +1,86 @@
+#include "common/text.hpp"
+
+#include <utf8proc.h>
+
+namespace gpucryptfs {
+namespace {
+
+struct Alphabet {
+  std::string_view digits;
+  unsigned bits_per_digit;
+};
+
+constexpr Alphabet kHex{"0123456789abcdef", 4};
+constexpr Alphabet kBase32{"abcdefghijklmnopqrstuvwxyz234567", 5};
+
+std::string encode(ByteView bytes, const Alphabet& alphabet) {
+  const unsigned width = alphabet.bits_per_digit;
+  const unsigned mask = (1U << width) - 1;
+  std::string text;
+  text.reserve(divide_rounding_up(bytes.size() * 8, width));
+  unsigned pending = 0;
+  unsigned pending_bits = 0;
+  for (const uint8_t byte : bytes) {
+    pending = pending << 8U | byte;
+    for (pending_bits += 8; pending_bits >= width; pending_bits -= width) {
+      text += alphabet.digits[pending >> (pending_bits - width) & mask];
+    }
+  }
+  if (pending_bits > 0) text += alphabet.digits[pending << (width - pending_bits) & mask];
+  return text;
+}
+
+std::optional<Bytes> decode(std::string_view text, const Alphabet& alphabet) {
+  Bytes bytes;
+  bytes.reserve(text.size() * alphabet.bits_per_digit / 8);
+  unsigned pending = 0;
+  unsigned pending_bits = 0;
+  for (const char digit : text) {
+    const bool upper_case = digit >= 'A' && digit <= 'Z';
+    const size_t value = alphabet.digits.find(upper_case ? static_cast<char>(digit - 'A' + 'a') : digit);
+    if (value == std::string_view::npos) return std::nullopt;
+    pending = pending << alphabet.bits_per_digit | static_cast<unsigned>(value);
+    pending_bits += alphabet.bits_per_digit;
+    if (pending_bits >= 8) {
+      pending_bits -= 8;
+      bytes.push_back(static_cast<uint8_t>(pending >> pending_bits));
+    }
+  }
+  if (pending_bits >= alphabet.bits_per_digit || (pending & ((1U << pending_bits) - 1)) != 0) return std::nullopt;
+  return bytes;
+}
+
+bool steers_the_display(utf8proc_int32_t character) {
+  const utf8proc_category_t category = utf8proc_category(character);
+  const bool sets_direction =
+      (character >= 0x202a && character <= 0x202e) || (character >= 0x2066 && character <= 0x2069);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP ||
+         sets_direction;
+}
+
+}  // namespace
+
+std::string to_hex(ByteView bytes) { return encode(bytes, kHex); }
+std::optional<Bytes> from_hex(std::string_view text) { return decode(text, kHex); }
+std::string to_base32(ByteView bytes) { return encode(bytes, kBase32); }
+std::optional<Bytes> from_base32(std::string_view text) { return decode(text, kBase32); }
+
+std::string escape(std::string_view name) {
+  std::string text;
+  for (ByteView rest = bytes_of(name); !rest.empty();) {
+    utf8proc_int32_t character = 0;
+    const utf8proc_ssize_t length = utf8proc_iterate(rest.data(), std::ssize(rest), &character);
+    if (length <= 0 || steers_the_display(character)) {
+      text += "\\x" + to_hex(rest.first(1));
+      rest = rest.subspan(1);
+    } else {
+      text += character == '\\' ? "\\\\" : text_of(rest.first(length));
+      rest = rest.subspan(length);
+    }
+  }
+  return text;
+}
+
+std::string quote(std::string_view name) { return "'" + escape(name) + "'"; }
+
+}  // namespace gpucryptfs

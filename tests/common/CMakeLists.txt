@@ -1,0 +1,1 @@
+gpucryptfs_test(common gpucryptfs_common)

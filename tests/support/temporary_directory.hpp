@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+
+#include "common/bytes.hpp"
+
+namespace gpucryptfs {
+
+// A new directory under $TMPDIR, removed with all that it holds.
+class TemporaryDirectory {
+ public:
+  TemporaryDirectory();
+  TemporaryDirectory(const TemporaryDirectory&) = delete;
+  TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
+  ~TemporaryDirectory();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+// Both throw an Error with the errno of the call that failed.
+Bytes read_file(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, ByteView contents);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,26 @@
+#include "tests/support/test_data.hpp"
+
+#include <cstring>
+#include <random>
+
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+
+Bytes seeded_bytes(size_t size, uint64_t seed) {
+  std::mt19937_64 generator(seed);
+  Bytes bytes(size);
+  for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+    const uint64_t word = generator();
+    std::memcpy(&bytes[at], &word, std::min(sizeof word, size - at));
+  }
+  return bytes;
+}
+
+Bytes hex(std::string_view digits) {
+  std::optional<Bytes> bytes = from_hex(digits);
+  if (!bytes) throw std::invalid_argument("not hexadecimal: " + std::string(digits));
+  return *bytes;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,29 @@
+// Inputs and checks that many suites share.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "common/bytes.hpp"
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+
+// The same bytes for the same seed.
+Bytes seeded_bytes(size_t size, uint64_t seed);
+
+// For known answers.
+Bytes hex(std::string_view digits);
+
+// The Error that `action` throws. Fails the test if it throws none.
+template <typename Action>
+Error error_from(Action action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error;
+  }
+  ADD_FAILURE() << "no error was thrown";
+  return Error("", Failure::failed, 0);
+}
+
+}  // namespace gpucryptfs
