@@ -1,0 +1,59 @@
+// Raw RSA in batches, with the public exponent 65537. Padding is the caller's job.
+//
+// A batch is numbers one after another, each big-endian and as wide as the modulus.
+#pragma once
+
+#include <memory>
+
+#include "common/secret.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr uint32_t kRsaPublicExponent = 65537;
+
+struct RsaPublicKey {
+  Bytes modulus;  // Big-endian, with its top bit set.
+
+  [[nodiscard]] size_t size() const { return modulus.size(); }
+  [[nodiscard]] size_t bits() const { return 8 * size(); }
+};
+
+// The private half is one AES-256-GCM page (page_cipher.hpp; number 0, no prefix), so that the card can open it. Its
+// data is p, q, d mod p-1, d mod q-1 and 1/q mod p, each big-endian and half as wide as the modulus, then zeros.
+struct SealedRsaKey {
+  RsaPublicKey public_key;
+  Bytes private_page;
+};
+
+// One bad item does not spoil its batch. Its output is zero.
+enum class RsaOutcome : uint8_t {
+  done,
+  out_of_range,  // The input is not below the modulus.
+  check_failed,  // The result, raised to the public exponent, is not the input: a fault, or a mismatched key.
+};
+
+// An unsealed private key, held where it is used. Thread-safe.
+class RsaPrivateKey {
+ public:
+  virtual ~RsaPrivateKey() = default;
+
+  // Blinded, constant-time, and checked with the public exponent.
+  virtual void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) = 0;
+};
+
+// Thread-safe. Calls block until their work is done. An unsupported size throws a usage error.
+class RsaEngine {
+ public:
+  virtual ~RsaEngine() = default;
+
+  virtual SealedRsaKey generate(size_t bits, const Key256& sealing_key) = 0;
+
+  // Throws a damage error if the page's tag does not match. The result must not outlive this engine.
+  virtual std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) = 0;
+
+  // The inputs may be secret.
+  virtual void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
+                            std::span<RsaOutcome> outcomes) = 0;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,75 @@
+// All bulk cryptography goes through an Engine, which decides where each batch runs and keeps count.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "gpu/aes/page_cipher.hpp"
+#include "gpu/bignum/rsa.hpp"
+#include "gpu/runtime/host_buffer.hpp"
+
+namespace gpucryptfs {
+
+enum class EngineChoice : uint8_t {
+  automatic,  // Batches on the GPU, small lone requests on the CPU, and all on the CPU if the GPU is absent or fails.
+  gpu,        // All on the GPU, or an error.
+  cpu,        // Never loads the driver.
+};
+
+// "auto", "gpu" or "cpu". Parsing anything else throws a usage error.
+std::string_view name_of(EngineChoice choice);
+EngineChoice parse_engine_choice(std::string_view name);
+// $GPUCRYPTFS_ENGINE, or else automatic.
+EngineChoice default_engine_choice();
+
+struct EngineOptions {
+  EngineChoice choice = EngineChoice::automatic;
+};
+
+struct WorkDone {
+  uint64_t bytes_encrypted = 0;
+  uint64_t bytes_decrypted = 0;
+  uint64_t rsa_public_operations = 0;
+  uint64_t rsa_private_operations = 0;
+};
+
+struct EngineReport {
+  EngineChoice choice = EngineChoice::automatic;
+  std::string gpu_name;           // Empty while no GPU is running.
+  std::string reason_for_no_gpu;  // Empty while one is.
+  WorkDone on_gpu;
+  WorkDone on_cpu;
+};
+
+// Thread-safe. What it hands out must not outlive it. CUDA does not survive a fork, so fork before making one.
+class Engine {
+ public:
+  // With `gpu`, starts the GPU or throws. With `automatic`, the GPU starts in the background once there is enough
+  // work for it, and the CPU serves meanwhile.
+  explicit Engine(const EngineOptions& options);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  // Starts the GPU now, if the choice allows one, and waits for it. Returns whether one is running.
+  bool start_gpu();
+  // Whether a large batch would go to a GPU now. Never blocks.
+  [[nodiscard]] bool gpu_running() const;
+
+  PageCipher& pages();
+  RsaEngine& rsa();
+
+  // Any host memory works with the calls above. These buffers spare the GPU a copy.
+  std::unique_ptr<HostBuffer> allocate(size_t size);
+
+  // For keys. Always depends on fresh bytes from the kernel.
+  void fill_random(MutableBytes output);
+
+  [[nodiscard]] EngineReport report() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace gpucryptfs

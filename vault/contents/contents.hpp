@@ -1,0 +1,55 @@
+// The contents of the files under one key set. Names and directories are not its concern.
+#pragma once
+
+#include "gpu/engine.hpp"
+#include "keywrap/key_set.hpp"
+#include "vault/contents/file.hpp"
+#include "vault/contents/stored_file.hpp"
+
+namespace gpucryptfs {
+
+struct ContentsOptions {
+  // The caller holds the writer's lock. Otherwise nothing is written, and another process may be writing.
+  bool writable = false;
+  // Other processes' markers excuse nothing.
+  bool strict = false;
+};
+
+// Thread-safe. Its files must not outlive it.
+class Contents {
+ public:
+  // `marker_directory` may be empty if this is not writable. It is on the same filesystem as the files.
+  Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options);
+  Contents(const Contents&) = delete;
+  Contents& operator=(const Contents&) = delete;
+  // Closes, but can only log a failure.
+  ~Contents();
+
+  // What `stat` shows, with no read.
+  [[nodiscard]] uint64_t plain_size(uint64_t stored_size) const;
+
+  // Checks the header and the seal. The key is unwrapped at the first read or write. `label` names the file in errors
+  // and in the log.
+  std::unique_ptr<File> open(std::unique_ptr<StoredFile> store, std::string label);
+
+  // Call before making a stored file, and keep the result until `create` has returned: from the moment that the file
+  // exists, a crash must find a marker that excuses its missing header.
+  [[nodiscard]] std::shared_ptr<void> begin_change();
+  // Makes `store` an empty file with a new key, whatever it held. If this throws, unlink a file that was made for it.
+  std::unique_ptr<File> create(std::unique_ptr<StoredFile> store, std::string label);
+
+  // Unwraps the keys of these files in one batch, for a scan. Files with bad headers are passed over.
+  void unwrap_ahead(std::span<const std::unique_ptr<StoredFile>> stores);
+
+  // Markers that other processes or failed writes have left.
+  [[nodiscard]] size_t left_marker_count() const;
+
+  // Flushes every file, waits for the disk and removes this process's marker.
+  void close();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,74 @@
+// The plain side of one stored file.
+#pragma once
+
+#include <ctime>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "common/bytes.hpp"
+
+namespace gpucryptfs {
+
+class OpenFile;
+
+// Receives plain data as consecutive pieces, which live until it returns. It must not call back into the file.
+using PieceSink = std::function<void(std::span<const ByteView> pieces)>;
+
+// What the stored file's attributes lack while changes are still on their way to it.
+struct PendingAttributes {
+  uint64_t size = 0;
+  timespec modification_time{};
+};
+
+// A handle. It is thread-safe, and offsets and sizes are plain ones. Damage throws a damage error.
+//
+// Writes may reach the store later. If one is lost, each handle that was open then gets the error from its next
+// write, and from every flush and sync from then on.
+class File {
+ public:
+  explicit File(std::shared_ptr<OpenFile> file);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  // The last handle flushes, but can only log a failure.
+  ~File();
+
+  // Another handle on the same file. All handles on one stored file must stem from one Contents::open or create.
+  [[nodiscard]] std::unique_ptr<File> duplicate() const;
+
+  [[nodiscard]] uint64_t size() const;
+  // Nothing when the stored file's own size and time are up to date. Ask before reading those.
+  [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
+
+  // Returns less than was asked only at the end of the file. Sequential readers get read-ahead.
+  size_t read(uint64_t offset, MutableBytes output);
+  // The same with no copy, for a few MiB at most. Calls `sink` once, unless it throws first.
+  void read(uint64_t offset, size_t length, const PieceSink& sink);
+  // Any length, through the pipeline, reading no page outside the range. Calls `sink` again and again, and gives it
+  // all that comes before the first damaged page.
+  void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
+
+  void write(uint64_t offset, ByteView data);
+  void resize(uint64_t size);
+  // Zeroes the range, keeping the size.
+  void punch(uint64_t offset, uint64_t length);
+  // Sets space aside for the range, keeping the size.
+  void reserve(uint64_t offset, uint64_t length);
+
+  // As SEEK_DATA and SEEK_HOLE, with nothing in place of ENXIO.
+  std::optional<uint64_t> next_data(uint64_t offset);
+  std::optional<uint64_t> next_hole(uint64_t offset);
+
+  // Hands all changes to the store and brings the seal up to date. Call it before setting the stored file's times.
+  void flush();
+  // Flushes, and waits for the disk.
+  void sync();
+
+ private:
+  struct Failures;
+
+  std::shared_ptr<OpenFile> file_;
+  std::unique_ptr<Failures> failures_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,42 @@
+// The store's side of one file. Tests put a simulated disk behind this interface.
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <optional>
+
+#include "common/descriptor.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe. Offsets and sizes are stored ones. Every failure throws.
+class StoredFile {
+ public:
+  virtual ~StoredFile() = default;
+
+  virtual uint64_t size() = 0;
+  // Returns less than was asked only at the end of the file.
+  virtual size_t read(uint64_t offset, MutableBytes output) = 0;
+  virtual void write(uint64_t offset, ByteView data) = 0;
+  virtual void set_size(uint64_t size) = 0;
+  // Makes the range read as zeros, and frees its space where the store can.
+  virtual void punch(uint64_t offset, uint64_t length) = 0;
+  // Sets space aside, keeping the size. Does nothing where the store cannot.
+  virtual void reserve(uint64_t offset, uint64_t length) = 0;
+  // The next byte that may be data, if any, and the next that is a hole or the end.
+  virtual std::optional<uint64_t> next_data(uint64_t offset) = 0;
+  virtual uint64_t next_hole(uint64_t offset) = 0;
+
+  // Waits until no page of the range is on its way to the disk, where a write could tear it.
+  virtual void wait_for_writeback(uint64_t offset, uint64_t length) = 0;
+  virtual void sync() = 0;
+
+  virtual timespec modification_time() = 0;
+  virtual void set_modification_time(timespec time) = 0;
+};
+
+// `file` is a regular file, open for reading, and for writing too if it is to be changed. It may be shared, so that
+// the caller can still reach the attributes of a file that has lost its name.
+std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file);
+
+}  // namespace gpucryptfs
