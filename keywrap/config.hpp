@@ -1,0 +1,61 @@
+// A vault's config: its settings, and its keys in sealed form. Reading it needs no password, and so proves nothing:
+// only `unlock_master_key` (unlock.hpp) authenticates it.
+#pragma once
+
+#include <string>
+
+#include "common/digest.hpp"
+#include "gpu/aes/page_cipher.hpp"
+#include "gpu/bignum/rsa.hpp"
+#include "keywrap/slot.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr size_t kMaxSlots = 32;
+inline constexpr size_t kMaxGenerations = 64;
+
+// Fixed for the vault's life.
+struct VaultSettings {
+  PageMode cipher = PageMode::aes_256_gcm;
+  uint32_t rsa_bits = 3072;
+  // File secrets are wrapped a second time, symmetrically.
+  bool fast_open = false;
+};
+
+// The keys that one rotation replaces. All stem from one generation key, so a new master key rewraps only that.
+struct Generation {
+  uint32_t number = 0;
+  Bytes wrapped_key;
+  SealedRsaKey rsa;
+};
+
+struct Config {
+  std::array<uint8_t, 16> vault_id{};
+  // Grows with each change, so that the later of two copies can be told.
+  uint32_t revision = 1;
+  VaultSettings settings;
+  std::vector<Slot> slots;
+  // The name key and the content salt.
+  Bytes wrapped_tree_keys;
+  // Oldest first, and never empty.
+  std::vector<Generation> generations;
+
+  // What the MAC covers: the document as it was read or sealed, with any members that this version does not know.
+  std::string canonical_text;
+  Digest mac{};
+};
+
+// Brings `canonical_text` and `mac` up to date with the other fields.
+void seal_config(Config& config, const Key256& master_key);
+[[nodiscard]] bool is_authentic(const Config& config, const Key256& master_key);
+
+// The text of a sealed config, and back. Parsing throws a damage error for what is malformed or past a limit, and an
+// ordinary one for what needs a newer program.
+std::string format_config(const Config& config);
+Config parse_config(std::string_view text);
+
+// SHA-256 of the modulus, in hex.
+std::string fingerprint_of(const RsaPublicKey& key);
+
+}  // namespace gpucryptfs

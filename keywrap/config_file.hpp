@@ -1,0 +1,19 @@
+// The config's two copies in a vault's directory. `vault_name` is that directory's path, for messages.
+#pragma once
+
+#include "keywrap/config.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr const char* kConfigName = "gpucryptfs.conf";
+inline constexpr const char* kSpareConfigName = "gpucryptfs.conf.spare";
+
+// Writes nothing. Takes the spare, with a warning, if the main copy is missing or damaged. Throws if the directory is
+// not a vault, has a newer format, or has no sound copy.
+Config read_config(int vault_directory, std::string_view vault_name);
+
+// Replaces both copies, each atomically, and waits for the disk. To change an existing config, hold flock on the
+// directory from before reading it until this returns.
+void write_config(int vault_directory, std::string_view vault_name, const Config& config);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,30 @@
+// Making a vault's keys, and getting them back from its config.
+#pragma once
+
+#include "gpu/engine.hpp"
+#include "keywrap/config.hpp"
+#include "keywrap/key_set.hpp"
+
+namespace gpucryptfs {
+
+struct NewKeys {
+  Config config;  // Sealed, with a password slot and a recovery slot.
+  Key256 master_key;
+  Key256 recovery_key;
+};
+
+// Throws a usage error for a key size that vaults do not take.
+void check_settings(const VaultSettings& settings);
+
+// Touches no file.
+NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
+                    const PasswordCost& cost);
+
+// Throws a wrong-key error if no slot opens, and a damage error if one does but the config's MAC is wrong. Needs no
+// engine and leaves no thread behind, so it may come before a fork.
+Key256 unlock_master_key(const Config& config, const Credential& credential);
+
+// The live tree's keys, which must not outlive the engine. Does no RSA work yet.
+std::unique_ptr<KeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key);
+
+}  // namespace gpucryptfs
