@@ -1,0 +1,17 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+# Commands and benchmarks register themselves, so their objects go straight into the program: a linker would drop
+# them from a static library.
+gpucryptfs_sources(cli_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+gpucryptfs_sources(bench_sources ${CMAKE_CURRENT_SOURCE_DIR}/bench)
+add_executable(gpucryptfs ${cli_sources} ${bench_sources})
+target_link_libraries(gpucryptfs PRIVATE
+  $<TARGET_NAME_IF_EXISTS:gpucryptfs_daemon> $<TARGET_NAME_IF_EXISTS:gpucryptfs_vault> gpucryptfs_keywrap
+  CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# Parsing the command line takes no time worth optimising, and CLI11 compiles far faster without.
+set_source_files_properties(cli/parser.cpp PROPERTIES
+  COMPILE_OPTIONS -O0
+  COMPILE_DEFINITIONS
+  "GPUCRYPTFS_VERSION=\"${PROJECT_VERSION}\";GPUCRYPTFS_BUILT_WITH_CUDA=$<BOOL:${GPUCRYPTFS_HAS_CUDA}>")

@@ -1,0 +1,53 @@
+// What benchmarks measure, and how one joins `gpucryptfs bench`. Its file ends with
+//
+//   const RegisteredBenchmark registered("aes", run_aes_benchmark);
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "gpu/engine.hpp"
+
+namespace gpucryptfs {
+
+struct Figure {
+  std::string name;    // What was measured, as "gcm encrypt, pinned host memory".
+  std::string runner;  // What did the work, as "gpu", "cpu, 16 threads" or "gocryptfs".
+  double value = 0;
+  std::string unit;
+};
+
+// One benchmark's results.
+struct BenchReport {
+  void add(std::string name, std::string runner, double value, std::string unit) {
+    figures.push_back({std::move(name), std::move(runner), value, std::move(unit)});
+  }
+  // The hardware, the method, or why something was left out.
+  void note(std::string key, std::string text) { notes.emplace_back(std::move(key), std::move(text)); }
+
+  std::vector<Figure> figures;
+  std::vector<std::pair<std::string, std::string>> notes;
+};
+
+struct BenchOptions {
+  EngineOptions engine;
+  // Small sizes and few rounds: enough to see that it works.
+  bool quick = false;
+  // Where a benchmark may make files, which it removes.
+  std::string directory;
+};
+
+// It checks the results that it times, and throws if one is wrong. With the engine `gpu` and no GPU it throws too.
+using Benchmark = void (*)(const BenchOptions& options, BenchReport& report);
+
+inline std::map<std::string, Benchmark>& all_benchmarks() {
+  static std::map<std::string, Benchmark> benchmarks;
+  return benchmarks;
+}
+
+struct RegisteredBenchmark {
+  RegisteredBenchmark(const char* name, Benchmark benchmark) { all_benchmarks().emplace(name, benchmark); }
+};
+
+}  // namespace gpucryptfs

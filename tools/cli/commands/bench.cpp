@@ -1,0 +1,89 @@
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "tools/bench/report.hpp"
+#include "tools/cli/engine_option.hpp"
+#include "tools/cli/facts.hpp"
+#include "tools/cli/output.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+std::string benchmark_names() {
+  std::string names;
+  for (const auto& entry : all_benchmarks()) names += (names.empty() ? "" : ", ") + entry.first;
+  return names;
+}
+
+std::string table_of(const std::string& title, const BenchReport& report) {
+  std::string table = title + "\n";
+  for (const auto& [key, text] : report.notes) table += fmt::format("  {}: {}\n", key, escape(text));
+  size_t name_width = 0;
+  size_t runner_width = 0;
+  for (const Figure& figure : report.figures) {
+    name_width = std::max(name_width, figure.name.size());
+    runner_width = std::max(runner_width, figure.runner.size());
+  }
+  for (const Figure& figure : report.figures) {
+    const int decimals = figure.value >= 100 ? 0 : 2;
+    table += fmt::format("  {:<{}}  {:<{}}  {:>10.{}f} {}\n", figure.name, name_width, figure.runner, runner_width,
+                         figure.value, decimals, figure.unit);
+  }
+  return table;
+}
+
+Facts facts_of(const BenchReport& report) {
+  Facts notes;
+  for (const auto& [key, text] : report.notes) notes.text(key, text);
+  std::vector<Facts> figures;
+  for (const Figure& figure : report.figures) {
+    Facts& row = figures.emplace_back();
+    row.text("name", figure.name).text("runner", figure.runner).real("value", figure.value).text("unit", figure.unit);
+  }
+  return Facts().group("notes", std::move(notes)).list("figures", std::move(figures));
+}
+
+class BenchCommand final : public Command {
+ public:
+  explicit BenchCommand(Arguments& arguments) : engine_(arguments) {
+    arguments.optional_positional("NAME", name_, "One of " + benchmark_names() + " (default: all)");
+    arguments.flag("--quick", quick_, "Use small sizes and few rounds");
+    arguments.text("--directory", "DIR", directory_, "Where to make files (default: $TMPDIR, else /tmp)");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    if (!name_.empty() && !all_benchmarks().contains(name_)) {
+      throw usage_error("unknown benchmark " + quote(name_) + "; choose from " + benchmark_names());
+    }
+    const BenchOptions options{.engine = engine_.options(),
+                               .quick = quick_,
+                               .directory = directory_ ? *directory_ : std::filesystem::temp_directory_path().string()};
+    Facts results;
+    for (const auto& [name, benchmark] : all_benchmarks()) {
+      if (!name_.empty() && name != name_) continue;
+      BenchReport report;
+      benchmark(options, report);
+      results.group(name, facts_of(report));
+      if (!json_) print(table_of(name, report));
+    }
+    if (json_) print(results.as_json());
+  }
+
+ private:
+  EngineOption engine_;
+  std::string name_;
+  std::optional<std::string> directory_;
+  bool quick_ = false;
+  bool json_ = false;
+};
+
+const Registered<BenchCommand> registered({.name = "bench",
+                                           .summary = "Measure this machine's speed, on the GPU and on the CPU",
+                                           .example = "gpucryptfs bench aes --json"});
+
+}  // namespace
+}  // namespace gpucryptfs

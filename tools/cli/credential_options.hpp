@@ -1,0 +1,40 @@
+// Where a command gets its password or recovery key. Reading one starts no thread, so a fork may follow.
+#pragma once
+
+#include "keywrap/credential.hpp"
+#include "tools/cli/command.hpp"
+
+namespace gpucryptfs {
+
+// --passfile and --password-command; with neither, a prompt on a terminal or else a line of standard input.
+class PasswordOptions {
+ public:
+  explicit PasswordOptions(Arguments& arguments);
+  PasswordOptions(const PasswordOptions&) = delete;
+  PasswordOptions& operator=(const PasswordOptions&) = delete;
+
+  [[nodiscard]] bool given() const { return file_ || command_; }
+  [[nodiscard]] Credential read() const;
+  // Prompts twice, and warns if the password is weak.
+  [[nodiscard]] Credential read_new() const;
+
+ private:
+  [[nodiscard]] bool prompts() const;
+
+  std::optional<std::string> file_;
+  std::optional<std::string> command_;
+};
+
+// The same and --recovery-key-file, for every command that unlocks a vault.
+class UnlockOptions {
+ public:
+  explicit UnlockOptions(Arguments& arguments);
+
+  [[nodiscard]] Credential read() const;
+
+ private:
+  PasswordOptions password_;
+  std::optional<std::string> recovery_key_file_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,41 @@
+// The one place where errors become a message and an exit status.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "tools/cli/parser.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// If the caller closed a standard stream, a file of the vault could get its number, and with it our output. The
+// stand-in is opened the wrong way round, so that using the stream still fails.
+void occupy_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) >= 0) continue;
+    check_os(open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY), "cannot open /dev/null");
+  }
+}
+
+int run(int argc, const char* const* argv) {
+  try {
+    occupy_standard_streams();
+    if (const auto command = parse_command_line(argc, argv)) command->run();
+    return 0;
+  } catch (const Error& error) {
+    log_error(error.what());
+    return static_cast<int>(error.failure());
+  } catch (const std::bad_alloc&) {
+    log_error("out of memory");
+  } catch (const std::exception& error) {
+    log_error(escape(error.what()));
+  }
+  return static_cast<int>(Failure::failed);
+}
+
+}  // namespace
+}  // namespace gpucryptfs
+
+int main(int argc, char** argv) { return gpucryptfs::run(argc, argv); }

@@ -1,0 +1,122 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "tools/cli/parser.hpp"
+
+#include <CLI/CLI.hpp>
+#include <map>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "keywrap/config.hpp"
+#include "tools/cli/output.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class ParserArguments final : public Arguments {
+ public:
+  explicit ParserArguments(CLI::App& parser) : parser_(parser) {}
+
+  void positional(const std::string& name, std::string& target, const std::string& help) override {
+    parser_.add_option(name, target, help)->type_name("")->required();
+  }
+
+  void optional_positional(const std::string& name, std::string& target, const std::string& help) override {
+    parser_.add_option(name, target, help)->type_name("");
+  }
+
+  void flag(const std::string& names, bool& target, const std::string& help) override {
+    parser_.add_flag(names, target, help);
+  }
+
+  void option(const std::string& names, const std::string& placeholder, std::function<void(const std::string&)> take,
+              const std::string& help) override {
+    auto take_all = [names, take = std::move(take)](const CLI::results_t& values) {
+      try {
+        for (const std::string& value : values) take(value);
+      } catch (const Error& error) {
+        throw usage_error(names + ": " + error.what());
+      }
+      return true;
+    };
+    parser_.add_option(names, CLI::callback_t(take_all), help)->type_name(placeholder)->take_all();
+  }
+
+ private:
+  CLI::App& parser_;
+};
+
+CLI::App& add_parser(CLI::App& program, const CommandHelp& help) {
+  CLI::App* parent = &program;
+  std::string name = help.name;
+  if (const size_t space = name.find(' '); space != std::string::npos) {
+    const std::string group = name.substr(0, space);
+    const auto known = program.get_subcommands([&](CLI::App* other) { return other->get_name() == group; });
+    parent = known.empty() ? program.add_subcommand(group, "See 'gpucryptfs " + group + " --help'") : known.front();
+    name.erase(0, space + 1);
+  }
+  return *parent->add_subcommand(name, help.summary)->footer(std::string("Example:\n  ") + help.example);
+}
+
+// How far the command line got: the innermost parser that it named, and the words that lead there.
+struct Reached {
+  explicit Reached(const CLI::App& program) : parser(&program), words(program.get_name()) {
+    while (!parser->get_subcommands().empty()) {
+      parser = parser->get_subcommands().front();
+      words += " " + parser->get_name();
+    }
+  }
+
+  [[nodiscard]] Error error(const std::string& cause) const {
+    return usage_error(cause + "; see '" + words + " --help'");
+  }
+
+  const CLI::App* parser;
+  std::string words;
+};
+
+std::string version() {
+  return std::string("gpucryptfs " GPUCRYPTFS_VERSION " (vault format ") + std::to_string(kFormatVersion) + "; " +
+         (GPUCRYPTFS_BUILT_WITH_CUDA ? "GPU and CPU engines" : "CPU engine only") + ")";
+}
+
+}  // namespace
+
+std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
+  CLI::App program("An encrypted directory that mounts through FUSE, with AES and RSA on the GPU.", "gpucryptfs");
+  program.set_version_flag("--version", version(), "Print the version and exit");
+  program.require_subcommand(0, 1);
+  program.footer("Example:\n  gpucryptfs init vault && mkdir plain && gpucryptfs mount vault plain");
+
+  std::vector<CommandEntry> entries = all_commands();
+  std::ranges::sort(entries, {}, [](const CommandEntry& entry) { return std::string_view(entry.help.name); });
+  std::map<const CLI::App*, std::unique_ptr<Command>> commands;
+  for (const CommandEntry& entry : entries) {
+    CLI::App& parser = add_parser(program, entry.help);
+    ParserArguments arguments(parser);
+    commands[&parser] = entry.make(arguments);
+  }
+
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    print(program.help());
+    return nullptr;
+  } catch (const CLI::CallForVersion&) {
+    print(version() + "\n");
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    const Reached reached(program);
+    const std::vector<std::string> unexpected = program.remaining(true);
+    if (unexpected.empty()) throw reached.error(escape(error.what()));
+    const std::string& word = unexpected.front();
+    if (word.starts_with('-')) throw reached.error("unknown option " + quote(word));
+    throw reached.error((commands.contains(reached.parser) ? "unexpected argument " : "unknown command ") +
+                        quote(word));
+  }
+
+  const Reached reached(program);
+  if (!commands.contains(reached.parser)) throw reached.error("no command was given");
+  return std::move(commands[reached.parser]);
+}
+
+}  // namespace gpucryptfs
