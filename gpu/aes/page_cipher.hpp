@@ -36,8 +36,11 @@ struct PageRun {
   // plain_size() bytes: the pages' data, with nothing between.
   uint8_t* plain = nullptr;
 
-  [[nodiscard]] size_t plain_size() const { return page_count * kPageDataSize - prefix_size; }
+  [[nodiscard]] size_t plain_size() const { return page_count == 0 ? 0 : page_count * kPageDataSize - prefix_size; }
 };
+
+// Throws std::invalid_argument unless the runs are well formed and have that many pages.
+void check_page_runs(std::span<const PageRun> runs, size_t expected_pages);
 
 enum class PageState : uint8_t {
   intact,

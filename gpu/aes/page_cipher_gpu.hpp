@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "gpu/aes/page_cipher.hpp"
+
+namespace gpucryptfs {
+
+class Device;
+class HostBuffers;
+
+// A failure of the card is a GpuError.
+class GpuPageCipher : public PageCipher {
+ public:
+  // As encrypt and decrypt, but each run's `plain` is memory on the card, at any alignment, and the plain data is
+  // never in host memory. Earlier work on that memory must be complete.
+  virtual void encrypt_from_device(std::span<const PageRun> runs, ByteView ivs) = 0;
+  virtual void decrypt_to_device(std::span<const PageRun> runs, std::span<PageState> states) = 0;
+};
+
+// Memory from `buffers` is used in place; any other goes through pinned staging. Defined only in builds with CUDA.
+std::unique_ptr<GpuPageCipher> make_gpu_page_cipher(const Device& device, const HostBuffers* buffers = nullptr);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,111 @@
+// Ownership of a GPU's streams and memory. Every failure is a GpuError. Defined only in builds with CUDA.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "common/bytes.hpp"
+#include "gpu/runtime/gpu_error.hpp"
+#include "gpu/runtime/host_pages.hpp"
+
+struct CUstream_st;
+struct CUevent_st;
+
+namespace gpucryptfs {
+
+// A started card. It outlives all that is made from it. Thread-safe.
+class Device {
+ public:
+  // Throws, saying why, if there is no driver or no usable card.
+  explicit Device(int ordinal = 0);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  // Sends this thread's CUDA calls to this card. Call it before queueing work.
+  void make_current() const;
+
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] unsigned multiprocessors() const { return multiprocessors_; }
+  // The most that a block can ask for.
+  [[nodiscard]] size_t shared_memory_limit() const { return shared_memory_limit_; }
+
+ private:
+  int ordinal_;
+  std::string name_;
+  unsigned multiprocessors_ = 0;
+  size_t shared_memory_limit_ = 0;
+};
+
+// A queue of work, for one thread at a time. Destruction waits for it, so declare it after the memory that it uses.
+class Stream {
+ public:
+  explicit Stream(const Device& device);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  [[nodiscard]] CUstream_st* get() const { return stream_; }
+
+  // These queue their work. Either end of a copy may be on the card or on the host.
+  void copy(void* to, const void* from, size_t size);
+  void zero(void* device_memory, size_t size);
+
+  // Returns once all queued work is done. It polls for at most `spin`, and then sleeps.
+  void wait(std::chrono::microseconds spin = {});
+  // For clean-up: waits, and ignores failure.
+  void drain() noexcept;
+
+ private:
+  CUstream_st* stream_ = nullptr;
+  CUevent_st* done_ = nullptr;
+};
+
+// Memory on the card: not cleared at first, wiped on release. Making or releasing it may wait for all streams.
+class DeviceMemory {
+ public:
+  DeviceMemory(const Device& device, size_t size);
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory();
+
+  [[nodiscard]] uint8_t* data() const { return data_; }
+  [[nodiscard]] size_t size() const { return size_; }
+
+ private:
+  const Device& device_;
+  uint8_t* data_ = nullptr;
+  size_t size_;
+};
+
+// Keeps whole pages of the caller's host memory pinned, and mapped for kernels.
+class Pinning {
+ public:
+  Pinning(const Device& device, MutableBytes memory);
+  Pinning(const Pinning&) = delete;
+  Pinning& operator=(const Pinning&) = delete;
+  ~Pinning();
+
+  // Where kernels see the first byte.
+  [[nodiscard]] uint8_t* mapped() const { return mapped_; }
+
+ private:
+  uint8_t* host_;
+  uint8_t* mapped_ = nullptr;
+};
+
+// Pinned host memory: zero at first, wiped on release.
+class PinnedMemory {
+ public:
+  PinnedMemory(const Device& device, size_t size) : pages_(size), pinning_(device, pages_.whole_pages()) {}
+
+  [[nodiscard]] uint8_t* data() const { return pages_.bytes().data(); }
+  [[nodiscard]] uint8_t* mapped() const { return pinning_.mapped(); }
+  [[nodiscard]] size_t size() const { return pages_.bytes().size(); }
+
+ private:
+  HostPages pages_;
+  Pinning pinning_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,86 @@
+#include "gpu/runtime/cuda.hpp"
+
+namespace gpucryptfs {
+
+void check_cuda(cudaError_t result, std::string_view action) {
+  if (result == cudaSuccess) return;
+  cudaGetLastError();  // So that a later call does not report it again.
+  throw GpuError(std::string(action) + ": " + cudaGetErrorString(result));
+}
+
+Device::Device(int ordinal) : ordinal_(ordinal) {
+  int driver_version = 0;
+  check_cuda(cudaDriverGetVersion(&driver_version), "cannot load the NVIDIA driver");
+  if (driver_version == 0) throw GpuError("no NVIDIA driver is installed");
+  if (driver_version / 1000 < CUDART_VERSION / 1000) {
+    throw GpuError("the NVIDIA driver is too old for CUDA " + std::to_string(CUDART_VERSION / 1000));
+  }
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDeviceProperties(&properties, ordinal), "cannot find a GPU");
+  name_ = properties.name;
+  multiprocessors_ = properties.multiProcessorCount;
+  shared_memory_limit_ = properties.sharedMemPerBlockOptin;
+  make_current();
+}
+
+void Device::make_current() const { check_cuda(cudaSetDevice(ordinal_), "cannot start the GPU"); }
+
+Stream::Stream(const Device& device) {
+  device.make_current();
+  check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cannot make a GPU stream");
+  const cudaError_t result = cudaEventCreateWithFlags(&done_, cudaEventBlockingSync | cudaEventDisableTiming);
+  if (result != cudaSuccess) cudaStreamDestroy(stream_);
+  check_cuda(result, "cannot make a GPU event");
+}
+
+Stream::~Stream() {
+  drain();
+  cudaEventDestroy(done_);
+  cudaStreamDestroy(stream_);
+}
+
+void Stream::copy(void* to, const void* from, size_t size) {
+  check_cuda(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_), "cannot copy to or from the GPU");
+}
+
+void Stream::zero(void* device_memory, size_t size) {
+  check_cuda(cudaMemsetAsync(device_memory, 0, size, stream_), "cannot clear GPU memory");
+}
+
+void Stream::wait(std::chrono::microseconds spin) {
+  constexpr std::string_view kAction = "the GPU failed";
+  const auto deadline = std::chrono::steady_clock::now() + spin;
+  do {
+    const cudaError_t state = cudaStreamQuery(stream_);
+    if (state != cudaErrorNotReady) return check_cuda(state, kAction);
+  } while (std::chrono::steady_clock::now() < deadline);
+  check_cuda(cudaEventRecord(done_, stream_), kAction);
+  check_cuda(cudaEventSynchronize(done_), kAction);
+}
+
+void Stream::drain() noexcept { cudaStreamSynchronize(stream_); }
+
+DeviceMemory::DeviceMemory(const Device& device, size_t size) : device_(device), size_(size) {
+  device.make_current();
+  check_cuda(cudaMalloc(&data_, size), "cannot allocate GPU memory");
+}
+
+DeviceMemory::~DeviceMemory() {
+  cudaSetDevice(device_.ordinal());
+  cudaMemsetAsync(data_, 0, size_, cudaStreamPerThread);
+  cudaStreamSynchronize(cudaStreamPerThread);
+  cudaFree(data_);
+}
+
+Pinning::Pinning(const Device& device, MutableBytes memory) : host_(memory.data()) {
+  device.make_current();
+  check_cuda(cudaHostRegister(host_, memory.size(), cudaHostRegisterMapped | cudaHostRegisterPortable),
+             "cannot pin memory for the GPU");
+  const cudaError_t result = cudaHostGetDevicePointer(&mapped_, host_, 0);
+  if (result != cudaSuccess) cudaHostUnregister(host_);
+  check_cuda(result, "cannot map memory for the GPU");
+}
+
+Pinning::~Pinning() { cudaHostUnregister(host_); }
+
+}  // namespace gpucryptfs
