@@ -1,0 +1,17 @@
+// Where vaults are mounted, by the kernel's own table.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+namespace gpucryptfs {
+
+struct VaultMount {
+  std::filesystem::path vault;
+  std::filesystem::path mount_point;
+};
+
+// Touches no mount, so a dead one does no harm. `table` has the form of /proc/self/mountinfo.
+std::vector<VaultMount> mounted_vaults(const std::filesystem::path& table = "/proc/self/mountinfo");
+
+}  // namespace gpucryptfs

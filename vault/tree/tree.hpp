@@ -1,0 +1,130 @@
+// The plain side of a stored directory tree: names, directories, links and attributes.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <string>
+
+#include "vault/contents/contents.hpp"
+#include "vault/tree/file_handle.hpp"
+
+namespace gpucryptfs {
+
+// A Node stands for one stored inode, whatever its names, for as long as somebody holds it. It costs no descriptor.
+// Its id is never given to another node of the tree.
+uint64_t id_of(const NodePtr& node);
+inline constexpr uint64_t kRootId = 1;
+
+// The stored entry's, but for the plain size.
+using Attributes = struct stat;
+
+struct Entry {
+  NodePtr node;
+  Attributes attributes{};
+};
+
+struct ListedName {
+  std::string name;
+  uint64_t inode_number = 0;
+  mode_t type = 0;  // S_IFREG and so on, or 0 where the store does not tell.
+};
+
+struct Owner {
+  uid_t user = 0;
+  gid_t group = 0;
+};
+
+// The store also applies this process's own umask.
+struct Creation {
+  mode_t mode = 0;
+  // Bits to clear from `mode`, unless the directory has a default ACL.
+  mode_t umask = 0;
+  // Heeded only when this process is root. A setgid directory decides the group.
+  std::optional<Owner> owner;
+};
+
+struct CreatedFile {
+  Entry entry;
+  FileHandle file;
+};
+
+enum class Access : uint8_t {
+  read,
+  write,    // And read.
+  replace,  // As O_TRUNC: empties the file, even a damaged one.
+};
+
+struct TreeOptions {
+  bool writable = false;
+  // At most this many directories, and a quarter of the process's limit, are kept open.
+  size_t cached_directories = 1024;
+};
+
+// Thread-safe. Its nodes and handles must not outlive it. Every failure is an Error with the errno that the system
+// call of the same purpose would give. Checking a caller's permissions is left to the kernel's side of a mount.
+class Tree {
+ public:
+  // `root` is the stored root, and `annex` the directory that holds it, where long symlink targets and strays go.
+  // With no `root` the tree is empty, and must not be writable.
+  Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor annex, const TreeOptions& options);
+  Tree(const Tree&) = delete;
+  Tree& operator=(const Tree&) = delete;
+  ~Tree();
+
+  [[nodiscard]] const NodePtr& root() const;
+  // Nothing if there is no such entry. "." and ".." work.
+  std::optional<Entry> lookup(const NodePtr& directory, std::string_view name);
+  // From the root, which ".." never leaves. Symlinks are followed within the tree, and an absolute one is ENOENT.
+  enum class LastLink : uint8_t { follow, keep };
+  Entry resolve(std::string_view path, LastLink last_link = LastLink::follow);
+  // One of the node's paths, from the root. In the stored one, each name is the stored name.
+  std::string path_of(const NodePtr& node);
+  std::string stored_path_of(const NodePtr& node);
+
+  // A snapshot without "." and "..", so an index into it serves as an offset to resume from. To list with
+  // attributes, look each name up: neither call opens an entry or does any RSA.
+  std::vector<ListedName> list(const NodePtr& directory);
+  // Unwraps the keys of these files in one batch, for a scan. Those that cannot be opened are passed over.
+  void unwrap_ahead(std::span<const NodePtr> files);
+
+  // EEXIST if the name is taken. The handle can write, whatever the mode.
+  CreatedFile create(const NodePtr& directory, std::string_view name, const Creation& creation);
+  FileHandle open(const NodePtr& file, Access access);
+  Entry make_directory(const NodePtr& directory, std::string_view name, const Creation& creation);
+  // As mknod: the mode includes the type.
+  Entry make_node(const NodePtr& directory, std::string_view name, const Creation& creation, dev_t device = 0);
+  Entry make_symlink(const NodePtr& directory, std::string_view name, std::string_view target,
+                     const std::optional<Owner>& owner = std::nullopt);
+  std::string read_symlink(const NodePtr& symlink);
+  Entry link(const NodePtr& node, const NodePtr& directory, std::string_view name);
+
+  void unlink(const NodePtr& directory, std::string_view name);
+  // Stray files do not count as entries. Any that may matter are moved to the annex, with a warning.
+  void remove_directory(const NodePtr& directory, std::string_view name);
+  // `flags` is 0, RENAME_NOREPLACE or RENAME_EXCHANGE.
+  void rename(const NodePtr& from_directory, std::string_view from_name, const NodePtr& to_directory,
+              std::string_view to_name, unsigned flags = 0);
+
+  Attributes attributes(const NodePtr& node);
+  void set_mode(const NodePtr& node, mode_t mode);
+  void set_owner(const NodePtr& node, std::optional<uid_t> user, std::optional<gid_t> group);
+  // As utimensat, with UTIME_NOW and UTIME_OMIT.
+  void set_times(const NodePtr& node, timespec access, timespec modification);
+  // As truncate. For ftruncate, resize through the handle.
+  void truncate(const NodePtr& file, uint64_t size);
+  void sync_directory(const NodePtr& directory);
+  struct statvfs space();
+
+  // Extended attributes. Nothing stands for ENODATA, and `flags` is 0, XATTR_CREATE or XATTR_REPLACE.
+  std::optional<Bytes> get_xattr(const NodePtr& node, std::string_view name);
+  void set_xattr(const NodePtr& node, std::string_view name, ByteView value, int flags = 0);
+  std::vector<std::string> list_xattrs(const NodePtr& node);
+  void remove_xattr(const NodePtr& node, std::string_view name);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace gpucryptfs

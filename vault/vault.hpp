@@ -1,0 +1,54 @@
+// A vault on disk, opened: its keys, its files' contents and its live tree.
+#pragma once
+
+#include <filesystem>
+
+#include "vault/tree/tree.hpp"
+
+namespace gpucryptfs {
+
+// The type under which the system lists a mounted vault, whose source is then the vault's canonical path.
+inline constexpr std::string_view kMountType = "fuse.gpucryptfs";
+
+struct VaultOptions {
+  // There is one writer at a time, and any number of readers.
+  bool writable = false;
+  // Other processes' markers excuse nothing.
+  bool strict = false;
+};
+
+class Vault {
+ public:
+  // Both get the vault's directory, open for reading, and may prompt: they run only once the directory is known to
+  // be fit and no other writer is in the way.
+  using WriteConfig = std::function<void(const Descriptor& directory)>;
+  using Unlock = std::function<std::shared_ptr<KeySet>(const Descriptor& directory)>;
+
+  // `path` is a new or an empty directory. If anything throws, it is left as it was.
+  static void create(const std::filesystem::path& path, const WriteConfig& write_config);
+
+  // Changes nothing unless `unlock` succeeds. Warns of left markers. The engine must outlive the vault.
+  Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options);
+  Vault(const Vault&) = delete;
+  Vault& operator=(const Vault&) = delete;
+  // Closes, but can only log a failure.
+  ~Vault();
+
+  // Canonical.
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  KeySet& keys() { return *keys_; }
+  Contents& contents() { return *contents_; }
+  Tree& tree() { return *tree_; }
+
+  // Makes everything durable and lets go of the writer's lock. Drop all nodes and handles first.
+  void close();
+
+ private:
+  std::filesystem::path path_;
+  Descriptor lock_;
+  std::shared_ptr<KeySet> keys_;
+  std::unique_ptr<Contents> contents_;
+  std::unique_ptr<Tree> tree_;
+};
+
+}  // namespace gpucryptfs
