@@ -19,7 +19,8 @@ struct Credential {
 // known by their marks. Throws a usage error for a line that is empty, too long or not Unicode.
 Credential parse_password(ByteView text);
 
-// Case, spaces, dashes and line ends do not matter. Throws a wrong-key error for one that is mistyped.
+// Case, spaces, dashes and line ends do not matter, nor does other text round an unbroken key. Throws a wrong-key
+// error for one that is mistyped.
 Credential parse_recovery_key(ByteView text);
 
 // What the user writes down: groups of letters and digits that end in a checksum.

@@ -16,6 +16,9 @@ struct NewKeys {
 // Throws a usage error for a key size that vaults do not take.
 void check_settings(const VaultSettings& settings);
 
+// Makes an RSA key pair, which takes about a second on the CPU.
+Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key);
+
 // Touches no file.
 NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
                     const PasswordCost& cost);

@@ -1,0 +1,188 @@
+#include "keywrap/config.hpp"
+
+#include <fmt/core.h>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/cipher_names.hpp"
+#include "keywrap/config_json.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kPasswordKdf = "argon2id";
+constexpr uint32_t kMinRsaBits = 2048;
+constexpr uint32_t kMaxRsaBits = 8192;
+
+Error needs_newer_program(const std::string& cause) {
+  return Error(cause + "; upgrade gpucryptfs to open it", Failure::failed, ENOTSUP);
+}
+
+Digest mac_of(const Config& config, const Key256& master_key) {
+  return hmac_sha256(derive_key(master_key, "gpucryptfs 1 config mac"), {bytes_of(config.canonical_text)});
+}
+
+// Needs no key, so that a damaged copy is told from a wrong password, and the spare is taken in its place.
+Digest checksum_of(const Config& config) { return sha256({bytes_of(config.canonical_text), config.mac}); }
+
+Json json_of(const Slot& slot) {
+  Json json{{"id", slot.id},
+            {"kind", name_of(slot.kind)},
+            {"salt", to_hex(slot.salt)},
+            {"master_key", to_hex(slot.wrapped_master_key)}};
+  if (slot.kind == CredentialKind::password) {
+    json["kdf"] = kPasswordKdf;
+    json["memory_mib"] = slot.cost.memory_mib;
+    json["passes"] = slot.cost.passes;
+    json["lanes"] = slot.cost.lanes;
+  }
+  return json;
+}
+
+Json json_of(const Generation& generation) {
+  return {{"number", generation.number},
+          {"key", to_hex(generation.wrapped_key)},
+          {"rsa_modulus", to_hex(generation.rsa.public_key.modulus)},
+          {"rsa_private_page", to_hex(generation.rsa.private_page)}};
+}
+
+Json json_of(const Config& config) {
+  Json json{{"format", kFormatVersion},
+            {"vault_id", to_hex(config.vault_id)},
+            {"revision", config.revision},
+            {"cipher", name_of(config.settings.cipher)},
+            {"rsa_bits", config.settings.rsa_bits},
+            {"fast_open", config.settings.fast_open},
+            {"tree_keys", to_hex(config.wrapped_tree_keys)}};
+  for (const Slot& slot : config.slots) json["slots"].push_back(json_of(slot));
+  for (const Generation& generation : config.generations) json["generations"].push_back(json_of(generation));
+  return json;
+}
+
+template <size_t Size>
+std::array<uint8_t, Size> array_member(const Json& object, const char* name) {
+  std::array<uint8_t, Size> bytes{};
+  std::ranges::copy(bytes_member(object, name, Size), bytes.begin());
+  return bytes;
+}
+
+void check_format(const Json& document) {
+  const uint32_t format = number_member(document, "format");
+  if (format == 0) throw damage_error("its format is 0");
+  if (format > kFormatVersion) {
+    throw needs_newer_program(
+        fmt::format("it has the newer format {}, and this program reads {}", format, kFormatVersion));
+  }
+}
+
+VaultSettings parse_settings(const Json& document) {
+  const std::string& cipher_name = text_member(document, "cipher");
+  const std::optional<PageMode> cipher = find_cipher(cipher_name);
+  if (!cipher) throw needs_newer_program("it uses the unknown cipher " + quote(cipher_name.substr(0, 40)));
+  const uint32_t bits = number_member(document, "rsa_bits");
+  if (bits < kMinRsaBits || bits > kMaxRsaBits || bits % 1024 != 0) {
+    throw damage_error(fmt::format("no vault has an RSA key of {} bits", bits));
+  }
+  return {.cipher = *cipher, .rsa_bits = bits, .fast_open = flag_member(document, "fast_open")};
+}
+
+PasswordCost parse_cost(const Json& slot) {
+  const PasswordCost cost{.memory_mib = number_member(slot, "memory_mib"),
+                          .passes = number_member(slot, "passes"),
+                          .lanes = number_member(slot, "lanes")};
+  try {
+    check_password_cost(cost);
+  } catch (const Error& error) {
+    throw damage_error(error.what());
+  }
+  return cost;
+}
+
+// Nothing for a kind of slot that a later version has added: the others still open the vault.
+std::optional<Slot> parse_slot(const Json& json) {
+  Slot slot{.id = number_member(json, "id")};
+  const std::string& kind = text_member(json, "kind");
+  if (kind == name_of(CredentialKind::recovery_key)) {
+    slot.kind = CredentialKind::recovery_key;
+  } else if (kind == name_of(CredentialKind::password) && text_member(json, "kdf") == kPasswordKdf) {
+    slot.cost = parse_cost(json);
+  } else {
+    return std::nullopt;
+  }
+  slot.salt = bytes_member(json, "salt", kSlotSaltSize);
+  slot.wrapped_master_key = bytes_member(json, "master_key", kWrappedKeySize);
+  return slot;
+}
+
+std::vector<Slot> parse_slots(const Json& document) {
+  std::vector<Slot> slots;
+  for (const Json& json : list_member(document, "slots", kMaxSlots)) {
+    std::optional<Slot> slot = parse_slot(json);
+    if (!slot) continue;
+    if (!slots.empty() && slot->id <= slots.back().id) throw damage_error("its slots are out of order");
+    slots.push_back(std::move(*slot));
+  }
+  return slots;
+}
+
+std::vector<Generation> parse_generations(const Json& document, uint32_t rsa_bits) {
+  std::vector<Generation> generations;
+  for (const Json& json : list_member(document, "generations", kMaxGenerations)) {
+    Generation generation{.number = number_member(json, "number"),
+                          .wrapped_key = bytes_member(json, "key", kWrappedKeySize),
+                          .rsa = {.public_key = {bytes_member(json, "rsa_modulus", rsa_bits / 8)},
+                                  .private_page = bytes_member(json, "rsa_private_page", kPageSize)}};
+    if (generation.number <= (generations.empty() ? 0 : generations.back().number)) {
+      throw damage_error("its generations are out of order");
+    }
+    const Bytes& modulus = generation.rsa.public_key.modulus;
+    if (modulus.front() < 0x80 || modulus.back() % 2 == 0)
+      throw damage_error("it has an RSA modulus that is even or short");
+    generations.push_back(std::move(generation));
+  }
+  return generations;
+}
+
+}  // namespace
+
+void seal_config(Config& config, const Key256& master_key) {
+  config.canonical_text = json_of(config).dump();
+  config.mac = mac_of(config, master_key);
+}
+
+bool is_authentic(const Config& config, const Key256& master_key) {
+  return equal_in_constant_time(config.mac, mac_of(config, master_key));
+}
+
+std::string format_config(const Config& config) {
+  Json document = parse_strict_json(config.canonical_text);
+  document["mac"] = to_hex(config.mac);
+  document["checksum"] = to_hex(checksum_of(config));
+  return document.dump(2) + "\n";
+}
+
+Config parse_config(std::string_view text) {
+  Json document = parse_strict_json(text);
+  check_format(document);
+
+  Config config;
+  config.mac = array_member<sizeof(Digest)>(document, "mac");
+  const Digest checksum = array_member<sizeof(Digest)>(document, "checksum");
+  document.erase("mac");
+  document.erase("checksum");
+  config.canonical_text = document.dump();
+  if (checksum != checksum_of(config)) throw damage_error("its checksum does not match");
+
+  config.vault_id = array_member<sizeof(config.vault_id)>(document, "vault_id");
+  config.revision = number_member(document, "revision");
+  config.settings = parse_settings(document);
+  config.slots = parse_slots(document);
+  config.wrapped_tree_keys = bytes_member(document, "tree_keys", 2 * Key256::size() + kKeyWrapOverhead);
+  config.generations = parse_generations(document, config.settings.rsa_bits);
+  return config;
+}
+
+std::string fingerprint_of(const RsaPublicKey& key) { return to_hex(sha256({key.modulus})); }
+
+}  // namespace gpucryptfs

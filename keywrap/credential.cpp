@@ -1,0 +1,96 @@
+#include "keywrap/credential.hpp"
+
+#include <fmt/core.h>
+
+#include "common/digest.hpp"
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "keywrap/secret_text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// With the key, that fills a whole number of base32 letters.
+constexpr size_t kChecksumSize = 3;
+constexpr size_t kRecoveryKeyLetters = (Key256::size() + kChecksumSize) * 8 / 5;
+constexpr size_t kLettersInGroup = 4;
+
+using CheckedKey = Secret<Key256::size() + kChecksumSize>;
+
+CheckedKey with_checksum(const Key256& key) {
+  const Digest digest = sha256({bytes_of("gpucryptfs 1 recovery checksum"), key});
+  CheckedKey checked;
+  std::copy_n(digest.begin(), kChecksumSize, std::ranges::copy(key, checked.begin()).out);
+  return checked;
+}
+
+bool is_letter_or_digit(uint8_t byte) {
+  return (byte >= '0' && byte <= '9') || (byte >= 'A' && byte <= 'Z') || (byte >= 'a' && byte <= 'z');
+}
+
+// Base32 has no 0, 1 or 8, so they can only be misread letters.
+SecretBytes letters_in(ByteView text) {
+  SecretBytes letters;
+  for (const uint8_t byte : text) {
+    if (is_letter_or_digit(byte)) letters.push_back(byte == '0' ? 'O' : byte == '1' ? 'I' : byte == '8' ? 'B' : byte);
+  }
+  return letters;
+}
+
+std::optional<Credential> decode_recovery_key(ByteView text) {
+  const SecretBytes letters = letters_in(text);
+  if (letters.size() != kRecoveryKeyLetters) return std::nullopt;
+  std::optional<Bytes> decoded = from_base32(text_of(letters));
+  if (!decoded) return std::nullopt;
+  const CheckedKey checked(*decoded);
+  wipe(*decoded);
+  const Key256 key(ByteView(checked).first(Key256::size()));
+  if (with_checksum(key) != checked) return std::nullopt;
+  return Credential{CredentialKind::recovery_key, SecretBytes(key.begin(), key.end())};
+}
+
+}  // namespace
+
+Credential parse_password(ByteView text) {
+  const SecretBytes utf8 = to_utf8(text);
+  const ByteView line = ByteView(utf8).first(std::min(text_of(utf8).find_first_of("\r\n"), utf8.size()));
+  if (line.empty()) throw usage_error("the password is empty; it must be on the first line");
+  if (line.size() > kMaxPasswordSize) {
+    throw usage_error(fmt::format("the password is longer than {} bytes; use a shorter one", kMaxPasswordSize));
+  }
+  if (std::ranges::count(line, 0) > 0) {
+    throw usage_error("the password holds zero bytes, like UTF-16 with no byte-order mark; save it as UTF-8");
+  }
+  std::optional<SecretBytes> normal = to_nfc(line);
+  if (!normal) throw usage_error("the password is not Unicode text; save it as UTF-8");
+  return {CredentialKind::password, std::move(*normal)};
+}
+
+Credential parse_recovery_key(ByteView text) {
+  const SecretBytes utf8 = to_utf8(text);
+  if (auto key = decode_recovery_key(utf8)) return std::move(*key);
+  // It may be one word among others, as when all that `init` printed was saved.
+  for (auto word = utf8.begin(); word != utf8.end();) {
+    const auto end = std::find_if(word, utf8.end(), [](uint8_t c) { return c != '-' && !is_letter_or_digit(c); });
+    if (auto key = decode_recovery_key({word, end})) return std::move(*key);
+    word = end == utf8.end() ? end : end + 1;
+  }
+  const size_t letters = letters_in(utf8).size();
+  const std::string cause = letters == kRecoveryKeyLetters
+                                ? "its checksum does not match"
+                                : fmt::format("it has {} letters and digits, not {}", letters, kRecoveryKeyLetters);
+  throw Error("the recovery key is mistyped: " + cause + "; compare it with your copy", Failure::wrong_key, EACCES);
+}
+
+SecretBytes spell_recovery_key(const Key256& key) {
+  std::string letters = to_base32(with_checksum(key));
+  SecretBytes spelled;
+  for (size_t i = 0; i < letters.size(); ++i) {
+    if (i > 0 && i % kLettersInGroup == 0) spelled.push_back('-');
+    spelled.push_back(letters[i] >= 'a' ? letters[i] - 'a' + 'A' : letters[i]);
+  }
+  wipe({reinterpret_cast<uint8_t*>(letters.data()), letters.size()});
+  return spelled;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,34 @@
+// File secrets that are already unwrapped.
+#pragma once
+
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "common/digest.hpp"
+#include "keywrap/key_set.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe. When it is full, the secret that has gone longest without use is wiped.
+class SecretCache {
+ public:
+  explicit SecretCache(size_t capacity) : capacity_(capacity) {}
+
+  std::optional<Key256> find(const WrappedSecret& wrapped);
+  void add(const WrappedSecret& wrapped, const Key256& secret);
+
+ private:
+  struct Entry {
+    Digest name;  // A hash of the whole wrapped secret, a twelfth of its size.
+    Key256 secret;
+  };
+
+  const size_t capacity_;
+
+  std::mutex mutex_;
+  std::list<Entry> entries_;  // The most recently used first.
+  std::map<Digest, std::list<Entry>::iterator> by_name_;
+};
+
+}  // namespace gpucryptfs

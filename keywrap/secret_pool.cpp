@@ -1,0 +1,44 @@
+#include "keywrap/secret_pool.hpp"
+
+#include <pthread.h>
+
+#include <atomic>
+
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Batches start at one and grow, so that the first file waits for a single operation and later ones share a launch.
+// The CPU gains nothing from a large batch, which would only make one caller wait.
+constexpr size_t kGrowth = 4;
+constexpr size_t kLargestCpuBatch = 64;
+constexpr size_t kLargestGpuBatch = 1024;
+
+// Higher in a child than in its parent. A process id would not do, since ids are used again.
+uint64_t fork_count() {
+  static std::atomic<uint64_t> count = 0;
+  static const int error_number = pthread_atfork(nullptr, nullptr, [] { ++count; });
+  if (error_number != 0) throw os_error("cannot watch for forks", error_number);
+  return count;
+}
+
+}  // namespace
+
+FreshSecret SecretPool::take() {
+  const std::lock_guard lock(mutex_);
+  if (const uint64_t forks = fork_count(); forks != forks_at_filling_) {
+    ready_.clear();
+    forks_at_filling_ = forks;
+  }
+  if (ready_.empty()) {
+    ready_ = keys_.make_secrets(next_batch_size_);
+    next_batch_size_ =
+        std::min(kGrowth * next_batch_size_, engine_.gpu_running() ? kLargestGpuBatch : kLargestCpuBatch);
+  }
+  FreshSecret fresh = std::move(ready_.back());
+  ready_.pop_back();
+  return fresh;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,25 @@
+// File secrets that are wrapped ahead of need, so that RSA runs in batches.
+#pragma once
+
+#include "keywrap/generation_keys.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe. A forked process drops what it has inherited.
+class SecretPool {
+ public:
+  SecretPool(const Engine& engine, GenerationKeys& keys) : engine_(engine), keys_(keys) {}
+
+  FreshSecret take();
+
+ private:
+  const Engine& engine_;
+  GenerationKeys& keys_;
+
+  std::mutex mutex_;
+  std::vector<FreshSecret> ready_;
+  size_t next_batch_size_ = 1;
+  uint64_t forks_at_filling_ = 0;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,67 @@
+#include "keywrap/tree_key_set.hpp"
+
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// About 11 MiB when full.
+constexpr size_t kCachedSecrets = 65536;
+
+Error unwrap_failure() { return damage_error("a file's key cannot be unwrapped; restore the file from a backup"); }
+
+}  // namespace
+
+TreeKeySet::TreeKeySet(const Engine& engine, const VaultSettings& settings, const Key256& name_key,
+                       const Key256& content_salt, Generations generations)
+    : settings_(settings),
+      name_key_(name_key),
+      content_salt_(content_salt),
+      generations_(std::move(generations)),
+      pool_(engine, generations_.rbegin()->second),
+      cache_(kCachedSecrets) {}
+
+std::optional<Key256> TreeKeySet::header_key(uint32_t generation) const {
+  const auto found = generations_.find(generation);
+  if (found == generations_.end()) return std::nullopt;
+  return found->second.header_key();
+}
+
+FreshSecret TreeKeySet::take_fresh_secret() {
+  FreshSecret fresh = pool_.take();
+  // A new file is often opened again soon.
+  cache_.add(fresh.wrapped, fresh.secret);
+  return fresh;
+}
+
+Key256 TreeKeySet::unwrap(const WrappedSecret& wrapped) {
+  if (!is_well_formed(wrapped)) throw unwrap_failure();
+  if (const auto cached = cache_.find(wrapped)) return *cached;
+  const std::array batch{ByteView(wrapped.bytes)};
+  const std::optional<Key256> secret = generations_.at(wrapped.generation).unwrap(batch).front();
+  if (!secret) throw unwrap_failure();
+  cache_.add(wrapped, *secret);
+  return *secret;
+}
+
+void TreeKeySet::unwrap_ahead(std::span<const WrappedSecret> wrapped) {
+  if (settings_.fast_open) return;  // A symmetric unwrap gains nothing from a batch.
+  std::map<uint32_t, std::vector<const WrappedSecret*>> wanted;
+  for (const WrappedSecret& item : wrapped) {
+    if (is_well_formed(item) && !cache_.find(item)) wanted[item.generation].push_back(&item);
+  }
+  for (const auto& [generation, items] : wanted) {
+    std::vector<ByteView> batch(items.size());
+    std::ranges::transform(items, batch.begin(), [](const WrappedSecret* item) { return ByteView(item->bytes); });
+    const auto secrets = generations_.at(generation).unwrap(batch);
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (secrets[i]) cache_.add(*items[i], *secrets[i]);
+    }
+  }
+}
+
+bool TreeKeySet::is_well_formed(const WrappedSecret& wrapped) const {
+  return generations_.contains(wrapped.generation) && wrapped.bytes.size() == wrapped_size();
+}
+
+}  // namespace gpucryptfs

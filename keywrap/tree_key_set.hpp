@@ -1,0 +1,42 @@
+// The live tree's key set.
+#pragma once
+
+#include <map>
+
+#include "keywrap/secret_cache.hpp"
+#include "keywrap/secret_pool.hpp"
+
+namespace gpucryptfs {
+
+// By number. Never empty.
+using Generations = std::map<uint32_t, GenerationKeys>;
+
+class TreeKeySet final : public KeySet {
+ public:
+  TreeKeySet(const Engine& engine, const VaultSettings& settings, const Key256& name_key, const Key256& content_salt,
+             Generations generations);
+
+  [[nodiscard]] uint32_t id() const override { return 0; }
+  [[nodiscard]] PageMode page_mode() const override { return settings_.cipher; }
+  [[nodiscard]] size_t wrapped_size() const override { return generations_.rbegin()->second.wrapped_size(); }
+  [[nodiscard]] const Key256& name_key() const override { return name_key_; }
+  [[nodiscard]] const Key256& content_salt() const override { return content_salt_; }
+  [[nodiscard]] uint32_t newest_generation() const override { return generations_.rbegin()->first; }
+  [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override;
+
+  FreshSecret take_fresh_secret() override;
+  Key256 unwrap(const WrappedSecret& wrapped) override;
+  void unwrap_ahead(std::span<const WrappedSecret> wrapped) override;
+
+ private:
+  [[nodiscard]] bool is_well_formed(const WrappedSecret& wrapped) const;
+
+  const VaultSettings settings_;
+  const Key256 name_key_;
+  const Key256 content_salt_;
+  Generations generations_;
+  SecretPool pool_;
+  SecretCache cache_;
+};
+
+}  // namespace gpucryptfs

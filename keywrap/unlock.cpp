@@ -1,0 +1,92 @@
+#include "keywrap/unlock.hpp"
+
+#include <fmt/core.h>
+
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/tree_key_set.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The name key, then the content salt.
+using TreeKeys = Secret<2 * Key256::size()>;
+
+Key256 wrapping_key_of(const Key256& master_key) { return derive_key(master_key, "gpucryptfs 1 config keys"); }
+
+template <typename Keys>
+Keys random_keys(Engine& engine) {
+  Keys keys;
+  engine.fill_random(keys);
+  return keys;
+}
+
+template <typename Keys>
+Keys unwrap_keys(const Key256& master_key, ByteView wrapped) {
+  const auto keys = aes_key_unwrap(wrapping_key_of(master_key), wrapped);
+  if (!keys) throw damage_error("a key in the vault's config cannot be unwrapped; restore the config from a backup");
+  return Keys(*keys);
+}
+
+}  // namespace
+
+void check_settings(const VaultSettings& settings) {
+  const uint32_t bits = settings.rsa_bits;
+  if (bits != 2048 && bits != 3072 && bits != 4096) {
+    throw usage_error(fmt::format("a vault's RSA key cannot have {} bits; choose 2048, 3072 or 4096", bits));
+  }
+}
+
+Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key) {
+  const auto key = random_keys<Key256>(engine);
+  return {.number = number,
+          .wrapped_key = aes_key_wrap(wrapping_key_of(master_key), key),
+          .rsa = engine.rsa().generate(rsa_bits, sealing_key_of(key))};
+}
+
+NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
+                    const PasswordCost& cost) {
+  check_settings(settings);
+  NewKeys keys{.master_key = random_keys<Key256>(engine), .recovery_key = random_keys<Key256>(engine)};
+  const Credential recovery{CredentialKind::recovery_key, {keys.recovery_key.begin(), keys.recovery_key.end()}};
+  Config& config = keys.config;
+  fill_from_kernel(config.vault_id);
+  config.settings = settings;
+  config.slots = {make_slot(0, password, cost, keys.master_key), make_slot(1, recovery, {}, keys.master_key)};
+  config.wrapped_tree_keys = aes_key_wrap(wrapping_key_of(keys.master_key), random_keys<TreeKeys>(engine));
+  config.generations = {create_generation(engine, 1, settings.rsa_bits, keys.master_key)};
+  seal_config(config, keys.master_key);
+  return keys;
+}
+
+Key256 unlock_master_key(const Config& config, const Credential& credential) {
+  for (const Slot& slot : config.slots) {
+    const std::optional<Key256> master_key = open_slot(slot, credential);
+    if (!master_key) continue;
+    if (is_authentic(config, *master_key)) return *master_key;
+    throw damage_error(
+        fmt::format("the vault's config has been tampered with: its MAC does not match; replace {} with "
+                    "{} or a backup",
+                    kConfigName, kSpareConfigName));
+  }
+  throw Error(credential.kind == CredentialKind::password
+                  ? "wrong password; try again, or use the recovery key with --recovery-key-file"
+                  : "wrong recovery key: it is typed correctly, but is not this vault's; check which vault it is for",
+              Failure::wrong_key, EACCES);
+}
+
+std::unique_ptr<KeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key) {
+  Generations generations;
+  for (const Generation& stored : config.generations) {
+    generations.try_emplace(stored.number, engine, config.settings, stored,
+                            unwrap_keys<Key256>(master_key, stored.wrapped_key));
+  }
+  const auto tree_keys = unwrap_keys<TreeKeys>(master_key, config.wrapped_tree_keys);
+  const ByteView both = tree_keys;
+  return std::make_unique<TreeKeySet>(engine, config.settings, Key256(both.first(Key256::size())),
+                                      Key256(both.last(Key256::size())), std::move(generations));
+}
+
+}  // namespace gpucryptfs
