@@ -1,0 +1,131 @@
+#include "tools/cli/credential_options.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "common/descriptor.hpp"
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "tools/cli/prompt.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Enough for the longest password in UTF-32, and an end to an endless source.
+constexpr size_t kMaxInputSize = 64 * kKiB;
+
+// Below either, a password earns a warning.
+constexpr size_t kAdvisedCharacters = 12;
+constexpr size_t kAdvisedDistinctBytes = 5;
+
+SecretBytes read_all(int source, std::string_view what) {
+  SecretBytes text(kMaxInputSize);
+  text.resize(read_fully(source, text, what));
+  return text;
+}
+
+// Byte by byte, so that what follows the line stays for the command. In UTF-16 and UTF-32 a line feed's byte may be
+// part of another character, so those are read to the end.
+SecretBytes read_first_line(int source, std::string_view what) {
+  SecretBytes text;
+  uint8_t byte = 0;
+  while (text.size() < kMaxInputSize && read_fully(source, {&byte, 1}, what) == 1) {
+    text.push_back(byte);
+    const bool wide = text[0] == 0 || text[0] >= 0xfe;
+    if (byte == '\n' && (!wide || isatty(source) != 0)) break;
+  }
+  return text;
+}
+
+using Reader = SecretBytes (*)(int source, std::string_view what);
+
+SecretBytes read_secret_file(const std::string& path, std::string_view role, Reader read) {
+  const std::string what = fmt::format("the {} file {}", role, quote(path));
+  const std::string action = "cannot open " + what;
+  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), action));
+  struct stat status{};
+  check_os(fstat(file.get(), &status), action);
+  if (S_ISREG(status.st_mode) && (status.st_mode & (S_IRGRP | S_IROTH)) != 0) {
+    log_warning(fmt::format("other users can read {}; protect it with 'chmod 600'", what));
+  }
+  return read(file.get(), what);
+}
+
+// Messages leave the command out, since it may hold the password.
+SecretBytes output_of(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the user asked for this shell command.
+  std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "re"), pclose);
+  if (!pipe) throw os_error("cannot start the password command");
+  SecretBytes text = read_all(fileno(pipe.get()), "the password command's output");
+  const int status = check_os(pclose(pipe.release()), "cannot wait for the password command");
+  if (status == 0) return text;
+  const std::string ending = WIFEXITED(status) ? fmt::format("failed with status {}", WEXITSTATUS(status))
+                                               : fmt::format("was ended by signal {}", WTERMSIG(status));
+  throw Error("the password command " + ending + "; run it by itself to see why");
+}
+
+Credential read_standard_input() {
+  const SecretBytes line = read_first_line(STDIN_FILENO, "the password from standard input");
+  if (line.empty())
+    throw usage_error("no password was given; type or pipe one, or use --passfile or --password-command");
+  return parse_password(line);
+}
+
+Credential ask(std::string_view question) {
+  const HiddenPrompt prompt(question);
+  return read_standard_input();
+}
+
+bool is_weak(ByteView utf8) {
+  const size_t characters = std::ranges::count_if(utf8, [](uint8_t byte) { return (byte & 0xc0U) != 0x80; });
+  Secret<256> seen;
+  for (const uint8_t byte : utf8) seen.data()[byte] = 1;
+  return characters < kAdvisedCharacters || static_cast<size_t>(std::ranges::count(seen, 1)) < kAdvisedDistinctBytes;
+}
+
+Error too_many_sources() {
+  return usage_error("give only one of --passfile, --password-command and --recovery-key-file");
+}
+
+}  // namespace
+
+PasswordOptions::PasswordOptions(Arguments& arguments) {
+  arguments.text("--passfile", "FILE", file_, "Take the password from this file's first line");
+  arguments.text("--password-command", "COMMAND", command_, "Take the password from this shell command's first line");
+}
+
+bool PasswordOptions::prompts() const { return !given() && isatty(STDIN_FILENO) != 0; }
+
+Credential PasswordOptions::read() const {
+  if (file_ && command_) throw too_many_sources();
+  if (file_) return parse_password(read_secret_file(*file_, "password", read_first_line));
+  if (command_) return parse_password(output_of(*command_));
+  return prompts() ? ask("Password: ") : read_standard_input();
+}
+
+Credential PasswordOptions::read_new() const {
+  Credential password = prompts() ? ask("New password: ") : read();
+  if (prompts() && !equal_in_constant_time(password.bytes, ask("Repeat the password: ").bytes)) {
+    throw Error("the two passwords differ; try again");
+  }
+  if (is_weak(password.bytes)) log_warning("this password is easy to guess; five or more random words are far safer");
+  return password;
+}
+
+UnlockOptions::UnlockOptions(Arguments& arguments) : password_(arguments) {
+  arguments.text("--recovery-key-file", "FILE", recovery_key_file_, "Unlock with the recovery key in this file");
+}
+
+Credential UnlockOptions::read() const {
+  if (!recovery_key_file_) return password_.read();
+  if (password_.given()) throw too_many_sources();
+  return parse_recovery_key(read_secret_file(*recovery_key_file_, "recovery key", read_all));
+}
+
+}  // namespace gpucryptfs

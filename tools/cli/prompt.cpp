@@ -1,0 +1,69 @@
+#include "tools/cli/prompt.hpp"
+
+#include <fcntl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/descriptor.hpp"
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::array kSignals{SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGTSTP};
+
+// Global, because the signal handler needs them.
+termios usual_settings;
+termios hidden_settings;
+std::array<struct sigaction, kSignals.size()> usual_actions;
+
+void on_signal(int number);
+
+void catch_signal(int number) {
+  struct sigaction action{};
+  action.sa_handler = on_signal;
+  // Raised again inside the handler, the signal then has its default effect at once.
+  action.sa_flags = SA_RESETHAND | SA_NODEFER | SA_RESTART;
+  sigaction(number, &action, nullptr);
+}
+
+void on_signal(int number) {
+  const int error_number = errno;
+  tcsetattr(STDIN_FILENO, TCSAFLUSH, &usual_settings);  // Half a password must not reach the shell.
+  raise(number);
+  // We were stopped, and have been continued.
+  catch_signal(number);
+  tcsetattr(STDIN_FILENO, TCSANOW, &hidden_settings);
+  errno = error_number;
+}
+
+// To the terminal, where the question is seen even if standard error is redirected.
+void show(std::string_view question) {
+  const Descriptor terminal(open("/dev/tty", O_WRONLY | O_CLOEXEC));
+  const int output = terminal ? terminal.get() : STDERR_FILENO;
+  [[maybe_unused]] const ssize_t shown = write(output, question.data(), question.size());  // An answer can still come.
+}
+
+}  // namespace
+
+HiddenPrompt::HiddenPrompt(std::string_view question) {
+  check_os(tcgetattr(STDIN_FILENO, &usual_settings), "cannot ask for a password");
+  hidden_settings = usual_settings;
+  hidden_settings.c_lflag = (hidden_settings.c_lflag & ~ECHO) | ECHONL | ICANON;
+  hidden_settings.c_iflag |= ICRNL;
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    sigaction(kSignals[i], nullptr, &usual_actions[i]);
+    if (usual_actions[i].sa_handler == SIG_DFL) catch_signal(kSignals[i]);
+  }
+  check_os(tcsetattr(STDIN_FILENO, TCSANOW, &hidden_settings), "cannot hide the password");
+  show(question);
+}
+
+HiddenPrompt::~HiddenPrompt() {
+  tcsetattr(STDIN_FILENO, TCSANOW, &usual_settings);
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &usual_actions[i], nullptr);
+}
+
+}  // namespace gpucryptfs

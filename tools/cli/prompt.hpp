@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+namespace gpucryptfs {
+
+// While this lives, what is typed on standard input, a terminal, is not shown. The terminal is put back even if a
+// signal ends or stops the process. One at a time.
+class HiddenPrompt {
+ public:
+  explicit HiddenPrompt(std::string_view question);
+  HiddenPrompt(const HiddenPrompt&) = delete;
+  HiddenPrompt& operator=(const HiddenPrompt&) = delete;
+  ~HiddenPrompt();
+};
+
+}  // namespace gpucryptfs
