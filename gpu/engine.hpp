@@ -1,6 +1,7 @@
 // All bulk cryptography goes through an Engine, which decides where each batch runs and keeps count.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -41,18 +42,26 @@ struct EngineReport {
   WorkDone on_cpu;
 };
 
+class GpuBackend;
+class HostBuffers;
+using GpuStarter = std::function<std::unique_ptr<GpuBackend>(const HostBuffers&)>;
+
 // Thread-safe. What it hands out must not outlive it. CUDA does not survive a fork, so fork before making one.
 class Engine {
  public:
   // With `gpu`, starts the GPU or throws. With `automatic`, the GPU starts in the background once there is enough
   // work for it, and the CPU serves meanwhile.
   explicit Engine(const EngineOptions& options);
+  // With another GPU than this machine's first (backend.hpp), such as one that fails on cue.
+  Engine(const EngineOptions& options, GpuStarter starter);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
 
   // Starts the GPU now, if the choice allows one, and waits for it. Returns whether one is running.
   bool start_gpu();
+  // The same without waiting, for a process that will live long.
+  void start_gpu_in_background();
   // Whether a large batch would go to a GPU now. Never blocks.
   [[nodiscard]] bool gpu_running() const;
 

@@ -1,0 +1,198 @@
+#include "gpu/engine.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "gpu/bignum/rsa_cpu.hpp"
+#include "gpu/dispatcher.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The work of both sides, in one unit.
+struct Counter {
+  std::atomic<uint64_t> on_gpu = 0;
+  std::atomic<uint64_t> on_cpu = 0;
+};
+
+struct Counters {
+  Counter bytes_encrypted;
+  Counter bytes_decrypted;
+  Counter rsa_public_operations;
+  Counter rsa_private_operations;
+
+  [[nodiscard]] WorkDone of(std::atomic<uint64_t> Counter::* side) const {
+    return {bytes_encrypted.*side, bytes_decrypted.*side, rsa_public_operations.*side, rsa_private_operations.*side};
+  }
+};
+
+// What one item costs a core, and the smallest batch that costs it more than a round trip to the card takes.
+struct Cost {
+  std::chrono::nanoseconds item_time;
+  size_t smallest_gpu_batch;
+};
+constexpr Cost kPageCost{1us, 64};
+constexpr Cost kRsaPublicCost{30us, 64};
+constexpr Cost kRsaPrivateCost{700us, 16};
+
+template <typename OnGpu, typename OnCpu>
+void dispatch(Dispatcher& dispatcher, const Cost& cost, size_t items, Counter& counter, uint64_t amount, OnGpu on_gpu,
+              OnCpu on_cpu) {
+  if (dispatcher.try_gpu(items >= cost.smallest_gpu_batch, items * cost.item_time, on_gpu)) {
+    counter.on_gpu += amount;
+  } else {
+    on_cpu();
+    counter.on_cpu += amount;
+  }
+}
+
+uint64_t plain_size(std::span<const PageRun> runs) {
+  uint64_t size = 0;
+  for (const PageRun& run : runs) size += run.plain_size();
+  return size;
+}
+
+// What the routing classes below have in common.
+struct Sides {
+  Sides(EngineChoice choice, GpuStarter starter) : dispatcher(choice, std::move(starter)) {}
+
+  std::unique_ptr<PageCipher> cpu_pages = make_cpu_page_cipher();
+  std::unique_ptr<RsaEngine> cpu_rsa = make_cpu_rsa(*cpu_pages);
+  Counters counters;
+  Dispatcher dispatcher;
+};
+
+class RoutedPages final : public PageCipher {
+ public:
+  explicit RoutedPages(Sides& sides) : sides_(sides) {}
+
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override {
+    dispatch(
+        sides_.dispatcher, kPageCost, ivs.size() / kPageIvSize, sides_.counters.bytes_encrypted, plain_size(runs),
+        [&](GpuBackend& gpu) { gpu.pages().encrypt(runs, ivs); }, [&] { sides_.cpu_pages->encrypt(runs, ivs); });
+  }
+
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    dispatch(
+        sides_.dispatcher, kPageCost, states.size(), sides_.counters.bytes_decrypted, plain_size(runs),
+        [&](GpuBackend& gpu) { gpu.pages().decrypt(runs, states); }, [&] { sides_.cpu_pages->decrypt(runs, states); });
+  }
+
+ private:
+  Sides& sides_;
+};
+
+// Unsealed at once on the side that takes lone operations, which also checks the seal, and on the other at first use.
+class RoutedPrivateKey final : public RsaPrivateKey {
+ public:
+  RoutedPrivateKey(Sides& sides, SealedRsaKey key, const Key256& sealing_key)
+      : sides_(sides), sealed_(std::move(key)), sealing_key_(sealing_key) {
+    if (!sides_.dispatcher.try_gpu(false, {}, [&](GpuBackend& gpu) { unsealed_on(gpu); })) {
+      on_cpu_ = sides_.cpu_rsa->unseal(sealed_, sealing_key_);
+    }
+  }
+
+  void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
+    dispatch(
+        sides_.dispatcher, kRsaPrivateCost, outcomes.size(), sides_.counters.rsa_private_operations, outcomes.size(),
+        [&](GpuBackend& gpu) { unsealed_on(gpu).apply(inputs, outputs, outcomes); },
+        [&] { on_cpu_->apply(inputs, outputs, outcomes); });
+  }
+
+ private:
+  RsaPrivateKey& unsealed_on(GpuBackend& gpu) {
+    const std::lock_guard lock(mutex_);
+    if (!on_gpu_) on_gpu_ = gpu.rsa().unseal(sealed_, sealing_key_);
+    return *on_gpu_;
+  }
+
+  Sides& sides_;
+  const SealedRsaKey sealed_;
+  const Key256 sealing_key_;
+  std::unique_ptr<RsaPrivateKey> on_cpu_;  // Null only with the choice `gpu`.
+  std::mutex mutex_;                       // Guards the making of `on_gpu_`.
+  std::unique_ptr<RsaPrivateKey> on_gpu_;
+};
+
+class RoutedRsa final : public RsaEngine {
+ public:
+  explicit RoutedRsa(Sides& sides) : sides_(sides) {}
+
+  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
+    SealedRsaKey key;
+    const auto on_gpu = [&](GpuBackend& gpu) { key = gpu.rsa().generate(bits, sealing_key); };
+    return sides_.dispatcher.try_gpu(false, {}, on_gpu) ? key : sides_.cpu_rsa->generate(bits, sealing_key);
+  }
+
+  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
+    return std::make_unique<RoutedPrivateKey>(sides_, key, sealing_key);
+  }
+
+  void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
+                    std::span<RsaOutcome> outcomes) override {
+    dispatch(
+        sides_.dispatcher, kRsaPublicCost, outcomes.size(), sides_.counters.rsa_public_operations, outcomes.size(),
+        [&](GpuBackend& gpu) { gpu.rsa().apply_public(key, inputs, outputs, outcomes); },
+        [&] { sides_.cpu_rsa->apply_public(key, inputs, outputs, outcomes); });
+  }
+
+ private:
+  Sides& sides_;
+};
+
+constexpr std::array<std::string_view, 3> kChoiceNames{"auto", "gpu", "cpu"};
+
+EngineChoice parse_choice_from(std::string_view source, std::string_view name) {
+  const auto* found = std::ranges::find(kChoiceNames, name);
+  if (found == kChoiceNames.end()) {
+    throw usage_error(fmt::format("unknown engine {}{}; choose auto, gpu or cpu", quote(name), source));
+  }
+  return static_cast<EngineChoice>(found - kChoiceNames.begin());
+}
+
+}  // namespace
+
+std::string_view name_of(EngineChoice choice) { return kChoiceNames.at(static_cast<size_t>(choice)); }
+
+EngineChoice parse_engine_choice(std::string_view name) { return parse_choice_from("", name); }
+
+EngineChoice default_engine_choice() {
+  const char* name = std::getenv("GPUCRYPTFS_ENGINE");
+  return name == nullptr || *name == '\0' ? EngineChoice::automatic : parse_choice_from(" in GPUCRYPTFS_ENGINE", name);
+}
+
+struct Engine::Parts : Sides {
+  using Sides::Sides;
+
+  RoutedPages pages{*this};
+  RoutedRsa rsa{*this};
+};
+
+Engine::Engine(const EngineOptions& options) : Engine(options, start_cuda_backend) {}
+Engine::Engine(const EngineOptions& options, GpuStarter starter)
+    : parts_(std::make_unique<Parts>(options.choice, std::move(starter))) {}
+Engine::~Engine() = default;
+
+bool Engine::start_gpu() { return parts_->dispatcher.start_gpu(); }
+void Engine::start_gpu_in_background() { parts_->dispatcher.start_gpu_in_background(); }
+bool Engine::gpu_running() const { return parts_->dispatcher.gpu_running(); }
+PageCipher& Engine::pages() { return parts_->pages; }
+RsaEngine& Engine::rsa() { return parts_->rsa; }
+std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
+void Engine::fill_random(MutableBytes output) { fill_from_kernel(output); }
+
+EngineReport Engine::report() const {
+  EngineReport report{.choice = parts_->dispatcher.choice(),
+                      .on_gpu = parts_->counters.of(&Counter::on_gpu),
+                      .on_cpu = parts_->counters.of(&Counter::on_cpu)};
+  parts_->dispatcher.describe(report);
+  return report;
+}
+
+}  // namespace gpucryptfs

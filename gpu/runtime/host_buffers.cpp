@@ -1,0 +1,63 @@
+#include "gpu/runtime/host_buffers.hpp"
+
+#include "gpu/runtime/gpu_error.hpp"
+#include "gpu/runtime/host_pages.hpp"
+
+namespace gpucryptfs {
+
+class HostBuffers::Buffer final : public HostBuffer {
+ public:
+  Buffer(HostBuffers& owner, size_t size) : owner_(owner), pages_(size) { owner_.add(pages_.whole_pages()); }
+  ~Buffer() override { owner_.remove(pages_.whole_pages()); }
+
+  [[nodiscard]] MutableBytes bytes() const override { return pages_.bytes(); }
+
+ private:
+  HostBuffers& owner_;
+  HostPages pages_;
+};
+
+std::unique_ptr<HostBuffer> HostBuffers::allocate(size_t size) { return std::make_unique<Buffer>(*this, size); }
+
+void HostBuffers::pin_with(Pinner pinner) {
+  const std::lock_guard lock(changing_);
+  pinner_ = std::move(pinner);
+  for (auto& [start, entry] : entries_) pin(entry);
+}
+
+uint8_t* HostBuffers::mapped(ByteView range) const {
+  const std::shared_lock lock(reading_);
+  const auto found = entries_.lower_bound(range.data());
+  if (found == entries_.end()) return nullptr;
+  const auto& [start, entry] = *found;
+  const size_t offset = reinterpret_cast<uintptr_t>(range.data()) - reinterpret_cast<uintptr_t>(start);
+  return entry.pin && offset + range.size() <= entry.pages.size() ? entry.pin.get() + offset : nullptr;
+}
+
+void HostBuffers::pin(Entry& entry) {
+  if (!pinner_) return;
+  try {
+    Pin made = pinner_(entry.pages);
+    const std::lock_guard lock(reading_);
+    entry.pin = std::move(made);
+  } catch (const GpuError&) {
+    return;  // The buffer still works, through staging.
+  }
+}
+
+void HostBuffers::add(MutableBytes pages) {
+  const std::lock_guard lock(changing_);
+  Entry entry{pages, nullptr};
+  pin(entry);
+  const std::lock_guard writing(reading_);
+  entries_.emplace(pages.data(), std::move(entry));
+}
+
+void HostBuffers::remove(MutableBytes pages) {
+  const std::lock_guard lock(changing_);
+  std::unique_lock writing(reading_);
+  const auto removed = entries_.extract(pages.data());
+  writing.unlock();  // Before the pin goes.
+}
+
+}  // namespace gpucryptfs
