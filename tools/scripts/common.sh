@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# What the scripts beside this file share. Sourcing it moves to the root of the source tree.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
+
+step() { printf '\n== %s\n' "$*"; }
+
+fail() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || fail "sudo is missing; run this as root, then try again: $*"
+    sudo "$@"
+  fi
+}
+
+is_installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]; }
+
+update_package_lists() {
+  [[ ${package_lists_updated-} ]] && return
+  # One dead source is no reason to stop: installing fails clearly enough if it mattered.
+  as_root apt-get update -qq || echo "Some package lists could not be updated." >&2
+  package_lists_updated=yes
+}
+
+is_available() {
+  update_package_lists
+  [[ $(LC_ALL=C apt-cache policy "$1") =~ Candidate:\ [0-9] ]]
+}
+
+# Needs neither root nor the network if all are there.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu, so install your system's equivalents of: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  step "Installing ${missing[*]}"
+  update_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build pkg-config fuse3 libfuse3-dev libssl-dev libboost-dev libboost-context-dev \
+    libargon2-dev libutf8proc-dev libcli11-dev nlohmann-json3-dev libspdlog-dev libfmt-dev libgtest-dev
+}
+
+# configure DIRECTORY [CMAKE_OPTION...]
+# CMake says whether it found the CUDA Toolkit, and if not, where to get it.
+configure() {
+  local directory=$1 generator=()
+  shift
+  [[ -f $directory/CMakeCache.txt ]] || generator=(-G Ninja)
+  cmake -S . -B "$directory" "${generator[@]}" --log-level=NOTICE "$@"
+}
+
+# build DIRECTORY [CMAKE_OPTION...]
+build() {
+  local directory=$1
+  shift
+  cmake --build "$directory" --parallel "$(nproc)" "$@"
+}
