@@ -1,5 +1,7 @@
 #include "common/descriptor.hpp"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
@@ -62,6 +64,23 @@ void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_
   repeat_writing(data.size(), what, [&](size_t done) {
     return pwrite(descriptor, data.data() + done, data.size() - done, static_cast<off_t>(offset + done));
   });
+}
+
+std::vector<std::string> list_directory(int directory, std::string_view what) {
+  const std::string action = "cannot list " + std::string(what);
+  // A descriptor of its own has a position of its own, so threads can list side by side.
+  const Descriptor listing(check_os(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
+  std::vector<std::string> names;
+  alignas(dirent64) std::array<char, 16 * kKiB> buffer;
+  while (const ssize_t filled = check_os(getdents64(listing.get(), buffer.data(), buffer.size()), action)) {
+    for (ssize_t at = 0; at < filled;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(&buffer[at]);
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != "..") names.emplace_back(name);
+      at += entry->d_reclen;
+    }
+  }
+  return names;
 }
 
 }  // namespace gpucryptfs

@@ -1,6 +1,7 @@
 // An owned file descriptor, and reads and writes that carry on until they are complete.
 #pragma once
 
+#include <string>
 #include <utility>
 
 #include "common/bytes.hpp"
@@ -29,5 +30,8 @@ size_t read_fully(int descriptor, MutableBytes output, std::string_view what);
 size_t read_fully_at(int descriptor, uint64_t offset, MutableBytes output, std::string_view what);
 void write_fully(int descriptor, ByteView data, std::string_view what);
 void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_view what);
+
+// The names in a directory, without . and .., in no order.
+std::vector<std::string> list_directory(int directory, std::string_view what);
 
 }  // namespace gpucryptfs
