@@ -1,6 +1,8 @@
 // The contents of the files under one key set. Names and directories are not its concern.
 #pragma once
 
+#include <chrono>
+
 #include "gpu/engine.hpp"
 #include "keywrap/key_set.hpp"
 #include "vault/contents/file.hpp"
@@ -13,6 +15,11 @@ struct ContentsOptions {
   bool writable = false;
   // Other processes' markers excuse nothing.
   bool strict = false;
+  // For read-ahead and write-behind. It is pinned memory while a GPU runs.
+  size_t buffer_memory = 192 * kMiB;
+  // How often changes that no handle has flushed go to the store, and how long a marker is used.
+  std::chrono::milliseconds flush_interval = std::chrono::seconds(5);
+  std::chrono::milliseconds marker_lifetime = std::chrono::minutes(1);
 };
 
 // Thread-safe. Its files must not outlive it.

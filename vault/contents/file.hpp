@@ -1,6 +1,7 @@
 // The plain side of one stored file.
 #pragma once
 
+#include <atomic>
 #include <ctime>
 #include <functional>
 #include <memory>
@@ -65,10 +66,11 @@ class File {
   void sync();
 
  private:
-  struct Failures;
+  void throw_if_writes_were_lost() const;
 
-  std::shared_ptr<OpenFile> file_;
-  std::unique_ptr<Failures> failures_;
+  const std::shared_ptr<OpenFile> file_;
+  const uint64_t losses_before_opening_;
+  std::atomic<uint64_t> losses_known_to_writes_;
 };
 
 }  // namespace gpucryptfs

@@ -31,9 +31,14 @@ class StoredFile {
   virtual void wait_for_writeback(uint64_t offset, uint64_t length) = 0;
   virtual void sync() = 0;
 
-  virtual timespec modification_time() = 0;
   virtual void set_modification_time(timespec time) = 0;
 };
+
+// A write that cannot tear a page which the disk is being sent.
+inline void overwrite(StoredFile& store, uint64_t offset, ByteView data) {
+  store.wait_for_writeback(offset, data.size());
+  store.write(offset, data);
+}
 
 // `file` is a regular file, open for reading, and for writing too if it is to be changed. It may be shared, so that
 // the caller can still reach the attributes of a file that has lost its name.

@@ -1,0 +1,74 @@
+#include "vault/contents/file.hpp"
+
+#include "vault/contents/open_file.hpp"
+
+namespace gpucryptfs {
+
+File::File(std::shared_ptr<OpenFile> file)
+    : file_(std::move(file)),
+      losses_before_opening_(file_->lost_writes().count),
+      losses_known_to_writes_(losses_before_opening_) {
+  file_->add_handle();
+}
+
+File::~File() {
+  if (file_->remove_handle()) file_->flush_or_log();
+}
+
+std::unique_ptr<File> File::duplicate() const { return std::make_unique<File>(file_); }
+
+uint64_t File::size() const { return file_->size(); }
+std::optional<PendingAttributes> File::pending_attributes() const { return file_->pending_attributes(); }
+
+size_t File::read(uint64_t offset, MutableBytes output) {
+  size_t done = 0;
+  for (size_t asked = 0; done == asked && asked < output.size();) {
+    const size_t length = std::min(output.size() - asked, kMiB);
+    file_->read(offset + asked, length, [&](std::span<const ByteView> pieces) {
+      for (const ByteView piece : pieces) {
+        std::ranges::copy(piece, &output[done]);
+        done += piece.size();
+      }
+    });
+    asked += length;
+  }
+  return done;
+}
+
+void File::read(uint64_t offset, size_t length, const PieceSink& sink) { file_->read(offset, length, sink); }
+void File::stream(uint64_t offset, uint64_t length, const PieceSink& sink) { file_->stream(offset, length, sink); }
+
+void File::write(uint64_t offset, ByteView data) {
+  const OpenFile::LostWrites lost = file_->lost_writes();
+  if (losses_known_to_writes_.exchange(lost.count) < lost.count) std::rethrow_exception(lost.latest);
+  try {
+    file_->write(offset, data);
+  } catch (...) {
+    losses_known_to_writes_ = file_->lost_writes().count;
+    throw;
+  }
+}
+
+void File::resize(uint64_t size) { file_->resize(size); }
+void File::punch(uint64_t offset, uint64_t length) { file_->punch(offset, length); }
+void File::reserve(uint64_t offset, uint64_t length) { file_->reserve(offset, length); }
+
+std::optional<uint64_t> File::next_data(uint64_t offset) { return file_->next_data(offset); }
+std::optional<uint64_t> File::next_hole(uint64_t offset) { return file_->next_hole(offset); }
+
+void File::throw_if_writes_were_lost() const {
+  const OpenFile::LostWrites lost = file_->lost_writes();
+  if (lost.count > losses_before_opening_) std::rethrow_exception(lost.latest);
+}
+
+void File::flush() {
+  file_->flush();
+  throw_if_writes_were_lost();
+}
+
+void File::sync() {
+  file_->sync();
+  throw_if_writes_were_lost();
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "vault/contents/layout.hpp"
+#include "vault/contents/markers.hpp"
+#include "vault/pipeline/housekeeper.hpp"
+#include "vault/pipeline/pipeline.hpp"
+
+namespace gpucryptfs {
+
+// What the files of one Contents share.
+struct FileContext {
+  Engine& engine;
+  KeySet& keys;
+  Layout layout;
+  Markers& markers;
+  Pipeline& pipeline;
+  Housekeeper& housekeeper;
+  bool writable;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,40 @@
+// The header at the start of each stored file. docs/format.md gives its bytes.
+#pragma once
+
+#include "common/error.hpp"
+#include "keywrap/key_set.hpp"
+
+namespace gpucryptfs {
+
+using FileId = std::array<uint8_t, 16>;
+using MarkerId = std::array<uint8_t, 8>;
+
+// What the file looked like when it was last flushed.
+struct Seal {
+  uint64_t plain_size = 0;
+  bool had_holes = false;
+  MarkerId marker{};
+
+  bool operator==(const Seal&) const = default;
+};
+
+struct Header {
+  FileId file_id{};
+  WrappedSecret secret;
+  Seal seal;
+};
+
+// A multiple of 16.
+size_t header_size(const KeySet& keys);
+
+// `output` and `stored` are header_size(keys) bytes. Decoding checks the MAC, and throws a damage error that
+// names `label`.
+void encode_header(const Header& header, const KeySet& keys, MutableBytes output);
+Header decode_header(ByteView stored, const KeySet& keys, std::string_view label);
+
+PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, const KeySet& keys);
+
+// "<label> is damaged: <finding>", with advice.
+Error file_damage(std::string_view label, std::string_view finding);
+
+}  // namespace gpucryptfs

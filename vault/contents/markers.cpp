@@ -1,0 +1,159 @@
+#include "vault/contents/markers.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <future>
+
+#include "common/digest.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// A name is the hexadecimal of: generation | id | MAC.
+constexpr size_t kIdAt = sizeof(uint32_t);
+constexpr size_t kMacAt = kIdAt + sizeof(MarkerId);
+constexpr size_t kNameBytes = kMacAt + 16;
+
+}  // namespace
+
+struct Markers::Own {
+  ~Own() { unpinned.set_value(); }
+
+  MarkerId id = kernel_random<MarkerId>();
+  std::string name;
+  std::chrono::steady_clock::time_point written = std::chrono::steady_clock::now();
+  std::promise<void> unpinned;
+};
+
+Markers::Markers(const KeySet& keys, Descriptor directory, bool strict)
+    : keys_(keys), directory_(std::move(directory)), strict_(strict) {
+  list_again();
+}
+
+std::string Markers::name_of(const MarkerId& id, uint32_t generation, const Key256& header_key) const {
+  std::array<uint8_t, sizeof(uint32_t)> key_set{};
+  store_big_endian(key_set.data(), keys_.id());
+  std::array<uint8_t, kNameBytes> name{};
+  store_big_endian(name.data(), generation);
+  std::ranges::copy(id, &name[kIdAt]);
+  const Digest mac = hmac_sha256(header_key, {bytes_of("gpucryptfs 1 marker"), key_set, ByteView(name).first(kMacAt)});
+  std::copy_n(mac.begin(), kNameBytes - kMacAt, &name[kMacAt]);
+  return to_hex(name);
+}
+
+std::optional<MarkerId> Markers::verify(std::string_view name) const {
+  const std::optional<Bytes> bytes = from_hex(name);
+  if (!bytes || bytes->size() != kNameBytes) return std::nullopt;
+  const auto generation = load_big_endian<uint32_t>(bytes->data());
+  MarkerId id;
+  std::copy_n(&(*bytes)[kIdAt], id.size(), id.begin());
+  const std::optional<Key256> key = keys_.header_key(generation);
+  if (!key || !equal_in_constant_time(bytes_of(name_of(id, generation, *key)), bytes_of(to_hex(*bytes)))) {
+    return std::nullopt;
+  }
+  return id;
+}
+
+void Markers::list_again() {
+  if (strict_ || !directory_) return;
+  std::set<MarkerId> found;
+  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
+    if (const std::optional<MarkerId> id = verify(name)) found.insert(*id);
+  }
+  const std::lock_guard lock(mutex_);
+  left_ = std::move(found);
+}
+
+std::shared_ptr<Markers::Own> Markers::write_marker() const {
+  auto marker = std::make_shared<Own>();
+  const uint32_t generation = keys_.newest_generation();
+  marker->name = name_of(marker->id, generation, keys_.header_key(generation).value());
+  constexpr std::string_view kAction = "cannot write a marker into the vault";
+  const Descriptor file(
+      check_os(openat(directory_.get(), marker->name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), kAction));
+  // EINVAL: the store has no way to sync a directory.
+  if (fsync(file.get()) < 0 || (fsync(directory_.get()) < 0 && errno != EINVAL)) {
+    const int error_number = errno;
+    unlinkat(directory_.get(), marker->name.c_str(), 0);
+    throw os_error(kAction, error_number);
+  }
+  return marker;
+}
+
+Markers::Pin Markers::pin() {
+  const std::lock_guard lock(mutex_);
+  was_pinned_ = true;
+  if (!own_) {
+    try {
+      own_ = write_marker();
+    } catch (const Error&) {
+      // A full disk may have no room for another marker, but a left one covers new changes as well.
+      if (left_.empty()) throw;
+      return std::make_shared<const MarkerId>(*left_.begin());
+    }
+  }
+  return {own_, &own_->id};
+}
+
+void Markers::leave(const MarkerId& id) {
+  const std::lock_guard lock(mutex_);
+  left_.insert(id);
+}
+
+bool Markers::is_left(const MarkerId& id) const {
+  const std::lock_guard lock(mutex_);
+  return left_.contains(id);
+}
+
+std::optional<MarkerId> Markers::any_left() const {
+  const std::lock_guard lock(mutex_);
+  return left_.empty() ? std::nullopt : std::optional(*left_.begin());
+}
+
+size_t Markers::left_count() const {
+  const std::lock_guard lock(mutex_);
+  return left_.size();
+}
+
+std::optional<std::chrono::steady_clock::duration> Markers::age() const {
+  const std::lock_guard lock(mutex_);
+  return own_ ? std::optional(std::chrono::steady_clock::now() - own_->written) : std::nullopt;
+}
+
+bool Markers::was_pinned_since_last_call() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(was_pinned_, false);
+}
+
+void Markers::sync_store() const { check_os(syncfs(directory_.get()), "cannot write the vault to the disk"); }
+
+void Markers::retire(Successor successor, const std::function<void()>& release_pins) {
+  // Written ahead, so that no writer has to wait for it behind the sync below.
+  std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    own_.swap(marker);
+  }
+  if (!marker) return release_pins();
+
+  const MarkerId id = marker->id;
+  const std::string name = marker->name;
+  const std::future<void> unpinned = marker->unpinned.get_future();
+  marker.reset();
+  try {
+    release_pins();
+    unpinned.wait();
+    sync_store();
+    if (is_left(id)) return;
+    check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
+  } catch (...) {
+    leave(id);
+    throw;
+  }
+  fsync(directory_.get());  // A marker that comes back costs a warning, no data.
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,64 @@
+// Markers tell a crash from an attack: a file may disagree with its seal only while a writer's marker explains it.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "common/descriptor.hpp"
+#include "vault/contents/header.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe.
+class Markers {
+ public:
+  // While a pin is held, its marker stays on the disk. Hold one from a file's first change until it is sealed.
+  using Pin = std::shared_ptr<const MarkerId>;
+
+  // With `strict`, the markers of other processes do not count.
+  Markers(const KeySet& keys, Descriptor directory, bool strict);
+
+  // The first one syncs a new marker.
+  Pin pin();
+  // A write has failed: this marker will stay, and counts as left from now on.
+  void leave(const MarkerId& id);
+
+  [[nodiscard]] bool is_left(const MarkerId& id) const;
+  [[nodiscard]] std::optional<MarkerId> any_left() const;
+  [[nodiscard]] size_t left_count() const;
+  // For a reader, to which a live writer's markers are left ones.
+  void list_again();
+
+  // How long this process's marker has been on the disk, if it has one.
+  [[nodiscard]] std::optional<std::chrono::steady_clock::duration> age() const;
+  bool was_pinned_since_last_call();
+
+  enum class Successor { none, fresh };
+  // Removes this process's marker once all that it covers is on the disk. `release_pins` must seal every file. One
+  // call at a time.
+  void retire(Successor successor, const std::function<void()>& release_pins);
+
+  // Waits until all that has been written to the store's filesystem is on the disk.
+  void sync_store() const;
+
+ private:
+  struct Own;
+
+  [[nodiscard]] std::string name_of(const MarkerId& id, uint32_t generation, const Key256& header_key) const;
+  [[nodiscard]] std::optional<MarkerId> verify(std::string_view name) const;
+  [[nodiscard]] std::shared_ptr<Own> write_marker() const;
+
+  const KeySet& keys_;
+  const Descriptor directory_;
+  const bool strict_;
+
+  mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
+  std::shared_ptr<Own> own_;
+  std::set<MarkerId> left_;
+  bool was_pinned_ = false;
+};
+
+}  // namespace gpucryptfs

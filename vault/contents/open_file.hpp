@@ -1,0 +1,96 @@
+// What all handles on one stored file share: its lock, its queues and its state. The members mirror File's.
+#pragma once
+
+#include <shared_mutex>
+
+#include "vault/contents/file.hpp"
+#include "vault/contents/read_ahead.hpp"
+#include "vault/contents/sealed_file.hpp"
+#include "vault/contents/write_behind.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe. Reading is in open_file_read.cpp, changing in open_file_write.cpp.
+class OpenFile {
+ public:
+  struct LostWrites {
+    uint64_t count = 0;
+    std::exception_ptr latest;
+  };
+
+  OpenFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
+
+  // One of these two comes first.
+  void load();
+  void create();
+
+  [[nodiscard]] const std::string& label() const { return sealed_.label(); }
+  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
+  [[nodiscard]] LostWrites lost_writes() const;
+
+  void read(uint64_t offset, size_t length, const PieceSink& sink);
+  void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
+  std::optional<uint64_t> next_data(uint64_t offset);
+  std::optional<uint64_t> next_hole(uint64_t offset);
+  // Returns whether read-ahead is still held.
+  bool forget_idle_readers() { return read_ahead_.forget_idle_readers(); }
+
+  void write(uint64_t offset, ByteView data);
+  void resize(uint64_t size);
+  void punch(uint64_t offset, uint64_t length);
+  void reserve(uint64_t offset, uint64_t length);
+  void flush();
+  // Returns whether it worked.
+  bool flush_or_log() noexcept;
+  void sync();
+
+  void add_handle() { ++handle_count_; }
+  // Returns whether it was the last.
+  bool remove_handle() { return --handle_count_ == 0; }
+
+ private:
+  struct Pieces;
+
+  enum class Access { may_be_sequential, lone };
+
+  // These take the lock themselves, or need none.
+  void read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink);
+  Pieces gather_current(uint64_t offset, size_t length, Access access);
+  // After damage was found. Returns whether a writer in another process may be the cause.
+  bool prepare_another_attempt(int attempts_made);
+
+  // These need the lock, and all but `gather` need it exclusively.
+  Pieces gather(uint64_t offset, size_t length, Access access);
+  void begin_change();
+  void ensure_header();
+  void prepare_to_grow();
+  void write_locked(uint64_t offset, ByteView data);
+  void grow(uint64_t size);
+  void empty_out();
+  // Hands the writes that are held back to the store. Returns the error, which is also on record, if some were lost.
+  std::exception_ptr drain();
+  void drain_or_throw();
+  // Runs a step that changes the store, and recovers if it throws.
+  void change_store(const std::function<void()>& step);
+  void record_failure(const std::exception_ptr& error);
+
+  const FileContext& context_;
+  const Layout layout_;
+  std::atomic<size_t> handle_count_ = 0;
+
+  std::mutex sync_mutex_;  // Held across a sync of the store, and taken before the file's lock.
+  // The file's lock. Readers share it. It comes before every other lock of the contents.
+  mutable std::shared_mutex mutex_;
+  SealedFile sealed_;
+  WriteBehind write_behind_;
+  ReadAhead read_ahead_;
+  std::atomic<uint64_t> size_ = 0;  // With the writes that are held back.
+
+  // Guards all below, so that `stat` never waits for the disk.
+  mutable std::mutex status_mutex_;
+  std::optional<timespec> changed_at_;  // Set from a change until it is flushed.
+  LostWrites lost_writes_;
+};
+
+}  // namespace gpucryptfs

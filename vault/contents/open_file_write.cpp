@@ -1,0 +1,237 @@
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "vault/contents/open_file.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+void check_size(uint64_t offset, uint64_t length) {
+  if (offset > Layout::kMaxPlainSize || length > Layout::kMaxPlainSize - offset) {
+    throw os_error("cannot make a file so large", EFBIG);
+  }
+}
+
+}  // namespace
+
+std::optional<PendingAttributes> OpenFile::pending_attributes() const {
+  const std::lock_guard lock(status_mutex_);
+  return changed_at_ ? std::optional(PendingAttributes{size_, *changed_at_}) : std::nullopt;
+}
+
+OpenFile::LostWrites OpenFile::lost_writes() const {
+  const std::lock_guard lock(status_mutex_);
+  return lost_writes_;
+}
+
+void OpenFile::record_failure(const std::exception_ptr& error) {
+  sealed_.recover();
+  size_ = sealed_.size();
+  const std::lock_guard lock(status_mutex_);
+  lost_writes_ = {lost_writes_.count + 1, error};
+}
+
+std::exception_ptr OpenFile::drain() {
+  const WriteBehind::Outcome outcome = write_behind_.drain();
+  sealed_.note_written(outcome.written_end);
+  if (outcome.error) record_failure(outcome.error);
+  return outcome.error;
+}
+
+void OpenFile::drain_or_throw() {
+  if (const std::exception_ptr error = drain()) std::rethrow_exception(error);
+}
+
+void OpenFile::change_store(const std::function<void()>& step) {
+  drain_or_throw();
+  try {
+    step();
+  } catch (...) {
+    record_failure(std::current_exception());
+    throw;
+  }
+  size_ = sealed_.size();
+}
+
+void OpenFile::begin_change() {
+  sealed_.begin_change();
+  read_ahead_.forget();
+  // The clock that the store stamps its own files with.
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  const std::lock_guard lock(status_mutex_);
+  changed_at_ = now;
+}
+
+void OpenFile::create() {
+  const std::lock_guard lock(mutex_);
+  sealed_.begin_change();
+  try {
+    // A new file that fails is unlinked by the caller, and needs no marker to stay.
+    if (sealed_.store().size() == 0) {
+      sealed_.restart();
+    } else {
+      empty_out();
+    }
+  } catch (...) {
+    sealed_.end_change();
+    throw;
+  }
+  sealed_.end_change();
+}
+
+void OpenFile::empty_out() {
+  drain();
+  try {
+    sealed_.restart();
+  } catch (const Error& error) {
+    // A full disk may let the file be cut, but have no room for its new header. The next write adds one.
+    const bool is_full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
+    sealed_.recover();
+    size_ = sealed_.size();
+    if (!is_full || sealed_.store().size() > 0) throw;
+  }
+  size_ = 0;
+}
+
+void OpenFile::prepare_to_grow() {
+  if (sealed_.end_is_clean()) return;
+  drain_or_throw();
+  sealed_.check_last_page(size_);
+  change_store([this] { sealed_.clean_end(); });
+}
+
+void OpenFile::grow(uint64_t size) {
+  prepare_to_grow();
+  drain_or_throw();
+  sealed_.grow(size);
+  size_ = size;
+}
+
+void OpenFile::ensure_header() {
+  if (!sealed_.has_header()) change_store([this] { sealed_.add_header(); });
+}
+
+void OpenFile::write_locked(uint64_t offset, ByteView data) {
+  const std::shared_ptr<const PageIo> io = sealed_.pages();
+  const WriteBehind::PageLoader load_stored = [this](uint64_t page, MutableBytes plain) {
+    if (page < layout_.pages_in_use(size_)) return sealed_.read_page(page, plain);
+    std::ranges::fill(plain, 0);
+  };
+  while (!data.empty()) {
+    const size_t taken = write_behind_.add(io, offset, data, load_stored);
+    offset += taken;
+    data = data.subspan(taken);
+    if (offset > size_) size_ = offset;
+    if (write_behind_.has_failed()) drain_or_throw();
+  }
+}
+
+void OpenFile::write(uint64_t offset, ByteView data) {
+  if (data.empty()) return;
+  check_size(offset, data.size());
+  const std::lock_guard lock(mutex_);
+  if (write_behind_.has_failed()) drain_or_throw();
+  begin_change();
+  ensure_header();
+  if (offset + data.size() > size_) prepare_to_grow();
+  // A hole is made at once, so that a store's limit on file size is this call's error.
+  const uint64_t first_page = layout_.page_of(offset);
+  if (first_page > layout_.pages_in_use(size_)) grow(layout_.plain_start(first_page));
+  write_locked(offset, data);
+}
+
+void OpenFile::resize(uint64_t size) {
+  check_size(size, 0);
+  const std::lock_guard lock(mutex_);
+  begin_change();
+  drain();
+  if (size == size_) return;
+  if (size == 0) return empty_out();
+  ensure_header();
+  if (size > size_) return grow(size);
+  sealed_.check_last_page(size);
+  change_store([&] { sealed_.shrink(size); });
+}
+
+void OpenFile::punch(uint64_t offset, uint64_t length) {
+  const std::lock_guard lock(mutex_);
+  drain_or_throw();
+  if (offset >= size_ || length == 0) return;
+  const uint64_t end = offset + std::min(length, size_ - offset);
+  begin_change();
+  ensure_header();
+
+  // The last page counts as whole when all that it has in use is punched.
+  const PageRange whole{layout_.pages_in_use(offset), end == size_ ? layout_.pages_in_use(end) : layout_.page_of(end)};
+  const auto write_zeros = [this](uint64_t from, uint64_t to) {
+    if (from < to) write_locked(from, Bytes(to - from));
+  };
+  if (whole.empty()) return write_zeros(offset, end);
+  // The hole comes first, since it makes the room that a full disk needs for the edges.
+  change_store([&] { sealed_.punch(whole); });
+  write_zeros(offset, layout_.plain_start(whole.first));
+  write_zeros(layout_.plain_start(whole.end), end);
+}
+
+void OpenFile::reserve(uint64_t offset, uint64_t length) {
+  if (length == 0) return;
+  check_size(offset, length);
+  if (!context_.writable) throw os_error("cannot change " + quote(label()), EROFS);
+  const PageRange pages = layout_.pages_touching(offset, offset + length);
+  sealed_.store().reserve(pages.first * kPageSize, pages.count() * kPageSize);
+}
+
+void OpenFile::flush() {
+  // Most files have no change, and their readers need not be held up to learn that.
+  if (!sealed_.is_changing()) return;
+  const std::lock_guard lock(mutex_);
+  if (!sealed_.is_changing()) return;
+
+  // What did reach the store is sealed even when the rest was lost.
+  std::exception_ptr error = drain();
+  try {
+    sealed_.seal();
+    if (const std::optional<PendingAttributes> pending = pending_attributes()) {
+      sealed_.store().set_modification_time(pending->modification_time);
+    }
+  } catch (...) {
+    if (!error) error = std::current_exception();
+    record_failure(error);
+  }
+  {
+    const std::lock_guard status_lock(status_mutex_);
+    changed_at_.reset();
+  }
+  sealed_.end_change();
+  if (error) std::rethrow_exception(error);
+}
+
+bool OpenFile::flush_or_log() noexcept {
+  try {
+    flush();
+    return true;
+  } catch (const std::exception& error) {
+    log_error("changes to " + quote(label()) + " are lost: " + error.what());
+    return false;
+  }
+}
+
+void OpenFile::sync() {
+  if (!context_.writable) return;
+  flush();
+  // The store reports a failure to one sync only, so no other may succeed before it is on record.
+  const std::lock_guard sync_lock(sync_mutex_);
+  try {
+    sealed_.store().sync();
+  } catch (...) {
+    const std::lock_guard lock(mutex_);
+    drain();
+    record_failure(std::current_exception());
+    throw;
+  }
+  // The same for a change, or a write in the background, that was told first.
+  const std::lock_guard lock(mutex_);
+  drain_or_throw();
+}
+
+}  // namespace gpucryptfs

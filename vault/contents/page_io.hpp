@@ -1,0 +1,47 @@
+// Whole pages of one stored file under one key: reading with decryption, and encryption with writing.
+#pragma once
+
+#include <future>
+
+#include "vault/contents/header.hpp"
+#include "vault/contents/layout.hpp"
+#include "vault/contents/stored_file.hpp"
+#include "vault/pipeline/pipeline.hpp"
+
+namespace gpucryptfs {
+
+// Consecutive pages in a buffer, at most kBatchPages of them.
+struct PageBatch {
+  PageRange pages;
+  PageBuffer buffer;
+  std::vector<PageState> states;  // After a read: one for each page.
+};
+
+using SharedBatch = std::shared_ptr<const PageBatch>;
+
+// Thread-safe. Shared with the workers, so that a file can close or change its key without waiting for them.
+class PageIo : public std::enable_shared_from_this<PageIo> {
+ public:
+  PageIo(Engine& engine, Pipeline& pipeline, std::shared_ptr<StoredFile> store, Layout layout, const PageKey& key);
+
+  // Pages past the end of the stored file are blank.
+  [[nodiscard]] SharedBatch read(PageRange pages) const;
+  // The same on a worker. Invalid if no pooled buffer is free, and null if the read fails: the caller then reads
+  // what it really needs, and gets the error if that fails too.
+  [[nodiscard]] std::shared_future<SharedBatch> read_in_background(PageRange pages) const;
+
+  void encrypt(const PageBatch& batch) const;
+  void write(const PageBatch& encrypted) const;
+
+ private:
+  [[nodiscard]] SharedBatch read_into(PageBuffer buffer, PageRange pages) const;
+  [[nodiscard]] PageRun run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const;
+
+  Engine& engine_;
+  Pipeline& pipeline_;
+  const std::shared_ptr<StoredFile> store_;
+  const Layout layout_;
+  const PageKey key_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,47 @@
+// Recognises sequential readers of one file, and decrypts batches ahead of them.
+#pragma once
+
+#include <mutex>
+
+#include "vault/contents/page_io.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe.
+class ReadAhead {
+ public:
+  explicit ReadAhead(Layout layout) : layout_(layout) {}
+
+  // Takes note of a read, and starts batches below `file_size` if it continues a sequence. Returns whether it does.
+  bool observe(uint64_t offset, size_t length, uint64_t file_size, const PageIo& pages);
+  // The batch that holds `page`, once it is ready, or null.
+  SharedBatch find(uint64_t page);
+
+  // For when the file changes.
+  void forget();
+  // Forgets the readers that have not read since the last call. Returns whether any batch is still held.
+  bool forget_idle_readers();
+
+ private:
+  struct Window {
+    PageRange pages;
+    std::shared_future<SharedBatch> batch;
+  };
+  struct Reader {
+    uint64_t next_offset = 0;
+    uint64_t bytes_in_sequence = 0;
+    uint64_t last_read = 0;       // In `read_count_`'s terms.
+    std::vector<Window> windows;  // Consecutive.
+  };
+
+  Reader& reader_at(uint64_t offset, size_t length);
+
+  const Layout layout_;
+
+  std::mutex mutex_;  // Guards all below.
+  std::vector<Reader> readers_;
+  uint64_t read_count_ = 0;
+  uint64_t read_count_at_last_check_ = 0;
+};
+
+}  // namespace gpucryptfs

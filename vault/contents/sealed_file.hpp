@@ -1,0 +1,96 @@
+// One stored file's header, key and length, and the order in which they change so that a crash spoils nothing.
+// docs/format.md argues each order.
+#pragma once
+
+#include <atomic>
+#include <limits>
+
+#include "vault/contents/file_context.hpp"
+#include "vault/contents/page_io.hpp"
+
+namespace gpucryptfs {
+
+// The caller holds the file's lock: exclusively, but for the const members. It holds no write back when it calls
+// anything that changes the store, and calls `recover` when that throws.
+class SealedFile {
+ public:
+  SealedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
+
+  // Reads the header and holds the file against its seal. Throws damage that no marker excuses.
+  void load();
+
+  [[nodiscard]] const std::string& label() const { return label_; }
+  [[nodiscard]] StoredFile& store() const { return *store_; }
+  // Without the writes that are still held back.
+  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] bool has_header() const { return header_.has_value(); }
+  [[nodiscard]] bool had_holes() const { return had_holes_; }
+  [[nodiscard]] bool end_is_clean() const { return end_is_clean_; }
+
+  // Unwraps the key at the first call. Null while the header is missing, and the file reads as zeros.
+  [[nodiscard]] std::shared_ptr<const PageIo> pages() const;
+  // Throws unless the batch, which `pages()` has read, gives this page's true contents.
+  void check_page(const PageBatch& batch, uint64_t page) const;
+  // A page that is in use, zero-padded.
+  void read_page(uint64_t page, MutableBytes plain) const;
+  // Throws if the page in which a file of this size would end is damaged. Comes before `clean_end` and `shrink`,
+  // which may rewrite that page, so that damage is not taken for a failed write.
+  void check_last_page(uint64_t size) const;
+
+  // Comes before every change, and lasts until `end_change`.
+  void begin_change();
+  // Needs no lock.
+  [[nodiscard]] bool is_changing() const { return is_changing_; }
+
+  // Makes the file empty, under a new key.
+  void restart();
+  // For a file whose header is missing. It keeps its size.
+  void add_header();
+  // Comes before the size grows. Clears what a crash left behind the end, which would become contents.
+  void clean_end();
+  // Pages up to this plain offset have been written.
+  void note_written(uint64_t end) { size_ = std::max(size_, end); }
+  // Throws with nothing changed, and needs no `recover`. Comes after `clean_end`.
+  void grow(uint64_t size);
+  // To one byte at least.
+  void shrink(uint64_t size);
+  void punch(PageRange range);
+  // Brings the stored size and the header up to date.
+  void seal();
+  // Takes the store as it is after a failure, under a marker that stays.
+  void recover() noexcept;
+  // Comes after `seal` or `recover`.
+  void end_change();
+
+ private:
+  static constexpr uint64_t kNoPage = std::numeric_limits<uint64_t>::max();
+
+  void log_excuse(std::string_view finding) const;
+  [[nodiscard]] std::shared_ptr<const PageIo> pages_under(const Key256& secret) const;
+  void write_seal();
+  bool clear_padding();
+  bool clear_next_page();
+
+  const FileContext& context_;
+  const Layout layout_;
+  const std::shared_ptr<StoredFile> store_;
+  const std::string label_;
+
+  std::optional<Header> header_;  // As the store has it.
+  uint64_t size_ = 0;
+  bool had_holes_ = false;
+  bool holes_flag_is_synced_ = false;
+  bool end_is_clean_ = false;
+  Markers::Pin marker_;
+  std::atomic<bool> is_changing_ = false;  // Whether there is a marker_.
+
+  // The left marker that explains this file, and which its seals must go on naming.
+  std::optional<MarkerId> excuse_;
+  uint64_t first_excused_page_ = kNoPage;
+  mutable std::atomic<bool> excuse_is_logged_ = false;
+
+  mutable std::mutex key_mutex_;  // Guards pages_ among holders of the shared lock.
+  mutable std::shared_ptr<const PageIo> pages_;
+};
+
+}  // namespace gpucryptfs

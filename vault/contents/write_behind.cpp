@@ -1,0 +1,160 @@
+#include "vault/contents/write_behind.hpp"
+
+#include <cstring>
+
+namespace gpucryptfs {
+namespace {
+
+// Enough to keep the GPU and the store busy while the writer fills the next.
+constexpr size_t kMaxQueuedExtents = 8;
+
+template <typename Action>
+std::exception_ptr attempt(Action action) {
+  try {
+    action();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace
+
+WriteBehind::~WriteBehind() {
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [this] { return being_processed_ == 0; });
+}
+
+MutableBytes WriteBehind::plain_page(const Extent& extent, uint64_t page) const {
+  const uint64_t start = layout_.plain_start(page);
+  return {extent.batch.buffer.plain + (start - layout_.plain_start(extent.batch.pages.first)),
+          layout_.plain_start(page + 1) - start};
+}
+
+void WriteBehind::load(uint64_t page, MutableBytes plain, const PageLoader& load_stored) const {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto newest = std::find_if(queue_.rbegin(), queue_.rend(),
+                                     [&](const Extent& extent) { return extent.batch.pages.contains(page); });
+    if (newest != queue_.rend()) {
+      std::ranges::copy(plain_page(*newest, page), plain.begin());
+      return;
+    }
+  }
+  load_stored(page, plain);
+}
+
+size_t WriteBehind::add(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data,
+                        const PageLoader& load_stored) {
+  PageRange touched = layout_.pages_touching(offset, offset + data.size());
+  if (filling_) {
+    const PageBatch& batch = filling_->batch;
+    const bool adjoins = batch.pages.first <= touched.first && touched.first <= batch.pages.end;
+    if (!adjoins || touched.first - batch.pages.first >= batch.buffer.page_capacity) submit_filling(Wait::later);
+  }
+  // With the pool used up, memory stays bounded only if nothing more is held back.
+  bool may_hold = true;
+  if (!filling_) {
+    std::optional<PageBuffer> buffer = pipeline_.pooled_buffer();
+    may_hold = buffer.has_value();
+    if (!buffer) buffer = pipeline_.buffer_for(std::min<uint64_t>(touched.count(), kBatchPages));
+    filling_ = Extent{.io = io, .batch = {{touched.first, touched.first}, std::move(*buffer)}};
+  }
+
+  PageBatch& batch = filling_->batch;
+  const uint64_t page_limit = batch.pages.first + batch.buffer.page_capacity;
+  touched.end = std::min(touched.end, page_limit);
+  const uint64_t end = std::min(offset + data.size(), layout_.plain_start(touched.end));
+
+  const auto complete_if_partial = [&](uint64_t page) {
+    const bool covered = offset <= layout_.plain_start(page) && layout_.plain_start(page + 1) <= end;
+    if (!covered && !batch.pages.contains(page)) load(page, plain_page(*filling_, page), load_stored);
+  };
+  try {
+    complete_if_partial(touched.first);
+    if (touched.count() > 1) complete_if_partial(touched.end - 1);
+  } catch (...) {
+    if (batch.pages.empty()) filling_.reset();
+    throw;
+  }
+
+  std::memcpy(batch.buffer.plain + (offset - layout_.plain_start(batch.pages.first)), data.data(), end - offset);
+  batch.pages.end = std::max(batch.pages.end, touched.end);
+  filling_->data_end = std::max(filling_->data_end, end);
+  if (!may_hold) {
+    submit_filling(Wait::soon);
+  } else if (end == layout_.plain_start(page_limit)) {
+    submit_filling(Wait::later);
+  }
+  return end - offset;
+}
+
+// With Wait::soon, and for a few pages, this thread does the work, as it would only wait for a worker otherwise.
+void WriteBehind::submit_filling(Wait wait) {
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [this] { return queue_.size() < kMaxQueuedExtents || outcome_.error; });
+  Extent& extent = queue_.emplace_back(std::move(*filling_));
+  filling_.reset();
+  ++being_processed_;
+  lock.unlock();
+
+  const bool posted = wait == Wait::later && extent.batch.pages.count() >= kSmallBatchPages &&
+                      !attempt([&] { pipeline_.post([this, &extent] { process(extent); }); });
+  if (!posted) process(extent);
+}
+
+void WriteBehind::process(Extent& extent) {
+  const std::exception_ptr error = attempt([&] { extent.io->encrypt(extent.batch); });
+  std::unique_lock lock(mutex_);
+  extent.stage = error ? Extent::Stage::failed : Extent::Stage::encrypted;
+  if (!outcome_.error) outcome_.error = error;
+  write_ready_extents(lock);
+  --being_processed_;
+  progress_.notify_all();
+}
+
+// One thread writes for all: the store would make the others wait on its inode anyway.
+void WriteBehind::write_ready_extents(std::unique_lock<std::mutex>& lock) {
+  while (!writing_ && !queue_.empty() && queue_.front().stage == Extent::Stage::encrypted) {
+    Extent& extent = queue_.front();
+    writing_ = true;
+    lock.unlock();
+    const std::exception_ptr error = attempt([&] { extent.io->write(extent.batch); });
+    lock.lock();
+    writing_ = false;
+    if (error) {
+      extent.stage = Extent::Stage::failed;
+      if (!outcome_.error) outcome_.error = error;
+    } else {
+      outcome_.written_end = std::max(outcome_.written_end, extent.data_end);
+      queue_.pop_front();
+    }
+    progress_.notify_all();
+  }
+}
+
+WriteBehind::Outcome WriteBehind::drain() {
+  if (filling_) submit_filling(Wait::soon);
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [this] { return being_processed_ == 0; });
+  queue_.clear();
+  return std::exchange(outcome_, {});
+}
+
+bool WriteBehind::holds_any_of(PageRange pages) const {
+  const auto overlaps = [&](const Extent& extent) { return extent.batch.pages.overlaps(pages); };
+  const std::lock_guard lock(mutex_);
+  return (filling_ && overlaps(*filling_)) || std::ranges::any_of(queue_, overlaps);
+}
+
+bool WriteBehind::empty() const {
+  const std::lock_guard lock(mutex_);
+  return !filling_ && queue_.empty();
+}
+
+bool WriteBehind::has_failed() const {
+  const std::lock_guard lock(mutex_);
+  return outcome_.error != nullptr;
+}
+
+}  // namespace gpucryptfs

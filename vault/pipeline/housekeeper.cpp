@@ -1,0 +1,36 @@
+#include "vault/pipeline/housekeeper.hpp"
+
+namespace gpucryptfs {
+
+Housekeeper::Housekeeper(std::chrono::milliseconds interval, std::function<bool()> chore)
+    : interval_(interval), chore_(std::move(chore)) {}
+
+void Housekeeper::schedule() {
+  if (scheduled_) return;
+  const std::lock_guard lock(mutex_);
+  if (stopped_) return;
+  if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop_token) { run(stop_token); });
+  scheduled_ = true;
+  wake_.notify_one();
+}
+
+void Housekeeper::stop() {
+  std::jthread stopping;  // Joins after the lock is released.
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  stopping = std::move(thread_);
+}
+
+void Housekeeper::run(const std::stop_token& stop_token) {
+  std::unique_lock lock(mutex_);
+  while (wake_.wait(lock, stop_token, [this] { return scheduled_.load(); })) {
+    wake_.wait_for(lock, stop_token, interval_, [] { return false; });
+    if (stop_token.stop_requested()) return;
+    scheduled_ = false;
+    lock.unlock();
+    if (chore_()) scheduled_ = true;
+    lock.lock();
+  }
+}
+
+}  // namespace gpucryptfs

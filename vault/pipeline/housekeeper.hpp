@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+namespace gpucryptfs {
+
+// Runs a chore at intervals for as long as there is any to do, so that an idle vault never wakes up. Thread-safe.
+class Housekeeper {
+ public:
+  // `chore` returns whether it must run again, and throws nothing.
+  Housekeeper(std::chrono::milliseconds interval, std::function<bool()> chore);
+
+  // The chore will start within one interval from now. Cheap when it would anyway.
+  void schedule();
+  // Waits for a chore that is running. None runs afterwards.
+  void stop();
+
+ private:
+  void run(const std::stop_token& stop_token);
+
+  const std::chrono::milliseconds interval_;
+  const std::function<bool()> chore_;
+
+  std::atomic<bool> scheduled_ = false;
+  std::mutex mutex_;  // Guards all below.
+  std::condition_variable_any wake_;
+  bool stopped_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,51 @@
+// The queue and the buffers through which batches of pages move between the store and the engine.
+//
+// A worker takes a batch through its stages: disk read, then copy in, kernel and copy out on a CUDA stream of its own,
+// or those three and then the disk write. With many batches in flight, all the stages run side by side.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "gpu/engine.hpp"
+
+namespace gpucryptfs {
+
+// Holds any request of 1 MiB, wherever it starts.
+inline constexpr size_t kBatchPages = 264;
+// Fewer pages are not worth a pinned buffer or a change of thread.
+inline constexpr size_t kSmallBatchPages = 16;
+
+// Room for the stored and the plain form of some pages. Its contents start undefined.
+struct PageBuffer {
+  size_t page_capacity = 0;
+  uint8_t* stored = nullptr;
+  uint8_t* plain = nullptr;
+  std::shared_ptr<void> memory;
+};
+
+// Thread-safe. Threads and buffers are made when they are first needed, and buffers must not outlive it.
+class Pipeline {
+ public:
+  Pipeline(Engine& engine, size_t memory_limit);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  // Waits for all work.
+  ~Pipeline();
+
+  // Room for kBatchPages in pinned memory, unless the limit is reached. Never waits, since the holders of the other
+  // buffers may be idle.
+  std::optional<PageBuffer> pooled_buffer();
+  // Room for at most kBatchPages: pooled if that is worth it and there is one, else from the heap.
+  PageBuffer buffer_for(size_t pages);
+
+  // `work` throws nothing, and waits for no other work.
+  void post(std::function<void()> work);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace gpucryptfs
