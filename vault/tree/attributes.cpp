@@ -1,0 +1,65 @@
+// Sizes, modes, owners and times.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+
+std::optional<PendingAttributes> pending_attributes_of(const Node& node) {
+  return node.file ? node.file->pending_attributes() : std::nullopt;
+}
+
+Attributes Tree::Parts::to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
+                                 const std::string& stored_name) const {
+  if (pending) {
+    status.st_size = static_cast<off_t>(pending->size);
+    status.st_mtim = pending->modification_time;
+    const auto order = [](const timespec& time) { return std::pair(time.tv_sec, time.tv_nsec); };
+    status.st_ctim = std::ranges::max(status.st_ctim, status.st_mtim, {}, order);
+    // Archivers take a file with no blocks for one large hole.
+    status.st_blocks = std::max<blkcnt_t>(status.st_blocks, 1);
+  } else if (S_ISREG(status.st_mode)) {
+    status.st_size = static_cast<off_t>(contents.plain_size(status.st_size));
+  } else if (S_ISLNK(status.st_mode)) {
+    status.st_size = directory < 0 ? 0 : static_cast<off_t>(target_size(directory, stored_name, status.st_size));
+  }
+  return status;
+}
+
+Attributes Tree::Parts::attributes_of(const NodePtr& node) {
+  const Place place = directories.locate(node);
+  if (!place && node->last_status) return to_plain(*node->last_status, std::nullopt, -1, "");
+  const auto pending = pending_attributes_of(*node);
+  const DescriptorPtr symlink = node->type == S_IFLNK ? place.pin() : nullptr;
+  return to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
+}
+
+Attributes Tree::attributes(const NodePtr& node) { return parts_->attributes_of(node); }
+
+void Tree::set_mode(const NodePtr& node, mode_t mode) {
+  parts_->check_writable();
+  if (node->type == S_IFLNK) throw os_error("cannot set a symlink's mode", EOPNOTSUPP);
+  const Place place = parts_->directories.locate(node);
+  const DescriptorPtr pinned = place.pin();
+  check_os(chmod(path_through(pinned->get()).c_str(), mode & ALLPERMS), "cannot set a mode");
+}
+
+void Tree::set_owner(const NodePtr& node, std::optional<uid_t> user, std::optional<gid_t> group) {
+  parts_->check_writable();
+  const Place place = parts_->directories.locate(node);
+  const auto [directory, path, flags] = place.arguments();
+  check_os(fchownat(directory, path.c_str(), user.value_or(-1), group.value_or(-1), flags), "cannot set an owner");
+}
+
+void Tree::set_times(const NodePtr& node, timespec access, timespec modification) {
+  parts_->check_writable();
+  const Place place = parts_->directories.locate(node);
+  // Through a new handle, which earlier lost writes do not concern.
+  if (node->file) node->file->duplicate()->flush();
+  const auto [directory, path, flags] = place.arguments();
+  const std::array times{access, modification};
+  check_os(utimensat(directory, path.c_str(), times.data(), flags), "cannot set times");
+}
+
+}  // namespace gpucryptfs

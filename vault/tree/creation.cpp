@@ -1,0 +1,160 @@
+// Making entries.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/text.hpp"
+#include "vault/tree/side_file.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+mode_t mode_for(const Entered& directory, const Creation& creation) {
+  if ((creation.mode & creation.umask) == 0) return creation.mode;
+  const std::scoped_lock lock(directory.node->mutex);
+  return has_default_acl(*directory.node, directory.get()) ? creation.mode : creation.mode & ~creation.umask;
+}
+
+// Gives a new entry to the caller, and returns its status.
+struct stat hand_over(const Entered& directory, const std::string& stored_name, const std::optional<Owner>& owner) {
+  const auto status = status_at(directory.get(), stored_name);
+  if (!status) throw os_error("cannot find a new entry", ENOENT);
+  if (!owner || (owner->user == status->st_uid && owner->group == status->st_gid) || geteuid() != 0) return *status;
+
+  const Descriptor pinned(check_os(pin_at(directory.get(), stored_name).release(), "cannot find a new entry"));
+  const gid_t group = (status_of(directory.get()).st_mode & S_ISGID) != 0 ? status->st_gid : owner->group;
+  check_os(fchownat(pinned.get(), "", owner->user, group, AT_EMPTY_PATH), "cannot set a new entry's owner");
+  if ((status->st_mode & (S_ISUID | S_ISGID)) != 0) {  // Which chown may have cleared.
+    check_os(chmod(path_through(pinned.get()).c_str(), status->st_mode & ALLPERMS), "cannot set a new entry's mode");
+  }
+  return status_of(pinned.get());
+}
+
+// Removes the new entry if `finish` throws.
+template <typename Finish>
+void finish_or_remove(const Entered& directory, const Slot& slot, mode_t mode, Finish finish) {
+  try {
+    finish();
+  } catch (...) {
+    unlinkat(directory.get(), slot.stored_name.c_str(), S_ISDIR(mode) ? AT_REMOVEDIR : 0);
+    throw;
+  }
+}
+
+}  // namespace
+
+void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, const Slot& slot,
+                            const std::function<void()>& make) const {
+  if (slot.side_bytes.empty() || status_at(directory.get(), slot.stored_name)) {
+    make();
+    return;
+  }
+  try {
+    write_side_file(directory.get(), slot.stored_name, slot.side_bytes);
+    make();
+  } catch (...) {
+    if (!status_at(directory.get(), slot.stored_name)) directory->index.vacate(directory.get(), name, slot);
+    throw;
+  }
+}
+
+Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const Slot& slot,
+                             const struct stat& status) {
+  Entry entry{nodes.make(status), to_plain(status, std::nullopt, directory.get(), slot.stored_name)};
+  entry.node->lacks_capability = true;
+  if (entry.node->directory) {
+    entry.node->directory->index.choose_id_if_none();
+    entry.node->directory->is_scanned = true;
+  }
+  Link link{directory.node, std::string(name), slot.stored_name};
+  disown(directory, link.name);
+  add_link(entry.node, std::move(link));
+  return entry;
+}
+
+Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
+                              const std::function<int(int directory, const char* stored_name, mode_t mode)>& call) {
+  const Entered entered = enter_to_change(directory, name);
+  const mode_t mode = mode_for(entered, creation);
+  const std::scoped_lock lock(entered->entries);
+  const Slot slot = slot_for(entered, name);
+  struct stat status{};
+  fill_slot(entered, name, slot, [&] {
+    if (call(entered.get(), slot.stored_name.c_str(), mode) < 0) throw entry_error("create", name);
+    finish_or_remove(entered, slot, mode, [&] { status = hand_over(entered, slot.stored_name, creation.owner); });
+  });
+  return adopt_new(entered, name, slot, status);
+}
+
+CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const Creation& creation) {
+  const Entered entered = parts_->enter_to_change(directory, name);
+  const mode_t mode = mode_for(entered, creation) & ALLPERMS;
+  std::string label = path_of(directory);
+  label.append(label.empty() ? "" : "/").append(name);
+  const auto change = parts_->contents.begin_change();
+
+  const std::scoped_lock lock(entered->entries);
+  const Slot slot = parts_->slot_for(entered, name);
+  DescriptorPtr descriptor;
+  std::unique_ptr<File> file;
+  struct stat status{};
+  parts_->fill_slot(entered, name, slot, [&] {
+    Descriptor opened(openat(entered.get(), slot.stored_name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (!opened) throw entry_error("create", name);
+    descriptor = std::make_shared<Descriptor>(std::move(opened));
+    finish_or_remove(entered, slot, mode, [&] {
+      file = parts_->contents.create(stored_file_on_disk(descriptor), label);
+      status = hand_over(entered, slot.stored_name, creation.owner);
+    });
+  });
+
+  Entry entry = parts_->adopt_new(entered, name, slot, status);
+  const NodePtr node = entry.node;
+  const std::scoped_lock node_lock(node->mutex);
+  node->descriptor = std::move(descriptor);
+  node->descriptor_can_write = true;
+  node->file = std::move(file);
+  return {std::move(entry), FileHandle(node)};
+}
+
+Entry Tree::make_directory(const NodePtr& directory, std::string_view name, const Creation& creation) {
+  Creation typed = creation;
+  typed.mode = S_IFDIR | (creation.mode & ALLPERMS);
+  return parts_->make_entry(directory, name, typed, [](int parent, const char* stored_name, mode_t mode) {
+    return mkdirat(parent, stored_name, mode & ALLPERMS);
+  });
+}
+
+Entry Tree::make_node(const NodePtr& directory, std::string_view name, const Creation& creation, dev_t device) {
+  if (S_ISREG(creation.mode) || (creation.mode & S_IFMT) == 0) {
+    CreatedFile created = create(directory, name, creation);
+    created.file->flush();
+    return std::move(created.entry);
+  }
+  return parts_->make_entry(directory, name, creation, [&](int parent, const char* stored_name, mode_t mode) {
+    return mknodat(parent, stored_name, mode, device);
+  });
+}
+
+Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view name) {
+  const Entered entered = parts_->enter_to_change(directory, name);
+  if (node->directory) throw entry_error("link a directory as", name, EPERM);
+  const DescriptorPtr pinned = parts_->directories.locate(node).pin();
+  parts_->nodes.list(node);
+  {
+    const std::scoped_lock lock(entered->entries);
+    const Slot slot = parts_->slot_for(entered, name);
+    parts_->fill_slot(entered, name, slot, [&] {
+      const std::string source = path_through(pinned->get());
+      if (linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW) < 0) {
+        throw entry_error("link", name);
+      }
+    });
+    Link link{directory, std::string(name), slot.stored_name};
+    parts_->disown(entered, link.name);
+    add_link(node, std::move(link));
+  }
+  return {node, attributes(node)};
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,118 @@
+#include "vault/tree/directory_cache.hpp"
+
+#include <fcntl.h>
+
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+Error gone() { return os_error("cannot reach an entry", ENOENT); }
+
+}  // namespace
+
+int Place::base() const {
+  if (!base_) throw gone();
+  return base_->get();
+}
+
+struct stat Place::status() const {
+  if (stored_name_.empty()) return status_of(base());
+  if (const auto status = status_at(base(), stored_name_)) return *status;
+  throw gone();
+}
+
+DescriptorPtr Place::pin() const {
+  const int directory = base();
+  if (stored_name_.empty()) return base_;
+  return std::make_shared<Descriptor>(check_os(pin_at(directory, stored_name_).release(), "cannot reach an entry"));
+}
+
+Place::Arguments Place::arguments() const {
+  if (stored_name_.empty()) return {AT_FDCWD, path_through(base()), 0};
+  return {base(), stored_name_, AT_SYMLINK_NOFOLLOW};
+}
+
+DescriptorPtr DirectoryCache::descriptor_of(const NodePtr& directory) {
+  // Climbs to an ancestor that has a descriptor and comes down again. A rename on the way makes it start again.
+  while (true) {
+    std::vector<NodePtr> below;
+    NodePtr node = directory;
+    DescriptorPtr descriptor;
+    while (!(descriptor = find(*node))) {
+      auto link = any_link(*node);
+      if (!link) break;
+      below.push_back(std::exchange(node, std::move(link->parent)));
+    }
+    if (!descriptor) {
+      // `node` is gone. Its child was moved out first, unless another process did the removing.
+      const auto link = below.empty() ? std::nullopt : any_link(*below.back());
+      if (below.empty() || (link && link->parent == node)) return nullptr;
+    }
+    for (; descriptor && !below.empty(); below.pop_back()) {
+      descriptor = open_child(node, descriptor->get(), below.back());
+      node = below.back();
+    }
+    if (descriptor) return descriptor;
+  }
+}
+
+DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descriptor, const NodePtr& child) {
+  const std::shared_lock parent_lock(parent->directory->entries);
+  const std::scoped_lock lock(child->mutex);
+  if (child->links.empty() || child->links[0].parent != parent) return nullptr;
+  Descriptor pinned = pin_at(parent_descriptor, child->links[0].stored_name, O_DIRECTORY);
+  check_os(pinned.get(), "cannot enter a directory");
+  return insert(child, std::move(pinned));
+}
+
+Place DirectoryCache::locate(const NodePtr& node) {
+  while (true) {
+    Place place;
+    place.node_lock_ = std::unique_lock(node->mutex);
+    place.base_ = node->directory ? find(*node) : node->descriptor;
+    if (place.base_ || node->links.empty()) return place;
+
+    place.parent_ = node->links.back().parent;
+    place.node_lock_.unlock();
+    place.base_ = descriptor_of(place.parent_);
+    place.parent_lock_ = std::shared_lock(place.parent_->directory->entries);
+    place.node_lock_.lock();
+    const auto link = std::ranges::find(node->links, place.parent_, &Link::parent);
+    if (link != node->links.end() && !node->descriptor) {
+      place.stored_name_ = link->stored_name;
+      return place;
+    }
+  }
+}
+
+void DirectoryCache::drop(const NodePtr& directory) {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(directory->directory->cached, nullptr)) newest_first_.erase(directory->directory->place_in_cache);
+}
+
+DescriptorPtr DirectoryCache::find(Node& directory) {
+  if (directory.id == kRootId) return directory.descriptor;  // Never changes.
+  const std::scoped_lock lock(mutex_);
+  const Directory& state = *directory.directory;
+  if (state.cached) newest_first_.splice(newest_first_.begin(), newest_first_, state.place_in_cache);
+  return state.cached;
+}
+
+DescriptorPtr DirectoryCache::insert(const NodePtr& directory, Descriptor descriptor) {
+  NodePtr evicted;  // These two outlive the lock.
+  DescriptorPtr closing;
+  const std::scoped_lock lock(mutex_);
+  Directory& state = *directory->directory;
+  if (state.cached) return state.cached;
+  if (!newest_first_.empty() && newest_first_.size() >= capacity_) {
+    evicted = std::move(newest_first_.back());
+    newest_first_.pop_back();
+    closing = std::exchange(evicted->directory->cached, nullptr);
+  }
+  state.cached = std::make_shared<Descriptor>(std::move(descriptor));
+  state.place_in_cache = newest_first_.insert(newest_first_.begin(), directory);
+  return state.cached;
+}
+
+}  // namespace gpucryptfs

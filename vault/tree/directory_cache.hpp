@@ -1,0 +1,60 @@
+// Descriptors for the directories that were used last, and through them the way to any node's stored inode.
+#pragma once
+
+#include "vault/tree/node.hpp"
+
+namespace gpucryptfs {
+
+// How system calls reach a node. It holds the node's mutex, and keeps the name that it uses from changing.
+class Place {
+ public:
+  // False if the inode is gone, and then the other calls throw ENOENT.
+  explicit operator bool() const { return base_ != nullptr; }
+
+  [[nodiscard]] struct stat status() const;
+  [[nodiscard]] DescriptorPtr pin() const;
+
+  // The three arguments of a call such as fchownat.
+  struct Arguments {
+    int directory;
+    std::string path;
+    int flags;
+  };
+  [[nodiscard]] Arguments arguments() const;
+
+ private:
+  friend class DirectoryCache;
+
+  [[nodiscard]] int base() const;
+
+  DescriptorPtr base_;       // The inode's own descriptor, or else its parent's,
+  std::string stored_name_;  // with its name there.
+  NodePtr parent_;
+  std::shared_lock<std::shared_mutex> parent_lock_;
+  std::unique_lock<std::mutex> node_lock_;
+};
+
+// Thread-safe. It keeps the cached directories' nodes alive, and so what they have learned.
+class DirectoryCache {
+ public:
+  explicit DirectoryCache(size_t capacity) : capacity_(capacity) {}
+
+  // Both need their caller to hold no lock of rank 2 or later.
+  // An O_PATH descriptor, or null if the directory is gone. No path is built, so any depth works.
+  DescriptorPtr descriptor_of(const NodePtr& directory);
+  Place locate(const NodePtr& node);
+
+  // For a directory that has lost its name.
+  void drop(const NodePtr& directory);
+
+ private:
+  DescriptorPtr find(Node& directory);
+  DescriptorPtr insert(const NodePtr& directory, Descriptor descriptor);
+  DescriptorPtr open_child(const NodePtr& parent, int parent_descriptor, const NodePtr& child);
+
+  const size_t capacity_;
+  std::mutex mutex_;
+  std::list<NodePtr> newest_first_;
+};
+
+}  // namespace gpucryptfs

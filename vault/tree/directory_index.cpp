@@ -1,0 +1,132 @@
+#include "vault/tree/directory_index.hpp"
+
+#include <fmt/format.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "common/random.hpp"
+#include "vault/names/stored_name.hpp"
+#include "vault/tree/side_file.hpp"
+#include "vault/tree/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Cuts the name, between UTF-8 characters, if the suffix would not fit.
+std::string with_suffix(std::string_view name, std::string_view suffix) {
+  size_t size = std::min(name.size(), kMaxNameSize - suffix.size());
+  while (size > 0 && size < name.size() && (static_cast<uint8_t>(name[size]) & 0xc0U) == 0x80U) --size;
+  return std::string(name.substr(0, size)).append(suffix);
+}
+
+}  // namespace
+
+struct DirectoryIndex::Found {
+  ListedName listed;
+  DirectoryId id = 0;
+  bool is_conflict_copy = false;
+  std::string odd_stored_name;  // Empty if sealing the name with `id` gives the stored name.
+};
+
+DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) {
+  const timespec changed_at = status_of(directory).st_ctim;
+  DirectoryContents contents;
+  std::vector<Found> found;
+  read_directory(directory, [&](std::string_view stored_name, uint64_t inode, mode_t type) {
+    const auto parts = split_stored_name(stored_name);
+    const auto sealed = parts ? read_spelling(directory, parts->spelling, kLongestSpelledName) : std::nullopt;
+    const auto plain = sealed ? cipher.open_name(*sealed) : std::nullopt;
+    if (!plain) {
+      contents.others.emplace_back(stored_name);
+      return;
+    }
+    found.push_back({{with_suffix(plain->name, parts->suffix), inode, type},
+                     plain->directory,
+                     !parts->suffix.empty(),
+                     std::string(stored_name == parts->spelling ? "" : stored_name)});
+  });
+  choose_main_id(found);
+  for (Found& entry : found) {
+    if (entry.id != main_id_ && entry.odd_stored_name.empty()) {
+      entry.odd_stored_name = spell(cipher.seal_name(entry.id, entry.listed.name), kLongestSpelledName);
+    }
+  }
+  name_aliases(found);
+  changed_at_ = changed_at;
+  contents.entries.reserve(found.size());
+  for (Found& entry : found) contents.entries.push_back(std::move(entry.listed));
+  return contents;
+}
+
+void DirectoryIndex::choose_main_id(const std::vector<Found>& found) {
+  if (id_is_fixed_ || found.empty()) return;
+  if (std::ranges::any_of(found, [&](const Found& entry) { return entry.id == main_id_; })) return;
+  main_id_ = std::ranges::min_element(found, {}, &Found::id)->id;
+}
+
+void DirectoryIndex::name_aliases(std::vector<Found>& found) {
+  std::unordered_map<std::string, std::string> earlier_names;
+  for (auto& [name, stored_name] : aliases_) earlier_names.emplace(std::move(stored_name), name);
+  aliases_.clear();
+
+  const auto odd = std::ranges::partition(found, [](const Found& entry) { return entry.odd_stored_name.empty(); });
+  if (odd.empty()) return;
+  std::unordered_set<std::string_view> taken;
+  for (auto entry = found.begin(); entry != odd.begin(); ++entry) taken.insert(entry->listed.name);
+
+  // The order does not depend on the store's, so that every machine shows the same names.
+  std::ranges::sort(odd, {}, [&](const Found& entry) {
+    return std::tuple(!earlier_names.contains(entry.odd_stored_name), entry.is_conflict_copy, entry.id != main_id_,
+                      entry.id, std::string_view(entry.odd_stored_name));
+  });
+  for (Found& entry : odd) {
+    const auto earlier = earlier_names.find(entry.odd_stored_name);
+    std::string name = earlier == earlier_names.end() ? entry.listed.name : earlier->second;
+    for (unsigned number = 2; taken.contains(name); ++number) {
+      name = with_suffix(entry.listed.name, fmt::format(" (merged {})", number));
+    }
+    entry.listed.name = name;
+    taken.insert(entry.listed.name);
+    aliases_.emplace(std::move(name), std::move(entry.odd_stored_name));
+  }
+}
+
+bool DirectoryIndex::is_stale(int directory) const {
+  // The first entry may have come within the same tick of the store's clock as the scan.
+  if (!main_id_) return true;
+  const timespec now = status_of(directory).st_ctim;
+  return now.tv_sec != changed_at_.tv_sec || now.tv_nsec != changed_at_.tv_nsec;
+}
+
+void DirectoryIndex::choose_id_if_none() {
+  if (main_id_) return;
+  main_id_ = load_big_endian<DirectoryId>(kernel_random<std::array<uint8_t, sizeof(DirectoryId)>>().data());
+}
+
+void DirectoryIndex::fix_id(DirectoryId id) {
+  main_id_ = id;
+  id_is_fixed_ = true;
+}
+
+Slot DirectoryIndex::slot_for(const NameCipher& cipher, int directory, std::string_view name) const {
+  const auto alias = aliases_.find(name);
+  if (alias != aliases_.end() && status_at(directory, alias->second)) return {alias->second, {}};
+  Bytes sealed = cipher.seal_name(main_id_.value(), name);
+  Slot slot{spell(sealed, kLongestSpelledName), {}};
+  if (is_long_form(slot.stored_name)) slot.side_bytes = std::move(sealed);
+  return slot;
+}
+
+void DirectoryIndex::vacate(int directory, std::string_view name, const Slot& slot) {
+  if (const auto alias = aliases_.find(name); alias != aliases_.end()) aliases_.erase(alias);
+  if (!is_long_form(std::string_view(slot.stored_name).substr(0, kLongFormSize))) return;
+  const std::string spelling = split_stored_name(slot.stored_name).value().spelling;
+  const auto shares_it = [&](const auto& alias) {
+    return split_stored_name(alias.second).value().spelling == spelling;
+  };
+  if (std::ranges::any_of(aliases_, shares_it)) return;
+  if (spelling == slot.stored_name || !status_at(directory, spelling)) remove_side_file(directory, spelling);
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,53 @@
+// What must be known of a stored directory to turn plain names into stored ones.
+#pragma once
+
+#include <map>
+
+#include "vault/names/name_cipher.hpp"
+#include "vault/tree/tree.hpp"
+
+namespace gpucryptfs {
+
+// Where a plain name is stored, or would be.
+struct Slot {
+  std::string stored_name;
+  Bytes side_bytes;  // What must go into a side file before an entry can take the slot, if anything.
+};
+
+struct DirectoryContents {
+  std::vector<ListedName> entries;
+  std::vector<std::string> others;  // Stored names of side files and strays.
+};
+
+// Nearly every entry is stored under its name sealed with the directory's main id, and takes no memory here. The
+// rest are aliases: conflict copies, entries under another id, and names whose case a store has changed.
+// Not thread-safe.
+class DirectoryIndex {
+ public:
+  // Reads the directory through. An alias keeps its plain name for as long as it can. `directory` is newly opened.
+  DirectoryContents scan(const NameCipher& cipher, int directory);
+  // Whether another scan could learn something, for a directory that others may be changing.
+  [[nodiscard]] bool is_stale(int directory) const;
+
+  // A directory has no id until it has an entry.
+  [[nodiscard]] bool has_id() const { return main_id_.has_value(); }
+  void choose_id_if_none();
+  void fix_id(DirectoryId id);
+
+  // Needs an id.
+  [[nodiscard]] Slot slot_for(const NameCipher& cipher, int directory, std::string_view name) const;
+  // Call when the slot has no entry any more. Removes its side file, unless a conflict copy shares that.
+  void vacate(int directory, std::string_view name, const Slot& slot);
+
+ private:
+  struct Found;
+  void choose_main_id(const std::vector<Found>& found);
+  void name_aliases(std::vector<Found>& found);
+
+  std::optional<DirectoryId> main_id_;
+  bool id_is_fixed_ = false;
+  std::map<std::string, std::string, std::less<>> aliases_;  // Stored names by plain name.
+  timespec changed_at_{};                                    // The directory's ctime before the last scan.
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,161 @@
+// Finding and listing entries.
+#include "vault/names/stored_name.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+
+Entered Tree::Parts::reach(const NodePtr& directory) {
+  if (!directory->directory) throw os_error("cannot look into an entry", ENOTDIR);
+  return {directory, directories.descriptor_of(directory)};
+}
+
+// The whole directory is read before the first look-up, and not just one entry for its id: in a merged directory,
+// which of two equal names shows unchanged must not depend on what the store happens to list first.
+Entered Tree::Parts::enter(const NodePtr& directory) {
+  Entered entered = reach(directory);
+  if (entered.descriptor && !entered->is_scanned) {
+    const std::scoped_lock lock(entered->entries);
+    if (!entered->is_scanned) scan(entered);
+  }
+  return entered;
+}
+
+Entered Tree::Parts::enter_to_change(const NodePtr& directory, std::string_view name) {
+  check_writable();
+  check_name(name);
+  Entered entered = enter(directory);
+  if (!entered.descriptor) throw entry_error("reach the directory of", name, ENOENT);
+  return entered;
+}
+
+Descriptor Tree::Parts::open_for_listing(const Entered& directory) const {
+  const std::scoped_lock lock(directory.node->mutex);
+  Descriptor opened;
+  const auto attempt = [&] { return static_cast<bool>(opened = open_directory(directory.get())); };
+  if (!try_with_permission(directory.get(), S_IRUSR, attempt)) throw os_error("cannot open a directory");
+  return opened;
+}
+
+DirectoryContents Tree::Parts::scan(const Entered& directory) const {
+  DirectoryContents found;
+  try {
+    found = directory->index.scan(cipher, open_for_listing(directory).get());
+  } catch (const Error& error) {
+    if (error.error_number() != ENOENT) throw;  // Else it was removed meanwhile, and is empty.
+  }
+  directory->is_scanned = true;
+  return found;
+}
+
+Slot Tree::Parts::slot_for(const Entered& directory, std::string_view name) const {
+  directory->index.choose_id_if_none();
+  return directory->index.slot_for(cipher, directory.get(), name);
+}
+
+void Tree::Parts::disown(const Entered& directory, const std::string& name) {
+  const NodePtr node = directory->take_child(name);
+  if (!node) return;
+  remove_link(*node, directory.node, name);
+  if (node->directory) directories.drop(node);
+}
+
+bool Tree::Parts::is_same_inode_as(const NodePtr& node, int pinned) {
+  try {
+    const Place place = directories.locate(node);
+    return place && node->matches(place.status()) && is_same_inode(place.pin()->get(), pinned);
+  } catch (const Error& error) {
+    if (error.error_number() != ENOENT) throw;
+    return false;
+  }
+}
+
+std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::string& name) {
+  // Nodes that have the entry's inode number, once they have been compared with it.
+  NodePtr twin;
+  std::vector<NodePtr> strangers;
+  while (true) {
+    std::shared_lock lock(directory->entries);
+    if (!directory->index.has_id()) return std::nullopt;
+    const std::string stored_name = directory->index.slot_for(cipher, directory.get(), name).stored_name;
+
+    const NodePtr known = directory->child(name);
+    std::unique_lock<std::mutex> known_lock;
+    if (known) known_lock = std::unique_lock(known->mutex);
+    const auto pending = known ? pending_attributes_of(*known) : std::nullopt;
+    const auto status = status_at(directory.get(), stored_name);
+    // A file that is being written keeps its node even on a store whose inode numbers change.
+    if (known && status && (known->matches(*status) || (writable && known->file && S_ISREG(status->st_mode)))) {
+      for (Link& link : known->links) {
+        if (link.parent == directory.node && link.name == name) link.stored_name = stored_name;
+      }
+      return Entry{known, to_plain(*status, pending, directory.get(), stored_name)};
+    }
+    if (!known && !status) return std::nullopt;
+    known_lock = {};
+
+    std::unique_lock adoption(directory->adoption);
+    if (directory->child(name) != known) continue;
+    if (known) disown(directory, name);  // Another process has removed or replaced the entry.
+    if (!status) return std::nullopt;
+    const Link link{directory.node, name, stored_name};
+    const auto [node, is_new] = nodes.match_or_make(*status, link, strangers);
+    if (is_new) {
+      directory->set_child(name, node);
+      return Entry{node, to_plain(*status, std::nullopt, directory.get(), stored_name)};
+    }
+    if (node == twin) {
+      add_link(node, link);
+      continue;
+    }
+
+    // Reaching the other node may take another directory's lock.
+    const Descriptor pinned = pin_at(directory.get(), stored_name);
+    if (!pinned) throw entry_error("reach", name);
+    adoption.unlock();
+    lock.unlock();
+    if (is_same_inode_as(node, pinned.get())) {
+      twin = node;
+    } else {
+      strangers.push_back(node);
+    }
+  }
+}
+
+std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view name) {
+  if (directory->directory && (name == "." || name == "..")) {
+    const auto link = name == "." ? std::nullopt : any_link(*directory);
+    const NodePtr& node = link ? link->parent : directory;
+    return Entry{node, attributes(node)};
+  }
+  check_name(name);
+  const Entered entered = parts_->enter(directory);
+  if (!entered.descriptor) return std::nullopt;
+  const std::string key(name);
+  if (auto entry = parts_->find(entered, key)) return entry;
+
+  // A writer knows of all changes but a sync tool's, so its usual miss costs no more.
+  {
+    const std::shared_lock lock(entered->entries);
+    const bool trusts_index = parts_->writable && entered->index.has_id() && !ends_in_conflict_suffix(name);
+    if (trusts_index || !entered->index.is_stale(entered.get())) return std::nullopt;
+  }
+  {
+    const std::scoped_lock lock(entered->entries);
+    parts_->scan(entered);
+  }
+  return parts_->find(entered, key);
+}
+
+std::vector<ListedName> Tree::list(const NodePtr& directory) {
+  const Entered entered = parts_->reach(directory);
+  if (!entered.descriptor) return {};
+  const std::scoped_lock lock(entered->entries);
+  return parts_->scan(entered).entries;
+}
+
+void Tree::sync_directory(const NodePtr& directory) {
+  const Entered entered = parts_->reach(directory);
+  if (parts_->writable && entered.descriptor) sync_open_directory(parts_->open_for_listing(entered).get());
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,87 @@
+// What the tree remembers of a stored inode.
+//
+// Locks are taken in this order:
+//   1. Tree::Parts::moving_directories
+//   2. Directory::entries. Only a rename holds two, and takes them with std::lock.
+//   3. Directory::adoption
+//   4. Node::mutex, one at a time
+//   5. Directory::children_mutex and the mutexes of NodeTable and DirectoryCache, under which no node may die
+// Getting a directory's descriptor may take its ancestors' locks of rank 2, so that comes before any of rank 2.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "vault/tree/directory_index.hpp"
+#include "vault/tree/store_calls.hpp"
+
+namespace gpucryptfs {
+
+// One of a node's names. It changes only under the parent's `entries` lock.
+struct Link {
+  NodePtr parent;
+  std::string name;
+  std::string stored_name;
+};
+
+struct Directory {
+  // Shared to use a stored name, exclusive to change one or to scan.
+  std::shared_mutex entries;
+  DirectoryIndex index;
+  std::atomic<bool> is_scanned = false;
+
+  // Lets only one of the look-ups that share `entries` make the node for a name.
+  std::mutex adoption;
+
+  std::mutex children_mutex;
+  std::unordered_map<std::string, std::weak_ptr<Node>> children;  // By plain name.
+
+  // DirectoryCache's, under its mutex.
+  DescriptorPtr cached;
+  std::list<NodePtr>::iterator place_in_cache;
+
+  NodePtr child(const std::string& name);
+  void set_child(const std::string& name, const NodePtr& node);
+  NodePtr take_child(const std::string& name);
+};
+
+struct Node {
+  Node(uint64_t node_id, const struct stat& status);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  [[nodiscard]] bool matches(const struct stat& status) const;
+
+  const uint64_t id;
+  const mode_t type;
+  const dev_t device;
+  const ino_t inode_number;
+  const std::unique_ptr<Directory> directory;  // Null for other types.
+
+  // The kernel asks before every write, so the usual answer is kept where it needs no lock.
+  std::atomic<bool> lacks_capability = false;
+
+  // Guards the rest, and is held while the stored mode is read, set or lent.
+  std::mutex mutex;
+  std::vector<Link> links;  // Only those that were looked up.
+  // Held for the root, for an open file, and for an inode that lives on under no name that is known.
+  DescriptorPtr descriptor;
+  bool descriptor_can_write = false;
+  std::unique_ptr<File> file;  // From which the handles stem, while there are any.
+  size_t handle_count = 0;
+  std::unique_ptr<struct stat> last_status;  // Of an inode that is gone.
+  std::optional<bool> has_default_acl;
+};
+
+// These take the node's mutex, and need the parent's `entries` lock.
+void add_link(const NodePtr& node, Link link);
+void remove_link(Node& node, const NodePtr& parent, std::string_view name);
+void move_link(const NodePtr& node, const NodePtr& old_parent, std::string_view old_name, Link link);
+
+// Nothing for the root and for a node that has lost its names.
+std::optional<Link> any_link(Node& node);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,75 @@
+// Opening files that exist.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/text.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+
+FileHandle Tree::open(const NodePtr& file, Access access) {
+  const bool writing = access != Access::read;
+  if (writing) parts_->check_writable();
+  const std::string path = path_of(file);
+  if (file->type != S_IFREG) {
+    throw entry_error("open", path, file->directory ? EISDIR : file->type == S_IFLNK ? ELOOP : ENXIO);
+  }
+
+  FileHandle handle;
+  {
+    const Place place = parts_->directories.locate(file);
+    DescriptorPtr descriptor = file->descriptor;
+    if (!file->file || (writing && !file->descriptor_can_write)) {
+      // Readers do not open for writing, which sync tools would take for a change. Permission to read is lent, since
+      // writing a page means reading it, and so does running a program of mode 0100.
+      const DescriptorPtr pinned = place.pin();
+      Descriptor opened;
+      const auto attempt = [&] {
+        return static_cast<bool>(opened = open_regular(pinned->get(), writing ? O_RDWR : O_RDONLY));
+      };
+      if (!parts_->try_with_permission(pinned->get(), S_IRUSR, attempt)) throw entry_error("open", path);
+      if (file->file) {
+        check_os(dup3(opened.get(), descriptor->get(), O_CLOEXEC), "cannot reopen a file for writing");
+      } else {
+        descriptor = std::make_shared<Descriptor>(std::move(opened));
+      }
+      file->descriptor_can_write = writing;
+    }
+    if (!file->file) {
+      Contents& contents = parts_->contents;
+      const auto change = access == Access::replace ? contents.begin_change() : nullptr;
+      file->file = access == Access::replace ? contents.create(stored_file_on_disk(descriptor), path)
+                                             : contents.open(stored_file_on_disk(descriptor), path);
+      file->descriptor = std::move(descriptor);
+      return FileHandle(file);
+    }
+    handle = FileHandle(file);
+  }
+  if (access == Access::replace) handle->resize(0);
+  return handle;
+}
+
+void Tree::truncate(const NodePtr& file, uint64_t size) {
+  if (file->type != S_IFREG && !file->directory) throw entry_error("truncate", path_of(file), EINVAL);
+  const FileHandle handle = open(file, size == 0 ? Access::replace : Access::write);
+  if (size > 0) handle->resize(size);
+  handle->flush();
+}
+
+void Tree::unwrap_ahead(std::span<const NodePtr> files) {
+  std::vector<std::unique_ptr<StoredFile>> stores;
+  for (const NodePtr& file : files) {
+    if (file->type != S_IFREG) continue;
+    try {
+      const DescriptorPtr pinned = parts_->directories.locate(file).pin();
+      if (Descriptor opened = open_regular(pinned->get(), O_RDONLY)) {
+        stores.push_back(stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened))));
+      }
+    } catch (const Error&) {
+      continue;  // Opening it in earnest will say why.
+    }
+  }
+  parts_->contents.unwrap_ahead(stores);
+}
+
+}  // namespace gpucryptfs

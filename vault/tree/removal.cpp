@@ -1,0 +1,215 @@
+// Removing and renaming entries.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "common/log.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "vault/names/stored_name.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr const char* kStraysDirectory = "strays";
+
+bool means_not_empty(int error_number) { return error_number == ENOTEMPTY || error_number == EEXIST; }
+
+bool is_within(NodePtr directory, const NodePtr& ancestor) {
+  while (directory != ancestor) {
+    auto link = any_link(*directory);
+    if (!link) return false;
+    directory = std::move(link->parent);
+  }
+  return true;
+}
+
+void rename_stored(int from, const Slot& source, int to, const Slot& target, unsigned flags, std::string_view name) {
+  const auto attempt = [&](unsigned how) {
+    return renameat2(from, source.stored_name.c_str(), to, target.stored_name.c_str(), how) == 0;
+  };
+  // Where the store lacks RENAME_NOREPLACE, the caller's own check has to do.
+  if (attempt(flags) || (errno == EINVAL && flags == RENAME_NOREPLACE && attempt(0))) return;
+  throw entry_error("rename", name);
+}
+
+}  // namespace
+
+// Sees an entry off: made before the call that takes its name, and finished if that works.
+class Tree::Parts::Removal {
+ public:
+  Removal(Parts& parts, const Entered& directory, const std::string& name, const Slot& slot, const struct stat& status)
+      : parts_(parts), directory_(directory), name_(name), status_(status), node_(directory->child(name)) {
+    if (has_other_names() && node_) pinned_ = pin_at(directory.get(), slot.stored_name);
+    if (!has_other_names() && S_ISLNK(status.st_mode) && status.st_size == kLongFormSize) {
+      long_target_ = read_stored_target(directory.get(), slot.stored_name);
+    }
+  }
+
+  void finish() {
+    if (node_) {
+      const std::scoped_lock lock(node_->mutex);
+      if (node_->links.size() == 1 && !node_->descriptor) {
+        if (pinned_) node_->descriptor = std::make_shared<Descriptor>(std::move(pinned_));
+        status_.st_nlink = 0;
+        node_->last_status = std::make_unique<struct stat>(status_);
+      }
+      // Under the same hold of the mutex, lest two of its names go at once and neither leave the descriptor.
+      std::erase_if(node_->links,
+                    [&](const Link& link) { return link.parent == directory_.node && link.name == name_; });
+    }
+    parts_.disown(directory_, name_);
+    parts_.discard_target(long_target_);
+  }
+
+  [[nodiscard]] bool has_other_names() const { return !S_ISDIR(status_.st_mode) && status_.st_nlink > 1; }
+
+ private:
+  Parts& parts_;
+  const Entered& directory_;
+  const std::string& name_;
+  struct stat status_;
+  NodePtr node_;
+  Descriptor pinned_;
+  std::string long_target_;
+};
+
+// Returns false for a directory that is not empty in the store.
+bool Tree::Parts::try_remove(const Entered& directory, const std::string& name, int flags) {
+  const std::scoped_lock lock(directory->entries);
+  const Slot slot = slot_for(directory, name);
+  const auto status = status_at(directory.get(), slot.stored_name);
+  if (!status) throw entry_error("remove", name, ENOENT);
+  Removal removal(*this, directory, name, slot, *status);
+  if (unlinkat(directory.get(), slot.stored_name.c_str(), flags) < 0) {
+    if (flags == AT_REMOVEDIR && means_not_empty(errno)) return false;
+    throw entry_error("remove", name);
+  }
+  removal.finish();
+  directory->index.vacate(directory.get(), name, slot);
+  return true;
+}
+
+// Throws ENOTEMPTY if the directory has entries.
+void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
+  const auto entry = find(parent, name);
+  if (!entry || !entry->node->directory) return;
+  const Entered directory = reach(entry->node);
+  if (!directory.descriptor) return;
+  const std::scoped_lock lock(directory->entries);
+  const std::scoped_lock node_lock(entry->node->mutex);
+  const LentPermission lent(directory.get(), S_IRWXU);
+  const Descriptor opened(check_os(open_directory(directory.get()).release(), "cannot open a directory"));
+  DirectoryContents found = directory->index.scan(cipher, opened.get());
+  if (!found.entries.empty()) throw entry_error("remove", name, ENOTEMPTY);
+
+  std::erase_if(found.others,
+                [&](const std::string& stray) { return unlinkat(directory.get(), stray.c_str(), AT_REMOVEDIR) == 0; });
+  // With anything else about, a side file may be the name of a damaged entry, so then all is kept.
+  if (std::ranges::all_of(found.others, is_litter)) {
+    std::erase_if(found.others,
+                  [&](const std::string& stray) { return unlinkat(directory.get(), stray.c_str(), 0) == 0; });
+  }
+  if (found.others.empty()) return;
+
+  const std::string shelf_name = to_hex(kernel_random<std::array<uint8_t, 8>>());
+  const Descriptor strays = open_subdirectory(annex.get(), kStraysDirectory, IfMissing::make);
+  const Descriptor shelf = open_subdirectory(strays.get(), shelf_name, IfMissing::make);
+  for (const std::string& stray : found.others) {
+    if (renameat(directory.get(), stray.c_str(), shelf.get(), stray.c_str()) < 0) {
+      throw entry_error("set aside the stray file", stray);
+    }
+  }
+  log_warning("the directory " + quote(name) + " held files that are not the vault's own; they are now in " +
+              kStraysDirectory + "/" + shelf_name + " in the vault's directory");
+}
+
+// Returns false if a directory in the way is not empty in the store.
+bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, const Entered& to,
+                             const std::string& to_name, unsigned flags) {
+  std::unique_lock moving_lock(moving_directories, std::defer_lock);
+  std::unique_lock from_lock(from->entries, std::defer_lock);
+  std::unique_lock to_lock(to->entries, std::defer_lock);
+  const auto is_directory = [](const NodePtr& node) { return node && node->directory; };
+  if (from.node == to.node) {
+    from_lock.lock();
+  } else {
+    std::lock(from_lock, to_lock);
+    if (is_directory(from->child(from_name)) || is_directory(to->child(to_name))) {
+      from_lock.unlock();
+      to_lock.unlock();
+      moving_lock.lock();
+      std::lock(from_lock, to_lock);
+    }
+  }
+
+  const bool exchange = flags == RENAME_EXCHANGE;
+  const Slot source = slot_for(from, from_name);
+  const Slot target = slot_for(to, to_name);
+  const NodePtr moved = from->child(from_name);
+  const NodePtr displaced = to->child(to_name);
+  const auto in_the_way = status_at(to.get(), target.stored_name);
+  if (in_the_way && flags == RENAME_NOREPLACE) {
+    throw entry_error("rename", from_name, status_at(from.get(), source.stored_name) ? EEXIST : ENOENT);
+  }
+  if (moving_lock && (is_within(to.node, moved) || (exchange && is_within(from.node, displaced)))) {
+    throw entry_error("move into itself the directory", from_name, EINVAL);
+  }
+
+  std::optional<Removal> removal;
+  if (in_the_way && !exchange) removal.emplace(*this, to, to_name, target, *in_the_way);
+  try {
+    fill_slot(to, to_name, target, [&] { rename_stored(from.get(), source, to.get(), target, flags, from_name); });
+  } catch (const Error& error) {
+    if (removal && means_not_empty(error.error_number())) return false;
+    throw;
+  }
+  // Between two names of one inode, a rename does nothing.
+  if (from.node == to.node && from_name == to_name) return true;
+  if (exchange ? moved && moved == displaced
+               : removal && removal->has_other_names() && status_at(from.get(), source.stored_name)) {
+    return true;
+  }
+
+  if (removal) removal->finish();
+  if (!exchange) disown(to, to_name);
+  from->take_child(from_name);
+  to->take_child(to_name);
+  if (moved) move_link(moved, from.node, from_name, {to.node, to_name, target.stored_name});
+  if (!exchange) {
+    from->index.vacate(from.get(), from_name, source);
+  } else if (displaced) {
+    move_link(displaced, to.node, to_name, {from.node, from_name, source.stored_name});
+  }
+  return true;
+}
+
+void Tree::unlink(const NodePtr& directory, std::string_view name) {
+  parts_->try_remove(parts_->enter_to_change(directory, name), std::string(name), 0);
+}
+
+void Tree::remove_directory(const NodePtr& directory, std::string_view name) {
+  const Entered entered = parts_->enter_to_change(directory, name);
+  const std::string key(name);
+  if (parts_->try_remove(entered, key, AT_REMOVEDIR)) return;
+  parts_->clear_strays(entered, key);
+  if (!parts_->try_remove(entered, key, AT_REMOVEDIR)) throw entry_error("remove", name, ENOTEMPTY);
+}
+
+void Tree::rename(const NodePtr& from_directory, std::string_view from_name, const NodePtr& to_directory,
+                  std::string_view to_name, unsigned flags) {
+  if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) {
+    throw entry_error("rename", from_name, EINVAL);
+  }
+  const Entered from = parts_->enter_to_change(from_directory, from_name);
+  const Entered to = parts_->enter_to_change(to_directory, to_name);
+  const std::string source(from_name);
+  const std::string target(to_name);
+  if (parts_->try_rename(from, source, to, target, flags)) return;
+  parts_->clear_strays(to, target);
+  if (!parts_->try_rename(from, source, to, target, flags)) throw entry_error("replace", to_name, ENOTEMPTY);
+}
+
+}  // namespace gpucryptfs

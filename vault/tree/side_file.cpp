@@ -1,0 +1,64 @@
+#include "vault/tree/side_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+#include "vault/names/name_cipher.hpp"
+#include "vault/names/stored_name.hpp"
+#include "vault/tree/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kWhat = "the side file of a long name";
+
+// Empty if it is missing or no regular file. Any other failure throws, lest an entry pass for a stray.
+Descriptor open_side_file(int directory, std::string name) {
+  Descriptor pinned = pin_at(directory, name);
+  if (!pinned && errno == ENOENT) {
+    // The vault may have been copied through a store that folds names to upper case.
+    for (char& letter : name) letter = letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
+    pinned = pin_at(directory, name);
+    if (!pinned && errno == ENOENT) return {};
+  }
+  if (!S_ISREG(status_of(check_os(pinned.get(), "cannot find a side file")).st_mode)) return {};
+  return Descriptor(check_os(open_regular(pinned.get(), O_RDONLY).release(), "cannot open a side file"));
+}
+
+Bytes contents_of(const Descriptor& file) {
+  Bytes sealed(kMaxTargetSize + NameCipher::kTargetOverhead + 1);
+  sealed.resize(file ? read_fully_at(file.get(), 0, sealed, kWhat) : 0);
+  return sealed;
+}
+
+}  // namespace
+
+void write_side_file(int directory, std::string_view long_form, ByteView sealed) {
+  const std::string name = side_file_of(long_form);
+  // One that is there already may serve a conflict copy, or be what a crash left unfinished.
+  Descriptor file = open_side_file(directory, name);
+  if (!std::ranges::equal(contents_of(file), sealed)) {
+    unlinkat(directory, name.c_str(), 0);
+    file = Descriptor(check_os(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444),
+                               "cannot store a long name"));
+    write_fully(file.get(), sealed, kWhat);
+  }
+  check_os(fsync(file.get()), "cannot sync a long name");
+  // Not every filesystem syncs a new file's name with it. A directory that may not be read cannot be synced.
+  if (const Descriptor opened = open_directory(directory)) sync_open_directory(opened.get());
+}
+
+void remove_side_file(int directory, std::string_view long_form) {
+  unlinkat(directory, side_file_of(long_form).c_str(), 0);
+}
+
+std::optional<Bytes> read_spelling(int directory, const std::string& spelling, size_t longest) {
+  if (!is_long_form(spelling)) return spelling.size() <= longest ? from_base32(spelling) : std::nullopt;
+  Bytes sealed = contents_of(open_side_file(directory, side_file_of(spelling)));
+  if (spell(sealed, longest) != spelling) return std::nullopt;
+  return sealed;
+}
+
+}  // namespace gpucryptfs

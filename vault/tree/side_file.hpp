@@ -1,0 +1,19 @@
+// Side files, which hold the sealed names and symlink targets that are too long to spell out.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/bytes.hpp"
+
+namespace gpucryptfs {
+
+// Returns once the file is durable, so that no crash leaves the long form without it.
+void write_side_file(int directory, std::string_view long_form, ByteView sealed);
+// A failure leaves only litter, and is ignored.
+void remove_side_file(int directory, std::string_view long_form);
+
+// The sealed bytes behind a spelling of either form, if it is the very one that `spell` gives for them.
+std::optional<Bytes> read_spelling(int directory, const std::string& spelling, size_t longest);
+
+}  // namespace gpucryptfs

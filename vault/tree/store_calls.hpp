@@ -1,0 +1,58 @@
+// System calls on the store that never follow a stored symlink, and never open a planted FIFO or device.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/descriptor.hpp"
+
+namespace gpucryptfs {
+
+using DescriptorPtr = std::shared_ptr<const Descriptor>;
+
+// A path that leads to the very inode of a descriptor, even a symlink or one with no name left.
+std::string path_through(int descriptor);
+
+struct stat status_of(int descriptor);
+// Nothing if there is no such entry.
+std::optional<struct stat> status_at(int directory, const std::string& name);
+
+// An O_PATH descriptor: it holds on to an inode without opening it. Empty, with errno set, on failure.
+Descriptor pin_at(int directory, const std::string& name, int flags = 0);
+// Opens what is pinned, if it is a regular file, and otherwise sets errno to EIO.
+Descriptor open_regular(int pinned, int flags);
+Descriptor open_directory(int pinned);
+// A subdirectory, open for reading. If it is missing, it is made or else the result is empty.
+enum class IfMissing : uint8_t { make, leave };
+Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing);
+
+// Visits every entry but "." and "..". The type is 0 where the store does not tell.
+void read_directory(int directory,
+                    const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit);
+// Passes over a store that cannot sync directories.
+void sync_open_directory(int directory);
+
+// Gives an inode's owner more permissions for a moment. The vault must read what its user may only write or search.
+// Does nothing where it cannot, and keeps errno.
+class LentPermission {
+ public:
+  LentPermission(int pinned, mode_t bits);
+  LentPermission(const LentPermission&) = delete;
+  LentPermission& operator=(const LentPermission&) = delete;
+  ~LentPermission();
+
+ private:
+  std::string path_;
+  std::optional<mode_t> mode_to_restore_;
+};
+
+// Whether two pinned inodes that show the same number are one. Some stores repeat their numbers.
+bool is_same_inode(int first, int second);
+// The same for any store, judged by what they hold.
+bool looks_like_same_inode(int first, int second);
+
+}  // namespace gpucryptfs

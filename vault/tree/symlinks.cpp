@@ -1,0 +1,75 @@
+// Symlinks and their targets.
+#include <unistd.h>
+
+#include "common/text.hpp"
+#include "vault/names/stored_name.hpp"
+#include "vault/tree/side_file.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Long targets have their side files in one place, so that linking and renaming a symlink stay single calls.
+constexpr const char* kTargetsDirectory = "targets";
+
+}  // namespace
+
+std::string read_stored_target(int directory, const std::string& stored_name) {
+  std::string target(kLongestSpelledTarget + 1, '\0');
+  target.resize(
+      check_os(readlinkat(directory, stored_name.c_str(), target.data(), target.size()), "cannot read a symlink"));
+  return target;
+}
+
+std::optional<std::string> Tree::Parts::open_target(const std::string& stored_target) const {
+  Descriptor targets;
+  if (is_long_form(stored_target)) {
+    targets = open_subdirectory(annex.get(), kTargetsDirectory, IfMissing::leave);
+    if (!targets) return std::nullopt;
+  }
+  const auto sealed = read_spelling(targets.get(), stored_target, kLongestSpelledTarget);
+  return sealed ? cipher.open_target(*sealed) : std::nullopt;
+}
+
+uint64_t Tree::Parts::target_size(int directory, const std::string& stored_name, uint64_t stored_size) const {
+  if (stored_size == kLongFormSize) return open_target(read_stored_target(directory, stored_name)).value_or("").size();
+  return std::max<uint64_t>(stored_size * 5 / 8, NameCipher::kTargetOverhead) - NameCipher::kTargetOverhead;
+}
+
+void Tree::Parts::discard_target(const std::string& stored_target) const {
+  if (!is_long_form(stored_target)) return;
+  if (const Descriptor targets = pin_at(annex.get(), kTargetsDirectory)) remove_side_file(targets.get(), stored_target);
+}
+
+Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::string_view target,
+                         const std::optional<Owner>& owner) {
+  parts_->check_writable();
+  if (target.empty()) throw entry_error("create", name, ENOENT);
+  if (target.size() > kMaxTargetSize) throw entry_error("create", name, ENAMETOOLONG);
+  if (target.find('\0') != std::string_view::npos) throw entry_error("create", name, EINVAL);
+
+  const Bytes sealed = parts_->cipher.seal_target(target);
+  const std::string stored_target = spell(sealed, kLongestSpelledTarget);
+  try {
+    if (is_long_form(stored_target)) {
+      const Descriptor targets = open_subdirectory(parts_->annex.get(), kTargetsDirectory, IfMissing::make);
+      write_side_file(targets.get(), stored_target, sealed);
+    }
+    return parts_->make_entry(directory, name, {.mode = S_IFLNK, .owner = owner},
+                              [&](int parent, const char* stored_name, mode_t /*mode*/) {
+                                return symlinkat(stored_target.c_str(), parent, stored_name);
+                              });
+  } catch (...) {
+    parts_->discard_target(stored_target);
+    throw;
+  }
+}
+
+std::string Tree::read_symlink(const NodePtr& symlink) {
+  if (symlink->type != S_IFLNK) throw entry_error("read as a symlink", path_of(symlink), EINVAL);
+  const DescriptorPtr pinned = parts_->directories.locate(symlink).pin();
+  if (auto target = parts_->open_target(read_stored_target(pinned->get(), ""))) return std::move(*target);
+  throw damage_error("the symlink " + quote(path_of(symlink)) + " is damaged; remove it, or restore it from a backup");
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,110 @@
+// The tree as a whole, and paths in it.
+#include "vault/tree/tree.hpp"
+
+#include <sys/resource.h>
+
+#include "common/text.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr unsigned kMaxSymlinksFollowed = 40;
+
+size_t descriptors_to_spare() {
+  rlimit limit{};
+  check_os(getrlimit(RLIMIT_NOFILE, &limit), "cannot read the limit on open files");
+  return limit.rlim_cur / 4;
+}
+
+// Puts the path's names on a stack, the first on top. A trailing slash asks for a directory, as "/." does.
+void push_names(std::vector<std::string>& stack, std::string_view path) {
+  if (path.ends_with('/')) stack.emplace_back(".");
+  while (!path.empty()) {
+    const size_t start = path.rfind('/') + 1;
+    if (start < path.size()) stack.emplace_back(path.substr(start));
+    path = path.substr(0, start == 0 ? 0 : start - 1);
+  }
+}
+
+std::string join_names(const NodePtr& node, std::string Link::* part) {
+  std::vector<std::string> names;
+  for (auto link = any_link(*node); link; link = any_link(*link->parent)) names.push_back(std::move((*link).*part));
+  std::string path;
+  for (; !names.empty(); names.pop_back()) path.append(path.empty() ? "" : "/").append(names.back());
+  return path;
+}
+
+}  // namespace
+
+Error entry_error(std::string_view verb, std::string_view name, int error_number) {
+  return os_error("cannot " + std::string(verb) + " " + quote(name), error_number);
+}
+
+void check_name(std::string_view name) {
+  if (is_valid_name(name)) return;
+  throw entry_error("use the name", name, name.size() > kMaxNameSize ? ENAMETOOLONG : EINVAL);
+}
+
+Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory,
+                   Descriptor annex_directory, const TreeOptions& options)
+    : contents(file_contents),
+      cipher(name_key),
+      annex(std::move(annex_directory)),
+      writable(options.writable),
+      directories(std::min(options.cached_directories, descriptors_to_spare())) {
+  const struct stat status = status_of(root_directory ? root_directory.get() : annex.get());
+  root = nodes.make(status);
+  root->directory->index.fix_id(cipher.root_id());
+  if (root_directory) {
+    root->descriptor = std::make_shared<Descriptor>(std::move(root_directory));
+  } else {
+    root->last_status = std::make_unique<struct stat>(status);
+  }
+}
+
+void Tree::Parts::check_writable() const {
+  if (!writable) throw os_error("cannot change a vault that is open for reading", EROFS);
+}
+
+Tree::Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor annex, const TreeOptions& options)
+    : parts_(std::make_unique<Parts>(contents, name_key, std::move(root), std::move(annex), options)) {}
+
+Tree::~Tree() = default;
+
+const NodePtr& Tree::root() const { return parts_->root; }
+
+Entry Tree::resolve(std::string_view path, LastLink last_link) {
+  std::vector<std::string> names;
+  push_names(names, path);
+  Entry entry{root(), attributes(root())};
+  for (unsigned followed = 0; !names.empty();) {
+    if (!entry.node->directory) throw entry_error("find", path, ENOTDIR);
+    auto next = lookup(entry.node, names.back());
+    if (!next) throw entry_error("find", path, ENOENT);
+    names.pop_back();
+    if (next->node->type != S_IFLNK || (names.empty() && last_link == LastLink::keep)) {
+      entry = std::move(*next);
+      continue;
+    }
+    if (++followed > kMaxSymlinksFollowed) throw entry_error("find", path, ELOOP);
+    const std::string target = read_symlink(next->node);
+    if (target.starts_with('/')) {
+      throw Error(quote(path) + " leads out of the vault, to " + quote(target), Failure::failed, ENOENT);
+    }
+    push_names(names, target);
+  }
+  return entry;
+}
+
+std::string Tree::path_of(const NodePtr& node) { return join_names(node, &Link::name); }
+std::string Tree::stored_path_of(const NodePtr& node) { return join_names(node, &Link::stored_name); }
+
+struct statvfs Tree::space() {
+  struct statvfs status{};
+  check_os(fstatvfs(parts_->annex.get(), &status), "cannot examine the vault's filesystem");
+  status.f_namemax = kMaxNameSize;
+  return status;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,93 @@
+// What the files that implement Tree share. node.hpp gives the order of the locks.
+#pragma once
+
+#include "common/error.hpp"
+#include "vault/tree/directory_cache.hpp"
+#include "vault/tree/node_table.hpp"
+
+namespace gpucryptfs {
+
+// "cannot <verb> '<name>': <the system's words>"
+Error entry_error(std::string_view verb, std::string_view name, int error_number = errno);
+// Throws unless a directory can hold an entry of this name.
+void check_name(std::string_view name);
+
+// A directory that has been scanned, and its descriptor.
+struct Entered {
+  NodePtr node;
+  DescriptorPtr descriptor;
+
+  Directory* operator->() const { return node->directory.get(); }
+  [[nodiscard]] int get() const { return descriptor->get(); }
+};
+
+struct Tree::Parts {
+  Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory, Descriptor annex_directory,
+        const TreeOptions& options);
+
+  void check_writable() const;
+
+  // Calls `attempt`, which returns whether it worked. After EACCES a writer lends `bits` and calls it again.
+  // Needs the node's mutex.
+  template <typename Attempt>
+  bool try_with_permission(int pinned, mode_t bits, Attempt attempt) const {
+    if (attempt()) return true;
+    if (errno != EACCES || !writable) return false;
+    const LentPermission lent(pinned, bits);
+    return attempt();
+  }
+
+  // lookup.cpp. The descriptor is null if the directory is gone, and `enter_to_change` then throws.
+  Entered reach(const NodePtr& directory);
+  Entered enter(const NodePtr& directory);
+  Entered enter_to_change(const NodePtr& directory, std::string_view name);
+  Descriptor open_for_listing(const Entered& directory) const;
+  std::optional<Entry> find(const Entered& directory, const std::string& name);
+  bool is_same_inode_as(const NodePtr& node, int pinned);
+  // These need the `entries` lock, and the last two need it exclusively.
+  void disown(const Entered& directory, const std::string& name);
+  DirectoryContents scan(const Entered& directory) const;
+  Slot slot_for(const Entered& directory, std::string_view name) const;
+
+  // creation.cpp. `make` creates the entry under its stored name, or throws.
+  void fill_slot(const Entered& directory, std::string_view name, const Slot& slot,
+                 const std::function<void()>& make) const;
+  Entry adopt_new(const Entered& directory, std::string_view name, const Slot& slot, const struct stat& status);
+  Entry make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
+                   const std::function<int(int directory, const char* stored_name, mode_t mode)>& call);
+
+  // removal.cpp
+  class Removal;
+  bool try_remove(const Entered& directory, const std::string& name, int flags);
+  bool try_rename(const Entered& from, const std::string& from_name, const Entered& to, const std::string& to_name,
+                  unsigned flags);
+  void clear_strays(const Entered& parent, const std::string& name);
+
+  // symlinks.cpp. A stored target is what the store's own symlink holds.
+  std::optional<std::string> open_target(const std::string& stored_target) const;
+  uint64_t target_size(int directory, const std::string& stored_name, uint64_t stored_size) const;
+  void discard_target(const std::string& stored_target) const;
+
+  // attributes.cpp. The inode is `stored_name` in `directory`, or with no name the descriptor itself.
+  Attributes to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
+                      const std::string& stored_name) const;
+  Attributes attributes_of(const NodePtr& node);
+
+  Contents& contents;
+  const NameCipher cipher;
+  const Descriptor annex;
+  const bool writable;
+  NodeTable nodes;
+  NodePtr root;
+  DirectoryCache directories;
+  // Keeps every directory's ancestors still, so that a rename cannot close a loop.
+  std::mutex moving_directories;
+};
+
+// What the store's own symlink holds, with the arguments of readlinkat.
+std::string read_stored_target(int directory, const std::string& stored_name);
+// Both need the node's mutex. Ask for the first before reading the stored attributes.
+std::optional<PendingAttributes> pending_attributes_of(const Node& node);
+bool has_default_acl(Node& directory, int descriptor);
+
+}  // namespace gpucryptfs

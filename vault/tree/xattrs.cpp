@@ -1,0 +1,135 @@
+// Extended attributes.
+#include <linux/limits.h>
+#include <sys/xattr.h>
+
+#include "common/text.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kCapability = "security.capability";
+constexpr const char* kDefaultAcl = "system.posix_acl_default";
+
+// ACLs are stored as they are, like the modes that they extend. The store then keeps the two in step, and hands
+// default ACLs down in the very call that makes an entry.
+bool is_acl(std::string_view name) { return name == "system.posix_acl_access" || name == kDefaultAcl; }
+
+void check_xattr_name(std::string_view name) {
+  if (name.empty() || name.size() > XATTR_NAME_MAX) throw entry_error("use the attribute", name, ERANGE);
+  const bool has_namespace = name.starts_with("user.") || name.starts_with("trusted.") || name.starts_with("security.");
+  if (!has_namespace && !is_acl(name)) throw entry_error("use the attribute", name, EOPNOTSUPP);
+}
+
+// Fills `bytes` by a call like getxattr. Most answers are small, so the largest buffer is the second try.
+template <typename Call>
+bool read_into(Bytes& bytes, Call call) {
+  for (const size_t size : {kKiB, size_t{XATTR_SIZE_MAX}}) {
+    bytes.resize(size);
+    const ssize_t length = call(reinterpret_cast<char*>(bytes.data()), size);
+    if (length >= 0) {
+      bytes.resize(length);
+      return true;
+    }
+    if (errno != ERANGE) break;
+  }
+  return false;
+}
+
+bool read_stored(int pinned, const std::string& stored_name, Bytes& value) {
+  const std::string path = path_through(pinned);
+  return read_into(
+      value, [&](char* buffer, size_t size) { return getxattr(path.c_str(), stored_name.c_str(), buffer, size); });
+}
+
+// Where the store has no attributes, no entry has any.
+bool means_absent(int error_number) { return error_number == ENODATA || error_number == EOPNOTSUPP; }
+
+}  // namespace
+
+bool has_default_acl(Node& directory, int descriptor) {
+  if (!directory.has_default_acl) {
+    directory.has_default_acl = getxattr(path_through(descriptor).c_str(), kDefaultAcl, nullptr, 0) > 0;
+  }
+  return *directory.has_default_acl;
+}
+
+std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name) {
+  if (name == kCapability && node->lacks_capability) return std::nullopt;
+  check_xattr_name(name);
+  const std::string stored_name = is_acl(name) ? std::string(name) : parts_->cipher.stored_xattr_name(name);
+  Bytes stored;
+  {
+    const Place place = parts_->directories.locate(node);
+    if (!place) return std::nullopt;
+    const DescriptorPtr pinned = place.pin();
+    if (!parts_->try_with_permission(pinned->get(), S_IRUSR,
+                                     [&] { return read_stored(pinned->get(), stored_name, stored); })) {
+      if (!means_absent(errno)) throw entry_error("read the attribute", name);
+      if (name == kCapability && parts_->writable) node->lacks_capability = true;
+      return std::nullopt;
+    }
+  }
+  if (is_acl(name)) return stored;
+  if (auto xattr = parts_->cipher.open_xattr(stored_name, stored)) return std::move(xattr->value);
+  throw damage_error("the attribute " + quote(name) + " of " + quote(path_of(node)) +
+                     " is damaged; set it again or remove it");
+}
+
+void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value, int flags) {
+  parts_->check_writable();
+  check_xattr_name(name);
+  const std::string stored_name = is_acl(name) ? std::string(name) : parts_->cipher.stored_xattr_name(name);
+  const Bytes stored = is_acl(name) ? Bytes(value.begin(), value.end()) : parts_->cipher.seal_xattr(name, value);
+  const Place place = parts_->directories.locate(node);
+  const DescriptorPtr pinned = place.pin();
+  const std::string path = path_through(pinned->get());
+  if (name == kCapability) node->lacks_capability = false;
+  node->has_default_acl.reset();
+  if (setxattr(path.c_str(), stored_name.c_str(), stored.data(), stored.size(), flags) < 0) {
+    // The store takes user attributes only on files and directories, so the others have no room for any.
+    const bool has_no_room = errno == EPERM && node->type != S_IFREG && !node->directory && !name.starts_with("user.");
+    throw entry_error("set the attribute", name, has_no_room && !is_acl(name) ? EOPNOTSUPP : errno);
+  }
+}
+
+void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
+  parts_->check_writable();
+  check_xattr_name(name);
+  const std::string stored_name = is_acl(name) ? std::string(name) : parts_->cipher.stored_xattr_name(name);
+  const Place place = parts_->directories.locate(node);
+  const DescriptorPtr pinned = place.pin();
+  const std::string path = path_through(pinned->get());
+  node->has_default_acl.reset();
+  if (removexattr(path.c_str(), stored_name.c_str()) < 0) throw entry_error("remove the attribute", name);
+}
+
+std::vector<std::string> Tree::list_xattrs(const NodePtr& node) {
+  const Place place = parts_->directories.locate(node);
+  if (!place) return {};
+  const DescriptorPtr pinned = place.pin();
+  const std::string path = path_through(pinned->get());
+  Bytes list;
+  if (!read_into(list, [&](char* buffer, size_t size) { return listxattr(path.c_str(), buffer, size); })) {
+    if (means_absent(errno)) return {};
+    throw os_error("cannot list attributes");
+  }
+
+  std::vector<std::string> names;
+  for (std::string_view rest = text_of(list); !rest.empty();) {
+    const std::string stored_name(rest.substr(0, rest.find('\0')));
+    rest.remove_prefix(std::min(rest.size(), stored_name.size() + 1));
+    if (is_acl(stored_name)) names.push_back(stored_name);
+    if (!NameCipher::is_stored_xattr_name(stored_name)) continue;
+    Bytes stored;
+    if (!parts_->try_with_permission(pinned->get(), S_IRUSR,
+                                     [&] { return read_stored(pinned->get(), stored_name, stored); })) {
+      if (means_absent(errno)) continue;
+      throw os_error("cannot list attributes");
+    }
+    if (auto xattr = parts_->cipher.open_xattr(stored_name, stored)) names.push_back(std::move(xattr->name));
+  }
+  return names;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,139 @@
+#include "vault/vault.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "vault/mount_table.hpp"
+#include "vault/tree/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr const char* kLockFile = "lock";
+constexpr const char* kMarkersDirectory = "markers";
+constexpr const char* kTreeDirectory = "tree";
+
+Error path_error(std::string_view action, const std::filesystem::path& path, int error_number = errno) {
+  return os_error(fmt::format("{} {}", action, quote(path.native())), error_number);
+}
+
+Descriptor open_vault_directory(const std::filesystem::path& path) {
+  Descriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory) return directory;
+  const Error error = path_error("cannot open the vault", path);
+  throw Error(fmt::format("{}; check the path", error.what()), Failure::failed, error.error_number());
+}
+
+// A filesystem's root or a synced folder holds these from the start.
+bool is_fit_for_a_new_vault(const Descriptor& directory) {
+  bool fit = true;
+  const Descriptor listing(check_os(open_directory(directory.get()).release(), "cannot list a directory"));
+  read_directory(listing.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {
+    fit = fit && (name == "lost+found" || name == ".stfolder" || name == ".DS_Store");
+  });
+  return fit;
+}
+
+Error second_writer_error(const std::filesystem::path& path) {
+  std::string cause = "is being written by another process; wait for that to finish";
+  for (const VaultMount& mount : mounted_vaults()) {
+    if (mount.vault != path) continue;
+    cause = fmt::format("is mounted at {}; use that mount, or unmount it first", quote(mount.mount_point.native()));
+    break;
+  }
+  return Error(fmt::format("the vault {} {}", quote(path.native()), cause), Failure::failed, EBUSY);
+}
+
+// Empty if there is no lock file and none is to be made.
+Descriptor take_writer_lock(const Descriptor& directory, const std::filesystem::path& path, IfMissing if_missing) {
+  Descriptor lock;
+  if (if_missing == IfMissing::make) {
+    lock = Descriptor(openat(directory.get(), kLockFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  }
+  if (if_missing == IfMissing::leave || (!lock && errno == EEXIST)) {
+    const Descriptor pinned = pin_at(directory.get(), kLockFile);
+    if (!pinned && errno == ENOENT && if_missing == IfMissing::leave) return {};
+    if (pinned && !S_ISREG(status_of(pinned.get()).st_mode)) {
+      throw Error(quote((path / kLockFile).native()) + " is not a regular file; if this is a vault, remove it");
+    }
+    if (pinned) lock = open_regular(pinned.get(), O_RDWR);
+  }
+  if (!lock) throw path_error("cannot write to the vault", path);
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno == EWOULDBLOCK) throw second_writer_error(path);
+  if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) throw path_error("cannot lock the vault", path);
+  log_warning("the vault's filesystem has no locks, so nothing stops a second writer, which would damage files");
+  return lock;
+}
+
+}  // namespace
+
+void Vault::create(const std::filesystem::path& path, const WriteConfig& write_config) {
+  const bool is_new = mkdir(path.c_str(), 0700) == 0;
+  if (!is_new && errno != EEXIST) throw path_error("cannot make the directory", path);
+  try {
+    const Descriptor directory = open_vault_directory(path);
+    if (!is_fit_for_a_new_vault(directory)) {
+      throw Error(quote(path.native()) + " is not empty; give a new or an empty directory", Failure::failed, ENOTEMPTY);
+    }
+    write_config(directory);
+    // The config alone makes a vault: every writer makes what is missing of the rest.
+    try {
+      open_subdirectory(directory.get(), kMarkersDirectory, IfMissing::make);
+      open_subdirectory(directory.get(), kTreeDirectory, IfMissing::make);
+      take_writer_lock(directory, path, IfMissing::make);
+      // The new directory's own name must last, too.
+      const Descriptor parent(openat(directory.get(), "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+      if (is_new && parent) sync_open_directory(parent.get());
+    } catch (const Error& error) {
+      log_warning(error.what());
+    }
+  } catch (...) {
+    if (is_new) rmdir(path.c_str());
+    throw;
+  }
+}
+
+Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options) {
+  Descriptor directory = open_vault_directory(path);
+  std::error_code failure;
+  path_ = std::filesystem::canonical(path, failure);
+  if (failure) throw path_error("cannot open the vault", path, failure.value());
+  if (access(path_through(directory.get()).c_str(), F_OK) < 0) throw Error("/proc is not mounted; mount it");
+
+  if (options.writable) lock_ = take_writer_lock(directory, path_, IfMissing::leave);
+  keys_ = unlock(directory);
+  if (options.writable && !lock_) lock_ = take_writer_lock(directory, path_, IfMissing::make);
+
+  const IfMissing if_missing = options.writable ? IfMissing::make : IfMissing::leave;
+  // Only pinned, since the root's mode is the user's to choose.
+  Descriptor root = pin_at(directory.get(), kTreeDirectory, O_DIRECTORY);
+  if (!root) root = open_subdirectory(directory.get(), kTreeDirectory, if_missing);
+  contents_ =
+      std::make_unique<Contents>(engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),
+                                 ContentsOptions{.writable = options.writable, .strict = options.strict});
+  tree_ = std::make_unique<Tree>(*contents_, keys_->name_key(), std::move(root), std::move(directory),
+                                 TreeOptions{.writable = options.writable});
+
+  // A reader cannot tell a left marker from a live writer's.
+  if (options.writable && !options.strict && contents_->left_marker_count() > 0) {
+    log_warning(
+        fmt::format("the vault {} was not closed cleanly; until it is repaired, a file that was cut or "
+                    "lengthened may pass for one that a crash interrupted",
+                    quote(path_.native())));
+  }
+}
+
+Vault::~Vault() = default;
+
+void Vault::close() {
+  contents_->close();
+  lock_ = {};
+}
+
+}  // namespace gpucryptfs
