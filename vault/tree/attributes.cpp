@@ -35,28 +35,32 @@ Attributes Tree::Parts::attributes_of(const NodePtr& node) {
   return to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
 }
 
+Place Tree::Parts::locate_to_change(const NodePtr& node) {
+  check_writable();
+  Place place = directories.locate(node);
+  // A write that reached the store later would move the times, and could clear the setuid bit. This goes through a
+  // new handle, which earlier lost writes do not concern.
+  if (node->file) node->file->duplicate()->flush();
+  return place;
+}
+
 Attributes Tree::attributes(const NodePtr& node) { return parts_->attributes_of(node); }
 
 void Tree::set_mode(const NodePtr& node, mode_t mode) {
-  parts_->check_writable();
+  const Place place = parts_->locate_to_change(node);
   if (node->type == S_IFLNK) throw os_error("cannot set a symlink's mode", EOPNOTSUPP);
-  const Place place = parts_->directories.locate(node);
   const DescriptorPtr pinned = place.pin();
   check_os(chmod(path_through(pinned->get()).c_str(), mode & ALLPERMS), "cannot set a mode");
 }
 
 void Tree::set_owner(const NodePtr& node, std::optional<uid_t> user, std::optional<gid_t> group) {
-  parts_->check_writable();
-  const Place place = parts_->directories.locate(node);
+  const Place place = parts_->locate_to_change(node);
   const auto [directory, path, flags] = place.arguments();
   check_os(fchownat(directory, path.c_str(), user.value_or(-1), group.value_or(-1), flags), "cannot set an owner");
 }
 
 void Tree::set_times(const NodePtr& node, timespec access, timespec modification) {
-  parts_->check_writable();
-  const Place place = parts_->directories.locate(node);
-  // Through a new handle, which earlier lost writes do not concern.
-  if (node->file) node->file->duplicate()->flush();
+  const Place place = parts_->locate_to_change(node);
   const auto [directory, path, flags] = place.arguments();
   const std::array times{access, modification};
   check_os(utimensat(directory, path.c_str(), times.data(), flags), "cannot set times");

@@ -72,6 +72,7 @@ struct Tree::Parts {
   Attributes to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
                       const std::string& stored_name) const;
   Attributes attributes_of(const NodePtr& node);
+  Place locate_to_change(const NodePtr& node);
 
   Contents& contents;
   const NameCipher cipher;
