@@ -1,0 +1,152 @@
+// Montgomery multiplication on the double-precision units. A product of two narrow limbs, and a sum of many, is exact
+// in a double, so one fused multiply-add does the work of a product and its carries. The method is that of Dong,
+// Zheng, Pan, Lin and Jing, "Utilizing the Double-Precision Floating-Point Computing Power of GPUs for RSA
+// Acceleration", with these changes:
+//
+// - Sums are kept subnormal, where a double's bit pattern is the integer itself, so the inner loop converts nothing.
+// - A sum is split whenever it moves down a lane, so the width of a limb depends on the limbs in a lane, not on all.
+// - Carries stop after a fixed number of steps.
+// - A square leaves out the products that would be made twice.
+#pragma once
+
+#include <stdexcept>
+
+#include "gpu/bignum/narrow_limbs.hpp"
+
+namespace gpucryptfs::bignum {
+
+// Returns sum + factor * limb, which must be below 2^53. Read as doubles, the bits of `limb` and `sum` are those
+// integers times 2^-1074, and so is the result. A GPU takes the same time for subnormals as for any other double.
+// Many CPUs take a hundred times as long, so the host's version uses integers, and checks the bound.
+#ifdef __CUDACC__
+using Factor = double;
+GPUCRYPTFS_DEVICE uint64_t multiply_add(Factor factor, uint32_t limb, uint64_t sum) {
+  return __double_as_longlong(__fma_rn(factor, __hiloint2double(0, limb), __longlong_as_double(sum)));
+}
+#else
+using Factor = uint32_t;
+inline uint64_t multiply_add(Factor factor, uint32_t limb, uint64_t sum) {
+  sum += uint64_t{factor} * limb;
+  if (sum >> 53 != 0) throw std::logic_error("a sum of limb products does not fit a double");
+  return sum;
+}
+#endif
+
+// Four spare bits let operands be as large as four times the modulus.
+constexpr unsigned limbs_for(unsigned bits, unsigned limb_bits) { return (bits + 4 + limb_bits - 1) / limb_bits; }
+constexpr unsigned limbs_in_lane(unsigned bits, unsigned limb_bits, unsigned lane_count) {
+  return (limbs_for(bits, limb_bits) + lane_count - 1) / lane_count;
+}
+
+// An arithmetic as modular.hpp asks for, for odd moduli of `Bits` bits.
+template <unsigned Bits, unsigned Lanes, unsigned LimbBits>
+class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits, Lanes), LimbBits> {
+  static constexpr unsigned kLimbs = limbs_in_lane(Bits, LimbBits, Lanes);
+  // Any lanes above these hold zeros.
+  static constexpr unsigned kUsedLanes = (limbs_for(Bits, LimbBits) + kLimbs - 1) / kLimbs;
+  using Base = NarrowLimbs<Lanes, kLimbs, LimbBits>;
+  using Lane = Team<Lanes>;
+
+  // On its way through a lane a sum starts as one limb, and gains 2 * kLimbs products of loose limbs (in a square some
+  // count twice, and as many are left out) and one carry, which is below 2^(53 - LimbBits).
+  static constexpr uint64_t kLargestLimb = (1U << LimbBits) + (1U << 10);
+  static_assert(2 * kLimbs * kLargestLimb * kLargestLimb + (uint64_t{1} << 32) < uint64_t{1} << 53);
+
+ public:
+  using Number = typename Base::Number;
+  static constexpr unsigned kBits = Bits;
+  static constexpr unsigned kRadixBits = kUsedLanes * Base::kLaneBits;
+
+  // Each routine loads the limbs afresh. Held across calls, they would push registers on to the stack.
+  struct Modulus {
+    const uint8_t* bytes;
+    uint32_t negated_inverse;  // Of the lowest limb, modulo 2^32. Only rank 0 has it.
+
+    [[nodiscard]] GPUCRYPTFS_DEVICE Number value() const { return Base::load(bytes, Bits / 8); }
+  };
+
+  static GPUCRYPTFS_DEVICE Modulus prepare(const uint8_t* bytes) {
+    const Number value = Base::load(bytes, Bits / 8);
+    // An odd number is its own inverse to 3 bits, and each of Newton's steps doubles that.
+    uint32_t inverse = value.limbs[0];
+    for (unsigned step = 0; step < 4; ++step) inverse *= 2 - value.limbs[0] * inverse;
+    return {bytes, 0 - inverse};
+  }
+
+  // NOLINTBEGIN(performance-unnecessary-value-param): see GPUCRYPTFS_DEVICE_ROUTINE.
+  static GPUCRYPTFS_DEVICE_ROUTINE Number multiply(Number left, Number right, Modulus modulus) {
+    return product<false>(left, right, factors_of(modulus.value()), modulus.negated_inverse);
+  }
+
+  static GPUCRYPTFS_DEVICE_ROUTINE Number square(Number number, unsigned times, Modulus modulus) {
+    const Factors factors = factors_of(modulus.value());
+#pragma unroll 1
+    for (unsigned i = 0; i < times; ++i) number = product<true>(number, number, factors, modulus.negated_inverse);
+    return number;
+  }
+  // NOLINTEND(performance-unnecessary-value-param)
+
+ private:
+  struct Factors {
+    Factor limbs[kLimbs];
+  };
+
+  static GPUCRYPTFS_DEVICE Factors factors_of(const Number& number) {
+    Factors factors;
+#pragma unroll
+    for (unsigned i = 0; i < kLimbs; ++i) factors.limbs[i] = number.limbs[i];
+    return factors;
+  }
+
+  // One row for each limb of `right`: add that limb times `left`, add the multiple of the modulus that clears the
+  // lowest limb, and move everything down a limb. Within a lane nothing moves: in row i, column j is
+  // sums[(i + j) % kLimbs].
+  template <bool Squaring>
+  static GPUCRYPTFS_DEVICE Number product(const Number& left, const Number& right, const Factors& modulus,
+                                          uint32_t negated_inverse) {
+    const Factors factors = factors_of(left);
+    uint64_t sums[kLimbs] = {};
+#pragma unroll 1
+    for (unsigned source = 0; source < kUsedLanes; ++source) {
+#pragma unroll
+      for (unsigned i = 0; i < kLimbs; ++i) {
+        const uint32_t limb = Lane::from(source, right.limbs[i]);
+        // In a square, what this lane would make for j < i, the source lane makes in one of its rows, doubled.
+#pragma unroll
+        for (unsigned j = Squaring ? i : 0; j < kLimbs; ++j) {
+          uint64_t& sum = sums[(i + j) % kLimbs];
+          sum = multiply_add(factors.limbs[j], Squaring && j > i ? 2 * limb : limb, sum);
+        }
+        const uint32_t quotient = Lane::from(0, static_cast<uint32_t>(sums[i]) * negated_inverse & Base::kLimbMask);
+#pragma unroll
+        for (unsigned j = 0; j < kLimbs; ++j) {
+          uint64_t& sum = sums[(i + j) % kLimbs];
+          sum = multiply_add(modulus.limbs[j], quotient, sum);
+        }
+        // The highest lane receives the limb that rank 0 has just cleared.
+        sums[(i + 1) % kLimbs] += static_cast<uint32_t>(sums[i] >> LimbBits);
+        sums[i] = Lane::from_above(static_cast<uint32_t>(sums[i]) & Base::kLimbMask);
+      }
+    }
+    return loose_limbs(sums);
+  }
+
+  // A lane's carry is below 2^(53 - LimbBits). It goes into the first limb above, which leaves at most
+  // 2^(53 - 2 * LimbBits) <= 2^9 for the second. The result fits the team, so rank 0 receives zero.
+  static GPUCRYPTFS_DEVICE Number loose_limbs(const uint64_t (&sums)[kLimbs]) {
+    Number result;
+    uint32_t carry = 0;
+#pragma unroll
+    for (unsigned i = 0; i < kLimbs; ++i) {
+      const uint64_t sum = sums[i] + carry;
+      result.limbs[i] = static_cast<uint32_t>(sum) & Base::kLimbMask;
+      carry = static_cast<uint32_t>(sum >> LimbBits);
+    }
+    const uint32_t first = result.limbs[0] + Lane::from_below(carry);
+    result.limbs[0] = first & Base::kLimbMask;
+    result.limbs[1] += first >> LimbBits;
+    return result;
+  }
+};
+
+}  // namespace gpucryptfs::bignum

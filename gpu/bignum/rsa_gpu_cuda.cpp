@@ -1,0 +1,117 @@
+#include <fmt/format.h>
+
+#include <atomic>
+#include <deque>
+
+#include "gpu/bignum/rsa_cpu.hpp"
+#include "gpu/bignum/rsa_gpu.hpp"
+#include "gpu/bignum/rsa_key.hpp"
+#include "gpu/bignum/rsa_workspace.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Small batches have workspaces of their own, so that they run beside each other and do not wait for a large one.
+constexpr size_t kSmallBatch = 32;
+constexpr size_t kSmallWorkspaces = 4;
+constexpr size_t kSmallWorkspaceBytes = kMiB;
+constexpr size_t kLargeWorkspaceBytes = 60 * kMiB;
+
+void check_gpu_supports(size_t bits) {
+  check_rsa_bits(bits);
+  if (!gpu_rsa_supports(bits)) {
+    throw usage_error(fmt::format("the GPU takes RSA keys of up to 4096 bits, not {}: use --engine cpu", bits));
+  }
+}
+
+// Lets the code that unseals on the host write to the card instead.
+class DevicePlainEnd final : public PageCipher {
+ public:
+  explicit DevicePlainEnd(GpuPageCipher& cipher) : cipher_(cipher) {}
+
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override { cipher_.encrypt_from_device(runs, ivs); }
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    cipher_.decrypt_to_device(runs, states);
+  }
+
+ private:
+  GpuPageCipher& cipher_;
+};
+
+class GpuRsa final : public RsaEngine {
+ public:
+  GpuRsa(const Device& device, GpuPageCipher& cipher)
+      : device_(device), cipher_(cipher), large_(device, kLargeWorkspaceBytes) {
+    while (small_.size() < kSmallWorkspaces) small_.emplace_back(device, kSmallWorkspaceBytes);
+  }
+
+  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
+    check_gpu_supports(bits);
+    return make_cpu_rsa(cipher_)->generate(bits, sealing_key);
+  }
+
+  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
+    check_gpu_supports(key.public_key.bits());
+    return std::make_unique<PrivateKey>(*this, key, sealing_key);
+  }
+
+  void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
+                    std::span<RsaOutcome> outcomes) override {
+    check_gpu_supports(key.bits());
+    check_rsa_key(key);
+    run({key, nullptr, inputs, outputs, outcomes});
+  }
+
+ private:
+  class PrivateKey final : public RsaPrivateKey {
+   public:
+    PrivateKey(GpuRsa& engine, const SealedRsaKey& key, const Key256& sealing_key)
+        : engine_(engine), public_key_(key.public_key), crt_values_(engine.device_, kPageDataSize) {
+      DevicePlainEnd cipher(engine.cipher_);
+      unseal_rsa_key(cipher, key, sealing_key, crt_values_.data());
+    }
+
+    void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
+      engine_.run({public_key_, crt_values_.data(), inputs, outputs, outcomes});
+    }
+
+   private:
+    GpuRsa& engine_;
+    RsaPublicKey public_key_;
+    DeviceMemory crt_values_;
+  };
+
+  void run(const RsaBatch& batch) {
+    check_rsa_batch(batch.key, batch.inputs, batch.outputs, batch.outcomes);
+    const size_t count = batch.outcomes.size();
+    RsaWorkspace& workspace = count <= kSmallBatch ? small_[next_small_++ % kSmallWorkspaces] : large_;
+    workspace.run(launcher_for(batch.key.bits(), count), batch);
+  }
+
+  // The widest teams that take the whole batch at once, or else the narrowest.
+  [[nodiscard]] const RsaLauncher& launcher_for(size_t bits, size_t count) const {
+    const RsaLauncher* chosen = nullptr;
+    for (const RsaLauncher& launcher : rsa_launchers()) {
+      const size_t threads = size_t{device_.multiprocessors()} * launcher.resident_blocks * kRsaBlockSize;
+      if (launcher.bits == bits && (chosen == nullptr || count * launcher.threads_per_item <= threads)) {
+        chosen = &launcher;
+      }
+    }
+    if (chosen == nullptr) throw std::logic_error("no RSA kernel has this size");
+    return *chosen;
+  }
+
+  const Device& device_;
+  GpuPageCipher& cipher_;
+  RsaWorkspace large_;
+  std::deque<RsaWorkspace> small_;
+  std::atomic<size_t> next_small_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher) {
+  return std::make_unique<GpuRsa>(device, cipher);
+}
+
+}  // namespace gpucryptfs
