@@ -114,31 +114,41 @@ void SealedFile::end_change() {
   marker_.reset();
 }
 
-void SealedFile::restart() {
-  FreshSecret fresh = context_.keys.take_fresh_secret();
-  Header header{.file_id = kernel_random<FileId>(), .secret = std::move(fresh.wrapped), .seal = {.marker = *marker_}};
+void SealedFile::write_new_header(FreshSecret fresh) {
+  Header header{.file_id = kernel_random<FileId>(),
+                .secret = std::move(fresh.wrapped),
+                .seal = {.plain_size = size_, .had_holes = size_ > 0, .marker = *marker_}};
   StoredPage first_page{};
   encode_header(header, context_.keys, MutableBytes(first_page).first(layout_.header_size()));
+  store_->write(0, first_page);
 
+  header_ = std::move(header);
+  pages_ = pages_under(fresh.secret);
+  had_holes_ = header_->seal.had_holes;
+  holes_flag_is_synced_ = false;
+  excuse_.reset();
+  first_excused_page_ = kNoPage;
+}
+
+void SealedFile::restart() {
+  FreshSecret fresh = context_.keys.take_fresh_secret();  // First, so that a failing GPU costs no contents.
   if (store_->size() > 0) store_->set_size(0);
   header_.reset();
   pages_.reset();
   size_ = 0;
-  had_holes_ = holes_flag_is_synced_ = false;
-  excuse_.reset();
-  first_excused_page_ = kNoPage;
-
-  store_->write(0, first_page);
-  header_ = std::move(header);
-  pages_ = pages_under(fresh.secret);
+  write_new_header(std::move(fresh));
   end_is_clean_ = true;
 }
 
-// Whatever pages the file has are under a key that went with its header.
+// Whatever pages the file has are under a key that went with its header, so they go before a new one comes.
 void SealedFile::add_header() {
-  const uint64_t size = size_;
-  restart();
-  if (size > 0) grow(size);
+  if (size_ == 0) return restart();
+  const uint64_t stored_size = store_->size();
+  store_->wait_for_writeback(0, stored_size);
+  store_->punch(0, stored_size);
+  store_->sync();
+  write_new_header(context_.keys.take_fresh_secret());
+  clean_end();
 }
 
 bool SealedFile::clear_padding() {

@@ -67,6 +67,7 @@ class SealedFile {
 
   void log_excuse(std::string_view finding) const;
   [[nodiscard]] std::shared_ptr<const PageIo> pages_under(const Key256& secret) const;
+  void write_new_header(FreshSecret fresh);
   void write_seal();
   bool clear_padding();
   bool clear_next_page();
