@@ -1,0 +1,1 @@
+gpucryptfs_test(contents gpucryptfs_vault)

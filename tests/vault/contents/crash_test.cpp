@@ -1,0 +1,249 @@
+// Power cuts and failing stores, at the storage interface.
+#include "tests/vault/contents/fixture.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using Kind = Change::Kind;
+
+// What a file may hold after a crash: every version of it since its last sync.
+class Promise {
+ public:
+  explicit Promise(Bytes synced) : versions_{std::move(synced)} {}
+
+  [[nodiscard]] const Bytes& latest() const { return versions_.back(); }
+  void begin(const Change& change) {
+    versions_.push_back(latest());
+    change.apply(versions_.back());
+  }
+  void synced() { versions_.erase(versions_.begin(), versions_.end() - 1); }
+
+  [[nodiscard]] testing::AssertionResult allows(const Bytes& found) const {
+    const auto [shortest, longest] = std::ranges::minmax_element(versions_, {}, &Bytes::size);
+    if (found.size() < shortest->size() || found.size() > longest->size()) {
+      return testing::AssertionFailure() << "a size of " << found.size();
+    }
+    for (size_t at = 0; at < found.size(); ++at) {
+      const auto holds = [&](const Bytes& version) { return found[at] == (at < version.size() ? version[at] : 0); };
+      if (std::ranges::none_of(versions_, holds)) return testing::AssertionFailure() << "a wrong byte at " << at;
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  std::vector<Bytes> versions_;
+};
+
+// Calls `visit` with every state in which a power cut now could leave the disk.
+void for_each_power_cut(const SimulatedDisk& disk, const std::function<void(const Bytes&)>& visit) {
+  std::vector<size_t> choices;  // An odometer, whose wheels depend on the choices before them.
+  do {
+    std::vector<size_t> counts;
+    visit(disk.after_power_cut([&](size_t count) {
+      counts.push_back(count);
+      choices.resize(std::max(choices.size(), counts.size()));
+      return choices[counts.size() - 1];
+    }));
+    while (!choices.empty() && ++choices.back() == counts[choices.size() - 1]) choices.pop_back();
+  } while (!choices.empty());
+}
+
+class CrashTest : public ContentsTest {
+ protected:
+  // Many files are excused here, each with a line in the log.
+  void SetUp() override { testing::internal::CaptureStderr(); }
+  void TearDown() override { testing::internal::GetCapturedStderr(); }
+
+  static testing::AssertionResult keeps(Contents& reader, const Bytes& image, const Promise& promise) {
+    try {
+      SimulatedDisk disk(image);
+      return promise.allows(read_all(*reader.open(disk.open(), "file")));
+    } catch (const Error& error) {
+      return testing::AssertionFailure() << error.what();
+    }
+  }
+};
+
+TEST_F(CrashTest, EveryPowerCutInEveryPairOfChangesKeepsThePromise) {
+  const uint64_t size = layout.plain_start(2) + 100;
+  const Bytes plain = seeded_bytes(size, 1);
+  const Bytes stored = store(plain);
+  const std::vector<Change> changes{{Kind::write, size, 10, 2},
+                                    {Kind::write, size, 5000, 3},
+                                    {Kind::write, 3000, 2000, 4},
+                                    {Kind::write, layout.plain_start(4), 10, 5},
+                                    {Kind::resize, size + 9000},
+                                    {Kind::resize, size - 50},
+                                    {Kind::resize, layout.plain_start(1)},
+                                    {Kind::resize, 1000},
+                                    {Kind::resize, 0},
+                                    {Kind::punch, 0, layout.plain_start(1) + 10},
+                                    {Kind::punch, 3000, 5000}};
+  size_t states = 0;
+  for (const Change& first : changes) {
+    for (const Change& second : changes) {
+      SimulatedDisk disk(stored);
+      Promise promise(plain);
+      const auto writer = start_writer();
+      const auto reader = start_reader();
+      const auto file = writer->open(disk.open(), "file");
+      const auto cut_power = [&] {
+        for_each_power_cut(disk, [&](const Bytes& image) {
+          ++states;
+          EXPECT_TRUE(HasFailure() || keeps(*reader, image, promise)) << first << ", " << second;
+        });
+      };
+      disk.set_hook([&](SimulatedDisk::Call call) {
+        if (call == SimulatedDisk::Call::sync) cut_power();      // Earlier states are among these.
+        if (call == SimulatedDisk::Call::set_size) cut_power();  // Unless they are about to be cut off.
+      });
+      for (const Change& change : {first, second}) {
+        promise.begin(change);
+        change.apply(*file);
+        file->flush();
+      }
+      file->sync();
+      promise.synced();
+      cut_power();
+      disk.set_hook({});
+    }
+  }
+  EXPECT_GT(states, 4000U);
+}
+
+// Each life starts from what a power cut or a kill left of the one before.
+TEST_F(CrashTest, AFileOutlivesCrashAfterCrash) {
+  std::mt19937_64 generator(1);
+  const SimulatedDisk::Chooser at_random = [&](size_t count) { return generator() % count; };
+  Bytes image;
+  for (int life = 0; life < 300; ++life) {
+    if (life % 10 == 0) {
+      remove_markers();
+      image = store(seeded_bytes(generator() % 20000, life));
+    }
+    SimulatedDisk disk(image);
+    std::vector<Bytes> images;
+    auto writer = start_writer();
+    auto file = writer->open(disk.open(), "file");
+    Promise promise(read_all(*file));
+    disk.set_hook([&](SimulatedDisk::Call) {
+      images.push_back(generator() % 4 == 0 ? disk.contents() : disk.after_power_cut(at_random));
+    });
+    for (int step = 0; step < 8; ++step) {
+      const Change change = Change::random(generator, layout, promise.latest().size(), 24 * kKiB);
+      promise.begin(change);
+      change.apply(*file);
+      images.push_back(disk.after_power_cut(at_random));
+      const auto reader = start_reader();
+      for (const Bytes& state : images) ASSERT_TRUE(keeps(*reader, state, promise)) << life << ": " << change;
+      image = images[generator() % images.size()];
+      images.clear();
+      if (change.kind == Kind::sync) promise.synced();
+    }
+    disk.set_hook({});
+    ASSERT_TRUE(read_all(*file) == promise.latest()) << life;
+    file.reset();
+    crash(std::move(writer));
+  }
+}
+
+TEST_F(CrashTest, AStoreThatFailsAtAnyCallLeavesAReadableFileAndIsNeverAcknowledged) {
+  std::mt19937_64 generator(2);
+  const Bytes plain = seeded_bytes(15000, 1);
+  const Bytes stored = store(plain);
+  int failures = 0;
+  for (int round = 0; round < 600; ++round) {
+    remove_markers();
+    SimulatedDisk disk(stored);
+    Promise promise(plain);
+    const auto writer = start_writer();
+    auto file = writer->open(disk.open(), "file");
+    // From this call on, a few fail.
+    const uint64_t first_failing = generator() % 25;
+    const uint64_t last_failing = first_failing + generator() % 3;
+    const int error_number = round % 2 == 0 ? ENOSPC : EIO;
+    uint64_t calls = 0;
+    disk.set_hook([&](SimulatedDisk::Call call) {
+      if (call == SimulatedDisk::Call::read) return;
+      if (const uint64_t number = calls++; first_failing <= number && number <= last_failing) {
+        throw os_error("simulated", error_number);
+      }
+    });
+    bool reported = false;
+    for (int step = 0; step < 6 && !reported; ++step) {
+      const Change change = step == 5 ? Change{Kind::sync} : Change::random(generator, layout, file->size(), 24 * kKiB);
+      promise.begin(change);
+      try {
+        change.apply(*file);
+        if (change.kind == Kind::sync) promise.synced();
+      } catch (const Error& error) {
+        EXPECT_EQ(error.error_number(), error_number);
+        reported = true;
+      }
+    }
+    failures += reported ? 1 : 0;
+    disk.set_hook({});
+
+    Bytes left = read_all(*file);
+    ASSERT_TRUE(promise.allows(left)) << round;
+    const auto at_random = [&](size_t count) { return generator() % count; };
+    ASSERT_TRUE(keeps(*start_reader(), disk.after_power_cut(at_random), promise)) << round;
+
+    // A new handle carries on, and what it adds lies behind zeros.
+    file = file->duplicate();
+    const Change append{Kind::write, left.size() + 5000, 10, 3};
+    append.apply(*file);
+    append.apply(left);
+    file->sync();
+    file.reset();
+    writer->close();
+    ASSERT_TRUE(read_stored(disk.after_power_cut(at_random)) == left) << round;
+  }
+  EXPECT_GT(failures, 200);
+}
+
+TEST_F(CrashTest, ALostWriteIsReportedToEveryHandleThenOpen) {
+  SimulatedDisk disk(store(bytes_of("synced")));
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  const auto bystander = file->duplicate();
+  disk.set_hook([](SimulatedDisk::Call call) {
+    if (call == SimulatedDisk::Call::write) throw os_error("simulated", ENOSPC);
+  });
+  const Bytes data = seeded_bytes(kMiB, 1);
+  const auto fill = [&] {
+    for (uint64_t at = 6; at < 64 * kMiB; at += kMiB) file->write(at, data);
+  };
+  EXPECT_EQ(error_from(fill).error_number(), ENOSPC);
+  disk.set_hook({});
+
+  EXPECT_EQ(text_of(read_all(*file)), "synced");
+  EXPECT_EQ(error_from([&] { bystander->write(0, data); }).error_number(), ENOSPC);
+  file->write(6, bytes_of(", and more"));
+  for (File* handle : {file.get(), bystander.get(), file.get()}) {
+    EXPECT_EQ(error_from([&] { handle->sync(); }).error_number(), ENOSPC);
+  }
+  file->duplicate()->sync();
+  EXPECT_EQ(text_of(read_stored(disk.contents())), "synced, and more");
+  writer->close();
+  EXPECT_EQ(marker_names().size(), 1U);
+}
+
+TEST_F(CrashTest, AFileCanBeEmptiedOnAFullDisk) {
+  SimulatedDisk disk(store(seeded_bytes(20000, 1)));
+  const auto writer = start_writer();
+  disk.set_hook([](SimulatedDisk::Call call) {
+    if (call == SimulatedDisk::Call::write) throw os_error("simulated", ENOSPC);
+  });
+  const auto file = writer->create(disk.open(), "file");
+  file->sync();
+  EXPECT_TRUE(read_stored(disk.contents()).empty());
+
+  disk.set_hook({});
+  file->write(0, bytes_of("room again"));
+  file->sync();
+  EXPECT_EQ(text_of(read_stored(disk.contents())), "room again");
+}
+
+}  // namespace
+}  // namespace gpucryptfs

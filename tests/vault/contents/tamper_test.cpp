@@ -1,0 +1,144 @@
+#include "tests/vault/contents/fixture.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class TamperTest : public ContentsTest {
+ protected:
+  bool shows_damage(const Bytes& changed) {
+    try {
+      read_stored(changed);
+      return false;
+    } catch (const Error& error) {
+      return error.failure() == Failure::damage && error.error_number() == EIO;
+    }
+  }
+
+  // A crashed writer that never touched `stored`.
+  void leave_a_marker() {
+    auto writer = start_writer();
+    std::ignore = writer->begin_change();
+    crash(std::move(writer));
+  }
+
+  static Bytes resized(Bytes bytes, size_t size) {
+    bytes.resize(size);
+    return bytes;
+  }
+  static Bytes with_page(Bytes bytes, size_t page, const Bytes& source, size_t source_page) {
+    std::copy_n(&source[source_page * kPageSize], kPageSize, &bytes[page * kPageSize]);
+    return bytes;
+  }
+
+  const Bytes plain = seeded_bytes(layout.plain_start(4), 1);
+  const Bytes stored = store(plain);
+  const Bytes zeros = Bytes(kPageSize);
+};
+
+TEST_F(TamperTest, EveryByteOfEveryPageIsChecked) {
+  for (const Bytes& original : {store({}), store(seeded_bytes(4000, 1))}) {
+    for (size_t at = 0; at < original.size() / kPageSize * kPageSize; ++at) {
+      Bytes changed = original;
+      changed[at] ^= 1U << (at % 8);
+      ASSERT_TRUE(shows_damage(changed)) << at;
+    }
+  }
+}
+
+TEST_F(TamperTest, EveryOtherLengthShows) {
+  for (size_t size = 0; size < stored.size() + 2 * kPageSize; ++size) {
+    ASSERT_EQ(shows_damage(resized(stored, size)), size != stored.size()) << size;
+  }
+}
+
+TEST_F(TamperTest, MovedForeignAndZeroedPagesShow) {
+  const Bytes twin = store(plain);
+  EXPECT_TRUE(shows_damage(with_page(with_page(stored, 1, stored, 2), 2, stored, 1)));
+  for (size_t page = 0; page < 4; ++page) {
+    EXPECT_TRUE(shows_damage(with_page(stored, page, twin, page))) << page;
+    EXPECT_TRUE(shows_damage(with_page(stored, page, zeros, 0))) << page;
+  }
+}
+
+TEST_F(TamperTest, AForgedHeaderNeverReachesThePrivateKey) {
+  Bytes changed = stored;
+  changed[100] ^= 1U;
+  EXPECT_TRUE(shows_damage(changed));
+  EXPECT_EQ(keys.unwrap_count, 0U);
+
+  SimulatedDisk forged(changed);
+  SimulatedDisk genuine(stored);
+  start_reader()->unwrap_ahead(std::array{forged.open(), genuine.open()});
+  EXPECT_EQ(keys.unwrap_count, 1U);
+}
+
+TEST_F(TamperTest, DamageStaysInItsPageAndCanBeOverwrittenOrCutOff) {
+  SimulatedDisk disk(with_page(stored, 2, stored, 1));
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  const uint64_t bad = layout.plain_start(2);
+  EXPECT_TRUE(stream_all(*file, bad + kPageDataSize, kGiB) == Bytes(plain.begin() + bad + kPageDataSize, plain.end()));
+  uint64_t delivered = 0;
+  const Error error = error_from(
+      [&] { file->stream(0, kGiB, [&](std::span<const ByteView> pieces) { delivered += pieces[0].size(); }); });
+  EXPECT_EQ(delivered, bad);
+  EXPECT_NE(std::string(error.what()).find("bytes 7664 to 11727"), std::string::npos) << error.what();
+
+  EXPECT_EQ(error_from([&] { file->write(bad + 1, bytes_of("x")); }).failure(), Failure::damage);
+  EXPECT_EQ(error_from([&] { file->resize(bad + 1); }).failure(), Failure::damage);
+  file->write(bad, ByteView(plain).subspan(bad, kPageDataSize));
+  file->sync();
+  EXPECT_TRUE(read_all(*file) == plain);
+  EXPECT_EQ(writer->left_marker_count(), 0U);
+}
+
+TEST_F(TamperTest, ADamagedFileCanBeReplaced) {
+  SimulatedDisk disk(resized(stored, 5000));
+  start_writer()->create(disk.open(), "file")->write(0, bytes_of("new"));
+  EXPECT_EQ(text_of(read_stored(disk.contents())), "new");
+}
+
+TEST_F(TamperTest, AnotherFilesMarkerExcusesOnlyGrowthAndAMissingHeader) {
+  leave_a_marker();
+  EXPECT_TRUE(read_stored(resized(stored, 6 * kPageSize + 5)) == resized(plain, layout.plain_start(5) + 5));
+  EXPECT_TRUE(read_stored(with_page(stored, 0, zeros, 0)) == Bytes(plain.size()));
+  EXPECT_TRUE(shows_damage(resized(stored, stored.size() - 1)));
+  EXPECT_TRUE(shows_damage(with_page(stored, 1, zeros, 0)));
+  EXPECT_TRUE(shows_damage(with_page(stored, 1, stored, 2)));
+}
+
+TEST_F(TamperTest, AFilesOwnMarkerNeverExcusesABadTag) {
+  SimulatedDisk disk;
+  auto writer = start_writer();
+  writer->create(disk.open(), "file")->write(0, plain);
+  crash(std::move(writer));
+  EXPECT_FALSE(shows_damage(with_page(disk.contents(), 1, zeros, 0)));
+  EXPECT_FALSE(shows_damage(resized(disk.contents(), 2 * kPageSize + 1)));
+  EXPECT_TRUE(shows_damage(with_page(disk.contents(), 1, disk.contents(), 2)));
+}
+
+TEST_F(TamperTest, ForgedMarkersTheWritersOwnAndStrictnessExcuseNothing) {
+  SimulatedDisk disk(resized(stored, stored.size() + 1));
+  const auto refuses = [&](Contents& contents) {
+    return error_from([&] { contents.open(disk.open(), "file"); }).failure() == Failure::damage;
+  };
+  {
+    const auto writer = start_writer();
+    const auto change = writer->begin_change();
+    EXPECT_TRUE(refuses(*writer));
+  }
+  leave_a_marker();
+  EXPECT_TRUE(refuses(*start({.strict = true})));
+
+  const std::string name = marker_names().at(0);
+  for (size_t digit = 0; digit < name.size(); ++digit) {
+    remove_markers();
+    std::string forged = name;
+    forged[digit] = forged[digit] == '0' ? '1' : '0';
+    write_file(markers / forged, {});
+    EXPECT_TRUE(refuses(*start_reader())) << forged;
+  }
+}
+
+}  // namespace
+}  // namespace gpucryptfs
