@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,6 +63,11 @@ Error no_sound_copy(std::string_view vault_name, const Error& main, const Error&
       worst);
 }
 
+// The caller's descriptor may be O_PATH, or share its lock with others.
+Descriptor reopen(int directory, std::string_view action) {
+  return Descriptor(check_os(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
+}
+
 void replace_copy(int directory, std::string_view vault_name, const char* name, std::string_view text) {
   const std::string draft = std::string(name) + ".new";
   const std::string what = quote(fmt::format("{}/{}", vault_name, name));
@@ -77,8 +83,8 @@ void replace_copy(int directory, std::string_view vault_name, const char* name, 
     unlinkat(directory, draft.c_str(), 0);
     throw;
   }
-  // The caller's descriptor may be O_PATH. Some stores cannot sync a directory, and say EINVAL.
-  const Descriptor parent(check_os(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
+  // Some stores cannot sync a directory, and say EINVAL.
+  const Descriptor parent = reopen(directory, action);
   if (fsync(parent.get()) < 0 && errno != EINVAL) throw os_error(action);
 }
 
@@ -108,6 +114,22 @@ void write_config(int vault_directory, std::string_view vault_name, const Config
   // The spare goes first, so that it never lacks a key under which files are already being written.
   replace_copy(vault_directory, vault_name, kSpareConfigName, text);
   replace_copy(vault_directory, vault_name, kConfigName, text);
+}
+
+void write_first_config(int vault_directory, std::string_view vault_name, const Config& config,
+                        const std::function<void()>& announce) {
+  const Descriptor lock = reopen(vault_directory, "cannot open " + quote(vault_name));
+  flock(lock.get(), LOCK_EX);  // A store with no locks still gets its vault.
+  if (faccessat(vault_directory, kSpareConfigName, F_OK, 0) == 0) {
+    throw Error(quote(vault_name) + " is a vault already; give a new or an empty directory", Failure::failed, EEXIST);
+  }
+  try {
+    write_config(vault_directory, vault_name, config);
+    announce();
+  } catch (...) {
+    for (const char* name : {kConfigName, kSpareConfigName}) unlinkat(vault_directory, name, 0);
+    throw;
+  }
 }
 
 }  // namespace gpucryptfs

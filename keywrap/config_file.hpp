@@ -1,6 +1,8 @@
 // The config's two copies in a vault's directory. `vault_name` is that directory's path, for messages.
 #pragma once
 
+#include <functional>
+
 #include "keywrap/config.hpp"
 
 namespace gpucryptfs {
@@ -15,5 +17,10 @@ Config read_config(int vault_directory, std::string_view vault_name);
 // Replaces both copies, each atomically, and waits for the disk. To change an existing config, hold flock on the
 // directory from before reading it until this returns.
 void write_config(int vault_directory, std::string_view vault_name, const Config& config);
+
+// Writes a new vault's config, unless another process has just done so, then calls `announce`. If either throws, the
+// config is removed again.
+void write_first_config(int vault_directory, std::string_view vault_name, const Config& config,
+                        const std::function<void()>& announce);
 
 }  // namespace gpucryptfs
