@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace gpucryptfs {
@@ -9,6 +10,8 @@ namespace gpucryptfs {
 struct VaultMount {
   std::filesystem::path vault;
   std::filesystem::path mount_point;
+  std::string device;    // "major:minor"
+  bool covered = false;  // Another mount on the same point hides it.
 };
 
 // Touches no mount, so a dead one does no harm. `table` has the form of /proc/self/mountinfo.
