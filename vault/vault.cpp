@@ -22,21 +22,15 @@ Error path_error(std::string_view action, const std::filesystem::path& path, int
   return os_error(fmt::format("{} {}", action, quote(path.native())), error_number);
 }
 
-Descriptor open_vault_directory(const std::filesystem::path& path) {
-  Descriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (directory) return directory;
-  const Error error = path_error("cannot open the vault", path);
-  throw Error(fmt::format("{}; check the path", error.what()), Failure::failed, error.error_number());
-}
-
 // A filesystem's root or a synced folder holds these from the start.
-bool is_fit_for_a_new_vault(const Descriptor& directory) {
+void check_empty(const Descriptor& directory, const std::filesystem::path& path) {
   bool fit = true;
   const Descriptor listing(check_os(open_directory(directory.get()).release(), "cannot list a directory"));
   read_directory(listing.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {
     fit = fit && (name == "lost+found" || name == ".stfolder" || name == ".DS_Store");
   });
-  return fit;
+  if (!fit)
+    throw Error(quote(path.native()) + " is not empty; give a new or an empty directory", Failure::failed, ENOTEMPTY);
 }
 
 Error second_writer_error(const std::filesystem::path& path) {
@@ -73,14 +67,27 @@ Descriptor take_writer_lock(const Descriptor& directory, const std::filesystem::
 
 }  // namespace
 
+Descriptor open_vault_directory(const std::filesystem::path& path) {
+  Descriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory) return directory;
+  const Error error = path_error("cannot open the vault", path);
+  throw Error(fmt::format("{}; check the path", error.what()), Failure::failed, error.error_number());
+}
+
+void Vault::check_place(const std::filesystem::path& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) == 0) return check_empty(open_vault_directory(path), path);
+  if (errno != ENOENT || path.empty()) throw path_error("cannot make the directory", path);
+  const std::filesystem::path parent = (path.has_filename() ? path : path.parent_path()).parent_path() / ".";
+  if (access(parent.c_str(), W_OK | X_OK) < 0) throw path_error("cannot make the directory", path);
+}
+
 void Vault::create(const std::filesystem::path& path, const WriteConfig& write_config) {
   const bool is_new = mkdir(path.c_str(), 0700) == 0;
   if (!is_new && errno != EEXIST) throw path_error("cannot make the directory", path);
   try {
     const Descriptor directory = open_vault_directory(path);
-    if (!is_fit_for_a_new_vault(directory)) {
-      throw Error(quote(path.native()) + " is not empty; give a new or an empty directory", Failure::failed, ENOTEMPTY);
-    }
+    check_empty(directory, path);
     write_config(directory);
     // The config alone makes a vault: every writer makes what is missing of the rest.
     try {

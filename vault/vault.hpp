@@ -17,6 +17,9 @@ struct VaultOptions {
   bool strict = false;
 };
 
+// For reading the config of a vault that is not to be unlocked.
+Descriptor open_vault_directory(const std::filesystem::path& path);
+
 class Vault {
  public:
   // Both get the vault's directory, open for reading, and may prompt: they run only once the directory is known to
@@ -24,6 +27,8 @@ class Vault {
   using WriteConfig = std::function<void(const Descriptor& directory)>;
   using Unlock = std::function<std::shared_ptr<KeySet>(const Descriptor& directory)>;
 
+  // Throws if `create` would refuse this path, and changes nothing.
+  static void check_place(const std::filesystem::path& path);
   // `path` is a new or an empty directory. If anything throws, it is left as it was.
   static void create(const std::filesystem::path& path, const WriteConfig& write_config);
 
