@@ -1,0 +1,39 @@
+#include <limits>
+
+#include "tools/cli/output.hpp"
+#include "tools/cli/vault_reader.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class CatCommand final : public Command {
+ public:
+  explicit CatCommand(Arguments& arguments) : reader_(arguments) {
+    arguments.positional("PATH", path_, "The file, from the vault's root");
+    arguments.size("--offset", offset_, "Skip this many bytes (K, M, G or T may follow)");
+    arguments.size("--length", length_, "Stop after this many bytes (default: at the end)");
+  }
+
+  void run() override {
+    Tree& tree = reader_.open().tree();
+    const FileHandle file = tree.open(tree.resolve(path_).node, Access::read);
+    const uint64_t size = file->size();
+    if (offset_ >= size) return;
+    file->stream(offset_, std::min(length_, size - offset_), [](std::span<const ByteView> pieces) {
+      for (const ByteView piece : pieces) print(text_of(piece));
+    });
+  }
+
+ private:
+  VaultReader reader_;
+  std::string path_;
+  uint64_t offset_ = 0;
+  uint64_t length_ = std::numeric_limits<uint64_t>::max();
+};
+
+const Registered<CatCommand> registered({.name = "cat",
+                                         .summary = "Write a file, or a range of it, to standard output, with no mount",
+                                         .example = "gpucryptfs cat vault big.bin --offset 1G --length 4096"});
+
+}  // namespace
+}  // namespace gpucryptfs

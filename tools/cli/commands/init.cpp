@@ -1,0 +1,106 @@
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "keywrap/cipher_names.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+#include "tools/cli/credential_options.hpp"
+#include "tools/cli/engine_option.hpp"
+#include "tools/cli/facts.hpp"
+#include "tools/cli/output.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The least that RFC 9106 recommends.
+constexpr uint32_t kAdvisedMemoryMib = 64;
+
+PageMode parse_cipher(const std::string& name) {
+  if (const auto cipher = find_cipher(name)) return *cipher;
+  throw usage_error("unknown cipher " + quote(name) + "; choose from " + cipher_names());
+}
+
+// A path as one argument of a command that is safe to show and to paste into a shell.
+std::string shell_word(const std::string& path) {
+  const std::string word = path.starts_with('-') ? "./" + path : path;
+  const auto is_plain = [](uint8_t byte) { return std::isalnum(byte) != 0 || std::strchr("/._-+", byte) != nullptr; };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  const std::string escaped = escape(word);
+  std::string quoted = escaped == word ? "'" : "$'";
+  for (const char letter : escaped) {
+    if (letter != '\'') {
+      quoted += letter;
+    } else {
+      quoted += escaped == word ? "'\\''" : "\\'";
+    }
+  }
+  return quoted + "'";
+}
+
+class InitCommand final : public Command {
+ public:
+  explicit InitCommand(Arguments& arguments) : password_(arguments), engine_(arguments) {
+    arguments.positional("VAULT", path_, "A new or an empty directory");
+    arguments.option(
+        "--cipher", "NAME", [this](const std::string& name) { settings_.cipher = parse_cipher(name); },
+        fmt::format("One of {} (default: {})", cipher_names(), name_of(settings_.cipher)));
+    arguments.number("--rsa-bits", "N", settings_.rsa_bits,
+                     fmt::format("The size of the vault's RSA key (default: {})", settings_.rsa_bits));
+    arguments.number("--kdf-memory", "MIB", cost_.memory_mib,
+                     fmt::format("The memory that each guess at the password costs (default: {})", cost_.memory_mib));
+    arguments.flag("--fast-open", settings_.fast_open, "Wrap file keys with AES too: for many small files and no GPU");
+    arguments.json_flag(json_);
+  }
+
+  // All that is slow or can be interrupted comes before anything is made.
+  void run() override {
+    check_settings(settings_);
+    check_password_cost(cost_);
+    Vault::check_place(path_);
+    Engine engine(engine_.options());
+    const Credential password = password_.read_new();
+    if (cost_.memory_mib < kAdvisedMemoryMib) {
+      log_warning(fmt::format("a --kdf-memory below {} makes the password cheap to guess", kAdvisedMemoryMib));
+    }
+    const NewKeys keys = create_keys(engine, settings_, password, cost_);
+
+    // If the recovery key cannot be shown, that must be an error, which undoes the vault.
+    std::signal(SIGPIPE, SIG_IGN);
+    Vault::create(path_, [&](const Descriptor& directory) {
+      write_first_config(directory.get(), path_, keys.config,
+                         [&] { report(text_of(spell_recovery_key(keys.recovery_key))); });
+    });
+  }
+
+ private:
+  void report(std::string_view recovery_key) const {
+    if (json_) return print(Facts().text("vault", path_).text("recovery_key", recovery_key).as_json());
+    print(fmt::format(
+        "Made the vault {} ({}, RSA-{}).\n\n"
+        "This recovery key opens it if you lose the password. It is shown only now, so keep a copy somewhere safe:\n\n"
+        "    {}\n\n"
+        "Next, mount it on an empty directory:\n\n"
+        "    gpucryptfs mount {} MOUNTPOINT\n",
+        quote(path_), name_of(settings_.cipher), settings_.rsa_bits, recovery_key, shell_word(path_)));
+  }
+
+  PasswordOptions password_;
+  EngineOption engine_;
+  std::string path_;
+  VaultSettings settings_;
+  PasswordCost cost_;
+  bool json_ = false;
+};
+
+const Registered<InitCommand> registered({.name = "init",
+                                          .summary = "Make a vault, and show its recovery key",
+                                          .example = "gpucryptfs init vault --rsa-bits 4096"});
+
+}  // namespace
+}  // namespace gpucryptfs

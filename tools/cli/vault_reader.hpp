@@ -1,0 +1,25 @@
+#pragma once
+
+#include "tools/cli/credential_options.hpp"
+#include "tools/cli/engine_option.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+
+// The VAULT argument of a command that only reads it, with the options to unlock it and to choose an engine.
+class VaultReader {
+ public:
+  explicit VaultReader(Arguments& arguments);
+
+  // Asks for the password only once all else is in order. Call it once; the vault lives as long as this.
+  Vault& open();
+
+ private:
+  std::string path_;
+  UnlockOptions unlock_;
+  EngineOption engine_option_;
+  std::optional<Engine> engine_;
+  std::optional<Vault> vault_;
+};
+
+}  // namespace gpucryptfs
