@@ -1,0 +1,121 @@
+// Attributes of inodes, extended ones, and those of the whole mount.
+#include "daemon/fuse/filesystem.hpp"
+#include "daemon/status.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The kernel asks for this before each cached write, and counts on direct writes to remove it. Refusing to store it
+// makes the first cheap and the second needless.
+constexpr std::string_view kFileCapabilities = "security.capability";
+
+void on_getattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
+  const Attributes attributes = fs.tree.attributes(fs.node(number));
+  fuse_reply_attr(request, &attributes, fs.cache_seconds());
+}
+
+void on_setattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, struct stat* wanted, int fields,
+                fuse_file_info* info) {
+  fs.note_use();
+  const std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  const auto has = [fields](int field) { return (fields & field) != 0; };
+  const auto time = [&](int given, int now, timespec value) {
+    if (has(now)) return timespec{0, UTIME_NOW};
+    return has(given) ? value : timespec{0, UTIME_OMIT};
+  };
+
+  // In this order, since a new owner or size may change the mode, and a new size changes the times.
+  if (has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) {
+    fs.tree.set_owner(inode->node, has(FUSE_SET_ATTR_UID) ? std::optional(wanted->st_uid) : std::nullopt,
+                      has(FUSE_SET_ATTR_GID) ? std::optional(wanted->st_gid) : std::nullopt);
+  }
+  if (has(FUSE_SET_ATTR_SIZE)) {
+    if (info != nullptr) {
+      fs.files.at(info->fh)->file->resize(wanted->st_size);
+    } else {
+      fs.tree.truncate(inode->node, wanted->st_size);
+    }
+  }
+  if (has(FUSE_SET_ATTR_MODE)) {
+    fs.tree.set_mode(inode->node, wanted->st_mode & ALLPERMS);
+    inode->set_id = (wanted->st_mode & (S_ISUID | S_ISGID)) != 0;
+  }
+  if (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) {
+    fs.tree.set_times(inode->node, time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
+                      time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
+  }
+  on_getattr(fs, request, number, info);
+}
+
+// A caller with no room asks for the size.
+void reply_sized(fuse_req_t request, std::string_view value, size_t room) {
+  if (room == 0) {
+    fuse_reply_xattr(request, value.size());
+  } else if (value.size() > room) {
+    fuse_reply_err(request, ERANGE);
+  } else {
+    fuse_reply_buf(request, value.data(), value.size());
+  }
+}
+
+void on_getxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, size_t room) {
+  const auto value = name == kFileCapabilities ? std::nullopt : fs.tree.get_xattr(fs.node(number), name);
+  if (value) {
+    reply_sized(request, text_of(*value), room);
+  } else {
+    fuse_reply_err(request, ENODATA);
+  }
+}
+
+void on_listxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t room) {
+  const bool privileged = fuse_req_ctx(request)->uid == 0;
+  std::string list;
+  for (const std::string& name : fs.tree.list_xattrs(fs.node(number))) {
+    if (privileged || !name.starts_with("trusted.")) list.append(name).push_back('\0');
+  }
+  reply_sized(request, list, room);
+}
+
+void on_setxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, const char* value,
+                 size_t size, int flags) {
+  if (name == kFileCapabilities) throw os_error("cannot store file capabilities", EOPNOTSUPP);
+  fs.tree.set_xattr(fs.node(number), name, bytes_of({value, size}), flags);
+  reply_done(request);
+}
+
+void on_removexattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name) {
+  fs.tree.remove_xattr(fs.node(number), name);
+  reply_done(request);
+}
+
+void on_statfs(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/) {
+  const struct statvfs space = fs.tree.space();
+  fuse_reply_statfs(request, &space);
+}
+
+void on_ioctl(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, unsigned command, void* /*argument*/,
+              fuse_file_info* /*info*/, unsigned flags, const void* /*input*/, size_t /*input_size*/, size_t room) {
+  // Any directory answers, since one may be the root of a bind mount.
+  if (command != kStatusRequest || (flags & FUSE_IOCTL_DIR) == 0) {
+    fuse_reply_err(request, ENOTTY);
+    return;
+  }
+  const std::string status = fs.encoded_status();
+  if (status.size() > room) throw os_error("cannot report the status", EOVERFLOW);
+  fuse_reply_ioctl(request, static_cast<int>(status.size()), status.data(), status.size());
+}
+
+}  // namespace
+
+void add_attribute_operations(fuse_lowlevel_ops& operations) {
+  operations.getattr = operation<on_getattr>;
+  operations.setattr = operation<on_setattr>;
+  operations.getxattr = operation<on_getxattr>;
+  operations.listxattr = operation<on_listxattr>;
+  operations.setxattr = operation<on_setxattr>;
+  operations.removexattr = operation<on_removexattr>;
+  operations.statfs = operation<on_statfs>;
+  operations.ioctl = operation<on_ioctl>;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,174 @@
+// Open files. Locks and copy_file_range are left to the kernel, which does both for a local mount by itself.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "daemon/fuse/filesystem.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The kernel clears these bits itself before a cached write, but not for a direct one or for O_TRUNC.
+void clear_set_id_bits(Filesystem& fs, fuse_req_t request, Inode& inode) {
+  if (!inode.set_id || fuse_req_ctx(request)->uid == 0) return;
+  const mode_t mode = fs.tree.attributes(inode.node).st_mode & ALLPERMS;
+  fs.tree.set_mode(inode.node, mode & ~((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID));
+  inode.set_id = false;
+  fuse_lowlevel_notify_inval_inode(fs.session, id_of(inode.node), -1, 0);  // Only the attributes.
+}
+
+// Registers the handle, and tells the kernel in `info` how to treat it.
+void add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, const Attributes& attributes,
+                fuse_file_info& info) {
+  const int access = info.flags & O_ACCMODE;
+  const CacheUse use = inode->cache.opened(fs.options.direct_io || access == O_WRONLY, attributes);
+  info.direct_io = use.direct;
+  info.keep_cache = use.keep_pages;
+  info.noflush = access == O_RDONLY;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 15)
+  info.parallel_direct_writes = use.direct;
+#endif
+  info.fh = fs.files.add(std::make_shared<OpenedFile>(OpenedFile{
+      .inode = std::move(inode), .file = std::move(file), .writable = access != O_RDONLY, .direct = use.direct}));
+}
+
+void remove_handle(Filesystem& fs, const fuse_file_info& info) { fs.files.remove(info.fh)->inode->cache.closed(); }
+
+void note_mode(Inode& inode, const Attributes& attributes) {
+  inode.set_id = (attributes.st_mode & (S_ISUID | S_ISGID)) != 0;
+}
+
+Access access_for(int flags) {
+  if ((flags & O_TRUNC) != 0) return Access::replace;
+  return (flags & O_ACCMODE) == O_RDONLY ? Access::read : Access::write;
+}
+
+void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
+  fs.note_use();
+  std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  const Access access = access_for(info->flags);
+  FileHandle file = fs.tree.open(inode->node, access);
+  const Attributes attributes = fs.tree.attributes(inode->node);
+  note_mode(*inode, attributes);
+  if (access == Access::replace) clear_set_id_bits(fs, request, *inode);
+  add_handle(fs, std::move(inode), std::move(file), attributes, *info);
+  if (fuse_reply_open(request, info) != 0) remove_handle(fs, *info);
+}
+
+void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
+               fuse_file_info* info) {
+  fs.note_use();
+  CreatedFile created = fs.tree.create(fs.node(parent), name, creation_by(request, mode));
+  const fuse_entry_param description = fs.describe(created.entry);
+  std::shared_ptr<Inode> inode = fs.inodes.remember(created.entry.node);
+  note_mode(*inode, description.attr);
+  add_handle(fs, std::move(inode), std::move(created.file), description.attr, *info);
+  if (fuse_reply_create(request, &description, info) != 0) {
+    remove_handle(fs, *info);
+    fs.inodes.forget(description.ino, 1);
+  }
+}
+
+// The kernel takes a short reply for the end of the file, so damage anywhere in the range fails all of it. It then
+// asks again page by page for what the reader really needs.
+void on_read(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, size_t size, off_t offset,
+             fuse_file_info* info) {
+  fs.files.at(info->fh)->file->read(offset, size, [request](std::span<const ByteView> pieces) {
+    std::vector<iovec> parts(pieces.size());
+    std::ranges::transform(pieces, parts.begin(),
+                           [](ByteView piece) { return iovec{const_cast<uint8_t*>(piece.data()), piece.size()}; });
+    fuse_reply_iov(request, parts.data(), static_cast<int>(parts.size()));
+  });
+}
+
+// Not every kernel keeps cached pages and mappings in step with a direct write. Dropping them first sends us any that
+// are dirty, and dropping them afterwards catches those read meanwhile. A direct writer holds no page lock, so this
+// waits only for requests that other threads serve.
+void write_under_cache(Filesystem& fs, OpenedFile& opened, off_t offset, ByteView data) {
+  const auto drop_pages = [&] {
+    if (!opened.inode->cache.cache_in_use()) return;
+    fuse_lowlevel_notify_inval_inode(fs.session, id_of(opened.inode->node), offset, static_cast<off_t>(data.size()));
+  };
+  drop_pages();
+  opened.file->write(offset, data);
+  drop_pages();
+}
+
+void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const char* bytes, size_t size, off_t offset,
+              fuse_file_info* info) {
+  const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  const ByteView data = bytes_of({bytes, size});
+  if (opened->direct && info->writepage == 0) {
+    clear_set_id_bits(fs, request, *opened->inode);
+    write_under_cache(fs, *opened, offset, data);
+    // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
+    if ((info->flags & O_DSYNC) != 0) opened->file->sync();
+  } else {
+    opened->file->write(offset, data);
+  }
+  fuse_reply_write(request, size);
+}
+
+// The last chance for a lost write to reach the program, since nobody hears of an error in RELEASE.
+void on_flush(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
+  const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  if (opened->writable) {
+    opened->file->flush();
+    if (!opened->direct) opened->inode->cache.written_through_cache(fs.tree.attributes(opened->inode->node));
+  }
+  reply_done(request);
+}
+
+void on_fsync(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/, fuse_file_info* info) {
+  fs.files.at(info->fh)->file->sync();
+  reply_done(request);
+}
+
+void on_release(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
+  fs.note_use();
+  remove_handle(fs, *info);
+  reply_done(request);
+}
+
+// The kernel holds the inode's lock, so the size cannot change meanwhile.
+void on_fallocate(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int mode, off_t offset, off_t length,
+                  fuse_file_info* info) {
+  const int action = mode & ~FALLOC_FL_KEEP_SIZE;
+  if (action != 0 && action != FALLOC_FL_PUNCH_HOLE && action != FALLOC_FL_ZERO_RANGE) {
+    throw os_error("cannot allocate in this mode", EOPNOTSUPP);
+  }
+  const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  File& file = *opened->file;
+  const auto end = static_cast<uint64_t>(offset + length);
+  if (action != 0) file.punch(offset, length);
+  if (action != FALLOC_FL_PUNCH_HOLE) file.reserve(offset, length);
+  if ((mode & FALLOC_FL_KEEP_SIZE) == 0 && end > file.size()) file.resize(end);
+  reply_done(request);
+}
+
+// The kernel sends only SEEK_DATA and SEEK_HOLE.
+void on_lseek(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, off_t offset, int whence,
+              fuse_file_info* info) {
+  const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  const auto found = whence == SEEK_DATA ? opened->file->next_data(offset) : opened->file->next_hole(offset);
+  if (found) {
+    fuse_reply_lseek(request, static_cast<off_t>(*found));
+  } else {
+    fuse_reply_err(request, ENXIO);
+  }
+}
+
+}  // namespace
+
+void add_file_operations(fuse_lowlevel_ops& operations) {
+  operations.open = operation<on_open>;
+  operations.create = operation<on_create>;
+  operations.read = operation<on_read>;
+  operations.write = operation<on_write>;
+  operations.flush = operation<on_flush>;
+  operations.fsync = operation<on_fsync>;
+  operations.release = operation<on_release>;
+  operations.fallocate = operation<on_fallocate>;
+  operations.lseek = operation<on_lseek>;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,63 @@
+// What all FUSE operations share, and the one boundary at which their errors become an errno.
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "daemon/fuse/handles.hpp"
+#include "daemon/mount_options.hpp"
+
+namespace gpucryptfs {
+
+struct Filesystem {
+  Filesystem(Tree& its_tree, const MountOptions& its_options) : tree(its_tree), options(its_options) {}
+
+  [[nodiscard]] NodePtr node(fuse_ino_t number) const { return inodes.at(number)->node; }
+
+  // How long the kernel may trust a name or attributes. Changes through this mount update its caches at once, so this
+  // only delays others' changes. Those are rare while we hold the writer's lock.
+  [[nodiscard]] double cache_seconds() const { return options.read_only ? 1 : 10; }
+  [[nodiscard]] fuse_entry_param describe(const Entry& entry) const;
+
+  // Counts a look-up of the entry, if the reply arrives.
+  void reply_entry(fuse_req_t request, const Entry& entry);
+
+  // For --idle. What monitors ask for, such as attributes, free space and the status, is no use.
+  void note_use() { last_use.store(std::chrono::steady_clock::now(), std::memory_order_relaxed); }
+
+  Tree& tree;
+  const MountOptions options;
+  InodeTable inodes{tree.root()};
+  HandleTable<OpenedFile> files;
+  HandleTable<OpenedDirectory> directories;
+  std::atomic<std::chrono::steady_clock::time_point> last_use = std::chrono::steady_clock::now();
+
+  // Both are set before the first request.
+  fuse_session* session = nullptr;
+  std::function<std::string()> encoded_status;
+};
+
+// What the caller of `request` would make with this mode.
+Creation creation_by(fuse_req_t request, mode_t mode);
+
+// Call while handling an exception. Logs it unless it is an everyday one, such as EEXIST.
+void reply_current_exception(fuse_req_t request) noexcept;
+
+// Turns `void function(Filesystem&, fuse_req_t, ...)` into libfuse's callback. The function replies or throws, never
+// both. Names and write data die when it returns.
+template <auto Function, typename... Arguments>
+void operation(fuse_req_t request, Arguments... arguments) noexcept {
+  try {
+    Function(*static_cast<Filesystem*>(fuse_req_userdata(request)), request, arguments...);
+  } catch (...) {
+    reply_current_exception(request);
+  }
+}
+
+inline void reply_done(fuse_req_t request) { fuse_reply_err(request, 0); }
+
+void add_name_operations(fuse_lowlevel_ops& operations);
+void add_attribute_operations(fuse_lowlevel_ops& operations);
+void add_directory_operations(fuse_lowlevel_ops& operations);
+void add_file_operations(fuse_lowlevel_ops& operations);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,55 @@
+// The files and directories that the kernel has open.
+#pragma once
+
+#include "common/error.hpp"
+#include "daemon/fuse/inodes.hpp"
+
+namespace gpucryptfs {
+
+struct OpenedFile {
+  std::shared_ptr<Inode> inode;
+  FileHandle file;
+  bool writable = false;
+  bool direct = false;
+};
+
+struct OpenedDirectory {
+  std::mutex mutex;
+  // With "." and "..". Taken afresh whenever reading starts at the beginning.
+  std::vector<ListedName> names;
+};
+
+// Thread-safe. It owns the handles, because an unmount may drop the requests that would release them. Operations
+// share in that, because a release can arrive between an operation's reply and its return.
+template <typename Handle>
+class HandleTable {
+ public:
+  uint64_t add(std::shared_ptr<Handle> handle) {
+    const std::lock_guard lock(mutex_);
+    handles_.emplace(++last_number_, std::move(handle));
+    return last_number_;
+  }
+
+  [[nodiscard]] std::shared_ptr<Handle> at(uint64_t number) const {
+    const std::shared_lock lock(mutex_);
+    return find(number)->second;
+  }
+
+  std::shared_ptr<Handle> remove(uint64_t number) {
+    const std::lock_guard lock(mutex_);
+    return std::move(handles_.extract(find(number)).mapped());
+  }
+
+ private:
+  [[nodiscard]] auto find(uint64_t number) const {
+    const auto found = handles_.find(number);
+    if (found == handles_.end()) throw os_error("cannot find a handle", EBADF);
+    return found;
+  }
+
+  mutable std::shared_mutex mutex_;
+  std::unordered_map<uint64_t, std::shared_ptr<Handle>> handles_;
+  uint64_t last_number_ = 0;
+};
+
+}  // namespace gpucryptfs

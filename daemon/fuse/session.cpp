@@ -1,0 +1,162 @@
+#include "daemon/fuse/session.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "daemon/program.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kMountSubtype = kMountType.substr(kMountType.find('.') + 1);
+
+constexpr unsigned kLargestRequest = 1 * kMiB;
+// The kernel drops read-ahead once three quarters of these are in flight. Its own default is 12.
+constexpr unsigned kBackgroundRequests = 64;
+// Started on demand. More than the background requests, so that those cannot starve the rest.
+constexpr unsigned kMostThreads = 128;
+// Lets several of the largest requests overlap. The default of 128 KiB can be raised only by root.
+constexpr unsigned kReadAheadKiB = 4096;
+
+constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
+
+// The kernel's writeback cache stays off: it would cap a writer's speed and take over sizes and times, and the vault
+// gathers writes itself.
+void negotiate(void* filesystem, fuse_conn_info* connection) {
+  const MountOptions& options = static_cast<Filesystem*>(filesystem)->options;
+  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR |
+                    FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS;
+  // So that a damaged file, which cannot be opened, can still be replaced.
+  wanted |= FUSE_CAP_ATOMIC_O_TRUNC;
+  // A default ACL overrides the umask, so the tree applies that.
+  wanted |= FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK;
+  // Drops a file's pages whenever its time changes, which is right only when the writer is somebody else.
+  if (options.read_only) wanted |= FUSE_CAP_AUTO_INVAL_DATA;
+#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
+  if (options.direct_io) wanted |= FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
+#endif
+  connection->want = wanted & connection->capable;
+  connection->max_write = kLargestRequest;
+  connection->max_background = kBackgroundRequests;
+  connection->congestion_threshold = kBackgroundRequests * 3 / 4;
+}
+
+std::string kernel_options(const MountOptions& options, const std::filesystem::path& vault) {
+  std::string list = fmt::format("default_permissions,subtype={},{},{},{},{}{},fsname=", kMountSubtype,
+                                 options.read_only ? "ro" : "rw", options.allow_set_id ? "suid" : "nosuid",
+                                 options.allow_devices ? "dev" : "nodev", options.allow_programs ? "exec" : "noexec",
+                                 options.allow_other ? ",allow_other" : "");
+  for (const char character : vault.native()) {
+    if (character == ',' || character == '\\') list += '\\';
+    list += character;
+  }
+  return list;
+}
+
+fuse_session* new_session(Filesystem& fs, const std::filesystem::path& vault) {
+  fuse_lowlevel_ops operations{.init = negotiate};
+  add_name_operations(operations);
+  add_attribute_operations(operations);
+  add_directory_operations(operations);
+  add_file_operations(operations);
+
+  std::string program(kMountSubtype);
+  std::string options = "-o" + kernel_options(fs.options, vault);
+  std::array words{program.data(), options.data()};
+  fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
+  fuse_session* session = fuse_session_new(&arguments, &operations, sizeof(operations), &fs);
+  fuse_opt_free_args(&arguments);
+  if (session == nullptr) throw Error("libfuse cannot start a session");
+  return session;
+}
+
+void end_session(fuse_session* session) {
+  for (const int signal : kStopSignals) std::signal(signal, SIG_IGN);
+  fuse_remove_signal_handlers(session);  // Resets only the handlers that are still its own.
+  std::signal(SIGPIPE, SIG_IGN);
+  fuse_session_destroy(session);
+}
+
+void log_for_libfuse(fuse_log_level level, const char* format, va_list arguments) {
+  if (level > FUSE_LOG_WARNING) return;
+  std::array<char, 512> line{};
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  const std::string_view text(line.data());
+  log_error(escape(text.substr(0, text.find('\n'))));
+}
+
+}  // namespace
+
+Session::Session(Filesystem& fs, const std::filesystem::path& vault, const std::filesystem::path& mount_point)
+    : session_(new_session(fs, vault), end_session), entry_{.vault = vault, .mount_point = mount_point} {
+  fs.session = session_.get();
+  if (fuse_set_signal_handlers(session_.get()) != 0) throw os_error("cannot handle signals");
+  mount();
+  fuse_set_log_func(log_for_libfuse);
+  try {
+    answer_first_request();
+    entry_.device = mount_at(mount_point).device;
+  } catch (...) {
+    fuse_session_unmount(session_.get());
+    throw;
+  }
+  std::ofstream(fmt::format("/sys/class/bdi/{}/read_ahead_kb", entry_.device)) << kReadAheadKiB;
+}
+
+Session::~Session() {
+  // libfuse unmounts by path, unless the connection has ended.
+  if (!connected() || on_mount_point()) fuse_session_unmount(session_.get());
+}
+
+// libfuse and fusermount3 explain a failure on standard error, and it belongs in our one line.
+void Session::mount() {
+  const Capture complaints;
+  const Descriptor standard_error(check_os(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0), "cannot mount"));
+  dup2(complaints.descriptor(), STDERR_FILENO);
+  const int result = fuse_session_mount(session_.get(), entry_.mount_point.c_str());
+  dup2(standard_error.get(), STDERR_FILENO);
+  if (result != 0) {
+    throw Error(fmt::format("cannot mount on {} ({}); this needs the fuse3 package and the right to mount there",
+                            quote(entry_.mount_point.native()), complaints.first_line()));
+  }
+}
+
+// That is INIT. The kernel has taken in our answer when this returns, and would undo a read-ahead set earlier.
+void Session::answer_first_request() {
+  fuse_buf request{};
+  const int size = fuse_session_receive_buf(session_.get(), &request);
+  if (size > 0) fuse_session_process_buf(session_.get(), &request);
+  std::free(request.mem);
+  if (size <= 0 || fuse_session_exited(session_.get()) != 0) throw Error("the mount was ended as it started");
+}
+
+void Session::serve() {
+  const std::unique_ptr<fuse_loop_config, void (*)(fuse_loop_config*)> config(fuse_loop_cfg_create(),
+                                                                              fuse_loop_cfg_destroy);
+  if (!config) throw std::bad_alloc();
+  fuse_loop_cfg_set_max_threads(config.get(), kMostThreads);
+  // A positive result is the signal that stopped it.
+  const int result = fuse_session_loop_mt(session_.get(), config.get());
+  if (result < 0) throw os_error("the connection to the kernel failed", -result);
+}
+
+bool Session::connected() const {
+  pollfd device{.fd = fuse_session_fd(session_.get())};
+  return poll(&device, 1, 0) <= 0 || (device.revents & POLLERR) == 0;
+}
+
+bool Session::on_mount_point() const {
+  return std::ranges::any_of(mounted_vaults(), [this](const VaultMount& other) {
+    return !other.covered && other.device == entry_.device && other.mount_point == entry_.mount_point;
+  });
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,75 @@
+#include "daemon/mount_options.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+struct Switch {
+  std::string_view name;
+  bool MountOptions::* member;  // Null for what is always so.
+  bool value;
+};
+
+constexpr auto kSwitches = std::to_array<Switch>({
+    {"ro", &MountOptions::read_only, true},
+    {"rw", &MountOptions::read_only, false},
+    {"allow_other", &MountOptions::allow_other, true},
+    {"strict", &MountOptions::strict, true},
+    {"direct_io", &MountOptions::direct_io, true},
+    {"suid", &MountOptions::allow_set_id, true},
+    {"nosuid", &MountOptions::allow_set_id, false},
+    {"dev", &MountOptions::allow_devices, true},
+    {"nodev", &MountOptions::allow_devices, false},
+    {"exec", &MountOptions::allow_programs, true},
+    {"noexec", &MountOptions::allow_programs, false},
+    {"default_permissions", nullptr, true},
+    {"defaults", nullptr, true},
+});
+
+void apply_one(std::string_view name, MountOptions& options) {
+  const auto* found = std::ranges::find(kSwitches, name, &Switch::name);
+  if (found == kSwitches.end()) {
+    std::vector<std::string_view> names(kSwitches.size());
+    std::ranges::transform(kSwitches, names.begin(), &Switch::name);
+    throw usage_error(fmt::format("unknown mount option {}; choose from {}", quote(name), fmt::join(names, ", ")));
+  }
+  if (found->member != nullptr) options.*found->member = found->value;
+}
+
+// Zero for an unknown unit.
+int64_t seconds_in(std::string_view unit) {
+  if (unit.empty() || unit == "s") return 1;
+  if (unit == "m") return 60;
+  if (unit == "h") return 3600;
+  return unit == "d" ? 86400 : 0;
+}
+
+}  // namespace
+
+void apply_mount_options(std::string_view list, MountOptions& options) {
+  while (!list.empty()) {
+    const std::string_view name = list.substr(0, list.find(','));
+    if (!name.empty()) apply_one(name, options);
+    list.remove_prefix(std::min(name.size() + 1, list.size()));
+  }
+}
+
+std::chrono::seconds parse_idle_limit(std::string_view text) {
+  constexpr std::chrono::days kLongest{365};
+  const char* end = text.data() + text.size();
+  uint32_t count = 0;  // Stays zero if there is no number that fits.
+  const char* unit = std::from_chars(text.data(), end, count).ptr;
+  const std::chrono::seconds limit(count * seconds_in({unit, end}));
+  if (limit.count() == 0 || limit > kLongest) {
+    throw usage_error(fmt::format("{} is not an idle time; give one from 1s to 365d, such as 30m or 2h", quote(text)));
+  }
+  return limit;
+}
+
+}  // namespace gpucryptfs

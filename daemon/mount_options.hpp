@@ -1,0 +1,30 @@
+// What the user may choose about a mount.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string_view>
+
+namespace gpucryptfs {
+
+struct MountOptions {
+  bool read_only = false;
+  bool allow_other = false;
+  // Left markers excuse nothing.
+  bool strict = false;
+  // No handle uses the kernel's page cache.
+  bool direct_io = false;
+  bool allow_set_id = false;
+  bool allow_devices = false;
+  bool allow_programs = true;
+  // Unmount after this long with no use.
+  std::optional<std::chrono::seconds> idle_limit;
+};
+
+// Applies a comma-separated list, as given to -o. Later options win. An unknown one throws a usage error.
+void apply_mount_options(std::string_view list, MountOptions& options);
+
+// A whole number of seconds, or one followed by s, m, h or d. Anything else throws a usage error.
+std::chrono::seconds parse_idle_limit(std::string_view text);
+
+}  // namespace gpucryptfs

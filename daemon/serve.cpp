@@ -1,0 +1,75 @@
+#include "daemon/serve.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/status.hpp"
+#include "daemon/supervisor.hpp"
+#include "keywrap/cipher_names.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Each file that any program has open in the mount is one of ours.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Also fills in what the status says of the keys.
+std::unique_ptr<KeySet> unlock(const MountRequest& request, const Descriptor& directory, Engine& engine,
+                               MountStatus& status) {
+  const Config config = read_config(directory.get(), request.vault.native());
+  auto keys = open_key_set(engine, config, unlock_master_key(config, request.read_credential()));
+  status.cipher = name_of(config.settings.cipher);
+  status.rsa_bits = config.settings.rsa_bits;
+  status.key_generation = config.generations.back().number;
+  status.key_fingerprint = fingerprint_of(config.generations.back().rsa.public_key);
+  return keys;
+}
+
+}  // namespace
+
+void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
+  const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point);
+  const MountOptions& options = request.options;
+  raise_descriptor_limit();
+
+  ClosingChannel channel;
+  MountStatus fixed_status{.process_id = static_cast<uint32_t>(getpid()),
+                           .read_only = options.read_only,
+                           .closing_address = channel.address()};
+  Engine engine(request.engine);
+  Vault vault(request.vault, engine,
+              [&](const Descriptor& directory) { return unlock(request, directory, engine, fixed_status); },
+              {.writable = !options.read_only, .strict = options.strict});
+  umask(0);  // Each request brings its caller's.
+  check_os(chdir("/"), "cannot leave the working directory");
+
+  // All nodes and handles go with `fs`, before the vault is closed.
+  const Outcome serving = outcome_of([&] {
+    Filesystem fs(vault.tree(), options);
+    fs.encoded_status = [&] {
+      MountStatus status = fixed_status;
+      status.engine = engine.report();
+      status.left_markers = vault.contents().left_marker_count();
+      return encode_status(status);
+    };
+    Session session(fs, vault.path(), mount_point);
+    const Supervisor supervisor(fs, session, channel);
+    ready();
+    engine.start_gpu_in_background();
+    session.serve();
+  });
+  const Outcome closing = outcome_of([&] { vault.close(); });
+
+  const Outcome& failure = closing ? closing : serving;
+  channel.announce(failure);
+  if (failure) throw Error(*failure);
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,24 @@
+// The life of a mount: open the vault, mount it, answer requests, close it.
+#pragma once
+
+#include "daemon/background.hpp"
+#include "daemon/mount_options.hpp"
+#include "keywrap/credential.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+
+struct MountRequest {
+  std::filesystem::path vault;
+  std::filesystem::path mount_point;
+  MountOptions options;
+  EngineOptions engine;
+  // May prompt, so it is called only once nothing else is known to be in the way.
+  std::function<Credential()> read_credential;
+};
+
+// Calls `ready` once the mount is usable. Returns when it has been unmounted or a signal has ended it, with the vault
+// closed. It takes over the process: its umask, working directory, descriptor limit and signals.
+void serve_mount(const MountRequest& request, const ReadyCallback& ready);
+
+}  // namespace gpucryptfs

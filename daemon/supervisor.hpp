@@ -1,0 +1,30 @@
+#pragma once
+
+#include <thread>
+
+#include "daemon/closing_channel.hpp"
+#include "daemon/fuse/session.hpp"
+
+namespace gpucryptfs {
+
+// A thread that, while a session lasts, attends the closing channel and unmounts an idle mount. It sleeps otherwise.
+class Supervisor {
+ public:
+  Supervisor(const Filesystem& fs, const Session& session, ClosingChannel& channel);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor();
+
+ private:
+  void run();
+  // Returns how long to wait before trying again.
+  std::chrono::milliseconds unmount_if_idle(std::chrono::seconds limit);
+
+  const Filesystem& fs_;
+  const Session& session_;
+  ClosingChannel& channel_;
+  Descriptor stop_;
+  std::thread thread_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,50 @@
+#include "daemon/serve.hpp"
+#include "tools/cli/credential_options.hpp"
+#include "tools/cli/engine_option.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class MountCommand final : public Command {
+ public:
+  explicit MountCommand(Arguments& arguments) : unlock_(arguments), engine_(arguments) {
+    arguments.positional("VAULT", vault_, "The encrypted directory");
+    arguments.positional("MOUNTPOINT", mount_point_, "The directory in which its plain files are to show");
+    arguments.flag("-f,--foreground", foreground_, "Stay in the foreground, and log to standard error");
+    arguments.option(
+        "-o,--options", "OPTIONS", [this](const std::string& list) { apply_mount_options(list, options_); },
+        "With commas between: ro, allow_other, strict (left markers excuse nothing), direct_io (bypass the page "
+        "cache), suid, dev, noexec");
+    arguments.option(
+        "--idle", "TIME", [this](const std::string& time) { options_.idle_limit = parse_idle_limit(time); },
+        "Unmount after this long with no use, such as 30m or 2h");
+  }
+
+  void run() override {
+    const MountRequest request{.vault = vault_,
+                               .mount_point = mount_point_,
+                               .options = options_,
+                               .engine = engine_.options(),
+                               .read_credential = [this] { return unlock_.read(); }};
+    if (foreground_) {
+      serve_mount(request, [] {});
+    } else {
+      run_in_background([&](const ReadyCallback& ready) { serve_mount(request, ready); });
+    }
+  }
+
+ private:
+  UnlockOptions unlock_;
+  EngineOption engine_;
+  std::string vault_;
+  std::string mount_point_;
+  MountOptions options_;
+  bool foreground_ = false;
+};
+
+const Registered<MountCommand> registered({.name = "mount",
+                                           .summary = "Show a vault's plain files in a directory",
+                                           .example = "gpucryptfs mount vault plain --idle 30m"});
+
+}  // namespace
+}  // namespace gpucryptfs
