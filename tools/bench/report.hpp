@@ -36,6 +36,8 @@ struct BenchOptions {
   bool quick = false;
   // Where a benchmark may make files, which it removes.
   std::string directory;
+  // Of those files, in bytes. Zero leaves it to the benchmark.
+  uint64_t size = 0;
 };
 
 // It checks the results that it times, and throws if one is wrong. With the engine `gpu` and no GPU it throws too.

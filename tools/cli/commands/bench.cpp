@@ -51,7 +51,8 @@ class BenchCommand final : public Command {
   explicit BenchCommand(Arguments& arguments) : engine_(arguments) {
     arguments.optional_positional("NAME", name_, "One of " + benchmark_names() + " (default: all)");
     arguments.flag("--quick", quick_, "Use small sizes and few rounds");
-    arguments.text("--directory", "DIR", directory_, "Where to make files (default: $TMPDIR, else /tmp)");
+    arguments.text("--dir,--directory", "DIR", directory_, "Where to make files (default: $TMPDIR, else /tmp)");
+    arguments.size("--size", size_, "How large to make them");
     arguments.json_flag(json_);
   }
 
@@ -61,7 +62,8 @@ class BenchCommand final : public Command {
     }
     const BenchOptions options{.engine = engine_.options(),
                                .quick = quick_,
-                               .directory = directory_ ? *directory_ : std::filesystem::temp_directory_path().string()};
+                               .directory = directory_ ? *directory_ : std::filesystem::temp_directory_path().string(),
+                               .size = size_};
     Facts results;
     for (const auto& [name, benchmark] : all_benchmarks()) {
       if (!name_.empty() && name != name_) continue;
@@ -77,6 +79,7 @@ class BenchCommand final : public Command {
   EngineOption engine_;
   std::string name_;
   std::optional<std::string> directory_;
+  uint64_t size_ = 0;
   bool quick_ = false;
   bool json_ = false;
 };
