@@ -30,6 +30,18 @@ Keys unwrap_keys(const Key256& master_key, ByteView wrapped) {
   return Keys(*keys);
 }
 
+const char* why_refused(const Credential& credential) {
+  if (credential.kind == CredentialKind::recovery_key) {
+    return "wrong recovery key: it is typed correctly, but is not this vault's; check which vault it is for";
+  }
+  // Windows's `echo word > file` adds one, and nobody sees it there.
+  const std::string_view password = text_of(credential.bytes);
+  if (password.starts_with(' ') || password.ends_with(' ') || password.ends_with('\t')) {
+    return "wrong password; it starts or ends with a space, which counts, so check that it should";
+  }
+  return "wrong password; try again, or use the recovery key with --recovery-key-file";
+}
+
 }  // namespace
 
 void check_settings(const VaultSettings& settings) {
@@ -71,10 +83,7 @@ Key256 unlock_master_key(const Config& config, const Credential& credential) {
                     "{} or a backup",
                     kConfigName, kSpareConfigName));
   }
-  throw Error(credential.kind == CredentialKind::password
-                  ? "wrong password; try again, or use the recovery key with --recovery-key-file"
-                  : "wrong recovery key: it is typed correctly, but is not this vault's; check which vault it is for",
-              Failure::wrong_key, EACCES);
+  throw Error(why_refused(credential), Failure::wrong_key, EACCES);
 }
 
 std::unique_ptr<KeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key) {
