@@ -44,28 +44,30 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
                            .read_only = options.read_only,
                            .closing_address = channel.address()};
   Engine engine(request.engine);
-  Vault vault(request.vault, engine,
-              [&](const Descriptor& directory) { return unlock(request, directory, engine, fixed_status); },
-              {.writable = !options.read_only, .strict = options.strict});
+  auto vault = std::make_unique<Vault>(
+      request.vault, engine,
+      [&](const Descriptor& directory) { return unlock(request, directory, engine, fixed_status); },
+      VaultOptions{.writable = !options.read_only, .strict = options.strict});
   umask(0);  // Each request brings its caller's.
   check_os(chdir("/"), "cannot leave the working directory");
 
   // All nodes and handles go with `fs`, before the vault is closed.
   const Outcome serving = outcome_of([&] {
-    Filesystem fs(vault.tree(), options);
+    Filesystem fs(vault->tree(), options);
     fs.encoded_status = [&] {
       MountStatus status = fixed_status;
       status.engine = engine.report();
-      status.left_markers = vault.contents().left_marker_count();
+      status.left_markers = vault->contents().left_marker_count();
       return encode_status(status);
     };
-    Session session(fs, vault.path(), mount_point);
+    Session session(fs, vault->path(), mount_point);
     const Supervisor supervisor(fs, session, channel);
     ready();
     engine.start_gpu_in_background();
     session.serve();
   });
-  const Outcome closing = outcome_of([&] { vault.close(); });
+  const Outcome closing = outcome_of([&] { vault->close(); });
+  vault.reset();  // Whoever hears the outcome may mount again at once, even after a failure.
 
   const Outcome& failure = closing ? closing : serving;
   channel.announce(failure);

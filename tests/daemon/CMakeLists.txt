@@ -1,0 +1,1 @@
+gpucryptfs_test(daemon gpucryptfs_daemon)

@@ -1,0 +1,194 @@
+// Mounting, unmounting, and what stands in the way of either.
+#include <sys/mount.h>
+
+#include <csignal>
+#include <map>
+#include <thread>
+
+#include "daemon/mount_options.hpp"
+#include "daemon/unmount.hpp"
+#include "tests/daemon/mount_fixture.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+void expect_refusal(const Finished& finished, int status, std::string_view cause) {
+  EXPECT_EQ(finished.status, status) << finished.errors;
+  EXPECT_EQ(std::ranges::count(finished.errors, '\n'), 1) << finished.errors;
+  EXPECT_NE(finished.errors.find(cause), std::string::npos) << finished.errors;
+}
+
+class LifecycleTest : public VaultFixture {
+ protected:
+  [[nodiscard]] std::map<Path, fs::file_time_type> vault_state() const {
+    std::map<Path, fs::file_time_type> state{{vault_, fs::last_write_time(vault_)}};
+    for (const auto& entry : fs::recursive_directory_iterator(vault_)) state[entry] = entry.last_write_time();
+    return state;
+  }
+
+  void expect_closed_cleanly(Program& daemon) {
+    EXPECT_EQ(daemon.wait_for(100s), 0) << daemon.errors().text();
+    EXPECT_FALSE(mounted());
+    EXPECT_TRUE(fs::is_empty(vault_ / "markers"));
+  }
+};
+
+TEST_F(LifecycleTest, BadInputGetsOneLineAndChangesNothing) {
+  fs::create_directory(vault_ / "inside");
+  const auto before = vault_state();
+  const auto mount_on = [&](const Path& vault, const Path& place) {
+    return run_gpucryptfs(unlocking({"mount", vault, place}));
+  };
+  expect_refusal(mount_on(vault_, directory_ / "missing"), 1, "mkdir");
+  expect_refusal(mount_on(vault_, password_file_), 1, "not a directory");
+  expect_refusal(mount_on(vault_, vault_ / "inside"), 1, "within the vault");
+  expect_refusal(mount_on(vault_, directory_.path()), 1, "contains the vault");
+  expect_refusal(mount_on(vault_ / "inside", plain_), 1, "not a vault");
+  expect_refusal(run_gpucryptfs(mount_arguments({"-o", "ro,fast"})), 2, "'fast'");
+  expect_refusal(run_gpucryptfs(mount_arguments({"--idle", "soon"})), 2, "'soon'");
+  expect_refusal(run_gpucryptfs({"unmount", plain_}), 1, "no vault is mounted");
+  expect_refusal(run_gpucryptfs({"status", plain_}), 1, "no vault is mounted");
+
+  Words hidden_gpu = mount_arguments({"--engine", "gpu"});
+  hidden_gpu.insert(hidden_gpu.begin(), {"env", "CUDA_VISIBLE_DEVICES=", program_path()});
+  expect_refusal(run(hidden_gpu), 1, "GPU");
+
+  write_file(password_file_, bytes_of("another password"));
+  expect_refusal(run_gpucryptfs(mount_arguments()), 12, "password");
+  expect_refusal(run_gpucryptfs(mount_arguments({"-f"})), 12, "password");
+  EXPECT_FALSE(mounted());
+  EXPECT_TRUE(vault_state() == before);
+}
+
+TEST_F(LifecycleTest, SaysWhenThereIsNoFuse) {
+  const Words without_devices{"unshare", "--mount", "sh", "-c", "mount -t tmpfs none /dev && exec \"$@\"", "sh"};
+  const auto run_without_devices = [&](Words command) {
+    command.insert(command.begin(), without_devices.begin(), without_devices.end());
+    return run(command);
+  };
+  if (run_without_devices({"true"}).status != 0) GTEST_SKIP() << "cannot make a mount namespace";
+  Words command = mount_arguments();
+  command.insert(command.begin(), program_path());
+  expect_refusal(run_without_devices(command), 1, "FUSE is not available");
+}
+
+TEST_F(LifecycleTest, AllowsOneWriterAndReadersBesideIt) {
+  mount();
+  write_file(plain_ / "file", bytes_of("shared"));
+  const Path second = directory_ / "second";
+  fs::create_directory(second);
+  expect_refusal(run_gpucryptfs(unlocking({"mount", vault_, second})), 1, plain_.filename().native());
+  expect_refusal(run_gpucryptfs(mount_arguments({"-o", "ro"})), 1, "already mounted");
+
+  ASSERT_EQ(run_gpucryptfs(unlocking({"mount", vault_, second, "-o", "ro"})).status, 0);
+  EXPECT_EQ(read_text(second / "file"), "shared");
+  write_file(plain_ / "file", bytes_of("changed"));
+  EXPECT_TRUE(eventually([&] { return read_text(second / "file") == "changed"; }));
+  EXPECT_EQ(find_mount_of(vault_).value().entry.mount_point, fs::canonical(plain_));
+  EXPECT_EQ(run_gpucryptfs({"unmount", second}).status, 0);
+}
+
+TEST_F(LifecycleTest, LetsGoOfItsCallersPipesAndRefusesToUnmountWhileBusy) {
+  // The pipeline ends only when nobody holds the pipe, on any descriptor.
+  Words command = mount_arguments();
+  command.insert(command.begin(), {"sh", "-c", "\"$@\" 2>&1 7>&1 | cat", "sh", program_path()});
+  EXPECT_EQ(run(command).output, "");
+  {
+    const Descriptor file = open_file(plain_ / "file", O_WRONLY | O_CREAT);
+    expect_refusal(run_gpucryptfs({"unmount", plain_}), 1, "busy");
+    write_at(file, 0, bytes_of("goes on"));
+  }
+  unmount();
+  EXPECT_TRUE(fs::is_empty(vault_ / "markers"));
+}
+
+TEST_F(LifecycleTest, ClosesCleanlyOnASignalOrALazyUnmount) {
+  const Bytes contents = seeded_bytes(100'000, 1);
+  auto daemon = mount_in_foreground();
+  Descriptor file = open_file(plain_ / "signal", O_WRONLY | O_CREAT);
+  write_at(file, 0, contents);
+  kill(daemon->id(), SIGTERM);
+  expect_closed_cleanly(*daemon);
+
+  daemon = mount_in_foreground();
+  file = open_file(plain_ / "lazy", O_WRONLY | O_CREAT);
+  detach_mount(plain_, Detach::lazily);
+  write_at(file, 0, contents);
+  file = Descriptor();
+  expect_closed_cleanly(*daemon);
+
+  mount({"-o", "strict"});
+  EXPECT_TRUE(read_file(plain_ / "signal") == contents);
+  EXPECT_TRUE(read_file(plain_ / "lazy") == contents);
+}
+
+TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
+  const auto daemon = mount_in_foreground();
+  {
+    const Descriptor file = open_file(plain_ / "file", O_WRONLY | O_CREAT | O_DSYNC);
+    write_at(file, 0, bytes_of("synced"));
+    kill(daemon->id(), SIGKILL);
+    ASSERT_EQ(daemon->wait_for(100s), 128 + SIGKILL);
+  }
+  expect_refusal(run_gpucryptfs({"status", plain_}), 1, "has died");
+  remount();
+  EXPECT_EQ(read_text(plain_ / "file"), "synced");
+  EXPECT_EQ(status().left_markers, 1);
+}
+
+TEST_F(LifecycleTest, UnmountFailsIfTheVaultCannotBeClosed) {
+  mount();
+  write_file(plain_ / "file", bytes_of("text"));
+  // With a directory in its place, the marker cannot be removed.
+  const Path marker = *fs::directory_iterator(vault_ / "markers");
+  fs::remove(marker);
+  fs::create_directories(marker / "obstacle");
+  expect_refusal(run_gpucryptfs({"unmount", plain_}), 1, "marker");
+  EXPECT_FALSE(mounted());
+}
+
+TEST_F(LifecycleTest, UnmountSaysWhenABindMountKeepsTheVaultOpen) {
+  mount();
+  const Path bound = directory_ / "bound";
+  fs::create_directory(bound);
+  if (::mount(plain_.c_str(), bound.c_str(), nullptr, MS_BIND, nullptr) != 0) GTEST_SKIP() << "cannot bind a mount";
+  expect_refusal(run_gpucryptfs({"unmount", plain_}), 3, "stays open");
+  EXPECT_EQ(run_gpucryptfs({"unmount", bound}).status, 0);
+}
+
+TEST_F(LifecycleTest, UnmountsWhenIdleButNotWhileInUse) {
+  const auto daemon = mount_in_foreground({"--idle", "1s"});
+  {
+    const Descriptor inside = open_file(plain_, O_PATH);  // Like a working directory, unknown to the daemon.
+    std::this_thread::sleep_for(1300ms);
+    EXPECT_TRUE(mounted());
+  }
+  expect_closed_cleanly(*daemon);
+}
+
+TEST_F(LifecycleTest, TheBenchmarkRunsAndCleansUp) {
+  const auto before = names_in(directory_.path());
+  const Finished bench =
+      run_gpucryptfs({"bench", "mount", "--quick", "--size", "2M", "--engine", "cpu", "--dir", directory_.path()});
+  EXPECT_EQ(bench.status, 0) << bench.errors;
+  EXPECT_NE(bench.output.find("gpucryptfs, cpu"), std::string::npos) << bench.output;
+  EXPECT_EQ(names_in(directory_.path()), before);
+}
+
+TEST(MountOptionsTest, LaterOptionsWinAndIdleTimesHaveUnits) {
+  MountOptions options;
+  apply_mount_options("ro,,strict,rw,noexec,", options);
+  EXPECT_TRUE(options.strict && !options.read_only && !options.allow_programs);
+  EXPECT_EQ(parse_idle_limit("90"), 90s);
+  EXPECT_EQ(parse_idle_limit("30m"), 30min);
+  EXPECT_EQ(parse_idle_limit("2d"), 48h);
+  for (const char* bad : {"", "0", "-1", "m", "1.5h", "5ms", "366d", "99999999999999999999"}) {
+    EXPECT_EQ(error_from([&] { parse_idle_limit(bad); }).failure(), Failure::usage) << bad;
+  }
+}
+
+}  // namespace
+}  // namespace gpucryptfs
