@@ -6,9 +6,7 @@ find_package(nlohmann_json 3 REQUIRED)
 gpucryptfs_sources(cli_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 gpucryptfs_sources(bench_sources ${CMAKE_CURRENT_SOURCE_DIR}/bench)
 add_executable(gpucryptfs ${cli_sources} ${bench_sources})
-target_link_libraries(gpucryptfs PRIVATE
-  $<TARGET_NAME_IF_EXISTS:gpucryptfs_daemon> $<TARGET_NAME_IF_EXISTS:gpucryptfs_vault> gpucryptfs_keywrap
-  CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpucryptfs PRIVATE gpucryptfs_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # Parsing the command line takes no time worth optimising, and CLI11 compiles far faster without.
 set_source_files_properties(cli/parser.cpp PROPERTIES

@@ -22,19 +22,23 @@ Facts facts_of(const VaultMount& mount, const MountStatus& status) {
       .text("cipher", status.cipher)
       .number("rsa_bits", status.rsa_bits)
       .number("key_generation", status.key_generation)
-      .text("key_fingerprint", status.key_fingerprint)
-      .text("engine", name_of(status.engine.choice));
-  if (status.engine.gpu_name.empty()) {
-    facts.none("gpu").text("reason_for_no_gpu", status.engine.reason_for_no_gpu);
-  } else {
-    facts.text("gpu", status.engine.gpu_name);
-  }
+      .text("key_fingerprint", status.key_fingerprint);
+  add_engine_facts(facts, status.engine);
   return facts.group("on_gpu", facts_of(status.engine.on_gpu))
       .group("on_cpu", facts_of(status.engine.on_cpu))
       .number("left_markers", status.left_markers);
 }
 
 }  // namespace
+
+void add_engine_facts(Facts& facts, const EngineReport& engine) {
+  facts.text("engine", name_of(engine.choice));
+  if (engine.gpu_name.empty()) {
+    facts.none("gpu").text("reason_for_no_gpu", engine.reason_for_no_gpu);
+  } else {
+    facts.text("gpu", engine.gpu_name);
+  }
+}
 
 Facts facts_of_mount_at(const std::string& mount_point) {
   const VaultMount mount = mount_at(mount_point);

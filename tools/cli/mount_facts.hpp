@@ -3,9 +3,13 @@
 
 #include <optional>
 
+#include "gpu/engine.hpp"
 #include "tools/cli/facts.hpp"
 
 namespace gpucryptfs {
+
+// The engine chosen, and the GPU's name or why there is none.
+void add_engine_facts(Facts& facts, const EngineReport& engine);
 
 Facts facts_of_mount_at(const std::string& mount_point);
 

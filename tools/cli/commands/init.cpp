@@ -28,7 +28,7 @@ PageMode parse_cipher(const std::string& name) {
 
 // A path as one argument of a command that is safe to show and to paste into a shell.
 std::string shell_word(const std::string& path) {
-  const std::string word = path.starts_with('-') ? "./" + path : path;
+  std::string word = path.starts_with('-') ? "./" + path : path;
   const auto is_plain = [](uint8_t byte) { return std::isalnum(byte) != 0 || std::strchr("/._-+", byte) != nullptr; };
   if (std::ranges::all_of(word, is_plain)) return word;
   const std::string escaped = escape(word);

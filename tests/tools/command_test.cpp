@@ -1,0 +1,142 @@
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "tests/support/test_data.hpp"
+#include "tests/tools/shell_test.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using Json = nlohmann::json;
+using testing::IsSubstring;
+
+class CommandLine : public ShellTest {};
+
+TEST_F(CommandLine, EveryCommandsHelpHasAnExample) {
+  const std::string help = succeed("gpucryptfs --help");
+  std::istringstream lines(help.substr(help.find("Subcommands:\n")));
+  std::string line;
+  std::getline(lines, line);
+  int count = 0;
+  while (std::getline(lines, line) && line.starts_with("  ")) {
+    const std::string command = "gpucryptfs " + line.substr(2, line.find(' ', 2) - 2);
+    EXPECT_PRED_FORMAT2(IsSubstring, "Example:\n  " + command, succeed(command + " --help"));
+    ++count;
+  }
+  EXPECT_GE(count, 4);
+  EXPECT_PRED_FORMAT2(IsSubstring, "vault format 1", succeed("gpucryptfs --version"));
+}
+
+TEST_F(CommandLine, MisuseGetsOneLineAndStatus2) {
+  expect_refusal("gpucryptfs", 2, "no command");
+  expect_refusal("gpucryptfs \"$(printf 'in\\033it')\"", 2, "unknown command 'in\\x1bit'");
+  expect_refusal("gpucryptfs init", 2, "VAULT is required; see 'gpucryptfs init --help'");
+  expect_refusal("gpucryptfs init a b", 2, "unexpected argument 'b'");
+  expect_refusal("gpucryptfs init a --fats-open", 2, "unknown option '--fats-open'");
+  expect_refusal("gpucryptfs init a --passfile", 2, "--passfile");
+  expect_refusal("gpucryptfs init a --cipher des", 2, "choose from aes-256-gcm");
+  expect_refusal("gpucryptfs init a --rsa-bits 1024", 2, "1024 bits");
+  expect_refusal("gpucryptfs init a --rsa-bits 2048x", 2, "not a whole number");
+  expect_refusal("gpucryptfs init a --kdf-memory 7", 2, "8 to 4096");
+  expect_refusal("gpucryptfs init a --engine tpu", 2, "tpu");
+  expect_refusal("GPUCRYPTFS_ENGINE=tpu gpucryptfs init a", 2, "tpu");
+  expect_refusal("gpucryptfs cat a b --offset=-1", 2, "--offset");
+  expect_refusal("gpucryptfs cat a b --length 3X", 2, "not a size");
+  expect_refusal("gpucryptfs cat a b --length 16777216T", 2, "too large");
+  expect_refusal("gpucryptfs bench nothing", 2, "unknown benchmark");
+}
+
+class Init : public ShellTest {};
+
+TEST_F(Init, InfoShowsWhatWasChosen) {
+  succeed("mkdir vault");
+  make_vault("--cipher aes-256-ctr --fast-open");
+  EXPECT_PRED_FORMAT2(IsSubstring, "gpucryptfs mount vault ", succeed("cat init.txt"));
+  const Json info = Json::parse(succeed("gpucryptfs info vault --json --engine cpu"));
+  EXPECT_EQ(info.at("format"), 1);
+  EXPECT_EQ(info.at("cipher"), "aes-256-gcm");
+  EXPECT_EQ(info.at("rsa_bits"), 2048);
+  EXPECT_EQ(info.at("fast_open"), true);
+  EXPECT_EQ(info.at("slots").at(0).at("memory_mib"), 8);
+  EXPECT_EQ(info.at("slots").at(1).at("kind"), "recovery-key");
+  EXPECT_EQ(info.at("engine"), "cpu");
+  EXPECT_TRUE(info.at("gpu").is_null());
+  EXPECT_TRUE(info.at("mount").is_null());
+  EXPECT_PRED_FORMAT2(IsSubstring, info.at("key_fingerprint").get<std::string>(), succeed("gpucryptfs info vault"));
+  store("file", bytes_of("contents"));
+  EXPECT_EQ(succeed("gpucryptfs cat vault file --passfile pw"), "contents");
+}
+
+TEST_F(Init, TheNextCommandCanBePasted) {
+  const std::string output = succeed("gpucryptfs init \"it's \\$x\" --rsa-bits 2048 --kdf-memory 8 <pw");
+  EXPECT_PRED_FORMAT2(IsSubstring, "gpucryptfs mount 'it'\\''s $x' ", output);
+}
+
+TEST_F(Init, AFailureLeavesNothingBehind) {
+  succeed("mkdir full empty && touch full/file");
+  expect_refusal("gpucryptfs init full --passfile pw", 1, "not empty");
+  expect_refusal("gpucryptfs init pw --passfile pw", 1, "'pw'");
+  expect_refusal("gpucryptfs init no/parent --passfile pw", 1, "'no/parent'");
+  expect_refusal("gpucryptfs init vault --passfile missing", 1, "'missing'");
+  expect_refusal("gpucryptfs init vault", 2, "no password");
+  expect_refusal("gpucryptfs init vault --passfile pw --engine gpu", 1, "GPU");
+  for (const std::string place : {"vault", "empty"}) {
+    expect_refusal("gpucryptfs init " + place + " --rsa-bits 2048 --kdf-memory 64 <pw >/dev/full", 1, "output");
+  }
+}
+
+class Cat : public ShellTest {
+ protected:
+  Cat() {
+    make_vault();
+    store("file", bytes_of(contents));
+  }
+
+  const std::string contents{text_of(seeded_bytes(20000, 1))};
+  const std::string cat = "gpucryptfs cat vault file --passfile pw ";
+};
+
+TEST_F(Cat, GivesTheRangeAskedFor) {
+  EXPECT_TRUE(succeed(cat) == contents);
+  EXPECT_TRUE(succeed(cat + "--offset 3001 --length 9K") == contents.substr(3001, 9216));
+  EXPECT_EQ(succeed(cat + "--offset 19990 --length 18446744073709551615"), contents.substr(19990));
+  EXPECT_EQ(succeed(cat + "--offset 1T"), "");
+  EXPECT_EQ(succeed(cat + "--length 0"), "");
+}
+
+TEST_F(Cat, DamageStopsItWithStatus4AndSparesOtherPages) {
+  succeed("printf 'sixteen bad byte' | dd of=\"$(echo vault/tree/*)\" bs=1 seek=9000 conv=notrunc");
+  const Outcome outcome = run(cat);
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_TRUE(contents.starts_with(outcome.output));
+  EXPECT_GT(outcome.output.size(), 4064U);
+  EXPECT_TRUE(succeed(cat + "--offset 13000") == contents.substr(13000));
+}
+
+TEST_F(Cat, BadInputGetsOneLineAndChangesNothing) {
+  expect_refusal("echo wrong | gpucryptfs cat vault file", 12, "wrong password");
+  expect_refusal("gpucryptfs cat vault missing --passfile pw", 1, "'missing'");
+  expect_refusal("gpucryptfs cat vault / --passfile pw", 1, "directory");
+  expect_refusal("gpucryptfs cat . file", 1, "not a vault");
+  expect_refusal("gpucryptfs info .", 1, "not a vault");
+  expect_refusal("gpucryptfs info nowhere", 1, "'nowhere'");
+  expect_refusal(cat + "--engine gpu", 1, "GPU");
+  expect_refusal("GPUCRYPTFS_ENGINE=gpu " + cat, 1, "GPU");
+  expect_refusal(cat + ">&-", 1, "standard output");
+  expect_refusal("gpucryptfs init vault --passfile pw", 1, "not empty");
+  succeed("sed -i 's/\"format\": 1/\"format\": 2/' vault/gpucryptfs.conf");
+  expect_refusal(cat, 1, "newer format 2");
+  expect_refusal("gpucryptfs info vault", 1, "newer format 2");
+}
+
+TEST_F(Cat, TakesTheSpareConfigWithAWarning) {
+  succeed("rm vault/gpucryptfs.conf && mkfifo vault/gpucryptfs.conf");
+  const Outcome outcome = run(cat);
+  EXPECT_TRUE(outcome.output == contents);
+  EXPECT_PRED_FORMAT2(IsSubstring, "using gpucryptfs.conf.spare", outcome.errors);
+  succeed("truncate -s 100 vault/gpucryptfs.conf.spare");
+  expect_refusal(cat, 4, "damaged");
+}
+
+}  // namespace
+}  // namespace gpucryptfs

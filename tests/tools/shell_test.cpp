@@ -1,0 +1,77 @@
+#include "tests/tools/shell_test.hpp"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+
+namespace fs = std::filesystem;
+
+ShellTest::ShellTest() { save("pw", std::string(kPassword) + "\n"); }
+
+std::string ShellTest::script_for(const std::string& command) const {
+  return fmt::format(
+      "cd '{}'; umask 077; unset GPUCRYPTFS_ENGINE; export CUDA_VISIBLE_DEVICES=-1 PATH='{}':\"$PATH\"\n{}",
+      home.path().native(), PROGRAM_DIRECTORY, command);
+}
+
+ShellTest::Outcome ShellTest::run(const std::string& command) {
+  write_file(captured_ / "script", bytes_of(script_for(command)));
+  const std::string line =
+      fmt::format("cd '{}' && timeout 60 sh script </dev/null >out 2>err", captured_.path().native());
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): a shell is what is wanted.
+  return {.status = WEXITSTATUS(status),
+          .output = std::string(text_of(read_file(captured_ / "out"))),
+          .errors = std::string(text_of(read_file(captured_ / "err")))};
+}
+
+std::string ShellTest::succeed(const std::string& command) {
+  const Outcome outcome = run(command);
+  EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.errors;
+  return outcome.output;
+}
+
+void ShellTest::expect_refusal(const std::string& command, int status, const std::string& words) {
+  SCOPED_TRACE(command);
+  const auto before = snapshot();
+  const Outcome outcome = run(command);
+  EXPECT_EQ(outcome.status, status);
+  EXPECT_EQ(outcome.output, "");
+  EXPECT_EQ(std::ranges::count(outcome.errors, '\n'), 1) << outcome.errors;
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, outcome.errors);
+  EXPECT_TRUE(snapshot() == before);
+}
+
+void ShellTest::make_vault(const std::string& options) {
+  succeed(fmt::format("{} --passfile pw {} >init.txt", kInit, options));
+}
+
+void ShellTest::store(std::string_view name, ByteView contents) {
+  Engine engine({EngineChoice::cpu});
+  const auto unlock = [&](const Descriptor& directory) -> std::shared_ptr<KeySet> {
+    const Config config = read_config(directory.get(), "vault");
+    return open_key_set(engine, config, unlock_master_key(config, parse_password(bytes_of(kPassword))));
+  };
+  Vault vault(home / "vault", engine, unlock, {.writable = true});
+  vault.tree().create(vault.tree().root(), name, {.mode = 0600}).file->write(0, contents);
+  vault.close();
+}
+
+void ShellTest::save(const std::string& name, std::string_view contents) {
+  write_file(home / name, bytes_of(contents));
+  fs::permissions(home / name, fs::perms::owner_read | fs::perms::owner_write);
+}
+
+std::map<fs::path, std::string> ShellTest::snapshot() const {
+  std::map<fs::path, std::string> files;
+  for (const auto& entry : fs::recursive_directory_iterator(home.path())) {
+    files[entry.path()] = entry.is_regular_file() ? std::string(text_of(read_file(entry.path()))) : "";
+  }
+  return files;
+}
+
+}  // namespace gpucryptfs
