@@ -1,8 +1,8 @@
 // Decides which handles of one file go through the kernel's page cache.
 //
 // Direct I/O writes about three times as fast, but such a handle cannot be mapped shared. A write-only handle is never
-// mapped, so it goes direct unless the file is already open through the cache. If a cached handle joins it later, the
-// direct one must from then on drop the pages that it writes under.
+// mapped, so it goes direct unless the file is already open through the cache. If a cached handle joins it later,
+// each direct write must from then on drop the pages beneath it.
 #pragma once
 
 #include <atomic>

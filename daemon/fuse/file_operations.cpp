@@ -1,6 +1,9 @@
 // Open files. Locks and copy_file_range are left to the kernel, which does both for a local mount by itself.
 #include <fcntl.h>
+#include <sys/utsname.h>
 #include <unistd.h>
+
+#include <cstring>
 
 #include "daemon/fuse/filesystem.hpp"
 
@@ -80,12 +83,22 @@ void on_read(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, size_t s
   });
 }
 
-// Not every kernel keeps cached pages and mappings in step with a direct write. Dropping them first sends us any that
-// are dirty, and dropping them afterwards catches those read meanwhile. A direct writer holds no page lock, so this
-// waits only for requests that other threads serve.
+// Whether it drops the cached pages beneath a direct write, both before and after. This is the earliest release on
+// which that was tested.
+bool kernel_keeps_cache_coherent() {
+  static const bool keeps = [] {
+    utsname system{};
+    return uname(&system) == 0 && strverscmp(system.release, "6.18.44") >= 0;
+  }();
+  return keeps;
+}
+
+// Older kernels leave that to us. Dropping the pages first sends us any that are dirty, and dropping them afterwards
+// catches those read meanwhile. A direct writer holds no page lock, so this waits only for requests that other threads
+// serve. If SIGKILL takes those threads just then, the wait lasts until `umount -f`; so do it only where it is needed.
 void write_under_cache(Filesystem& fs, OpenedFile& opened, off_t offset, ByteView data) {
   const auto drop_pages = [&] {
-    if (!opened.inode->cache.cache_in_use()) return;
+    if (kernel_keeps_cache_coherent() || !opened.inode->cache.cache_in_use()) return;
     fuse_lowlevel_notify_inval_inode(fs.session, id_of(opened.inode->node), offset, static_cast<off_t>(data.size()));
   };
   drop_pages();

@@ -4,6 +4,7 @@
 
 #include <future>
 #include <random>
+#include <thread>
 
 #include "tests/daemon/mount_fixture.hpp"
 
@@ -87,6 +88,25 @@ TEST_P(MountTest, MappingsStayCoherentWithDirectWrites) {
   }
   remount();
   EXPECT_TRUE(read_file(plain_ / "file") == expected);
+}
+
+TEST_P(MountTest, AReadDuringADirectWriteLeavesNoStalePage) {
+  // `setarch` makes the kernel look old, so that the daemon drops the pages itself.
+  for (const Words& launcher : {Words{}, Words{"setarch", "--uname-2.6"}}) {
+    launcher_ = launcher;
+    remount();
+    const Descriptor direct = open_file(plain_ / "file", O_WRONLY | O_CREAT);
+    const Descriptor cached = open_file(plain_ / "file", O_RDONLY);
+    const std::jthread reader([&](const std::stop_token& stop) {
+      uint8_t byte = 0;
+      while (!stop.stop_requested() && pread(cached.get(), &byte, 1, 0) >= 0) std::this_thread::yield();
+    });
+    for (int i = 0; i < 500; ++i) {
+      const Bytes page(4096, static_cast<uint8_t>(i));
+      write_at(direct, 0, page);
+      ASSERT_TRUE(read_at(cached, 0, page.size()) == page) << "write " << i;
+    }
+  }
 }
 
 TEST_P(MountTest, CachedPagesAreKeptUntilTheFileChanges) {

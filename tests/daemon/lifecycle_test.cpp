@@ -47,32 +47,25 @@ TEST_F(LifecycleTest, BadInputGetsOneLineAndChangesNothing) {
   expect_refusal(mount_on(vault_, vault_ / "inside"), 1, "within the vault");
   expect_refusal(mount_on(vault_, directory_.path()), 1, "contains the vault");
   expect_refusal(mount_on(vault_ / "inside", plain_), 1, "not a vault");
-  expect_refusal(run_gpucryptfs(mount_arguments({"-o", "ro,fast"})), 2, "'fast'");
-  expect_refusal(run_gpucryptfs(mount_arguments({"--idle", "soon"})), 2, "'soon'");
+  expect_refusal(run(mount_command({"-o", "ro,fast"})), 2, "'fast'");
+  expect_refusal(run(mount_command({"--idle", "soon"})), 2, "'soon'");
   expect_refusal(run_gpucryptfs({"unmount", plain_}), 1, "no vault is mounted");
   expect_refusal(run_gpucryptfs({"status", plain_}), 1, "no vault is mounted");
 
-  Words hidden_gpu = mount_arguments({"--engine", "gpu"});
-  hidden_gpu.insert(hidden_gpu.begin(), {"env", "CUDA_VISIBLE_DEVICES=", program_path()});
-  expect_refusal(run(hidden_gpu), 1, "GPU");
+  launcher_ = {"env", "CUDA_VISIBLE_DEVICES="};
+  expect_refusal(run(mount_command({"--engine", "gpu"})), 1, "GPU");
 
   write_file(password_file_, bytes_of("another password"));
-  expect_refusal(run_gpucryptfs(mount_arguments()), 12, "password");
-  expect_refusal(run_gpucryptfs(mount_arguments({"-f"})), 12, "password");
+  expect_refusal(run(mount_command()), 12, "password");
+  expect_refusal(run(mount_command({"-f"})), 12, "password");
   EXPECT_FALSE(mounted());
   EXPECT_TRUE(vault_state() == before);
 }
 
 TEST_F(LifecycleTest, SaysWhenThereIsNoFuse) {
-  const Words without_devices{"unshare", "--mount", "sh", "-c", "mount -t tmpfs none /dev && exec \"$@\"", "sh"};
-  const auto run_without_devices = [&](Words command) {
-    command.insert(command.begin(), without_devices.begin(), without_devices.end());
-    return run(command);
-  };
-  if (run_without_devices({"true"}).status != 0) GTEST_SKIP() << "cannot make a mount namespace";
-  Words command = mount_arguments();
-  command.insert(command.begin(), program_path());
-  expect_refusal(run_without_devices(command), 1, "FUSE is not available");
+  if (run({"unshare", "--mount", "true"}).status != 0) GTEST_SKIP() << "cannot make a mount namespace";
+  launcher_ = {"unshare", "--mount", "sh", "-c", "mount -t tmpfs none /dev && exec \"$@\"", "sh"};
+  expect_refusal(run(mount_command()), 1, "FUSE is not available");
 }
 
 TEST_F(LifecycleTest, AllowsOneWriterAndReadersBesideIt) {
@@ -81,7 +74,7 @@ TEST_F(LifecycleTest, AllowsOneWriterAndReadersBesideIt) {
   const Path second = directory_ / "second";
   fs::create_directory(second);
   expect_refusal(run_gpucryptfs(unlocking({"mount", vault_, second})), 1, plain_.filename().native());
-  expect_refusal(run_gpucryptfs(mount_arguments({"-o", "ro"})), 1, "already mounted");
+  expect_refusal(run(mount_command({"-o", "ro"})), 1, "already mounted");
 
   ASSERT_EQ(run_gpucryptfs(unlocking({"mount", vault_, second, "-o", "ro"})).status, 0);
   EXPECT_EQ(read_text(second / "file"), "shared");
@@ -93,9 +86,9 @@ TEST_F(LifecycleTest, AllowsOneWriterAndReadersBesideIt) {
 
 TEST_F(LifecycleTest, LetsGoOfItsCallersPipesAndRefusesToUnmountWhileBusy) {
   // The pipeline ends only when nobody holds the pipe, on any descriptor.
-  Words command = mount_arguments();
-  command.insert(command.begin(), {"sh", "-c", "\"$@\" 2>&1 7>&1 | cat", "sh", program_path()});
-  EXPECT_EQ(run(command).output, "");
+  launcher_ = {"sh", "-c", "\"$@\" 2>&1 7>&1 | cat", "sh"};
+  EXPECT_EQ(run(mount_command()).output, "");
+  watchdog_.watch(static_cast<pid_t>(status().process_id));
   {
     const Descriptor file = open_file(plain_ / "file", O_WRONLY | O_CREAT);
     expect_refusal(run_gpucryptfs({"unmount", plain_}), 1, "busy");

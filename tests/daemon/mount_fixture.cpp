@@ -68,14 +68,15 @@ Words VaultFixture::unlocking(Words arguments) const {
   return arguments;
 }
 
-Words VaultFixture::mount_arguments(const Words& more) const {
-  Words arguments{"mount", vault_, plain_};
-  arguments.insert(arguments.end(), more.begin(), more.end());
-  return unlocking(arguments);
+Words VaultFixture::mount_command(const Words& more) const {
+  Words command = launcher_;
+  command.insert(command.end(), {program_path(), "mount", vault_, plain_});
+  command.insert(command.end(), more.begin(), more.end());
+  return unlocking(command);
 }
 
 void VaultFixture::mount(const Words& more) {
-  must_succeed(run_gpucryptfs(mount_arguments(more)));
+  must_succeed(run(mount_command(more)));
   watchdog_.watch(static_cast<pid_t>(status().process_id));
 }
 
@@ -90,8 +91,7 @@ void VaultFixture::remount(const Words& more) {
 }
 
 std::unique_ptr<Program> VaultFixture::mount_in_foreground(const Words& more) {
-  Words command = mount_arguments(more);
-  command.insert(command.begin(), program_path());
+  Words command = mount_command(more);
   command.emplace_back("-f");
   auto daemon = std::make_unique<Program>(command);
   watchdog_.watch(daemon->id());

@@ -44,7 +44,7 @@ class VaultFixture : public testing::Test {
 
   // With the password, and the variant's engine unless `arguments` names one.
   [[nodiscard]] Words unlocking(Words arguments) const;
-  [[nodiscard]] Words mount_arguments(const Words& more = {}) const;
+  [[nodiscard]] Words mount_command(const Words& more = {}) const;
 
   // These throw unless the command succeeds.
   void mount(const Words& more = {});
@@ -57,6 +57,8 @@ class VaultFixture : public testing::Test {
   // Call while mounted.
   [[nodiscard]] Path stored_path_of(const Path& plain_file) const;
 
+  // A command through which `mount_command` starts the program.
+  Words launcher_;
   TemporaryDirectory directory_;
   Watchdog watchdog_{directory_.path()};
   // With characters that mount options and the mount table must escape.
