@@ -64,11 +64,12 @@ std::optional<StoredNameParts> split_stored_name(std::string_view stored_name) {
   return StoredNameParts{lower_case(stored_name.substr(0, end)), suffix};
 }
 
-bool ends_in_conflict_suffix(std::string_view name) {
+std::string_view conflict_suffix_of(std::string_view name) {
   for (size_t i = 1; i < name.size(); ++i) {
-    if (kSuffixStarts.find(name[i]) != std::string_view::npos && is_conflict_suffix(name.substr(i))) return true;
+    const std::string_view suffix = name.substr(i);
+    if (kSuffixStarts.find(suffix[0]) != std::string_view::npos && is_conflict_suffix(suffix)) return suffix;
   }
-  return false;
+  return {};
 }
 
 bool is_litter(std::string_view stored_name) {

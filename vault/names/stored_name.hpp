@@ -30,8 +30,8 @@ struct StoredNameParts {
 // Nothing if the name cannot be an entry's.
 std::optional<StoredNameParts> split_stored_name(std::string_view stored_name);
 
-// Whether a plain name may be the one under which a conflict copy shows.
-bool ends_in_conflict_suffix(std::string_view name);
+// Empty unless a conflict copy could show under this plain name.
+std::string_view conflict_suffix_of(std::string_view name);
 
 // Whether a file of this name is worthless in a directory with no entries: a side file, or a file manager's cache.
 bool is_litter(std::string_view stored_name);

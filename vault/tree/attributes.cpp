@@ -22,14 +22,14 @@ Attributes Tree::Parts::to_plain(struct stat status, const std::optional<Pending
   } else if (S_ISREG(status.st_mode)) {
     status.st_size = static_cast<off_t>(contents.plain_size(status.st_size));
   } else if (S_ISLNK(status.st_mode)) {
-    status.st_size = directory < 0 ? 0 : static_cast<off_t>(target_size(directory, stored_name, status.st_size));
+    status.st_size = static_cast<off_t>(target_size(directory, stored_name, status.st_size));
   }
   return status;
 }
 
 Attributes Tree::Parts::attributes_of(const NodePtr& node) {
   const Place place = directories.locate(node);
-  if (!place && node->last_status) return to_plain(*node->last_status, std::nullopt, -1, "");
+  if (!place && node->last_status) return *node->last_status;
   const auto pending = pending_attributes_of(*node);
   const DescriptorPtr symlink = node->type == S_IFLNK ? place.pin() : nullptr;
   return to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");

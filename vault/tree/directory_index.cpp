@@ -118,6 +118,13 @@ Slot DirectoryIndex::slot_for(const NameCipher& cipher, int directory, std::stri
   return slot;
 }
 
+bool DirectoryIndex::has_conflict_copy(const NameCipher& cipher, int directory, std::string_view name) const {
+  const std::string_view suffix = conflict_suffix_of(name);
+  if (suffix.empty()) return false;
+  name.remove_suffix(suffix.size());
+  return static_cast<bool>(pin_at(directory, slot_for(cipher, directory, name).stored_name.append(suffix)));
+}
+
 void DirectoryIndex::vacate(int directory, std::string_view name, const Slot& slot) {
   if (const auto alias = aliases_.find(name); alias != aliases_.end()) aliases_.erase(alias);
   if (!is_long_form(std::string_view(slot.stored_name).substr(0, kLongFormSize))) return;

@@ -36,6 +36,8 @@ class DirectoryIndex {
 
   // Needs an id.
   [[nodiscard]] Slot slot_for(const NameCipher& cipher, int directory, std::string_view name) const;
+  // Needs an id. Whether the store has a conflict copy that a scan would show under this name.
+  [[nodiscard]] bool has_conflict_copy(const NameCipher& cipher, int directory, std::string_view name) const;
   // Call when the slot has no entry any more. Removes its side file, unless a conflict copy shares that.
   void vacate(int directory, std::string_view name, const Slot& slot);
 

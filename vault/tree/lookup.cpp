@@ -1,5 +1,4 @@
 // Finding and listing entries.
-#include "vault/names/stored_name.hpp"
 #include "vault/tree/tree_parts.hpp"
 
 namespace gpucryptfs {
@@ -136,8 +135,11 @@ std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view nam
   // A writer knows of all changes but a sync tool's, so its usual miss costs no more.
   {
     const std::shared_lock lock(entered->entries);
-    const bool trusts_index = parts_->writable && entered->index.has_id() && !ends_in_conflict_suffix(name);
-    if (trusts_index || !entered->index.is_stale(entered.get())) return std::nullopt;
+    const DirectoryIndex& index = entered->index;
+    const bool may_have_missed = parts_->writable && index.has_id()
+                                     ? index.has_conflict_copy(parts_->cipher, entered.get(), name)
+                                     : index.is_stale(entered.get());
+    if (!may_have_missed) return std::nullopt;
   }
   {
     const std::scoped_lock lock(entered->entries);

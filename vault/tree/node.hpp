@@ -72,7 +72,7 @@ struct Node {
   bool descriptor_can_write = false;
   std::unique_ptr<File> file;  // From which the handles stem, while there are any.
   size_t handle_count = 0;
-  std::unique_ptr<struct stat> last_status;  // Of an inode that is gone.
+  std::unique_ptr<Attributes> last_status;  // Of an inode that is gone.
   std::optional<bool> has_default_acl;
 };
 

@@ -42,6 +42,7 @@ class Tree::Parts::Removal {
  public:
   Removal(Parts& parts, const Entered& directory, const std::string& name, const Slot& slot, const struct stat& status)
       : parts_(parts), directory_(directory), name_(name), status_(status), node_(directory->child(name)) {
+    if (node_) status_ = parts.to_plain(status, std::nullopt, directory.get(), slot.stored_name);
     if (has_other_names() && node_) pinned_ = pin_at(directory.get(), slot.stored_name);
     if (!has_other_names() && S_ISLNK(status.st_mode) && status.st_size == kLongFormSize) {
       long_target_ = read_stored_target(directory.get(), slot.stored_name);
@@ -54,7 +55,7 @@ class Tree::Parts::Removal {
       if (node_->links.size() == 1 && !node_->descriptor) {
         if (pinned_) node_->descriptor = std::make_shared<Descriptor>(std::move(pinned_));
         status_.st_nlink = 0;
-        node_->last_status = std::make_unique<struct stat>(status_);
+        node_->last_status = std::make_unique<Attributes>(status_);
       }
       // Under the same hold of the mutex, lest two of its names go at once and neither leave the descriptor.
       std::erase_if(node_->links,
@@ -151,6 +152,7 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   const NodePtr moved = from->child(from_name);
   const NodePtr displaced = to->child(to_name);
   const auto in_the_way = status_at(to.get(), target.stored_name);
+  if (!in_the_way && exchange) throw entry_error("exchange", to_name, ENOENT);
   if (in_the_way && flags == RENAME_NOREPLACE) {
     throw entry_error("rename", from_name, status_at(from.get(), source.stored_name) ? EEXIST : ENOENT);
   }

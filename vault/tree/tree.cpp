@@ -59,7 +59,7 @@ Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor r
   if (root_directory) {
     root->descriptor = std::make_shared<Descriptor>(std::move(root_directory));
   } else {
-    root->last_status = std::make_unique<struct stat>(status);
+    root->last_status = std::make_unique<Attributes>(status);
   }
 }
 

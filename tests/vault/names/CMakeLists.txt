@@ -1,0 +1,1 @@
+gpucryptfs_test(names gpucryptfs_vault)

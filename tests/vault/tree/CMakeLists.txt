@@ -1,0 +1,1 @@
+gpucryptfs_test(tree gpucryptfs_vault)
