@@ -152,12 +152,14 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   const NodePtr moved = from->child(from_name);
   const NodePtr displaced = to->child(to_name);
   const auto in_the_way = status_at(to.get(), target.stored_name);
-  if (!in_the_way && exchange) throw entry_error("exchange", to_name, ENOENT);
-  if (in_the_way && flags == RENAME_NOREPLACE) {
-    throw entry_error("rename", from_name, status_at(from.get(), source.stored_name) ? EEXIST : ENOENT);
-  }
+  // The store is asked about the source only to choose between errors.
+  const auto refusal = [&](int error_number) {
+    return entry_error("rename", from_name, status_at(from.get(), source.stored_name) ? error_number : ENOENT);
+  };
+  if (!in_the_way && exchange) throw refusal(ENOENT);
+  if (in_the_way && flags == RENAME_NOREPLACE) throw refusal(EEXIST);
   if (moving_lock && (is_within(to.node, moved) || (exchange && is_within(from.node, displaced)))) {
-    throw entry_error("move into itself the directory", from_name, EINVAL);
+    throw refusal(EINVAL);
   }
 
   std::optional<Removal> removal;
