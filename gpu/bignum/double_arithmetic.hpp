@@ -9,28 +9,10 @@
 // - A square leaves out the products that would be made twice.
 #pragma once
 
-#include <stdexcept>
-
 #include "gpu/bignum/narrow_limbs.hpp"
+#include "gpu/bignum/subnormal_sums.hpp"
 
 namespace gpucryptfs::bignum {
-
-// Returns sum + factor * limb, which must be below 2^53. Read as doubles, the bits of `limb` and `sum` are those
-// integers times 2^-1074, and so is the result. A GPU takes the same time for subnormals as for any other double.
-// Many CPUs take a hundred times as long, so the host's version uses integers, and checks the bound.
-#ifdef __CUDACC__
-using Factor = double;
-GPUCRYPTFS_DEVICE uint64_t multiply_add(Factor factor, uint32_t limb, uint64_t sum) {
-  return __double_as_longlong(__fma_rn(factor, __hiloint2double(0, limb), __longlong_as_double(sum)));
-}
-#else
-using Factor = uint32_t;
-inline uint64_t multiply_add(Factor factor, uint32_t limb, uint64_t sum) {
-  sum += uint64_t{factor} * limb;
-  if (sum >> 53 != 0) throw std::logic_error("a sum of limb products does not fit a double");
-  return sum;
-}
-#endif
 
 // Four spare bits let operands be as large as four times the modulus.
 constexpr unsigned limbs_for(unsigned bits, unsigned limb_bits) { return (bits + 4 + limb_bits - 1) / limb_bits; }
@@ -46,6 +28,8 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
   static constexpr unsigned kUsedLanes = (limbs_for(Bits, LimbBits) + kLimbs - 1) / kLimbs;
   using Base = NarrowLimbs<Lanes, kLimbs, LimbBits>;
   using Lane = Team<Lanes>;
+  // A quotient is kept at the top of its word, where it needs no mask. The modulus's factors are scaled down to match.
+  static constexpr unsigned kQuotientShift = 32 - LimbBits;
 
   // On its way through a lane a sum starts as one limb, and gains 2 * kLimbs products of loose limbs (in a square some
   // count twice, and as many are left out) and one carry, which is below 2^(53 - LimbBits).
@@ -60,7 +44,7 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
   // Each routine loads the limbs afresh. Held across calls, they would push registers on to the stack.
   struct Modulus {
     const uint8_t* bytes;
-    uint32_t negated_inverse;  // Of the lowest limb, modulo 2^32. Only rank 0 has it.
+    uint32_t negated_inverse;  // Of the lowest limb, and shifted as a quotient is. Only rank 0 has it.
 
     [[nodiscard]] GPUCRYPTFS_DEVICE Number value() const { return Base::load(bytes, Bits / 8); }
   };
@@ -70,16 +54,16 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
     // An odd number is its own inverse to 3 bits, and each of Newton's steps doubles that.
     uint32_t inverse = value.limbs[0];
     for (unsigned step = 0; step < 4; ++step) inverse *= 2 - value.limbs[0] * inverse;
-    return {bytes, 0 - inverse};
+    return {bytes, (0 - inverse) << kQuotientShift};
   }
 
   // NOLINTBEGIN(performance-unnecessary-value-param): see GPUCRYPTFS_DEVICE_ROUTINE.
   static GPUCRYPTFS_DEVICE_ROUTINE Number multiply(Number left, Number right, Modulus modulus) {
-    return product<false>(left, right, factors_of(modulus.value()), modulus.negated_inverse);
+    return product<false>(left, right, factors_of<kQuotientShift>(modulus.value()), modulus.negated_inverse);
   }
 
   static GPUCRYPTFS_DEVICE_ROUTINE Number square(Number number, unsigned times, Modulus modulus) {
-    const Factors factors = factors_of(modulus.value());
+    const Factors factors = factors_of<kQuotientShift>(modulus.value());
 #pragma unroll 1
     for (unsigned i = 0; i < times; ++i) number = product<true>(number, number, factors, modulus.negated_inverse);
     return number;
@@ -91,10 +75,11 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
     Factor limbs[kLimbs];
   };
 
+  template <unsigned Shift = 0>
   static GPUCRYPTFS_DEVICE Factors factors_of(const Number& number) {
     Factors factors;
 #pragma unroll
-    for (unsigned i = 0; i < kLimbs; ++i) factors.limbs[i] = number.limbs[i];
+    for (unsigned i = 0; i < kLimbs; ++i) factors.limbs[i] = make_factor<Shift>(number.limbs[i]);
     return factors;
   }
 
@@ -106,25 +91,27 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
                                           uint32_t negated_inverse) {
     const Factors factors = factors_of(left);
     uint64_t sums[kLimbs] = {};
+    uint32_t next_limb = Lane::from(0, right.limbs[0]);  // Fetched a row ahead, to hide the shuffle.
 #pragma unroll 1
     for (unsigned source = 0; source < kUsedLanes; ++source) {
 #pragma unroll
       for (unsigned i = 0; i < kLimbs; ++i) {
-        const uint32_t limb = Lane::from(source, right.limbs[i]);
+        const uint32_t limb = next_limb;
+        next_limb = Lane::from(source + (i + 1) / kLimbs, right.limbs[(i + 1) % kLimbs]);
         // In a square, what this lane would make for j < i, the source lane makes in one of its rows, doubled.
 #pragma unroll
         for (unsigned j = Squaring ? i : 0; j < kLimbs; ++j) {
           uint64_t& sum = sums[(i + j) % kLimbs];
           sum = multiply_add(factors.limbs[j], Squaring && j > i ? 2 * limb : limb, sum);
         }
-        const uint32_t quotient = Lane::from(0, static_cast<uint32_t>(sums[i]) * negated_inverse & Base::kLimbMask);
+        const uint32_t quotient = Lane::from(0, static_cast<uint32_t>(sums[i]) * negated_inverse);
 #pragma unroll
         for (unsigned j = 0; j < kLimbs; ++j) {
           uint64_t& sum = sums[(i + j) % kLimbs];
           sum = multiply_add(modulus.limbs[j], quotient, sum);
         }
         // The highest lane receives the limb that rank 0 has just cleared.
-        sums[(i + 1) % kLimbs] += static_cast<uint32_t>(sums[i] >> LimbBits);
+        sums[(i + 1) % kLimbs] = shift_add<LimbBits>(sums[i], sums[(i + 1) % kLimbs]);
         sums[i] = Lane::from_above(static_cast<uint32_t>(sums[i]) & Base::kLimbMask);
       }
     }

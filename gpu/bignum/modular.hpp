@@ -24,8 +24,7 @@ class Modular {
   static constexpr unsigned kSize = Arithmetic::kBits / 8;
 
   // `modulus` is kSize big-endian bytes, which must outlive this.
-  explicit GPUCRYPTFS_DEVICE Modular(const uint8_t* modulus)
-      : modulus_(Arithmetic::prepare(modulus)) {}
+  explicit GPUCRYPTFS_DEVICE Modular(const uint8_t* modulus) : modulus_(Arithmetic::prepare(modulus)) {}
 
   [[nodiscard]] GPUCRYPTFS_DEVICE Number modulus() const { return modulus_.value(); }
 
@@ -90,7 +89,6 @@ class NumberTable {
     const Packed packed = Arithmetic::pack(number);
 #pragma unroll
     for (unsigned i = 0; i < Arithmetic::kPackedWords; ++i) word(entry, i) = packed.words[i];
-    asm volatile("" ::: "memory");  // Or the compiler keeps a copy for the next `get`.
   }
 
   // `entry` is public.

@@ -89,12 +89,13 @@ struct NarrowLimbs {
   // From `size` big-endian bytes. Their address and their number are multiples of 4.
   static GPUCRYPTFS_DEVICE Number load(const uint8_t* bytes, unsigned size) {
     const auto* words = reinterpret_cast<const uint32_t*>(bytes);
-    const auto word = [&](unsigned i) { return i < size / 4 ? lanes::swap_bytes(words[size / 4 - 1 - i]) : 0; };
     const unsigned first_bit = Lane::rank() * kLaneBits;
+    const int lowest = static_cast<int>(size / 4 - 1 - first_bit / 32);
+    const auto word = [&](int i) { return i <= lowest ? lanes::swap_bytes(words[ptrdiff_t{lowest} - i]) : 0; };
     Packed packed;
 #pragma unroll
     for (unsigned i = 0; i < kPackedWords; ++i) {
-      packed.words[i] = lanes::funnel_right(word(first_bit / 32 + i), word(first_bit / 32 + i + 1), first_bit);
+      packed.words[i] = lanes::funnel_right(word(i), word(i + 1), first_bit);
     }
     return unpack(packed);
   }
