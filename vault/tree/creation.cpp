@@ -32,7 +32,7 @@ struct stat hand_over(const Entered& directory, const std::string& stored_name, 
 
 // Removes the new entry if `finish` throws.
 template <typename Finish>
-void finish_or_remove(const Entered& directory, const Slot& slot, mode_t mode, Finish finish) {
+void finish_or_remove(const Entered& directory, const NameSlot& slot, mode_t mode, Finish finish) {
   try {
     finish();
   } catch (...) {
@@ -43,7 +43,7 @@ void finish_or_remove(const Entered& directory, const Slot& slot, mode_t mode, F
 
 }  // namespace
 
-void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, const Slot& slot,
+void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot,
                             const std::function<void()>& make) const {
   if (slot.side_bytes.empty() || status_at(directory.get(), slot.stored_name)) {
     make();
@@ -58,7 +58,7 @@ void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, con
   }
 }
 
-Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const Slot& slot,
+Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot,
                              const struct stat& status) {
   Entry entry{nodes.make(status), to_plain(status, std::nullopt, directory.get(), slot.stored_name)};
   entry.node->lacks_capability = true;
@@ -77,7 +77,7 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
   const Entered entered = enter_to_change(directory, name);
   const mode_t mode = mode_for(entered, creation);
   const std::scoped_lock lock(entered->entries);
-  const Slot slot = slot_for(entered, name);
+  const NameSlot slot = slot_for(entered, name);
   struct stat status{};
   fill_slot(entered, name, slot, [&] {
     if (call(entered.get(), slot.stored_name.c_str(), mode) < 0) throw entry_error("create", name);
@@ -94,7 +94,7 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   const auto change = parts_->contents.begin_change();
 
   const std::scoped_lock lock(entered->entries);
-  const Slot slot = parts_->slot_for(entered, name);
+  const NameSlot slot = parts_->slot_for(entered, name);
   DescriptorPtr descriptor;
   std::unique_ptr<File> file;
   struct stat status{};
@@ -143,7 +143,7 @@ Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view
   parts_->nodes.list(node);
   {
     const std::scoped_lock lock(entered->entries);
-    const Slot slot = parts_->slot_for(entered, name);
+    const NameSlot slot = parts_->slot_for(entered, name);
     parts_->fill_slot(entered, name, slot, [&] {
       const std::string source = path_through(pinned->get());
       if (linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW) < 0) {

@@ -109,11 +109,11 @@ void DirectoryIndex::fix_id(DirectoryId id) {
   id_is_fixed_ = true;
 }
 
-Slot DirectoryIndex::slot_for(const NameCipher& cipher, int directory, std::string_view name) const {
+NameSlot DirectoryIndex::slot_for(const NameCipher& cipher, int directory, std::string_view name) const {
   const auto alias = aliases_.find(name);
   if (alias != aliases_.end() && status_at(directory, alias->second)) return {alias->second, {}};
   Bytes sealed = cipher.seal_name(main_id_.value(), name);
-  Slot slot{spell(sealed, kLongestSpelledName), {}};
+  NameSlot slot{spell(sealed, kLongestSpelledName), {}};
   if (is_long_form(slot.stored_name)) slot.side_bytes = std::move(sealed);
   return slot;
 }
@@ -125,7 +125,7 @@ bool DirectoryIndex::has_conflict_copy(const NameCipher& cipher, int directory, 
   return static_cast<bool>(pin_at(directory, slot_for(cipher, directory, name).stored_name.append(suffix)));
 }
 
-void DirectoryIndex::vacate(int directory, std::string_view name, const Slot& slot) {
+void DirectoryIndex::vacate(int directory, std::string_view name, const NameSlot& slot) {
   if (const auto alias = aliases_.find(name); alias != aliases_.end()) aliases_.erase(alias);
   if (!is_long_form(std::string_view(slot.stored_name).substr(0, kLongFormSize))) return;
   const std::string spelling = split_stored_name(slot.stored_name).value().spelling;

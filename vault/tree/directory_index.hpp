@@ -9,7 +9,7 @@
 namespace gpucryptfs {
 
 // Where a plain name is stored, or would be.
-struct Slot {
+struct NameSlot {
   std::string stored_name;
   Bytes side_bytes;  // What must go into a side file before an entry can take the slot, if anything.
 };
@@ -35,11 +35,11 @@ class DirectoryIndex {
   void fix_id(DirectoryId id);
 
   // Needs an id.
-  [[nodiscard]] Slot slot_for(const NameCipher& cipher, int directory, std::string_view name) const;
+  [[nodiscard]] NameSlot slot_for(const NameCipher& cipher, int directory, std::string_view name) const;
   // Needs an id. Whether the store has a conflict copy that a scan would show under this name.
   [[nodiscard]] bool has_conflict_copy(const NameCipher& cipher, int directory, std::string_view name) const;
   // Call when the slot has no entry any more. Removes its side file, unless a conflict copy shares that.
-  void vacate(int directory, std::string_view name, const Slot& slot);
+  void vacate(int directory, std::string_view name, const NameSlot& slot);
 
  private:
   struct Found;

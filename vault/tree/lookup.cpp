@@ -46,7 +46,7 @@ DirectoryContents Tree::Parts::scan(const Entered& directory) const {
   return found;
 }
 
-Slot Tree::Parts::slot_for(const Entered& directory, std::string_view name) const {
+NameSlot Tree::Parts::slot_for(const Entered& directory, std::string_view name) const {
   directory->index.choose_id_if_none();
   return directory->index.slot_for(cipher, directory.get(), name);
 }

@@ -26,7 +26,8 @@ bool is_within(NodePtr directory, const NodePtr& ancestor) {
   return true;
 }
 
-void rename_stored(int from, const Slot& source, int to, const Slot& target, unsigned flags, std::string_view name) {
+void rename_stored(int from, const NameSlot& source, int to, const NameSlot& target, unsigned flags,
+                   std::string_view name) {
   const auto attempt = [&](unsigned how) {
     return renameat2(from, source.stored_name.c_str(), to, target.stored_name.c_str(), how) == 0;
   };
@@ -40,7 +41,8 @@ void rename_stored(int from, const Slot& source, int to, const Slot& target, uns
 // Sees an entry off: made before the call that takes its name, and finished if that works.
 class Tree::Parts::Removal {
  public:
-  Removal(Parts& parts, const Entered& directory, const std::string& name, const Slot& slot, const struct stat& status)
+  Removal(Parts& parts, const Entered& directory, const std::string& name, const NameSlot& slot,
+          const struct stat& status)
       : parts_(parts), directory_(directory), name_(name), status_(status), node_(directory->child(name)) {
     if (node_) status_ = parts.to_plain(status, std::nullopt, directory.get(), slot.stored_name);
     if (has_other_names() && node_) pinned_ = pin_at(directory.get(), slot.stored_name);
@@ -80,7 +82,7 @@ class Tree::Parts::Removal {
 // Returns false for a directory that is not empty in the store.
 bool Tree::Parts::try_remove(const Entered& directory, const std::string& name, int flags) {
   const std::scoped_lock lock(directory->entries);
-  const Slot slot = slot_for(directory, name);
+  const NameSlot slot = slot_for(directory, name);
   const auto status = status_at(directory.get(), slot.stored_name);
   if (!status) throw entry_error("remove", name, ENOENT);
   Removal removal(*this, directory, name, slot, *status);
@@ -147,8 +149,8 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   }
 
   const bool exchange = flags == RENAME_EXCHANGE;
-  const Slot source = slot_for(from, from_name);
-  const Slot target = slot_for(to, to_name);
+  const NameSlot source = slot_for(from, from_name);
+  const NameSlot target = slot_for(to, to_name);
   const NodePtr moved = from->child(from_name);
   const NodePtr displaced = to->child(to_name);
   const auto in_the_way = status_at(to.get(), target.stored_name);

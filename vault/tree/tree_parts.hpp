@@ -47,12 +47,12 @@ struct Tree::Parts {
   // These need the `entries` lock, and the last two need it exclusively.
   void disown(const Entered& directory, const std::string& name);
   DirectoryContents scan(const Entered& directory) const;
-  Slot slot_for(const Entered& directory, std::string_view name) const;
+  NameSlot slot_for(const Entered& directory, std::string_view name) const;
 
   // creation.cpp. `make` creates the entry under its stored name, or throws.
-  void fill_slot(const Entered& directory, std::string_view name, const Slot& slot,
+  void fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot,
                  const std::function<void()>& make) const;
-  Entry adopt_new(const Entered& directory, std::string_view name, const Slot& slot, const struct stat& status);
+  Entry adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot, const struct stat& status);
   Entry make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
                    const std::function<int(int directory, const char* stored_name, mode_t mode)>& call);
 
