@@ -38,15 +38,22 @@ size_t File::read(uint64_t offset, MutableBytes output) {
 void File::read(uint64_t offset, size_t length, const PieceSink& sink) { file_->read(offset, length, sink); }
 void File::stream(uint64_t offset, uint64_t length, const PieceSink& sink) { file_->stream(offset, length, sink); }
 
-void File::write(uint64_t offset, ByteView data) {
-  const OpenFile::LostWrites lost = file_->lost_writes();
-  if (losses_known_to_writes_.exchange(lost.count) < lost.count) std::rethrow_exception(lost.latest);
+template <typename Action>
+void File::reporting_losses(Action action) {
   try {
-    file_->write(offset, data);
+    action();
   } catch (...) {
-    losses_known_to_writes_ = file_->lost_writes().count;
+    file_->note_reported(losses_known_to_writes_ = file_->lost_writes().count);
     throw;
   }
+}
+
+void File::write(uint64_t offset, ByteView data) {
+  reporting_losses([&] {
+    const OpenFile::LostWrites lost = file_->lost_writes();
+    if (lost.count > losses_known_to_writes_) std::rethrow_exception(lost.latest);
+    file_->write(offset, data);
+  });
 }
 
 void File::resize(uint64_t size) { file_->resize(size); }
@@ -56,19 +63,20 @@ void File::reserve(uint64_t offset, uint64_t length) { file_->reserve(offset, le
 std::optional<uint64_t> File::next_data(uint64_t offset) { return file_->next_data(offset); }
 std::optional<uint64_t> File::next_hole(uint64_t offset) { return file_->next_hole(offset); }
 
-void File::throw_if_writes_were_lost() const {
-  const OpenFile::LostWrites lost = file_->lost_writes();
-  if (lost.count > losses_before_opening_) std::rethrow_exception(lost.latest);
-}
-
 void File::flush() {
-  file_->flush();
-  throw_if_writes_were_lost();
+  reporting_losses([this] {
+    file_->flush();
+    const OpenFile::LostWrites lost = file_->lost_writes();
+    if (lost.count > losses_before_opening_) std::rethrow_exception(lost.latest);
+  });
 }
 
 void File::sync() {
-  file_->sync();
-  throw_if_writes_were_lost();
+  reporting_losses([this] {
+    file_->sync();
+    const OpenFile::LostWrites lost = file_->lost_writes();
+    if (lost.count > losses_before_opening_ || !lost.reported) std::rethrow_exception(lost.latest);
+  });
 }
 
 }  // namespace gpucryptfs

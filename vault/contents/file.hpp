@@ -25,7 +25,7 @@ struct PendingAttributes {
 // A handle. It is thread-safe, and offsets and sizes are plain ones. Damage throws a damage error.
 //
 // Writes may reach the store later. If one is lost, each handle that was open then gets the error from its next
-// write, and from every flush and sync from then on.
+// write, and from every flush and sync from then on. A later handle's sync gets it if no other has been told.
 class File {
  public:
   explicit File(std::shared_ptr<OpenFile> file);
@@ -66,7 +66,8 @@ class File {
   void sync();
 
  private:
-  void throw_if_writes_were_lost() const;
+  template <typename Action>
+  void reporting_losses(Action action);
 
   const std::shared_ptr<OpenFile> file_;
   const uint64_t losses_before_opening_;

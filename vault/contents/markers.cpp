@@ -58,13 +58,14 @@ std::optional<MarkerId> Markers::verify(std::string_view name) const {
 }
 
 void Markers::list_again() {
-  if (strict_ || !directory_) return;
+  if (!directory_) return;
   std::set<MarkerId> found;
   for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
     if (const std::optional<MarkerId> id = verify(name)) found.insert(*id);
   }
   const std::lock_guard lock(mutex_);
   left_ = std::move(found);
+  if (!strict_) excuses_ = left_;
 }
 
 std::shared_ptr<Markers::Own> Markers::write_marker() const {
@@ -91,8 +92,8 @@ Markers::Pin Markers::pin() {
       own_ = write_marker();
     } catch (const Error&) {
       // A full disk may have no room for another marker, but a left one covers new changes as well.
-      if (left_.empty()) throw;
-      return std::make_shared<const MarkerId>(*left_.begin());
+      if (excuses_.empty()) throw;
+      return std::make_shared<const MarkerId>(*excuses_.begin());
     }
   }
   return {own_, &own_->id};
@@ -101,6 +102,7 @@ Markers::Pin Markers::pin() {
 void Markers::leave(const MarkerId& id) {
   const std::lock_guard lock(mutex_);
   left_.insert(id);
+  excuses_.insert(id);
 }
 
 bool Markers::is_left(const MarkerId& id) const {
@@ -108,9 +110,14 @@ bool Markers::is_left(const MarkerId& id) const {
   return left_.contains(id);
 }
 
-std::optional<MarkerId> Markers::any_left() const {
+bool Markers::is_excuse(const MarkerId& id) const {
   const std::lock_guard lock(mutex_);
-  return left_.empty() ? std::nullopt : std::optional(*left_.begin());
+  return excuses_.contains(id);
+}
+
+std::optional<MarkerId> Markers::any_excuse() const {
+  const std::lock_guard lock(mutex_);
+  return excuses_.empty() ? std::nullopt : std::optional(*excuses_.begin());
 }
 
 size_t Markers::left_count() const {

@@ -18,7 +18,7 @@ class Markers {
   // While a pin is held, its marker stays on the disk. Hold one from a file's first change until it is sealed.
   using Pin = std::shared_ptr<const MarkerId>;
 
-  // With `strict`, the markers of other processes do not count.
+  // With `strict`, the markers of other processes excuse nothing.
   Markers(const KeySet& keys, Descriptor directory, bool strict);
 
   // The first one syncs a new marker.
@@ -27,8 +27,9 @@ class Markers {
   void leave(const MarkerId& id);
 
   [[nodiscard]] bool is_left(const MarkerId& id) const;
-  [[nodiscard]] std::optional<MarkerId> any_left() const;
   [[nodiscard]] size_t left_count() const;
+  [[nodiscard]] bool is_excuse(const MarkerId& id) const;
+  [[nodiscard]] std::optional<MarkerId> any_excuse() const;
   // For a reader, to which a live writer's markers are left ones.
   void list_again();
 
@@ -58,6 +59,7 @@ class Markers {
   mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
   std::shared_ptr<Own> own_;
   std::set<MarkerId> left_;
+  std::set<MarkerId> excuses_;  // Among left_.
   bool was_pinned_ = false;
 };
 

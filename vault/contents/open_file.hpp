@@ -1,8 +1,7 @@
 // What all handles on one stored file share: its lock, its queues and its state. The members mirror File's.
 #pragma once
 
-#include <shared_mutex>
-
+#include "common/fair_shared_mutex.hpp"
 #include "vault/contents/file.hpp"
 #include "vault/contents/read_ahead.hpp"
 #include "vault/contents/sealed_file.hpp"
@@ -16,6 +15,7 @@ class OpenFile {
   struct LostWrites {
     uint64_t count = 0;
     std::exception_ptr latest;
+    bool reported = true;  // Whether any handle has been told of the latest.
   };
 
   OpenFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
@@ -28,6 +28,7 @@ class OpenFile {
   [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
   [[nodiscard]] LostWrites lost_writes() const;
+  void note_reported(uint64_t loss_count);
 
   void read(uint64_t offset, size_t length, const PieceSink& sink);
   void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
@@ -55,7 +56,7 @@ class OpenFile {
   enum class Access { may_be_sequential, lone };
 
   // These take the lock themselves, or need none.
-  void read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink);
+  size_t read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink);
   Pieces gather_current(uint64_t offset, size_t length, Access access);
   // After damage was found. Returns whether a writer in another process may be the cause.
   bool prepare_another_attempt(int attempts_made);
@@ -81,10 +82,11 @@ class OpenFile {
 
   std::mutex sync_mutex_;  // Held across a sync of the store, and taken before the file's lock.
   // The file's lock. Readers share it. It comes before every other lock of the contents.
-  mutable std::shared_mutex mutex_;
+  mutable FairSharedMutex mutex_;
   SealedFile sealed_;
   WriteBehind write_behind_;
   ReadAhead read_ahead_;
+  std::atomic<bool> seal_has_failed_ = false;
   std::atomic<uint64_t> size_ = 0;  // With the writes that are held back.
 
   // Guards all below, so that `stat` never waits for the disk.

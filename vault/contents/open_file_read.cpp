@@ -98,7 +98,7 @@ void OpenFile::read(uint64_t offset, size_t length, const PieceSink& sink) {
   read_pieces(offset, length, Access::may_be_sequential, sink);
 }
 
-void OpenFile::read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink) {
+size_t OpenFile::read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink) {
   Pieces pieces;
   for (int attempt = 1;; ++attempt) {
     try {
@@ -110,6 +110,9 @@ void OpenFile::read_pieces(uint64_t offset, size_t length, Access access, const 
     load();
   }
   sink(pieces.views);
+  size_t delivered = 0;
+  for (const ByteView view : pieces.views) delivered += view.size();
+  return delivered;
 }
 
 void OpenFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
@@ -136,10 +139,11 @@ void OpenFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
       const uint64_t stop = std::min(end, layout_.plain_start(page));
       if (sound) {
         sink(std::array{plain_bytes(*batch, layout_, begin, stop)});
-      } else {
-        read_pieces(begin, stop - begin, Access::lone, sink);
+      } else if (read_pieces(begin, stop - begin, Access::lone, sink) < stop - begin) {
+        return false;  // The file has been cut meanwhile.
       }
     }
+    return true;
   };
 
   const PageRange wanted = layout_.pages_touching(offset, end);
@@ -157,7 +161,7 @@ void OpenFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
     }
     SharedBatch batch = current.valid() ? current.get() : nullptr;
     if (!batch && io) batch = io->read(batch_at(page));
-    deliver(batch, batch_at(page));
+    if (!deliver(batch, batch_at(page))) return;
   }
 }
 

@@ -27,7 +27,12 @@ void OpenFile::record_failure(const std::exception_ptr& error) {
   sealed_.recover();
   size_ = sealed_.size();
   const std::lock_guard lock(status_mutex_);
-  lost_writes_ = {lost_writes_.count + 1, error};
+  lost_writes_ = {.count = lost_writes_.count + 1, .latest = error, .reported = false};
+}
+
+void OpenFile::note_reported(uint64_t loss_count) {
+  const std::lock_guard lock(status_mutex_);
+  if (loss_count == lost_writes_.count) lost_writes_.reported = true;
 }
 
 std::exception_ptr OpenFile::drain() {
@@ -191,11 +196,13 @@ void OpenFile::flush() {
   std::exception_ptr error = drain();
   try {
     sealed_.seal();
+    seal_has_failed_ = false;
     if (const std::optional<PendingAttributes> pending = pending_attributes()) {
       sealed_.store().set_modification_time(pending->modification_time);
     }
   } catch (...) {
     if (!error) error = std::current_exception();
+    seal_has_failed_ = true;
     record_failure(error);
   }
   {
@@ -218,6 +225,10 @@ bool OpenFile::flush_or_log() noexcept {
 
 void OpenFile::sync() {
   if (!context_.writable) return;
+  if (seal_has_failed_) {
+    const std::lock_guard lock(mutex_);
+    sealed_.begin_change();
+  }
   flush();
   // The store reports a failure to one sync only, so no other may succeed before it is on record.
   const std::lock_guard sync_lock(sync_mutex_);

@@ -7,6 +7,9 @@ namespace {
 
 // The CPU decrypts what it has just read while that is still in its cache.
 constexpr size_t kCpuSlicePages = 64;
+// Writeback can start between the wait for it and the end of the write, so pages that exist are rewritten few at a
+// time.
+constexpr size_t kRewritePages = 16;
 
 }  // namespace
 
@@ -29,8 +32,11 @@ SharedBatch PageIo::read_into(PageBuffer buffer, PageRange pages) const {
   for (uint64_t first = pages.first; first < pages.end; first += slice_pages) {
     const PageRun run = run_of({first, std::min(first + slice_pages, pages.end)}, batch->buffer.stored, plain);
     const MutableBytes stored(run.stored, run.page_count * kPageSize);
-    std::ranges::fill(stored.subspan(store_->read(first * kPageSize, stored)), 0);
-    engine_.pages().decrypt({&run, 1}, std::span(batch->states).subspan(first - pages.first, run.page_count));
+    const size_t whole_pages = store_->read(first * kPageSize, stored) / kPageSize;
+    std::ranges::fill(stored.subspan(whole_pages * kPageSize), 0);
+    const std::span states = std::span(batch->states).subspan(first - pages.first, run.page_count);
+    engine_.pages().decrypt({&run, 1}, states);
+    std::ranges::fill(states.subspan(whole_pages), PageState::damaged);
     plain += run.plain_size();
   }
   return batch;
@@ -63,9 +69,13 @@ void PageIo::encrypt(const PageBatch& batch) const {
 
 void PageIo::write(const PageBatch& encrypted) const {
   const PageRange pages = encrypted.pages;
-  const ByteView bytes =
-      ByteView(encrypted.buffer.stored, pages.count() * kPageSize).subspan(layout_.prefix_size(pages.first));
-  overwrite(*store_, layout_.stored_start(pages.first), bytes);
+  const uint64_t first_new_page = pages.count() > kRewritePages ? store_->size() / kPageSize : 0;
+  for (uint64_t first = pages.first; first < pages.end;) {
+    const uint64_t end = first < first_new_page ? std::min(first + kRewritePages, pages.end) : pages.end;
+    const ByteView bytes(encrypted.buffer.stored + (first - pages.first) * kPageSize, (end - first) * kPageSize);
+    overwrite(*store_, layout_.stored_start(first), bytes.subspan(layout_.prefix_size(first)));
+    first = end;
+  }
 }
 
 }  // namespace gpucryptfs

@@ -24,7 +24,7 @@ class PageIo : public std::enable_shared_from_this<PageIo> {
  public:
   PageIo(Engine& engine, Pipeline& pipeline, std::shared_ptr<StoredFile> store, Layout layout, const PageKey& key);
 
-  // Pages past the end of the stored file are blank.
+  // Pages past the end of the stored file count as damaged: it has been cut.
   [[nodiscard]] SharedBatch read(PageRange pages) const;
   // The same on a worker. Invalid if no pooled buffer is free, and null if the read fails: the caller then reads
   // what it really needs, and gets the error if that fails too.

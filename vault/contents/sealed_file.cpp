@@ -40,12 +40,14 @@ void SealedFile::load() {
 
   std::optional<MarkerId> excuse;
   uint64_t first_excused_page = kNoPage;
-  if (header && context_.markers.is_left(seal.marker)) {
-    excuse = seal.marker;
+  // Also when it is no excuse to us, being strict: it must stay one to others.
+  if (header && context_.markers.is_left(seal.marker)) excuse = seal.marker;
+  if (excuse && context_.markers.is_excuse(*excuse)) {
     first_excused_page = 0;
   } else if (!finding.empty()) {
-    if (!header || stored_size >= sealed_size) excuse = context_.markers.any_left();
-    if (!excuse) throw file_damage(label_, finding);
+    const std::optional<MarkerId> any = context_.markers.any_excuse();
+    if (!any || (header && stored_size < sealed_size)) throw file_damage(label_, finding);
+    if (!excuse) excuse = any;
     first_excused_page = layout_.pages_in_use(seal.plain_size);
   }
   if (!finding.empty()) log_excuse(finding);
@@ -171,7 +173,9 @@ bool SealedFile::clear_next_page() {
   StoredPage stored;
   const size_t length =
       store_->read(layout_.stored_start(page), MutableBytes(stored).subspan(layout_.prefix_size(page)));
-  if (is_all_zero(ByteView(stored).subspan(layout_.prefix_size(page), length))) return false;
+  // A tail of a few bytes can be zero by chance, and hide the rest of a page that a crash has left on the disk.
+  const bool conclusive = length == 0 || length >= kPageIvSize || context_.markers.left_count() == 0;
+  if (conclusive && is_all_zero(ByteView(stored).subspan(layout_.prefix_size(page), length))) return false;
   overwrite(*store_, layout_.stored_start(page), ByteView(kZeroPage).first(length));
   return true;
 }

@@ -190,6 +190,11 @@ TEST_F(CrashTest, AStoreThatFailsAtAnyCallLeavesAReadableFileAndIsNeverAcknowled
     ASSERT_TRUE(keeps(*start_reader(), disk.after_power_cut(at_random), promise)) << round;
 
     // A new handle carries on, and what it adds lies behind zeros.
+    try {
+      file->flush();
+    } catch (const Error&) {
+      EXPECT_GT(writer->left_marker_count(), 0U);
+    }
     file = file->duplicate();
     const Change append{Kind::write, left.size() + 5000, 10, 3};
     append.apply(*file);
@@ -227,6 +232,20 @@ TEST_F(CrashTest, ALostWriteIsReportedToEveryHandleThenOpen) {
   EXPECT_EQ(text_of(read_stored(disk.contents())), "synced, and more");
   writer->close();
   EXPECT_EQ(marker_names().size(), 1U);
+}
+
+TEST_F(CrashTest, ALossThatNobodyKnowsOfIsReportedToALaterSync) {
+  SimulatedDisk disk(store(bytes_of("synced")));
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  file->write(6, bytes_of("lost"));
+  disk.set_hook([](SimulatedDisk::Call call) {
+    if (call == SimulatedDisk::Call::write) throw os_error("simulated", ENOSPC);
+  });
+  EXPECT_EQ(text_of(read_all(*file)), "synced");
+  disk.set_hook({});
+  EXPECT_EQ(error_from([&] { file->duplicate()->sync(); }).error_number(), ENOSPC);
+  file->duplicate()->sync();
 }
 
 TEST_F(CrashTest, AFileCanBeEmptiedOnAFullDisk) {

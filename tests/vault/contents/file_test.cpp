@@ -196,6 +196,21 @@ TEST_F(FileTest, ADiskFileKeepsItsHolesAndTheTimeOfItsLastWrite) {
   EXPECT_EQ(error_from([&] { file->resize(Layout::kMaxPlainSize + 1); }).error_number(), EFBIG);
 }
 
+TEST_F(FileTest, AStreamEndsWhereAWriterCutsTheFile) {
+  const Bytes plain = seeded_bytes(24 * kMiB, 1);
+  SimulatedDisk disk(store(plain));
+  const auto reader = start_reader();
+  const auto writer = start_writer();
+  Bytes streamed;
+  reader->open(disk.open(), "file")->stream(0, kGiB, [&](std::span<const ByteView> pieces) {
+    if (streamed.empty()) writer->open(disk.open(), "file")->resize(layout.plain_start(500));
+    for (const ByteView piece : pieces) streamed.insert(streamed.end(), piece.begin(), piece.end());
+  });
+  EXPECT_GE(streamed.size(), layout.plain_start(500));
+  EXPECT_LT(streamed.size(), plain.size());
+  EXPECT_TRUE(std::ranges::equal(streamed, ByteView(plain).first(streamed.size())));
+}
+
 TEST_F(FileTest, AReaderChangesNothing) {
   const Bytes stored = store(bytes_of("data"));
   SimulatedDisk disk(stored);

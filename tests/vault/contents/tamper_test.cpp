@@ -92,6 +92,27 @@ TEST_F(TamperTest, DamageStaysInItsPageAndCanBeOverwrittenOrCutOff) {
   EXPECT_EQ(writer->left_marker_count(), 0U);
 }
 
+TEST_F(TamperTest, AFileWithHolesThatIsCutWhileOpenGivesNoZeros) {
+  SimulatedDisk disk(stored);
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  file->punch(0, 5000);
+  file->flush();
+  disk.open()->set_size(2 * kPageSize);
+  EXPECT_EQ(error_from([&] { read_all(*file); }).failure(), Failure::damage);
+  EXPECT_EQ(error_from([&] { stream_all(*file, 0, kGiB); }).failure(), Failure::damage);
+}
+
+TEST_F(TamperTest, AStrictWriterKeepsTheExcuseThatOthersNeed) {
+  SimulatedDisk crashed;
+  auto writer = start_writer();
+  writer->create(crashed.open(), "file")->write(0, plain);
+  crash(std::move(writer));
+  SimulatedDisk disk(with_page(crashed.contents(), 1, zeros, 0));
+  start({.writable = true, .strict = true})->open(disk.open(), "file")->write(plain.size(), bytes_of("more"));
+  EXPECT_FALSE(shows_damage(disk.contents()));
+}
+
 TEST_F(TamperTest, ADamagedFileCanBeReplaced) {
   SimulatedDisk disk(resized(stored, 5000));
   start_writer()->create(disk.open(), "file")->write(0, bytes_of("new"));
