@@ -62,10 +62,9 @@ void apply_mount_options(std::string_view list, MountOptions& options) {
 
 std::chrono::seconds parse_idle_limit(std::string_view text) {
   constexpr std::chrono::days kLongest{365};
-  const char* end = text.data() + text.size();
   uint32_t count = 0;  // Stays zero if there is no number that fits.
-  const char* unit = std::from_chars(text.data(), end, count).ptr;
-  const std::chrono::seconds limit(count * seconds_in({unit, end}));
+  const char* unit = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
+  const std::chrono::seconds limit(count * seconds_in(text.substr(unit - text.data())));
   if (limit.count() == 0 || limit > kLongest) {
     throw usage_error(fmt::format("{} is not an idle time; give one from 1s to 365d, such as 30m or 2h", quote(text)));
   }

@@ -131,7 +131,7 @@ void Session::mount() {
 
 // That is INIT. The kernel has taken in our answer when this returns, and would undo a read-ahead set earlier.
 void Session::answer_first_request() {
-  fuse_buf request{};
+  fuse_buf request{};  // NOLINT(bugprone-invalid-enum-default-initialization): no flags
   const int size = fuse_session_receive_buf(session_.get(), &request);
   if (size > 0) fuse_session_process_buf(session_.get(), &request);
   std::free(request.mem);
