@@ -29,11 +29,12 @@ constexpr unsigned kReadAheadKiB = 4096;
 constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
 // The kernel's writeback cache stays off: it would cap a writer's speed and take over sizes and times, and the vault
-// gathers writes itself.
+// gathers writes itself. So does ASYNC_DIO: the pieces of one extending write would arrive out of order, and mark a
+// dense file as having had holes.
 void negotiate(void* filesystem, fuse_conn_info* connection) {
   const MountOptions& options = static_cast<Filesystem*>(filesystem)->options;
-  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR |
-                    FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS;
+  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS |
+                    FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS;
   // So that a damaged file, which cannot be opened, can still be replaced.
   wanted |= FUSE_CAP_ATOMIC_O_TRUNC;
   // A default ACL overrides the umask, so the tree applies that.
