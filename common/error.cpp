@@ -15,7 +15,7 @@ void check_openssl(int result, std::string_view action) {
   if (result > 0) return;
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
   ERR_clear_error();
-  throw Error("OpenSSL cannot " + std::string(action) + ": " + (reason != nullptr ? reason : "no reason given"));
+  throw Error(std::string(action) + ": " + (reason != nullptr ? reason : "OpenSSL gives no reason"));
 }
 
 }  // namespace gpucryptfs

@@ -45,7 +45,7 @@ Result check_os(Result result, std::string_view action) {
   return result;
 }
 
-// Throws OpenSSL's latest error unless `result` is positive.
+// Throws "<action>: <OpenSSL's latest error>" unless `result` is positive.
 void check_openssl(int result, std::string_view action);
 
 }  // namespace gpucryptfs

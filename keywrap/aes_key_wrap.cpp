@@ -14,7 +14,7 @@ enum class Direction : uint8_t { unwrap = 0, wrap = 1 };
 bool transform(Direction direction, const Key256& wrapping_key, ByteView input, MutableBytes output) {
   // Fetched once, since that costs more than a wrap. Never freed, since OpenSSL may be gone by then.
   static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(nullptr, "AES-256-WRAP", nullptr);
-  const auto context = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), "make a cipher context");
+  const auto context = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), "cannot make a cipher context");
   check_openssl(
       EVP_CipherInit_ex2(context.get(), cipher, wrapping_key.data(), nullptr, static_cast<int>(direction), nullptr),
       "start AES key wrap");
@@ -27,7 +27,7 @@ bool transform(Direction direction, const Key256& wrapping_key, ByteView input, 
 
 Bytes aes_key_wrap(const Key256& wrapping_key, ByteView keys) {
   Bytes wrapped(keys.size() + kKeyWrapOverhead);
-  check_openssl(transform(Direction::wrap, wrapping_key, keys, wrapped) ? 1 : 0, "wrap a key");
+  check_openssl(transform(Direction::wrap, wrapping_key, keys, wrapped) ? 1 : 0, "cannot wrap a key");
   return wrapped;
 }
 

@@ -74,8 +74,16 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
 }
 
 Key256 unlock_master_key(const Config& config, const Credential& credential) {
+  std::optional<Error> untried;
   for (const Slot& slot : config.slots) {
-    const std::optional<Key256> master_key = open_slot(slot, credential);
+    std::optional<Key256> master_key;
+    try {
+      master_key = open_slot(slot, credential);
+    } catch (const Error& error) {
+      // A slot that costs more memory than there is must not stand in the way of a cheaper one.
+      if (error.error_number() != ENOMEM) throw;
+      untried = error;
+    }
     if (!master_key) continue;
     if (is_authentic(config, *master_key)) return *master_key;
     throw damage_error(
@@ -83,6 +91,7 @@ Key256 unlock_master_key(const Config& config, const Credential& credential) {
                     "{} or a backup",
                     kConfigName, kSpareConfigName));
   }
+  if (untried) throw Error(*untried);
   throw Error(why_refused(credential), Failure::wrong_key, EACCES);
 }
 

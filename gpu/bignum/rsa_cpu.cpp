@@ -104,23 +104,55 @@ void for_each_item(const RsaPublicKey& key, ByteView inputs, MutableBytes output
   }
 }
 
+// Raises a private operation's result to the public exponent. OpenSSL's public operation would skip the result's
+// leading zero bytes, and whether the first is zero is all that Manger's attack on OAEP needs to learn.
+class ResultCheck {
+ public:
+  explicit ResultCheck(const RsaPublicKey& key) : modulus_(number_of(key.modulus)) {
+    check_openssl(BN_set_word(exponent_.get(), kRsaPublicExponent), kAction);
+    check_openssl(BN_MONT_CTX_set(montgomery_.get(), modulus_.get(), new_scratch().get()), kAction);
+  }
+
+  [[nodiscard]] bool passes(ByteView input, ByteView result) const {
+    SecretBytes guarded(1 + result.size(), 1);
+    std::ranges::copy(result, guarded.begin() + 1);
+    const Number number = number_of(guarded);
+    check_openssl(BN_clear_bit(number.get(), static_cast<int>(8 * result.size())), kAction);
+    check_openssl(BN_mod_exp_mont(number.get(), number.get(), exponent_.get(), modulus_.get(), new_scratch().get(),
+                                  montgomery_.get()),
+                  kAction);
+    return BN_cmp(number.get(), number_of(input).get()) == 0;
+  }
+
+ private:
+  static constexpr std::string_view kAction = "cannot check an RSA result";
+
+  static Owned<BN_CTX, BN_CTX_free> new_scratch() { return own<BN_CTX_free>(BN_CTX_new(), kAction); }
+  static Number number_of(ByteView bytes) {
+    return own<BN_clear_free>(BN_bin2bn(bytes.data(), static_cast<int>(bytes.size()), nullptr), kAction);
+  }
+
+  Number modulus_;
+  Number exponent_ = own<BN_clear_free>(BN_new(), kAction);
+  Owned<BN_MONT_CTX, BN_MONT_CTX_free> montgomery_ = own<BN_MONT_CTX_free>(BN_MONT_CTX_new(), kAction);
+};
+
 class CpuPrivateKey final : public RsaPrivateKey {
  public:
   CpuPrivateKey(const RsaPublicKey& public_key, ByteView crt_values)
-      : public_key_(public_key), key_(import_key(public_key, crt_values)) {}
+      : public_key_(public_key), key_(import_key(public_key, crt_values)), check_(public_key) {}
 
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
     const PrivateOperation operation(key_);
-    const PublicOperation check(key_);
-    Bytes again(public_key_.size());
     for_each_item(public_key_, inputs, outputs, outcomes, [&](ByteView input, MutableBytes output) {
-      return operation.apply(input, output) && check.apply(output, again) && equal_in_constant_time(again, input);
+      return operation.apply(input, output) && check_.passes(input, output);
     });
   }
 
  private:
   RsaPublicKey public_key_;
   Key key_;
+  ResultCheck check_;
 };
 
 class CpuRsa final : public RsaEngine {

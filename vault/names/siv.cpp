@@ -10,7 +10,7 @@ namespace {
 
 using Block = std::array<uint8_t, Siv::kTagSize>;
 constexpr size_t kHalfKey = Siv::Key::size() / 2;
-constexpr std::string_view kAction = "run AES-SIV";
+constexpr std::string_view kAction = "cannot run AES-SIV";
 
 // Multiplies by x in GF(2^128), with no branch.
 Block doubled(const Block& block) {
@@ -29,7 +29,7 @@ void mix_into(Block& block, ByteView bytes) {
 class Siv::Contexts {
  public:
   explicit Contexts(const Key& key) {
-    const auto algorithm = own<EVP_MAC_free>(EVP_MAC_fetch(nullptr, "CMAC", nullptr), "find CMAC");
+    const auto algorithm = own<EVP_MAC_free>(EVP_MAC_fetch(nullptr, "CMAC", nullptr), "cannot find CMAC");
     mac_ = own<EVP_MAC_CTX_free>(EVP_MAC_CTX_new(algorithm.get()), kAction);
     const std::array parameters{
         OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_CIPHER, const_cast<char*>("AES-256-CBC"), 0),
