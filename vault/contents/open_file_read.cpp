@@ -72,9 +72,9 @@ OpenFile::Pieces OpenFile::gather(uint64_t offset, size_t length, Access access)
 
   const PageRange wanted = layout_.pages_touching(offset, end);
   for (uint64_t page = wanted.first; page < wanted.end;) {
-    SharedBatch batch = read_ahead_.find(page);
-    if (!batch) batch = io->read({page, std::min(page + kBatchPages, wanted.end)});
     const uint64_t begin = std::max(offset, layout_.plain_start(page));
+    SharedBatch batch = read_ahead_.take(begin, end);
+    if (!batch) batch = io->read({page, std::min(page + kBatchPages, wanted.end)});
     for (; page < std::min(batch->pages.end, wanted.end); ++page) sealed_.check_page(*batch, page);
     pieces.views.push_back(plain_bytes(*batch, layout_, begin, std::min(end, layout_.plain_start(page))));
     pieces.owners.push_back(std::move(batch));

@@ -154,6 +154,21 @@ TEST_F(FileTest, ReadAheadReadsEachPageOnceAndSeesLaterWrites) {
   disk.set_hook({});
 }
 
+TEST_F(FileTest, ReadAheadCopesWithRequestsThatOvertakeOneAnother) {
+  const Bytes plain = seeded_bytes(48 * kMiB, 1);
+  SimulatedDisk disk(store(plain));
+  const auto reader = start_reader();
+  const auto file = reader->open(disk.open(), "file");
+  Bytes back(plain.size());
+  for (size_t group = 0; group < plain.size(); group += 4 * kMiB) {
+    for (const size_t at : {1 * kMiB, 3 * kMiB, 0 * kMiB, 2 * kMiB}) {
+      file->read(group + at, MutableBytes(back).subspan(group + at, kMiB));
+    }
+  }
+  EXPECT_TRUE(back == plain);
+  EXPECT_LT(disk.bytes_read(), plain.size() * 105 / 100);
+}
+
 TEST_F(FileTest, EachWriteTakesANewIvAndEmptyingTakesANewKey) {
   SimulatedDisk disk(store(bytes_of("same")));
   const Bytes first = disk.contents();
