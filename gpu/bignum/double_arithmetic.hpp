@@ -1,6 +1,6 @@
 // Montgomery multiplication on the double-precision units. A product of two narrow limbs, and a sum of many, is exact
 // in a double, so one fused multiply-add does the work of a product and its carries. The method is that of Dong,
-// Zheng, Pan, Lin and Jing, "Utilizing the Double-Precision Floating-Point Computing Power of GPUs for RSA
+// Zheng, Pan, Lin, Jing and Zhao, "Utilizing the Double-Precision Floating-Point Computing Power of GPUs for RSA
 // Acceleration", with these changes:
 //
 // - Sums are kept subnormal, where a double's bit pattern is the integer itself, so the inner loop converts nothing.

@@ -1,0 +1,1 @@
+gpucryptfs_test(bignum gpucryptfs_gpu_test_support)

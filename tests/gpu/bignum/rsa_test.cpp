@@ -1,0 +1,254 @@
+// One suite for every RsaEngine. The public power is one-to-one, so a private result is right if OpenSSL's public
+// power of it is the input.
+#include <fmt/format.h>
+
+#include <future>
+
+#include "common/digest.hpp"
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "gpu/bignum/rsa_cpu.hpp"
+#include "gpu/bignum/rsa_gpu.hpp"
+#include "tests/gpu/bignum/emulated_rsa.hpp"
+#include "tests/gpu/bignum/test_keys.hpp"
+#include "tests/gpu/support/test_device.hpp"
+#include "tests/support/test_data.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using enum RsaOutcome;
+using Outcomes = std::vector<RsaOutcome>;
+
+enum class Runner : uint8_t { openssl, emulator_narrow, emulator_wide, gpu };
+
+struct Setting {
+  Runner runner;
+  size_t bits;
+};
+
+std::string name_of(const testing::TestParamInfo<Setting>& info) {
+  constexpr std::array kNames = {"openssl", "emulator_narrow", "emulator_wide", "gpu"};
+  return fmt::format("{}_{}", kNames.at(static_cast<size_t>(info.param.runner)), info.param.bits);
+}
+
+auto settings(std::initializer_list<Runner> runners, std::initializer_list<size_t> sizes) {
+  std::vector<Setting> all;
+  for (const Runner runner : runners) {
+    for (const size_t bits : sizes) all.push_back({runner, bits});
+  }
+  return testing::ValuesIn(all);
+}
+
+Bytes joined(std::initializer_list<Bytes> items) {
+  Bytes all;
+  for (const Bytes& item : items) all.insert(all.end(), item.begin(), item.end());
+  return all;
+}
+
+struct Results {
+  // Both start as what no test expects.
+  Results(ByteView inputs, size_t size) : outputs(inputs.size(), 0x5a), outcomes(inputs.size() / size, RsaOutcome{9}) {}
+
+  [[nodiscard]] bool all_done() const { return outcomes == Outcomes(outcomes.size(), done); }
+
+  Bytes outputs;
+  Outcomes outcomes;
+};
+
+class RsaFixture : public testing::TestWithParam<Setting> {
+ protected:
+  void SetUp() override {
+    if (GetParam().runner == Runner::gpu) {
+      SKIP_UNLESS_GPU();
+#if GPUCRYPTFS_HAS_CUDA
+      gpu_cipher_ = make_gpu_page_cipher(test_device());
+      engine_ = make_gpu_rsa(test_device(), *gpu_cipher_);
+#endif
+    } else if (GetParam().runner == Runner::openssl) {
+      engine_ = make_cpu_rsa(*cipher_);
+    } else {
+      engine_ = make_emulated_rsa(*cipher_, GetParam().runner == Runner::emulator_wide ? Teams::wide : Teams::narrow);
+    }
+  }
+
+  static size_t bits() { return GetParam().bits; }
+  static size_t size() { return bits() / 8; }
+
+  SealedRsaKey seal(const TestKey& key) { return seal_rsa_key(*cipher_, key.public_key, key.crt_values, sealing_key_); }
+  std::unique_ptr<RsaPrivateKey> unsealed(const TestKey& key) { return engine_->unseal(seal(key), sealing_key_); }
+
+  Results apply(const RsaPublicKey& key, ByteView inputs) {
+    Results results(inputs, size());
+    engine_->apply_public(key, inputs, results.outputs, results.outcomes);
+    return results;
+  }
+
+  static Results apply(RsaPrivateKey& key, ByteView inputs) {
+    Results results(inputs, size());
+    key.apply(inputs, results.outputs, results.outcomes);
+    return results;
+  }
+
+  void expect_private_powers(const TestKey& key, ByteView inputs) {
+    const Results results = apply(*unsealed(key), inputs);
+    EXPECT_TRUE(results.all_done());
+    EXPECT_TRUE(std::ranges::equal(public_powers(key.public_key, results.outputs), inputs));
+  }
+
+  const Key256 sealing_key_{seeded_bytes(Key256::size(), 1)};
+  std::unique_ptr<PageCipher> cipher_ = make_cpu_page_cipher();
+  std::unique_ptr<GpuPageCipher> gpu_cipher_;
+  std::unique_ptr<RsaEngine> engine_;
+};
+
+// Every shape of kernel. A private operation takes the emulator up to a second for each warp, so these make one each.
+class RsaArithmetic : public RsaFixture {};
+INSTANTIATE_TEST_SUITE_P(All, RsaArithmetic,
+                         settings({Runner::openssl, Runner::emulator_narrow, Runner::emulator_wide, Runner::gpu},
+                                  {2048, 3072, 4096}),
+                         name_of);
+
+TEST_P(RsaArithmetic, PublicPowersMatchOpenSslUnderAwkwardModuli) {
+  for (Bytes modulus : {seeded_bytes(size(), 2), Bytes(size(), 0xff), Bytes(size()), runs_of_bits(size(), 3)}) {
+    modulus.front() |= 0x80;
+    modulus.back() |= 1;
+    const RsaPublicKey key{modulus};
+    const Bytes inputs = awkward_inputs(key, 7);
+    const Results results = apply(key, inputs);
+    EXPECT_TRUE(results.all_done());
+    EXPECT_EQ(results.outputs, public_powers(key, inputs));
+  }
+}
+
+TEST_P(RsaArithmetic, GivesTheKnownPrivatePower) {
+  const Results results = apply(*unsealed(test_key(bits())), number(size(), Bytes{2}));
+  EXPECT_EQ(results.outcomes, Outcomes{done});
+  EXPECT_TRUE(std::ranges::equal(sha256({results.outputs}), known_digest(bits())));
+}
+
+// The logic that all shapes share.
+class RsaBehaviour : public RsaFixture {};
+INSTANTIATE_TEST_SUITE_P(Host, RsaBehaviour, settings({Runner::openssl, Runner::emulator_narrow}, {2048}), name_of);
+INSTANTIATE_TEST_SUITE_P(Card, RsaBehaviour, settings({Runner::gpu}, {2048, 3072, 4096}), name_of);
+
+TEST_P(RsaBehaviour, PrivatePowersAreRightWhicheverPrimeIsLarger) {
+  for (const Primes primes : {Primes::ordinary, Primes::p_larger, Primes::q_larger}) {
+    const TestKey key = test_key(bits(), primes);
+    expect_private_powers(key, joined({awkward_inputs(key.public_key, 6), number(size(), key.value(CrtValue::p)),
+                                       number(size(), key.value(CrtValue::q))}));
+  }
+}
+
+TEST_P(RsaBehaviour, AnInputOutOfRangeSparesItsBatch) {
+  const TestKey key = test_key(bits());
+  const Bytes plain = number(size(), seeded_bytes(size() - 1, 4));
+  const Bytes raised = public_powers(key.public_key, plain);
+  const auto batch = [&](const Bytes& good) {
+    return joined({key.public_key.modulus, good, Bytes(size(), 0xff), good});
+  };
+  const auto expect = [&](const Results& results, const Bytes& good) {
+    EXPECT_EQ(results.outcomes, (Outcomes{out_of_range, done, out_of_range, done}));
+    EXPECT_EQ(results.outputs, joined({Bytes(size()), good, Bytes(size()), good}));
+  };
+  expect(apply(key.public_key, batch(plain)), raised);
+  expect(apply(*unsealed(key), batch(raised)), plain);
+}
+
+// A wrong half would give away a prime if it were released.
+TEST_P(RsaBehaviour, AMismatchedKeyFailsTheCheckAndReleasesNothing) {
+  std::vector<TestKey> keys(5, test_key(bits()));
+  keys[0].public_key = test_key(bits(), Primes::p_larger).public_key;
+  keys[1].crt_values[offset_of(CrtValue::exponent_q, size()) + 9] ^= 4;
+  keys[2].crt_values[offset_of(CrtValue::q_inverse, size()) + 9] ^= 4;
+  keys[3].crt_values[offset_of(CrtValue::q, size()) - 1] ^= 1;  // An even p.
+  std::ranges::fill(keys[4].crt_values, 0);
+  for (const TestKey& key : keys) {
+    const Results results = apply(*unsealed(key), number(size(), seeded_bytes(size() - 1, 5)));
+    EXPECT_EQ(results.outcomes, Outcomes{check_failed});
+    EXPECT_EQ(results.outputs, Bytes(size()));
+  }
+}
+
+TEST_P(RsaBehaviour, RefusesAWrongSealingKeyAndADamagedPage) {
+  SealedRsaKey key = seal(test_key(bits()));
+  const auto failure = [&](const Key256& with) { return error_from([&] { engine_->unseal(key, with); }).failure(); };
+  EXPECT_EQ(failure(Key256{}), Failure::damage);
+  key.private_page[100] ^= 1;
+  EXPECT_EQ(failure(sealing_key_), Failure::damage);
+  key.private_page.assign(kPageSize, 0);
+  EXPECT_EQ(failure(sealing_key_), Failure::damage);
+  key.private_page.pop_back();
+  EXPECT_EQ(failure(sealing_key_), Failure::damage);
+}
+
+TEST_P(RsaBehaviour, RefusesWhatCannotBeAKeyOrABatch) {
+  for (const size_t wrong : {0, 1024, 2056, 9216}) {
+    EXPECT_EQ(error_from([&] { engine_->generate(wrong, sealing_key_); }).failure(), Failure::usage);
+    EXPECT_EQ(error_from([&] { apply({Bytes(wrong / 8, 0xff)}, {}); }).failure(), Failure::usage);
+  }
+  EXPECT_EQ(error_from([&] { apply({Bytes(size(), 0xfe)}, {}); }).failure(), Failure::damage);
+  EXPECT_EQ(error_from([&] { apply({Bytes(size(), 0x7f)}, {}); }).failure(), Failure::damage);
+  const TestKey key = test_key(bits());
+  EXPECT_THROW(apply(key.public_key, Bytes(size() + 1)), std::invalid_argument);
+  EXPECT_THROW(apply(*unsealed(key), Bytes(size() - 1)), std::invalid_argument);
+  EXPECT_NO_THROW(apply(*unsealed(key), {}));
+}
+
+// What only the real engines do.
+class RsaService : public RsaFixture {};
+INSTANTIATE_TEST_SUITE_P(All, RsaService, settings({Runner::openssl, Runner::gpu}, {2048}), name_of);
+
+TEST_P(RsaService, AGeneratedKeyWorksHereAndWithOpenSsl) {
+  const SealedRsaKey key = engine_->generate(bits(), sealing_key_);
+  ASSERT_EQ(key.public_key.bits(), bits());
+  const Bytes plain = awkward_inputs(key.public_key, 6);
+  const Bytes raised = apply(key.public_key, plain).outputs;
+  EXPECT_EQ(apply(*engine_->unseal(key, sealing_key_), raised).outputs, plain);
+  EXPECT_EQ(apply(*make_cpu_rsa(*cipher_)->unseal(key, sealing_key_), raised).outputs, plain);
+}
+
+TEST_P(RsaService, ThreadsShareAKey) {
+  const TestKey key = test_key(bits());
+  const auto private_key = unsealed(key);
+  std::vector<std::future<void>> threads;
+  for (const size_t count : {5, 6, 7, 8, 9, 10, 40, 41}) {
+    threads.push_back(std::async(std::launch::async, [&, count] {
+      const Bytes plain = awkward_inputs(key.public_key, count);
+      EXPECT_EQ(apply(*private_key, apply(key.public_key, plain).outputs).outputs, plain);
+    }));
+  }
+  for (auto& thread : threads) thread.get();
+}
+
+// Batches that the card gives to narrow teams, and takes in several rounds.
+class RsaBulk : public RsaFixture {};
+INSTANTIATE_TEST_SUITE_P(Card, RsaBulk, settings({Runner::gpu}, {2048, 3072, 4096}), name_of);
+
+TEST_P(RsaBulk, AwkwardKeysMatchOpenSsl) {
+  for (const Primes primes : {Primes::p_larger, Primes::q_larger}) {
+    const TestKey key = test_key(bits(), primes);
+    expect_private_powers(key, awkward_inputs(key.public_key, 1501));
+  }
+}
+
+TEST_P(RsaBulk, EachItemOfALongBatchKeepsItsPlace) {
+  constexpr size_t kCount = 40'003;
+  const TestKey key = test_key(bits());
+  Bytes plain = seeded_bytes(kCount * size(), 6);
+  for (size_t i = 0; i < kCount; ++i) plain[i * size()] &= 0x7f;
+  Results raised = apply(key.public_key, plain);
+  ASSERT_TRUE(raised.all_done());
+
+  Outcomes expected(kCount, done);
+  for (const size_t bad : {size_t{0}, kCount / 2, kCount - 2}) {
+    std::ranges::fill(std::span(raised.outputs).subspan(bad * size(), size()), 0xff);
+    std::ranges::fill(std::span(plain).subspan(bad * size(), size()), 0);
+    expected[bad] = out_of_range;
+  }
+  const Results results = apply(*unsealed(key), raised.outputs);
+  EXPECT_TRUE(results.outcomes == expected);
+  EXPECT_TRUE(results.outputs == plain);
+}
+
+}  // namespace
+}  // namespace gpucryptfs
