@@ -19,7 +19,7 @@ constexpr size_t kLargeWorkspaceBytes = 60 * kMiB;
 
 void check_gpu_supports(size_t bits) {
   check_rsa_bits(bits);
-  if (!gpu_rsa_supports(bits)) {
+  if (bits > 4096) {
     throw usage_error(fmt::format("the GPU takes RSA keys of up to 4096 bits, not {}: use --engine cpu", bits));
   }
 }

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <future>
+#include <optional>
 
 #include "common/digest.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
-#include "gpu/bignum/rsa_gpu.hpp"
+#include "gpu/engine.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 #include "tests/gpu/bignum/test_keys.hpp"
 #include "tests/gpu/support/test_device.hpp"
@@ -60,15 +61,15 @@ class RsaFixture : public testing::TestWithParam<Setting> {
   void SetUp() override {
     if (GetParam().runner == Runner::gpu) {
       SKIP_UNLESS_GPU();
-#if GPUCRYPTFS_HAS_CUDA
-      gpu_cipher_ = make_gpu_page_cipher(test_device());
-      engine_ = make_gpu_rsa(test_device(), *gpu_cipher_);
-#endif
-    } else if (GetParam().runner == Runner::openssl) {
-      engine_ = make_cpu_rsa(*cipher_);
-    } else {
-      engine_ = make_emulated_rsa(*cipher_, GetParam().runner == Runner::emulator_wide ? Teams::wide : Teams::narrow);
+      engine_ = &gpu_.emplace(EngineOptions{.choice = EngineChoice::gpu}).rsa();
+      return;
     }
+    if (GetParam().runner == Runner::openssl) {
+      on_host_ = make_cpu_rsa(*cipher_);
+    } else {
+      on_host_ = make_emulated_rsa(*cipher_, GetParam().runner == Runner::emulator_wide ? Teams::wide : Teams::narrow);
+    }
+    engine_ = on_host_.get();
   }
 
   static size_t bits() { return GetParam().bits; }
@@ -97,8 +98,9 @@ class RsaFixture : public testing::TestWithParam<Setting> {
 
   const Key256 sealing_key_{seeded_bytes(Key256::size(), 1)};
   std::unique_ptr<PageCipher> cipher_ = make_cpu_page_cipher();
-  std::unique_ptr<GpuPageCipher> gpu_cipher_;
-  std::unique_ptr<RsaEngine> engine_;
+  std::optional<Engine> gpu_;
+  std::unique_ptr<RsaEngine> on_host_;
+  RsaEngine* engine_ = nullptr;
 };
 
 // Every shape of kernel. A private operation takes the emulator up to a second for each warp, so these make one each.
