@@ -1,11 +1,42 @@
 #include "gpu/backend.hpp"
 
-#include "gpu/runtime/gpu_error.hpp"
+#include "gpu/bignum/rsa_gpu.hpp"
+#include "gpu/runtime/device.hpp"
 
 namespace gpucryptfs {
+
+#if GPUCRYPTFS_HAS_CUDA
+
+namespace {
+
+class CudaBackend final : public GpuBackend {
+ public:
+  explicit CudaBackend(const HostBuffers& buffers)
+      : pages_(make_gpu_page_cipher(device_, &buffers)), rsa_(make_gpu_rsa(device_, *pages_)) {}
+
+  [[nodiscard]] std::string name() const override { return device_.name(); }
+  PageCipher& pages() override { return *pages_; }
+  RsaEngine& rsa() override { return *rsa_; }
+  Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
+
+ private:
+  Device device_;
+  std::unique_ptr<GpuPageCipher> pages_;
+  std::unique_ptr<RsaEngine> rsa_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers) {
+  return std::make_unique<CudaBackend>(buffers);
+}
+
+#else
 
 std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& /*buffers*/) {
   throw GpuError("this program was built without the CUDA Toolkit");
 }
+
+#endif
 
 }  // namespace gpucryptfs

@@ -6,9 +6,13 @@
 #include <cstring>
 
 #include "common/openssl.hpp"
+#include "gpu/aes/page_walk.hpp"
 
 namespace gpucryptfs {
 namespace {
+
+using aes::for_each_page;
+using aes::Page;
 
 constexpr std::string_view kAction = "AES-GCM failed";
 
@@ -20,31 +24,6 @@ Context make_context() {
   check_openssl(EVP_EncryptInit_ex2(context.get(), cipher.get(), nullptr, nullptr, nullptr), kAction);
   check_openssl(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_SET_IVLEN, kPageIvSize, nullptr), kAction);
   return context;
-}
-
-// One page, less its prefix.
-struct Page {
-  const PageKey* key;
-  uint64_t number;
-  uint8_t* iv;
-  MutableBytes plain;
-
-  [[nodiscard]] uint8_t* data() const { return iv + kPageIvSize; }
-  [[nodiscard]] uint8_t* tag() const { return data() + plain.size(); }
-};
-
-template <typename Visit>
-void for_each_page(std::span<const PageRun> runs, Visit visit) {
-  size_t index = 0;
-  for (const PageRun& run : runs) {
-    uint8_t* plain = run.plain;
-    for (size_t i = 0; i < run.page_count; ++i) {
-      const size_t prefix = i == 0 ? run.prefix_size : 0;
-      const size_t size = kPageDataSize - prefix;
-      visit(Page{run.key, run.first_page + i, run.stored + i * kPageSize + prefix, {plain, size}}, index++);
-      plain += size;
-    }
-  }
 }
 
 // One call's use of its thread's context, which costs as much to make as a page does to encrypt.

@@ -18,7 +18,9 @@ class GpuPageCipher : public PageCipher {
   virtual void decrypt_to_device(std::span<const PageRun> runs, std::span<PageState> states) = 0;
 };
 
-// Memory from `buffers` is used in place; any other goes through pinned staging. Defined only in builds with CUDA.
-std::unique_ptr<GpuPageCipher> make_gpu_page_cipher(const Device& device, const HostBuffers* buffers = nullptr);
+// Memory from `buffers` is used in place; any other goes through pinned staging. `shared_limit` makes the card act
+// as one with less shared memory. Defined only in builds with CUDA.
+std::unique_ptr<GpuPageCipher> make_gpu_page_cipher(const Device& device, const HostBuffers* buffers = nullptr,
+                                                    size_t shared_limit = SIZE_MAX);
 
 }  // namespace gpucryptfs

@@ -6,6 +6,7 @@
 
 #include "common/bytes.hpp"
 #include "gpu/runtime/gpu_error.hpp"
+#include "gpu/runtime/host_buffers.hpp"
 #include "gpu/runtime/host_pages.hpp"
 
 struct CUstream_st;
@@ -93,6 +94,9 @@ class Pinning {
   uint8_t* host_;
   uint8_t* mapped_ = nullptr;
 };
+
+// A Pinning for HostBuffers.
+Pin pin_for(const Device& device, MutableBytes memory);
 
 // Pinned host memory: zero at first, wiped on release.
 class PinnedMemory {

@@ -83,4 +83,9 @@ Pinning::Pinning(const Device& device, MutableBytes memory) : host_(memory.data(
 
 Pinning::~Pinning() { cudaHostUnregister(host_); }
 
+Pin pin_for(const Device& device, MutableBytes memory) {
+  const auto pinning = std::make_shared<Pinning>(device, memory);
+  return {pinning, pinning->mapped()};
+}
+
 }  // namespace gpucryptfs

@@ -11,8 +11,10 @@
 
 #ifdef __CUDACC__
 #define GPUCRYPTFS_DEVICE __device__ __forceinline__
+#define GPUCRYPTFS_DEVICE_TABLE __device__ const
 #else
 #define GPUCRYPTFS_DEVICE inline
+#define GPUCRYPTFS_DEVICE_TABLE inline constexpr
 #endif
 
 namespace gpucryptfs::lanes {
@@ -32,6 +34,10 @@ GPUCRYPTFS_DEVICE uint8_t* shared_memory() {
   extern __shared__ uint4 dynamic_shared_memory[];
   return reinterpret_cast<uint8_t*>(dynamic_shared_memory);
 }
+
+// Shared memory by its 32-bit addresses, for code that saves an addition by folding the start into its own sums.
+GPUCRYPTFS_DEVICE uint32_t shared_start() { return __cvta_generic_to_shared(shared_memory()); }
+GPUCRYPTFS_DEVICE const void* shared_at(uint32_t address) { return __cvta_shared_to_generic(address); }
 
 GPUCRYPTFS_DEVICE void sync_warp() { __syncwarp(); }
 GPUCRYPTFS_DEVICE void sync_block() { __syncthreads(); }
@@ -71,6 +77,17 @@ GPUCRYPTFS_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, unsigned sh
   return __funnelshift_r(low, high, shift);
 }
 
+GPUCRYPTFS_DEVICE uint32_t reverse_bits(uint32_t word) { return __brev(word); }
+
+// `sum` plus the products of the words' matching bytes.
+GPUCRYPTFS_DEVICE uint32_t dot_bytes(uint32_t left, uint32_t right, uint32_t sum) { return __dp4a(left, right, sum); }
+
+GPUCRYPTFS_DEVICE uint64_t multiply_wide(uint32_t left, uint32_t right) {
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(left), "r"(right));
+  return product;
+}
+
 // Reads shared memory at an address that depends on a secret. All lanes must do so together, and the emulator fails
 // the launch if their addresses conflict in a bank.
 template <typename T>
@@ -91,6 +108,9 @@ void sync_block();
 uint32_t ballot(bool vote);
 uint64_t exchange(uint64_t value, unsigned source_lane);
 void note_secret_lookup(const void* address, size_t size);
+
+inline uint32_t shared_start() { return 0; }
+inline const void* shared_at(uint32_t address) { return shared_memory() + address; }
 
 template <typename T>
 T value_of_lane(T value, unsigned source_lane) {
@@ -132,6 +152,19 @@ inline uint32_t funnel_left(uint32_t low, uint32_t high, unsigned shift) {
 inline uint32_t funnel_right(uint32_t low, uint32_t high, unsigned shift) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (shift % 32));
 }
+
+inline uint32_t reverse_bits(uint32_t word) {
+  word = (word & 0x55555555) << 1 | (word >> 1 & 0x55555555);
+  word = (word & 0x33333333) << 2 | (word >> 2 & 0x33333333);
+  return __builtin_bswap32((word & 0x0f0f0f0f) << 4 | (word >> 4 & 0x0f0f0f0f));
+}
+
+inline uint32_t dot_bytes(uint32_t left, uint32_t right, uint32_t sum) {
+  for (unsigned shift = 0; shift < 32; shift += 8) sum += (left >> shift & 0xff) * (right >> shift & 0xff);
+  return sum;
+}
+
+inline uint64_t multiply_wide(uint32_t left, uint32_t right) { return uint64_t{left} * right; }
 
 template <typename T>
 T secret_lookup(const T* address) {

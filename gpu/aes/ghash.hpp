@@ -1,0 +1,123 @@
+// GHASH's field, GF(2^128) modulo x^128 + x^7 + x^2 + x + 1, by integer multiplication.
+//
+// There are no tables, so nothing is built for each key, no address depends on a secret, and the work falls on units
+// that AES's look-ups leave idle.
+#pragma once
+
+#include "gpu/aes/block.hpp"
+
+namespace gpucryptfs::aes {
+
+// Bit n of word i is the coefficient of x^(32 i + n).
+struct alignas(kBlockSize) Element {
+  uint32_t word[4];
+};
+
+// GCM puts the lowest power in the highest bit of each byte.
+GPUCRYPTFS_DEVICE uint32_t mirror_each_byte(uint32_t word) { return lanes::reverse_bits(lanes::swap_bytes(word)); }
+
+template <typename To, typename From>
+GPUCRYPTFS_DEVICE To mirrored(const From& from) {
+  return {{mirror_each_byte(from.word[0]), mirror_each_byte(from.word[1]), mirror_each_byte(from.word[2]),
+           mirror_each_byte(from.word[3])}};
+}
+GPUCRYPTFS_DEVICE Element element_of(const Block& block) { return mirrored<Element>(block); }
+GPUCRYPTFS_DEVICE Block block_of(const Element& element) { return mirrored<Block>(element); }
+
+GPUCRYPTFS_DEVICE Element operator+(Element left, const Element& right) {
+#pragma unroll
+  for (unsigned i = 0; i < 4; ++i) left.word[i] ^= right.word[i];
+  return left;
+}
+
+// Each factor is split into four combs of every fourth bit. In the integer product of two combs at most 8 ones meet
+// in a place, so their sum stays within the 4 bits up to the next tooth, and its lowest bit is their XOR.
+GPUCRYPTFS_DEVICE uint64_t carryless_product(uint32_t left, uint32_t right) {
+  constexpr uint32_t kComb = 0x11111111;
+  constexpr uint64_t kWideComb = 0x1111111111111111;
+  uint64_t product = 0;
+#pragma unroll
+  for (unsigned place = 0; place < 4; ++place) {
+    uint64_t sum = 0;
+#pragma unroll
+    for (unsigned i = 0; i < 4; ++i) sum ^= lanes::multiply_wide(left & kComb << i, right & kComb << (place - i) % 4);
+    product ^= sum & kWideComb << place;
+  }
+  return product;
+}
+
+struct WideProduct {
+  uint64_t low;
+  uint64_t high;
+};
+
+// Of two-word factors, lowest word first, by Karatsuba.
+GPUCRYPTFS_DEVICE WideProduct carryless_product(uint32_t left0, uint32_t left1, uint32_t right0, uint32_t right1) {
+  const uint64_t low = carryless_product(left0, right0);
+  const uint64_t high = carryless_product(left1, right1);
+  const uint64_t middle = carryless_product(left0 ^ left1, right0 ^ right1) ^ low ^ high;
+  return {low ^ middle << 32, high ^ middle >> 32};
+}
+
+GPUCRYPTFS_DEVICE Element words_of(uint64_t low, uint64_t high) {
+  return {{static_cast<uint32_t>(low), static_cast<uint32_t>(low >> 32), static_cast<uint32_t>(high),
+           static_cast<uint32_t>(high >> 32)}};
+}
+
+// low + high * x^128, where x^128 = x^7 + x^2 + x + 1.
+GPUCRYPTFS_DEVICE Element reduce(Element low, Element high) {
+  // What the shifts push out at the top is a multiple of x^128 too. It has 7 bits, so it pushes out nothing more.
+  high.word[0] ^= high.word[3] >> 31 ^ high.word[3] >> 30 ^ high.word[3] >> 25;
+  uint32_t below = 0;
+#pragma unroll
+  for (unsigned i = 0; i < 4; ++i) {
+    const uint32_t word = high.word[i];
+    low.word[i] ^= word ^ lanes::funnel_left(below, word, 1) ^ lanes::funnel_left(below, word, 2) ^
+                   lanes::funnel_left(below, word, 7);
+    below = word;
+  }
+  return low;
+}
+
+GPUCRYPTFS_DEVICE Element operator*(const Element& left, const Element& right) {
+  const auto& a = left.word;
+  const auto& b = right.word;
+  const WideProduct low = carryless_product(a[0], a[1], b[0], b[1]);
+  const WideProduct high = carryless_product(a[2], a[3], b[2], b[3]);
+  const WideProduct sum = carryless_product(a[0] ^ a[2], a[1] ^ a[3], b[0] ^ b[2], b[1] ^ b[3]);
+  return reduce(words_of(low.low, low.high ^ sum.low ^ low.low ^ high.low),
+                words_of(high.low ^ sum.high ^ low.high ^ high.high, high.high));
+}
+
+// All lanes take part in these.
+
+GPUCRYPTFS_DEVICE Element element_of_lane(Element element, unsigned lane) {
+#pragma unroll
+  for (uint32_t& word : element.word) word = lanes::shuffle(word, lane);
+  return element;
+}
+
+// Every lane gets the sum.
+GPUCRYPTFS_DEVICE Element sum_over_warp(Element element) {
+#pragma unroll
+  for (unsigned distance = 1; distance < lanes::kWarpSize; distance *= 2) {
+#pragma unroll
+    for (uint32_t& word : element.word) word ^= lanes::shuffle_xor(word, distance);
+  }
+  return element;
+}
+
+// Lane n gets base^(32 - n). Each step doubles the number of lanes, counted from the last, that have theirs.
+GPUCRYPTFS_DEVICE Element descending_powers(const Element& base) {
+  const unsigned lane = lanes::lane_index();
+  Element power = base;
+#pragma unroll 1
+  for (unsigned known = 1; known < lanes::kWarpSize; known *= 2) {
+    const unsigned first_known = lanes::kWarpSize - known;
+    const Element product = element_of_lane(power, lane + known) * element_of_lane(power, first_known);
+    if (lane < first_known) power = product;
+  }
+  return power;
+}
+
+}  // namespace gpucryptfs::aes

@@ -1,0 +1,83 @@
+// One CUDA stream with the memory to carry a chunk of pages to the card and back. Defined only in builds with CUDA.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "gpu/aes/gcm_kernel.hpp"
+
+namespace gpucryptfs::aes {
+
+// How one end of a run reaches the kernel.
+enum class Route : uint8_t {
+  direct,  // The kernel works on it in place: the card's own memory, or pinned memory across the bus.
+  copied,  // Pinned memory, moved by the copy engines.
+  staged,  // Any host memory, moved by the CPU through the channel's pinned memory.
+};
+
+struct End {
+  Route route;
+  uint8_t* direct = nullptr;  // Where the kernel sees the run's `stored` or `plain`, if the route is direct.
+};
+
+struct RoutedRun {
+  PageRun run;
+  End stored;
+  End plain;
+};
+
+// For one thread at a time.
+class PageChannel {
+ public:
+  static constexpr size_t kMostPages = 1024;
+  static constexpr size_t kMostStagedPages = 256;
+
+  PageChannel(const Device& device, const GcmKernel& kernel);
+  PageChannel(const PageChannel&) = delete;
+  PageChannel& operator=(const PageChannel&) = delete;
+
+  // Queues a chunk of 1 to kMostPages pages, or to kMostStagedPages if any end is staged. Encryption passes `ivs`, and
+  // decryption `states`. Their memory and the runs' is in use until finish or abandon.
+  void begin(Direction direction, std::span<const RoutedRun> chunk, ByteView ivs, std::span<PageState> states);
+  // Waits for the chunk, if there is one, and delivers its results.
+  void finish();
+  // Waits until the card has let go of the caller's memory, and delivers nothing more.
+  void abandon() noexcept;
+
+ private:
+  // In mapped memory, so that a chunk costs one call to the driver.
+  struct Control {
+    PageJob jobs[kMostPages];
+    Key keys[kMostPages];
+    PageState states[kMostPages];
+  };
+  struct Move {
+    uint8_t* to;
+    const uint8_t* from;
+    size_t size;
+  };
+  enum class Role : uint8_t { input, output };
+
+  [[nodiscard]] Control& control() const { return *reinterpret_cast<Control*>(control_.data()); }
+  // Arranges for `bytes` to travel by their route, and returns where the kernel finds or leaves them.
+  uint8_t* place(const End& end, uint8_t* start, MutableBytes bytes, Role role, size_t first_page);
+  void forget_chunk();
+
+  const Device& device_;
+  const GcmKernel& kernel_;
+  PinnedMemory control_;
+  // Made at first use. Each has a half for input and a half for output.
+  std::optional<PinnedMemory> staging_;
+  std::optional<DeviceMemory> on_card_;
+  Stream stream_;
+
+  // The chunk in flight.
+  size_t page_count_ = 0;
+  size_t key_count_ = 0;
+  std::span<PageState> states_;
+  std::vector<PageRun> placed_;
+  std::vector<Move> copies_out_;
+  std::vector<Move> staged_out_;
+};
+
+}  // namespace gpucryptfs::aes

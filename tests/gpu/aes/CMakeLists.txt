@@ -1,0 +1,1 @@
+gpucryptfs_test(aes gpucryptfs_gpu_test_support)

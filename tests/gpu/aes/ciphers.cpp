@@ -1,0 +1,104 @@
+#include "tests/gpu/aes/ciphers.hpp"
+
+#include "gpu/aes/gcm_pages.hpp"
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "gpu/aes/page_cipher_gpu.hpp"
+#include "tests/gpu/support/lane_emulator.hpp"
+#include "tests/gpu/support/test_device.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using aes::Direction;
+
+template <unsigned Tables>
+class EmulatedCipher final : public PageCipher {
+ public:
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override {
+    run<Direction::encrypt>(runs, ivs, nullptr, ivs.size() / kPageIvSize);
+  }
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    run<Direction::decrypt>(runs, {}, states.data(), states.size());
+  }
+
+ private:
+  template <Direction Way>
+  static void run(std::span<const PageRun> runs, ByteView ivs, PageState* states, uint32_t pages) {
+    constexpr unsigned kWarps = 2;
+    check_page_runs(runs, pages);
+    std::vector<aes::PageJob> jobs(pages);
+    std::vector<aes::Key> keys(runs.size());
+    aes::describe_pages(runs, ivs, jobs.data(), keys.data());
+    emulate_kernel(2, kWarps * lanes::kWarpSize, aes::gcm_shared_bytes(Tables, kWarps),
+                   [&] { aes::gcm_pages<Tables, Way>({jobs.data(), keys.data(), states, pages}); });
+  }
+};
+
+template <unsigned Tables>
+std::unique_ptr<PageCipher> make_emulated(HostBuffers& /*buffers*/) {
+  return std::make_unique<EmulatedCipher<Tables>>();
+}
+
+#if GPUCRYPTFS_HAS_CUDA
+
+// Carries the plain end to or from the card's memory, keeping its alignment.
+class ThroughDeviceMemory final : public PageCipher {
+ public:
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override {
+    on_card(runs, [&](std::span<const PageRun> moved) { cipher_->encrypt_from_device(moved, ivs); });
+  }
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    on_card(runs, [&](std::span<const PageRun> moved) { cipher_->decrypt_to_device(moved, states); });
+  }
+
+ private:
+  template <typename Work>
+  static void on_card(std::span<const PageRun> runs, Work work) {
+    std::vector<PageRun> moved(runs.begin(), runs.end());
+    std::vector<std::unique_ptr<DeviceMemory>> memory;
+    Stream stream(test_device());
+    for (PageRun& run : moved) {
+      const size_t offset = reinterpret_cast<uintptr_t>(run.plain) % 128 + 128;
+      uint8_t* copy =
+          memory.emplace_back(std::make_unique<DeviceMemory>(test_device(), offset + run.plain_size()))->data() +
+          offset;
+      stream.copy(copy, run.plain, run.plain_size());
+      run.plain = copy;
+    }
+    stream.wait();
+    work(moved);
+    for (size_t i = 0; i < runs.size(); ++i) stream.copy(runs[i].plain, moved[i].plain, runs[i].plain_size());
+    stream.wait();
+  }
+
+  std::unique_ptr<GpuPageCipher> cipher_ = make_gpu_page_cipher(test_device());
+};
+
+template <size_t SharedLimit>
+std::unique_ptr<PageCipher> make_pinned(HostBuffers& buffers) {
+  buffers.pin_with([](MutableBytes memory) { return pin_for(test_device(), memory); });
+  return make_gpu_page_cipher(test_device(), &buffers, SharedLimit);
+}
+
+#endif
+
+}  // namespace
+
+std::vector<CipherUnderTest> ciphers_under_test() {
+  return {
+      {"cpu", [](HostBuffers&) { return make_cpu_page_cipher(); }},
+      {"emulated_4_tables", make_emulated<4>},
+      {"emulated_2_tables", make_emulated<2>},
+      {"emulated_1_table", make_emulated<1>},
+#if GPUCRYPTFS_HAS_CUDA
+      {"gpu_pinned", make_pinned<SIZE_MAX>},
+      {"gpu_99_KiB_shared", make_pinned<99 * kKiB>},
+      {"gpu_64_KiB_shared", make_pinned<64 * kKiB>},
+      {"gpu_staged", [](HostBuffers&) -> std::unique_ptr<PageCipher> { return make_gpu_page_cipher(test_device()); }},
+      {"gpu_device_memory",
+       [](HostBuffers&) -> std::unique_ptr<PageCipher> { return std::make_unique<ThroughDeviceMemory>(); }},
+#endif
+  };
+}
+
+}  // namespace gpucryptfs

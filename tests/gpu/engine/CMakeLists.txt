@@ -1,0 +1,1 @@
+gpucryptfs_test(engine gpucryptfs_gpu_test_support)

@@ -1,0 +1,52 @@
+// The kernel alone: pages, keys and descriptors all lie in the card's memory.
+#include "gpu/aes/gcm_kernel.hpp"
+#include "tools/bench/aes_bench.hpp"
+
+namespace gpucryptfs {
+
+void measure_in_gpu_memory(PageSample& sample, size_t run_pages, const std::string& keys, BenchReport& report) {
+  // Enough that the wait for the last is a small part of the time.
+  constexpr int kLaunches = 8;
+  const Device device;
+  const aes::GcmKernel kernel(device);
+  const MutableBytes host_plain = sample.plain->bytes();
+  const MutableBytes host_stored = sample.stored->bytes();
+  std::vector<aes::PageJob> host_jobs(sample.pages);
+  std::vector<aes::Key> host_keys(sample.pages / run_pages);
+
+  const DeviceMemory plain(device, host_plain.size());
+  const DeviceMemory stored(device, host_stored.size());
+  const DeviceMemory jobs(device, std::span(host_jobs).size_bytes());
+  const DeviceMemory card_keys(device, std::span(host_keys).size_bytes());
+  const DeviceMemory states(device, sample.pages);
+  Stream stream(device);
+  aes::describe_pages(sample.runs(run_pages, stored.data(), plain.data()), sample.ivs, host_jobs.data(),
+                      host_keys.data());
+  stream.copy(jobs.data(), host_jobs.data(), jobs.size());
+  stream.copy(card_keys.data(), host_keys.data(), card_keys.size());
+  stream.copy(plain.data(), host_plain.data(), plain.size());
+  const aes::PageBatch batch{reinterpret_cast<aes::PageJob*>(jobs.data()),
+                             reinterpret_cast<aes::Key*>(card_keys.data()), reinterpret_cast<PageState*>(states.data()),
+                             static_cast<uint32_t>(sample.pages)};
+
+  const auto measure = [&](aes::Direction direction, const std::string& verb, const DeviceMemory& output,
+                           MutableBytes result) {
+    stream.zero(output.data(), output.size());
+    const double seconds = median_seconds([&] {
+      for (int i = 0; i < kLaunches; ++i) kernel.enqueue(stream, direction, batch);
+      stream.wait();
+    });
+    const double gigabytes = kLaunches * static_cast<double>(plain.size()) / 1e9;
+    report.add("gcm " + verb + ", GPU memory, " + keys, "gpu", gigabytes / seconds, "GB/s");
+    stream.copy(result.data(), output.data(), output.size());
+    stream.wait();
+  };
+  sample.checking_stored([&] { measure(aes::Direction::encrypt, "encrypt", stored, host_stored); });
+  sample.checking_plain([&] {
+    measure(aes::Direction::decrypt, "decrypt", plain, host_plain);
+    stream.copy(sample.states.data(), states.data(), states.size());
+    stream.wait();
+  });
+}
+
+}  // namespace gpucryptfs
