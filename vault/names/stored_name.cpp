@@ -57,6 +57,8 @@ std::string side_file_of(std::string_view long_form) {
   return std::string(kSidePrefix) + lower_case(long_form.substr(kLongPrefix.size()));
 }
 
+bool has_side_file(std::string_view stored_name) { return is_long_form(stored_name.substr(0, kLongFormSize)); }
+
 std::optional<StoredNameParts> split_stored_name(std::string_view stored_name) {
   const size_t end = std::ranges::find_first_of(stored_name, kSuffixStarts) - stored_name.begin();
   const std::string_view suffix = stored_name.substr(end);

@@ -22,6 +22,9 @@ std::string spell(ByteView sealed, size_t longest);
 bool is_long_form(std::string_view spelling);
 std::string side_file_of(std::string_view long_form);
 
+// Whether a stored name is a long form, with or without a suffix.
+bool has_side_file(std::string_view stored_name);
+
 struct StoredNameParts {
   std::string spelling;     // In lower case.
   std::string_view suffix;  // Empty, or what a sync tool added to a conflict copy.

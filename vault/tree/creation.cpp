@@ -45,7 +45,8 @@ void finish_or_remove(const Entered& directory, const NameSlot& slot, mode_t mod
 
 void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot,
                             const std::function<void()>& make) const {
-  if (slot.side_bytes.empty() || status_at(directory.get(), slot.stored_name)) {
+  const DirectoryIndex::OwnChange change(directory->index, directory.get());
+  if (slot.side_bytes.empty() || is_listed(directory.get(), slot.stored_name)) {
     make();
     return;
   }

@@ -2,34 +2,40 @@
 
 #include <fcntl.h>
 
-#include "common/error.hpp"
-
 namespace gpucryptfs {
-namespace {
 
-Error gone() { return os_error("cannot reach an entry", ENOENT); }
-
-}  // namespace
+Error Place::gone() const { return os_error("cannot reach an entry", node_->directory ? ENOENT : ESTALE); }
 
 int Place::base() const {
   if (!base_) throw gone();
   return base_->get();
 }
 
+// A directory can be in use for long with no descriptor, so one whose number a store has changed must still be reached.
+void Place::check_same_inode(const struct stat& status) const {
+  if (node_->directory ? !S_ISDIR(status.st_mode) : !node_->is_inode_of(status)) throw gone();
+}
+
 struct stat Place::status() const {
   if (stored_name_.empty()) return status_of(base());
-  if (const auto status = status_at(base(), stored_name_)) return *status;
-  throw gone();
+  const auto status = status_at(base(), stored_name_);
+  if (!status) throw gone();
+  check_same_inode(*status);
+  return *status;
 }
 
 DescriptorPtr Place::pin() const {
   const int directory = base();
   if (stored_name_.empty()) return base_;
-  return std::make_shared<Descriptor>(check_os(pin_at(directory, stored_name_).release(), "cannot reach an entry"));
+  Descriptor pinned = pin_at(directory, stored_name_);
+  if (!pinned) throw errno == ENOENT ? gone() : os_error("cannot reach an entry");
+  check_same_inode(status_of(pinned.get()));
+  return std::make_shared<Descriptor>(std::move(pinned));
 }
 
 Place::Arguments Place::arguments() const {
   if (stored_name_.empty()) return {AT_FDCWD, path_through(base()), 0};
+  std::ignore = status();
   return {base(), stored_name_, AT_SYMLINK_NOFOLLOW};
 }
 
@@ -66,20 +72,21 @@ DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descr
   return insert(child, std::move(pinned));
 }
 
-Place DirectoryCache::locate(const NodePtr& node) {
+Place DirectoryCache::locate(const NodePtr& node, Route route) {
   while (true) {
     Place place;
+    place.node_ = node.get();
     place.node_lock_ = std::unique_lock(node->mutex);
     place.base_ = node->directory ? find(*node) : node->descriptor;
-    if (place.base_ || node->links.empty()) return place;
+    if ((place.base_ && route == Route::shortest) || node->links.empty()) return place;
 
     place.parent_ = node->links.back().parent;
     place.node_lock_.unlock();
     place.base_ = descriptor_of(place.parent_);
     place.parent_lock_ = std::shared_lock(place.parent_->directory->entries);
     place.node_lock_.lock();
-    const auto link = std::ranges::find(node->links, place.parent_, &Link::parent);
-    if (link != node->links.end() && !node->descriptor) {
+    const auto link = std::ranges::find(node->links.rbegin(), node->links.rend(), place.parent_, &Link::parent);
+    if (link != node->links.rend() && (!node->descriptor || route == Route::by_name)) {
       place.stored_name_ = link->stored_name;
       return place;
     }

@@ -1,6 +1,7 @@
 // Descriptors for the directories that were used last, and through them the way to any node's stored inode.
 #pragma once
 
+#include "common/error.hpp"
 #include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
@@ -8,7 +9,8 @@ namespace gpucryptfs {
 // How system calls reach a node. It holds the node's mutex, and keeps the name that it uses from changing.
 class Place {
  public:
-  // False if the inode is gone, and then the other calls throw ENOENT.
+  // False if the inode is gone. The other calls then throw ESTALE (ENOENT for a directory), as they do when another
+  // process has taken the name away or given it to another inode. The kernel answers that by looking the path up again.
   explicit operator bool() const { return base_ != nullptr; }
 
   [[nodiscard]] struct stat status() const;
@@ -25,8 +27,11 @@ class Place {
  private:
   friend class DirectoryCache;
 
+  [[nodiscard]] Error gone() const;
   [[nodiscard]] int base() const;
+  void check_same_inode(const struct stat& status) const;
 
+  const Node* node_ = nullptr;
   DescriptorPtr base_;       // The inode's own descriptor, or else its parent's,
   std::string stored_name_;  // with its name there.
   NodePtr parent_;
@@ -42,7 +47,9 @@ class DirectoryCache {
   // Both need their caller to hold no lock of rank 2 or later.
   // An O_PATH descriptor, or null if the directory is gone. No path is built, so any depth works.
   DescriptorPtr descriptor_of(const NodePtr& directory);
-  Place locate(const NodePtr& node);
+  // `by_name` passes over an open file's descriptor, which cannot tell whether the name still leads to it.
+  enum class Route : uint8_t { shortest, by_name };
+  Place locate(const NodePtr& node, Route route = Route::shortest);
 
   // For a directory that has lost its name.
   void drop(const NodePtr& directory);

@@ -99,6 +99,15 @@ bool DirectoryIndex::is_stale(int directory) const {
   return now.tv_sec != changed_at_.tv_sec || now.tv_nsec != changed_at_.tv_nsec;
 }
 
+DirectoryIndex::OwnChange::OwnChange(DirectoryIndex& index, int directory)
+    : fresh_index_(index.follows_own_changes_ && !index.is_stale(directory) ? &index : nullptr),
+      directory_(directory) {}
+
+DirectoryIndex::OwnChange::~OwnChange() {
+  struct stat status{};
+  if (fresh_index_ != nullptr && fstat(directory_, &status) == 0) fresh_index_->changed_at_ = status.st_ctim;
+}
+
 void DirectoryIndex::choose_id_if_none() {
   if (main_id_) return;
   main_id_ = load_big_endian<DirectoryId>(kernel_random<std::array<uint8_t, sizeof(DirectoryId)>>().data());
@@ -111,7 +120,7 @@ void DirectoryIndex::fix_id(DirectoryId id) {
 
 NameSlot DirectoryIndex::slot_for(const NameCipher& cipher, int directory, std::string_view name) const {
   const auto alias = aliases_.find(name);
-  if (alias != aliases_.end() && status_at(directory, alias->second)) return {alias->second, {}};
+  if (alias != aliases_.end() && is_listed(directory, alias->second)) return {alias->second, {}};
   Bytes sealed = cipher.seal_name(main_id_.value(), name);
   NameSlot slot{spell(sealed, kLongestSpelledName), {}};
   if (is_long_form(slot.stored_name)) slot.side_bytes = std::move(sealed);
@@ -127,7 +136,7 @@ bool DirectoryIndex::has_conflict_copy(const NameCipher& cipher, int directory, 
 
 void DirectoryIndex::vacate(int directory, std::string_view name, const NameSlot& slot) {
   if (const auto alias = aliases_.find(name); alias != aliases_.end()) aliases_.erase(alias);
-  if (!is_long_form(std::string_view(slot.stored_name).substr(0, kLongFormSize))) return;
+  if (!has_side_file(slot.stored_name)) return;
   const std::string spelling = split_stored_name(slot.stored_name).value().spelling;
   const auto shares_it = [&](const auto& alias) {
     return split_stored_name(alias.second).value().spelling == spelling;

@@ -29,6 +29,20 @@ class DirectoryIndex {
   // Whether another scan could learn something, for a directory that others may be changing.
   [[nodiscard]] bool is_stale(int directory) const;
 
+  // From now on, changes made under an OwnChange leave the index fresh. That costs two calls for each.
+  void follow_own_changes() { follows_own_changes_ = true; }
+  class OwnChange {
+   public:
+    OwnChange(DirectoryIndex& index, int directory);
+    OwnChange(const OwnChange&) = delete;
+    OwnChange& operator=(const OwnChange&) = delete;
+    ~OwnChange();
+
+   private:
+    DirectoryIndex* fresh_index_;  // Null if it is stale already.
+    int directory_;
+  };
+
   // A directory has no id until it has an entry.
   [[nodiscard]] bool has_id() const { return main_id_.has_value(); }
   void choose_id_if_none();
@@ -48,6 +62,7 @@ class DirectoryIndex {
 
   std::optional<DirectoryId> main_id_;
   bool id_is_fixed_ = false;
+  bool follows_own_changes_ = false;
   std::map<std::string, std::string, std::less<>> aliases_;  // Stored names by plain name.
   timespec changed_at_{};                                    // The directory's ctime before the last scan.
 };

@@ -1,4 +1,5 @@
 // Finding and listing entries.
+#include "vault/names/stored_name.hpp"
 #include "vault/tree/tree_parts.hpp"
 
 namespace gpucryptfs {
@@ -51,6 +52,16 @@ NameSlot Tree::Parts::slot_for(const Entered& directory, std::string_view name) 
   return directory->index.slot_for(cipher, directory.get(), name);
 }
 
+NameSlot Tree::Parts::slot_to_vacate(const Entered& directory, std::string_view name) const {
+  NameSlot slot = slot_for(directory, name);
+  if (!has_side_file(slot.stored_name)) return slot;
+  // A conflict copy that has arrived since the last scan may share the side file.
+  directory->index.follow_own_changes();
+  if (!directory->index.is_stale(directory.get())) return slot;
+  scan(directory);
+  return slot_for(directory, name);
+}
+
 void Tree::Parts::disown(const Entered& directory, const std::string& name) {
   const NodePtr node = directory->take_child(name);
   if (!node) return;
@@ -63,7 +74,7 @@ bool Tree::Parts::is_same_inode_as(const NodePtr& node, int pinned) {
     const Place place = directories.locate(node);
     return place && node->matches(place.status()) && is_same_inode(place.pin()->get(), pinned);
   } catch (const Error& error) {
-    if (error.error_number() != ENOENT) throw;
+    if (error.error_number() != ESTALE && error.error_number() != ENOENT) throw;
     return false;
   }
 }
@@ -82,10 +93,12 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
     if (known) known_lock = std::unique_lock(known->mutex);
     const auto pending = known ? pending_attributes_of(*known) : std::nullopt;
     const auto status = status_at(directory.get(), stored_name);
-    // A file that is being written keeps its node even on a store whose inode numbers change.
-    if (known && status && (known->matches(*status) || (writable && known->file && S_ISREG(status->st_mode)))) {
-      for (Link& link : known->links) {
-        if (link.parent == directory.node && link.name == name) link.stored_name = stored_name;
+    if (known && status && known->is_inode_of(*status)) {
+      const auto link = std::ranges::find_if(
+          known->links, [&](const Link& other) { return other.parent == directory.node && other.name == name; });
+      if (link != known->links.end()) {
+        link->stored_name = stored_name;
+        std::rotate(link, link + 1, known->links.end());
       }
       return Entry{known, to_plain(*status, pending, directory.get(), stored_name)};
     }

@@ -67,6 +67,14 @@ bool Node::matches(const struct stat& status) const {
   return (status.st_mode & S_IFMT) == type && status.st_dev == device && status.st_ino == inode_number;
 }
 
+bool Node::is_inode_of(const struct stat& status) const {
+  if (!descriptor) return matches(status);
+  // Asked afresh, since some stores change their numbers. Others repeat them, and then only the link count tells.
+  const struct stat held = status_of(descriptor->get());
+  return (status.st_mode & S_IFMT) == type && status.st_dev == held.st_dev && status.st_ino == held.st_ino &&
+         (held.st_nlink > 0 || status.st_nlink == 0);
+}
+
 uint64_t id_of(const NodePtr& node) { return node->id; }
 
 void add_link(const NodePtr& node, Link link) {

@@ -54,6 +54,8 @@ struct Node {
   ~Node();
 
   [[nodiscard]] bool matches(const struct stat& status) const;
+  // Whether an entry with this status is still this node's inode. Needs the mutex.
+  [[nodiscard]] bool is_inode_of(const struct stat& status) const;
 
   const uint64_t id;
   const mode_t type;
@@ -66,7 +68,7 @@ struct Node {
 
   // Guards the rest, and is held while the stored mode is read, set or lent.
   std::mutex mutex;
-  std::vector<Link> links;  // Only those that were looked up.
+  std::vector<Link> links;  // Only those that were looked up, the last confirmed at the back.
   // Held for the root, for an open file, and for an inode that lives on under no name that is known.
   DescriptorPtr descriptor;
   bool descriptor_can_write = false;

@@ -17,12 +17,12 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
 
   FileHandle handle;
   {
-    const Place place = parts_->directories.locate(file);
+    const Place place = parts_->directories.locate(file, DirectoryCache::Route::by_name);
+    const DescriptorPtr pinned = place.pin();
     DescriptorPtr descriptor = file->descriptor;
     if (!file->file || (writing && !file->descriptor_can_write)) {
       // Readers do not open for writing, which sync tools would take for a change. Permission to read is lent, since
       // writing a page means reading it, and so does running a program of mode 0100.
-      const DescriptorPtr pinned = place.pin();
       Descriptor opened;
       const auto attempt = [&] {
         return static_cast<bool>(opened = open_regular(pinned->get(), writing ? O_RDWR : O_RDONLY));

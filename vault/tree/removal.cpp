@@ -41,13 +41,17 @@ void rename_stored(int from, const NameSlot& source, int to, const NameSlot& tar
 // Sees an entry off: made before the call that takes its name, and finished if that works.
 class Tree::Parts::Removal {
  public:
+  // A caller that has resolved a name just before a rename replaces it must still reach the old inode. That is pinned
+  // until its node goes, which is at once unless there is such a caller.
+  enum class Cause : uint8_t { removed, replaced };
+
   Removal(Parts& parts, const Entered& directory, const std::string& name, const NameSlot& slot,
-          const struct stat& status)
+          const struct stat& status, Cause cause)
       : parts_(parts), directory_(directory), name_(name), status_(status), node_(directory->child(name)) {
-    if (node_) status_ = parts.to_plain(status, std::nullopt, directory.get(), slot.stored_name);
-    if (has_other_names() && node_) pinned_ = pin_at(directory.get(), slot.stored_name);
-    if (!has_other_names() && S_ISLNK(status.st_mode) && status.st_size == kLongFormSize) {
-      long_target_ = read_stored_target(directory.get(), slot.stored_name);
+    if (!node_) return;
+    status_ = parts.to_plain(status, std::nullopt, directory.get(), slot.stored_name);
+    if (!node_->directory && node_->matches(status) && (cause == Cause::replaced || has_other_names())) {
+      pinned_ = pin_at(directory.get(), slot.stored_name);
     }
   }
 
@@ -64,7 +68,6 @@ class Tree::Parts::Removal {
                     [&](const Link& link) { return link.parent == directory_.node && link.name == name_; });
     }
     parts_.disown(directory_, name_);
-    parts_.discard_target(long_target_);
   }
 
   [[nodiscard]] bool has_other_names() const { return !S_ISDIR(status_.st_mode) && status_.st_nlink > 1; }
@@ -76,16 +79,16 @@ class Tree::Parts::Removal {
   struct stat status_;
   NodePtr node_;
   Descriptor pinned_;
-  std::string long_target_;
 };
 
 // Returns false for a directory that is not empty in the store.
 bool Tree::Parts::try_remove(const Entered& directory, const std::string& name, int flags) {
   const std::scoped_lock lock(directory->entries);
-  const NameSlot slot = slot_for(directory, name);
+  const NameSlot slot = slot_to_vacate(directory, name);
+  const DirectoryIndex::OwnChange change(directory->index, directory.get());
   const auto status = status_at(directory.get(), slot.stored_name);
   if (!status) throw entry_error("remove", name, ENOENT);
-  Removal removal(*this, directory, name, slot, *status);
+  Removal removal(*this, directory, name, slot, *status, Removal::Cause::removed);
   if (unlinkat(directory.get(), slot.stored_name.c_str(), flags) < 0) {
     if (flags == AT_REMOVEDIR && means_not_empty(errno)) return false;
     throw entry_error("remove", name);
@@ -149,7 +152,8 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   }
 
   const bool exchange = flags == RENAME_EXCHANGE;
-  const NameSlot source = slot_for(from, from_name);
+  const NameSlot source = slot_to_vacate(from, from_name);
+  const DirectoryIndex::OwnChange change(from->index, from.get());
   const NameSlot target = slot_for(to, to_name);
   const NodePtr moved = from->child(from_name);
   const NodePtr displaced = to->child(to_name);
@@ -165,9 +169,10 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   }
 
   std::optional<Removal> removal;
-  if (in_the_way && !exchange) removal.emplace(*this, to, to_name, target, *in_the_way);
+  if (in_the_way && !exchange) removal.emplace(*this, to, to_name, target, *in_the_way, Removal::Cause::replaced);
+  const auto move = [&] { rename_stored(from.get(), source, to.get(), target, flags, from_name); };
   try {
-    fill_slot(to, to_name, target, [&] { rename_stored(from.get(), source, to.get(), target, flags, from_name); });
+    fill_slot(to, to_name, target, [&] { exchange ? fill_slot(from, from_name, source, move) : move(); });
   } catch (const Error& error) {
     if (removal && means_not_empty(error.error_number())) return false;
     throw;

@@ -61,4 +61,10 @@ std::optional<Bytes> read_spelling(int directory, const std::string& spelling, s
   return sealed;
 }
 
+bool is_listed(int directory, const std::string& stored_name) {
+  if (!status_at(directory, stored_name)) return false;
+  return !has_side_file(stored_name) ||
+         read_spelling(directory, split_stored_name(stored_name).value().spelling, kLongestSpelledName);
+}
+
 }  // namespace gpucryptfs

@@ -16,4 +16,7 @@ void remove_side_file(int directory, std::string_view long_form);
 // The sealed bytes behind a spelling of either form, if it is the very one that `spell` gives for them.
 std::optional<Bytes> read_spelling(int directory, const std::string& spelling, size_t longest);
 
+// Whether there is an entry of this stored name, and a sound side file if it needs one.
+bool is_listed(int directory, const std::string& stored_name);
+
 }  // namespace gpucryptfs

@@ -10,16 +10,18 @@ namespace gpucryptfs {
 namespace {
 
 // Long targets have their side files in one place, so that linking and renaming a symlink stay single calls.
+// Removing a symlink leaves its side file: a sync tool's copy of the symlink, anywhere in the tree, may share it.
 constexpr const char* kTargetsDirectory = "targets";
 
-}  // namespace
-
+// What the store's own symlink holds, with the arguments of readlinkat.
 std::string read_stored_target(int directory, const std::string& stored_name) {
   std::string target(kLongestSpelledTarget + 1, '\0');
   target.resize(
       check_os(readlinkat(directory, stored_name.c_str(), target.data(), target.size()), "cannot read a symlink"));
   return target;
 }
+
+}  // namespace
 
 std::optional<std::string> Tree::Parts::open_target(const std::string& stored_target) const {
   Descriptor targets;
@@ -36,11 +38,6 @@ uint64_t Tree::Parts::target_size(int directory, const std::string& stored_name,
   return std::max<uint64_t>(stored_size * 5 / 8, NameCipher::kTargetOverhead) - NameCipher::kTargetOverhead;
 }
 
-void Tree::Parts::discard_target(const std::string& stored_target) const {
-  if (!is_long_form(stored_target)) return;
-  if (const Descriptor targets = pin_at(annex.get(), kTargetsDirectory)) remove_side_file(targets.get(), stored_target);
-}
-
 Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::string_view target,
                          const std::optional<Owner>& owner) {
   parts_->check_writable();
@@ -50,9 +47,10 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
 
   const Bytes sealed = parts_->cipher.seal_target(target);
   const std::string stored_target = spell(sealed, kLongestSpelledTarget);
+  Descriptor targets;
   try {
     if (is_long_form(stored_target)) {
-      const Descriptor targets = open_subdirectory(parts_->annex.get(), kTargetsDirectory, IfMissing::make);
+      targets = open_subdirectory(parts_->annex.get(), kTargetsDirectory, IfMissing::make);
       write_side_file(targets.get(), stored_target, sealed);
     }
     return parts_->make_entry(directory, name, {.mode = S_IFLNK, .owner = owner},
@@ -60,7 +58,7 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
                                 return symlinkat(stored_target.c_str(), parent, stored_name);
                               });
   } catch (...) {
-    parts_->discard_target(stored_target);
+    if (targets) remove_side_file(targets.get(), stored_target);
     throw;
   }
 }

@@ -44,10 +44,11 @@ struct Tree::Parts {
   Descriptor open_for_listing(const Entered& directory) const;
   std::optional<Entry> find(const Entered& directory, const std::string& name);
   bool is_same_inode_as(const NodePtr& node, int pinned);
-  // These need the `entries` lock, and the last two need it exclusively.
+  // These need the `entries` lock, and the last three need it exclusively.
   void disown(const Entered& directory, const std::string& name);
   DirectoryContents scan(const Entered& directory) const;
   NameSlot slot_for(const Entered& directory, std::string_view name) const;
+  NameSlot slot_to_vacate(const Entered& directory, std::string_view name) const;
 
   // creation.cpp. `make` creates the entry under its stored name, or throws.
   void fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot,
@@ -66,7 +67,6 @@ struct Tree::Parts {
   // symlinks.cpp. A stored target is what the store's own symlink holds.
   std::optional<std::string> open_target(const std::string& stored_target) const;
   uint64_t target_size(int directory, const std::string& stored_name, uint64_t stored_size) const;
-  void discard_target(const std::string& stored_target) const;
 
   // attributes.cpp. The inode is `stored_name` in `directory`, or with no name the descriptor itself.
   Attributes to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
@@ -85,8 +85,6 @@ struct Tree::Parts {
   std::mutex moving_directories;
 };
 
-// What the store's own symlink holds, with the arguments of readlinkat.
-std::string read_stored_target(int directory, const std::string& stored_name);
 // Both need the node's mutex. Ask for the first before reading the stored attributes.
 std::optional<PendingAttributes> pending_attributes_of(const Node& node);
 bool has_default_acl(Node& directory, int descriptor);

@@ -1,8 +1,12 @@
 // What sync tools, other processes and odd stores do to a vault.
 #include <fcntl.h>
+#include <sys/inotify.h>
+
+#include <thread>
 
 #include "tests/vault/tree/fixture.hpp"
 #include "vault/mount_table.hpp"
+#include "vault/names/stored_name.hpp"
 #include "vault/tree/node_table.hpp"
 
 namespace gpucryptfs {
@@ -38,6 +42,68 @@ TEST_F(TreeTest, AConflictCopyHidesNoEntryAndFitsTheLongestName) {
   EXPECT_EQ(list("/"), (Names{"a", "a (1)", "a (1) (merged 2)", longest, longest.substr(4) + " (1)"}));
   EXPECT_EQ(get("a (1)"), "real");
   EXPECT_EQ(get("a (1) (merged 2)"), "copied");
+}
+
+TEST_F(TreeTest, AnUnseenConflictCopyKeepsItsSideFile) {
+  const std::string removed(100, 'a');
+  const std::string renamed(100, 'b');
+  for (const std::string& name : {removed, renamed}) put(name, "text");
+  tree().make_symlink(tree().root(), "link", std::string(1000, 't'));
+  const auto copy = [&](const std::string& name) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // Past the tick of the store's clock.
+    fs::copy(stored(name), stored(name) += " (1)", fs::copy_options::copy_symlinks);
+  };
+  copy(removed);
+  tree().unlink(tree().root(), removed);
+  copy(renamed);
+  copy("link");
+  tree().unlink(tree().root(), "link");
+  move(renamed, "short");
+  reopen();
+  EXPECT_EQ(list("/"), (Names{removed + " (1)", renamed + " (1)", "short", "link (1)"}));
+  EXPECT_EQ(tree().read_symlink(node("link (1)")), std::string(1000, 't'));
+}
+
+TEST_F(TreeTest, RemovingManyLongNamesReadsTheDirectoryOnce) {
+  const auto name = [](int i) { return std::to_string(i) + std::string(i % 2 == 0 ? 100 : 1, 'x'); };
+  for (int i = 0; i < 20; ++i) make_directory(name(i));
+  const Descriptor watch(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  tree().remove_directory(tree().root(), name(0));
+  ASSERT_GE(inotify_add_watch(watch.get(), (vault_path / "tree").c_str(), IN_OPEN), 0);
+  for (int i = 1; i < 20; ++i) tree().remove_directory(tree().root(), name(i));
+  std::array<char, 4096> events{};
+  EXPECT_EQ(read(watch.get(), events.data(), events.size()), -1);
+  EXPECT_EQ(names_in(vault_path / "tree"), Names{});
+}
+
+TEST_F(TreeTest, ARenameMendsTheSideFileOfTheNameThatItFills) {
+  const std::string name(100, 'x');
+  put(name, "old");
+  const fs::path side_file = vault_path / "tree" / side_file_of(stored(name).filename().native());
+  for (const auto& [from, to, flags] :
+       {std::tuple<std::string, std::string, unsigned>("new", name, 0), {name, "new", RENAME_EXCHANGE}}) {
+    put("new", "good");
+    ASSERT_TRUE(fs::remove(side_file));
+    move(from, to, flags);
+    EXPECT_TRUE(list("/").contains(name));
+  }
+}
+
+TEST_F(TreeTest, WhatARenameReplacesStaysInReachOfThoseWhoHadFoundIt) {
+  const size_t descriptors = open_descriptor_count();
+  {
+    put("file", "old");
+    const std::string target(1000, 't');
+    const NodePtr link = tree().make_symlink(tree().root(), "link", target).node;
+    const NodePtr file = node("file");
+    for (const char* name : {"file", "link"}) {
+      put("new", "new");
+      move("new", name);
+    }
+    EXPECT_EQ(text_in(tree().open(file, Access::read)), "old");
+    EXPECT_EQ(tree().read_symlink(link), target);
+  }
+  EXPECT_EQ(open_descriptor_count(), descriptors);
 }
 
 TEST_F(TreeTest, MergedDirectoriesShowEveryFile) {
@@ -127,10 +193,10 @@ TEST_F(TreeTest, PlantedSymlinksAndFifosAreNeitherFollowedNorOpened) {
     ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
   }
 
-  EXPECT_EQ(errno_from([&] { tree().open(linked, Access::replace); }), EIO);
-  EXPECT_EQ(errno_from([&] { tree().open(piped, Access::read); }), EIO);
+  EXPECT_EQ(errno_from([&] { tree().open(linked, Access::replace); }), ESTALE);
+  EXPECT_EQ(errno_from([&] { tree().open(piped, Access::read); }), ESTALE);
   EXPECT_EQ(errno_from([&] { tree().create(directory, "new", {}); }), ENOTDIR);
-  errno_from([&] { tree().set_mode(linked, 0777); });  // Some kernels let a symlink's own mode change.
+  EXPECT_EQ(errno_from([&] { tree().set_mode(linked, 0777); }), ESTALE);
   EXPECT_EQ(errno_from([&] { tree().resolve("linked"); }), EIO);
   EXPECT_EQ(list("/"), (Names{"linked", "piped", "d"}));
   EXPECT_EQ(names_in(outside), Names{"file"});

@@ -121,7 +121,7 @@ TEST_F(TreeTest, SymlinkTargetsOfAnyLengthComeBack) {
     EXPECT_EQ(tree().attributes(node("other")).st_size, size);
     tree().unlink(tree().root(), "other");
   }
-  EXPECT_EQ(names_in(vault_path / "targets"), Names{});
+  EXPECT_EQ(names_in(vault_path / "targets").size(), 2U);  // None from the refused calls.
   EXPECT_EQ(errno_from([&] { tree().make_symlink(tree().root(), "link", std::string(4096, 't')); }), ENAMETOOLONG);
 }
 
