@@ -3,6 +3,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "daemon/status.hpp"
 #include "daemon/supervisor.hpp"
 #include "keywrap/cipher_names.hpp"
@@ -38,6 +40,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point);
   const MountOptions& options = request.options;
   raise_descriptor_limit();
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error for the writer, not the end of the mount.
 
   ClosingChannel channel;
   MountStatus fixed_status{.process_id = static_cast<uint32_t>(getpid()),
@@ -60,11 +63,14 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
       status.left_markers = vault->contents().left_marker_count();
       return encode_status(status);
     };
-    Session session(fs, vault->path(), mount_point);
-    const Supervisor supervisor(fs, session, channel);
-    ready();
-    engine.start_gpu_in_background();
-    session.serve();
+    {
+      Session session(fs, vault->path(), mount_point);
+      const Supervisor supervisor(fs, session, channel);
+      ready();
+      engine.start_gpu_in_background();
+      session.serve();
+    }
+    fs.close_files();
   });
   const Outcome closing = outcome_of([&] { vault->close(); });
   vault.reset();  // Whoever hears the outcome may mount again at once, even after a failure.

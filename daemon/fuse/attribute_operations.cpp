@@ -1,4 +1,6 @@
 // Attributes of inodes, extended ones, and those of the whole mount.
+#include <climits>
+
 #include "daemon/fuse/filesystem.hpp"
 #include "daemon/status.hpp"
 
@@ -8,9 +10,12 @@ namespace {
 // The kernel asks for this before each cached write, and counts on direct writes to remove it. Refusing to store it
 // makes the first cheap and the second needless.
 constexpr std::string_view kFileCapabilities = "security.capability";
+constexpr std::string_view kAccessAcl = "system.posix_acl_access";
 
 void on_getattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
-  const Attributes attributes = fs.tree.attributes(fs.node(number));
+  const std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  const Attributes attributes = fs.tree.attributes(inode->node);
+  inode->cache.reported(attributes.st_size);
   fuse_reply_attr(request, &attributes, fs.cache_seconds());
 }
 
@@ -76,9 +81,24 @@ void on_listxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t 
   reply_sized(request, list, room);
 }
 
+bool caller_is_in_group(fuse_req_t request, gid_t group) {
+  if (fuse_req_ctx(request)->gid == group) return true;
+  std::vector<gid_t> groups(NGROUPS_MAX);
+  groups.resize(std::clamp(fuse_req_getgroups(request, NGROUPS_MAX, groups.data()), 0, NGROUPS_MAX));
+  return std::ranges::count(groups, group) > 0;
+}
+
+// An access ACL sets the mode, so chmod's rule applies. The store would judge by the daemon's rights.
+void clear_foreign_set_group_id(Filesystem& fs, fuse_req_t request, const NodePtr& node) {
+  const Attributes attributes = fs.tree.attributes(node);
+  if ((attributes.st_mode & S_ISGID) == 0 || fuse_req_ctx(request)->uid == 0) return;
+  if (!caller_is_in_group(request, attributes.st_gid)) fs.tree.set_mode(node, attributes.st_mode & ~S_ISGID);
+}
+
 void on_setxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, const char* value,
                  size_t size, int flags) {
   if (name == kFileCapabilities) throw os_error("cannot store file capabilities", EOPNOTSUPP);
+  if (name == kAccessAcl) clear_foreign_set_group_id(fs, request, fs.node(number));
   fs.tree.set_xattr(fs.node(number), name, bytes_of({value, size}), flags);
   reply_done(request);
 }

@@ -14,9 +14,16 @@ CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes) {
   return {.keep_pages = std::exchange(cached_version_, version) == version};
 }
 
-void CachePolicy::closed() {
+void CachePolicy::closed(uint64_t size) {
   const std::lock_guard lock(mutex_);
+  size_known_to_kernel_ = size;  // It has followed the writes.
   if (--handles_ == 0) cache_in_use_ = false;
+}
+
+bool CachePolicy::is_news_to_kernel(uint64_t size) {
+  const std::lock_guard lock(mutex_);
+  had_news_ = !had_news_ && handles_ == 0 && size != size_known_to_kernel_;
+  return had_news_;
 }
 
 void CachePolicy::written_through_cache(const Attributes& attributes) {

@@ -2,7 +2,7 @@
 //
 // Direct I/O writes about three times as fast, but such a handle cannot be mapped shared. A write-only handle is never
 // mapped, so it goes direct unless the file is already open through the cache. If a cached handle joins it later,
-// each direct write must from then on drop the pages beneath it.
+// the kernel drops the pages beneath each direct write.
 #pragma once
 
 #include <atomic>
@@ -24,12 +24,14 @@ class CachePolicy {
  public:
   // Pair each call with `closed`.
   CacheUse opened(bool prefer_direct, const Attributes& attributes);
-  void closed();
+  void closed(uint64_t size);
   // Cached handles have brought the file to this state, so the cache agrees with it.
   void written_through_cache(const Attributes& attributes);
 
-  // Whether the kernel may hold pages that a direct write would make stale.
-  [[nodiscard]] bool cache_in_use() const { return cache_in_use_; }
+  void reported(uint64_t size) { size_known_to_kernel_ = size; }
+  // Whether another process has changed the size of a file that is not open. Never true twice running, since the kernel
+  // tries a refused open only once more.
+  bool is_news_to_kernel(uint64_t size);
 
  private:
   // Tells a change made behind the mount's back, by a sync tool or by another mount.
@@ -43,8 +45,10 @@ class CachePolicy {
 
   std::mutex mutex_;
   uint32_t handles_ = 0;
-  std::atomic<bool> cache_in_use_ = false;  // Until every handle is closed, since pages outlive theirs.
+  bool cache_in_use_ = false;  // Until every handle is closed, since pages outlive theirs.
+  bool had_news_ = false;
   std::optional<Version> cached_version_;
+  std::atomic<uint64_t> size_known_to_kernel_ = 0;
 };
 
 }  // namespace gpucryptfs

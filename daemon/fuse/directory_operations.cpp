@@ -27,7 +27,7 @@ class Listing {
     fuse_entry_param description{.attr = little_known_of(listed)};
     if (const std::optional<Entry> entry = try_lookup(directory, listed.name)) {
       description = fs_.describe(*entry);
-      fs_.inodes.remember(entry->node);
+      fs_.inodes.remember(*entry);
       counted_.push_back(description.ino);
     }
     return advance(fuse_add_direntry_plus(request_, end(), room(), name, &description, next));

@@ -19,11 +19,23 @@ void clear_set_id_bits(Filesystem& fs, fuse_req_t request, Inode& inode) {
   fuse_lowlevel_notify_inval_inode(fs.session, id_of(inode.node), -1, 0);  // Only the attributes.
 }
 
+// Whether it drops the cached pages beneath a direct write, both before and after: Linux 6.19 does, and this is the
+// earliest release with that change on which it was tested. Doing so from here would make one request wait for another,
+// and hang a daemon that is stopped just then.
+bool kernel_keeps_cache_coherent() {
+  static const bool keeps = [] {
+    utsname system{};
+    return uname(&system) == 0 && strverscmp(system.release, "6.18.44") >= 0;
+  }();
+  return keeps;
+}
+
 // Registers the handle, and tells the kernel in `info` how to treat it.
 void add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, const Attributes& attributes,
                 fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
-  const CacheUse use = inode->cache.opened(fs.options.direct_io || access == O_WRONLY, attributes);
+  const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && kernel_keeps_cache_coherent());
+  const CacheUse use = inode->cache.opened(prefer_direct, attributes);
   info.direct_io = use.direct;
   info.keep_cache = use.keep_pages;
   info.noflush = access == O_RDONLY;
@@ -34,7 +46,10 @@ void add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, c
       .inode = std::move(inode), .file = std::move(file), .writable = access != O_RDONLY, .direct = use.direct}));
 }
 
-void remove_handle(Filesystem& fs, const fuse_file_info& info) { fs.files.remove(info.fh)->inode->cache.closed(); }
+void remove_handle(Filesystem& fs, const fuse_file_info& info) {
+  const std::shared_ptr<OpenedFile> opened = fs.files.remove(info.fh);
+  opened->inode->cache.closed(opened->file->size());
+}
 
 void note_mode(Inode& inode, const Attributes& attributes) {
   inode.set_id = (attributes.st_mode & (S_ISUID | S_ISGID)) != 0;
@@ -51,6 +66,10 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   const Access access = access_for(info->flags);
   FileHandle file = fs.tree.open(inode->node, access);
   const Attributes attributes = fs.tree.attributes(inode->node);
+  // With an old size the kernel would cut reads short and append in the middle. This makes it look the file up again.
+  if (access != Access::replace && inode->cache.is_news_to_kernel(attributes.st_size)) {
+    throw os_error("cannot open a file that has changed", ESTALE);
+  }
   note_mode(*inode, attributes);
   if (access == Access::replace) clear_set_id_bits(fs, request, *inode);
   add_handle(fs, std::move(inode), std::move(file), attributes, *info);
@@ -62,7 +81,7 @@ void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char
   fs.note_use();
   CreatedFile created = fs.tree.create(fs.node(parent), name, creation_by(request, mode));
   const fuse_entry_param description = fs.describe(created.entry);
-  std::shared_ptr<Inode> inode = fs.inodes.remember(created.entry.node);
+  std::shared_ptr<Inode> inode = fs.inodes.remember(created.entry);
   note_mode(*inode, description.attr);
   add_handle(fs, std::move(inode), std::move(created.file), description.attr, *info);
   if (fuse_reply_create(request, &description, info) != 0) {
@@ -83,36 +102,13 @@ void on_read(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, size_t s
   });
 }
 
-// Whether it drops the cached pages beneath a direct write, both before and after. This is the earliest release on
-// which that was tested.
-bool kernel_keeps_cache_coherent() {
-  static const bool keeps = [] {
-    utsname system{};
-    return uname(&system) == 0 && strverscmp(system.release, "6.18.44") >= 0;
-  }();
-  return keeps;
-}
-
-// Older kernels leave that to us. Dropping the pages first sends us any that are dirty, and dropping them afterwards
-// catches those read meanwhile. A direct writer holds no page lock, so this waits only for requests that other threads
-// serve. If SIGKILL takes those threads just then, the wait lasts until `umount -f`; so do it only where it is needed.
-void write_under_cache(Filesystem& fs, OpenedFile& opened, off_t offset, ByteView data) {
-  const auto drop_pages = [&] {
-    if (kernel_keeps_cache_coherent() || !opened.inode->cache.cache_in_use()) return;
-    fuse_lowlevel_notify_inval_inode(fs.session, id_of(opened.inode->node), offset, static_cast<off_t>(data.size()));
-  };
-  drop_pages();
-  opened.file->write(offset, data);
-  drop_pages();
-}
-
 void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const char* bytes, size_t size, off_t offset,
               fuse_file_info* info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
   const ByteView data = bytes_of({bytes, size});
   if (opened->direct && info->writepage == 0) {
     clear_set_id_bits(fs, request, *opened->inode);
-    write_under_cache(fs, *opened, offset, data);
+    opened->file->write(offset, data);
     // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
     if ((info->flags & O_DSYNC) != 0) opened->file->sync();
   } else {

@@ -2,6 +2,7 @@
 
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "daemon/outcome.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -48,8 +49,17 @@ fuse_entry_param Filesystem::describe(const Entry& entry) const {
 
 void Filesystem::reply_entry(fuse_req_t request, const Entry& entry) {
   const fuse_entry_param description = describe(entry);
-  inodes.remember(entry.node);
+  inodes.remember(entry);
   if (fuse_reply_entry(request, &description) != 0) inodes.forget(description.ino, 1);
+}
+
+void Filesystem::close_files() {
+  for (const std::shared_ptr<OpenedFile>& opened : files.remove_all()) {
+    const Outcome failure = opened->writable ? outcome_of([&] { opened->file->flush(); }) : std::nullopt;
+    if (!failure) continue;
+    throw Error("changes to " + quote(tree.path_of(opened->inode->node)) + " were lost: " + failure->what(),
+                Failure::failed, failure->error_number());
+  }
 }
 
 Creation creation_by(fuse_req_t request, mode_t mode) {

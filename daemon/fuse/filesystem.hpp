@@ -21,6 +21,9 @@ struct Filesystem {
   // Counts a look-up of the entry, if the reply arrives.
   void reply_entry(fuse_req_t request, const Entry& entry);
 
+  // For when the session has ended. Throws if a write was lost, which no program can now be told.
+  void close_files();
+
   // For --idle. What monitors ask for, such as attributes, free space and the status, is no use.
   void note_use() { last_use.store(std::chrono::steady_clock::now(), std::memory_order_relaxed); }
 

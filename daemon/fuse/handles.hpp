@@ -40,6 +40,13 @@ class HandleTable {
     return std::move(handles_.extract(find(number)).mapped());
   }
 
+  std::vector<std::shared_ptr<Handle>> remove_all() {
+    std::vector<std::shared_ptr<Handle>> all;
+    const std::lock_guard lock(mutex_);
+    for (auto& [number, handle] : std::exchange(handles_, {})) all.push_back(std::move(handle));
+    return all;
+  }
+
  private:
   [[nodiscard]] auto find(uint64_t number) const {
     const auto found = handles_.find(number);

@@ -4,11 +4,13 @@
 
 namespace gpucryptfs {
 
-std::shared_ptr<Inode> InodeTable::remember(const NodePtr& node) {
+std::shared_ptr<Inode> InodeTable::remember(const Entry& entry) {
+  const NodePtr& node = entry.node;
   const std::lock_guard lock(mutex_);
   auto found = known_.find(id_of(node));
   if (found == known_.end()) found = known_.emplace(id_of(node), Known{std::make_shared<Inode>(node)}).first;
   ++found->second.lookups;
+  found->second.inode->cache.reported(entry.attributes.st_size);
   return found->second.inode;
 }
 

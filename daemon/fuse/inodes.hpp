@@ -21,10 +21,10 @@ struct Inode {
 // Thread-safe. The kernel's number for an inode is its node's id.
 class InodeTable {
  public:
-  explicit InodeTable(const NodePtr& root) { remember(root); }
+  explicit InodeTable(const NodePtr& root) { remember({.node = root}); }
 
   // Counts one look-up. Call it before replying, since the kernel may use the number at once.
-  std::shared_ptr<Inode> remember(const NodePtr& node);
+  std::shared_ptr<Inode> remember(const Entry& entry);
   void forget(uint64_t number, uint64_t lookups);
 
   // ESTALE if it is unknown.

@@ -91,7 +91,7 @@ TEST_P(MountTest, MappingsStayCoherentWithDirectWrites) {
 }
 
 TEST_P(MountTest, AReadDuringADirectWriteLeavesNoStalePage) {
-  // `setarch` makes the kernel look old, so that the daemon drops the pages itself.
+  // `setarch` makes the kernel look old, so that no handle goes direct.
   for (const Words& launcher : {Words{}, Words{"setarch", "--uname-2.6"}}) {
     launcher_ = launcher;
     remount();

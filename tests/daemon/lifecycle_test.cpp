@@ -143,6 +143,37 @@ TEST_F(LifecycleTest, UnmountFailsIfTheVaultCannotBeClosed) {
   EXPECT_FALSE(mounted());
 }
 
+TEST_F(LifecycleTest, AWriteThatIsLostAtShutdownFailsTheDaemon) {
+  launcher_ = {"prlimit", "--fsize=16384"};
+  const auto daemon = mount_in_foreground();
+  const Descriptor file = open_file(plain_ / "held back", O_WRONLY | O_CREAT);
+  write_at(file, 0, seeded_bytes(20'000, 1));
+  kill(daemon->id(), SIGTERM);
+  EXPECT_EQ(daemon->wait_for(100s), 1);
+  EXPECT_NE(daemon->errors().text().find("'held back' were lost"), std::string::npos) << daemon->errors().text();
+}
+
+TEST_F(LifecycleTest, ASignalEndsItWhileAFileIsWrittenAndRead) {
+  launcher_ = {"setarch", "--uname-2.6"};  // Makes the kernel look old.
+  const auto daemon = mount_in_foreground();
+  const Descriptor writer = open_file(plain_ / "file", O_WRONLY | O_CREAT);
+  const Descriptor reader = open_file(plain_ / "file", O_RDONLY);
+  const Bytes data = seeded_bytes(256 * kKiB, 1);
+  std::atomic<int> writes = 0;
+  const std::jthread writing([&] {
+    while (pwrite(writer.get(), data.data(), data.size(), 0) > 0) ++writes;
+  });
+  const std::jthread reading([&](const std::stop_token& stop) {
+    Bytes buffer(data.size());
+    while (!stop.stop_requested() && pread(reader.get(), buffer.data(), buffer.size(), 0) >= 0) {
+      posix_fadvise(reader.get(), 0, 0, POSIX_FADV_DONTNEED);
+    }
+  });
+  EXPECT_TRUE(eventually([&] { return writes > 20; }));
+  kill(daemon->id(), SIGTERM);
+  expect_closed_cleanly(*daemon);
+}
+
 TEST_F(LifecycleTest, UnmountSaysWhenABindMountKeepsTheVaultOpen) {
   mount();
   const Path bound = directory_ / "bound";

@@ -4,6 +4,8 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include <future>
+
 #include "tests/daemon/mount_fixture.hpp"
 
 namespace gpucryptfs {
@@ -156,6 +158,34 @@ TEST_F(NamesTest, EnforcesOwnersAndModesForOtherUsers) {
   EXPECT_EQ(run_as_nobody("cat private").status, 0);
   EXPECT_EQ(attributes_of(plain_ / "private").st_gid, 7);
   EXPECT_EQ(attributes_of(plain_ / "device").st_rdev, makedev(1, 3));
+}
+
+TEST_F(NamesTest, AnAclClearsTheSetGroupIdBitOfAnOwnerOutsideTheGroup) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can act as another user";
+  fs::permissions(directory_.path(), fs::perms(0755));
+  remount({"-o", "allow_other,suid"});
+  for (const gid_t group : {7, 65534}) {
+    const Path path = plain_ / std::to_string(group);
+    write_file(path, {});
+    ASSERT_EQ(errno_of(chown(path.c_str(), 65534, group)), 0);
+    fs::permissions(path, fs::perms(02755));
+    EXPECT_EQ(run_as_nobody("setfacl -m u:1:rx " + std::to_string(group)).status, 0);
+    EXPECT_EQ(attributes_of(path).st_mode & ALLPERMS, group == 7 ? 0755 : 02755);
+  }
+}
+
+TEST_F(NamesTest, ANameThatIsReplacedByRenamesCanAlwaysBeOpened) {
+  write_file(plain_ / "file", bytes_of("text"));
+  auto saving = std::async(std::launch::async, [&] {
+    for (int i = 0; i < 300; ++i) {
+      write_file(plain_ / "draft", bytes_of("text"));
+      fs::rename(plain_ / "draft", plain_ / "file");
+    }
+  });
+  while (saving.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    ASSERT_EQ(read_text(plain_ / "file"), "text");
+  }
+  saving.get();
 }
 
 }  // namespace
