@@ -55,7 +55,8 @@ void Dispatcher::start_once() {
 }
 
 void Dispatcher::note_missed_work(std::chrono::nanoseconds cpu_time) {
-  if ((missed_nanoseconds_ += cpu_time.count()) >= kWorkBeforeStart.count()) start_gpu_in_background();
+  missed_nanoseconds_ += cpu_time.count();
+  if (missed_nanoseconds_ >= kWorkBeforeStart.count()) start_gpu_in_background();
 }
 
 void Dispatcher::retire_gpu(const GpuError& error) {

@@ -66,7 +66,7 @@ class GcmWarp {
     PageState state = PageState::blank;
     if (!is_blank(iv_slot)) {
       const Block difference = transform(job, own_.slot[iv_slot]) ^ own_.slot[kTagSlot];
-      const bool matches = lanes::any((lanes::lane_index() == kTagLane) & is_zero(difference));
+      const bool matches = (lanes::ballot(is_zero(difference)) >> kTagLane & 1) != 0;
       state = matches ? PageState::intact : PageState::damaged;
     }
     if (state != PageState::intact) {

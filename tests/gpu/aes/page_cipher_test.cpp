@@ -229,9 +229,9 @@ TEST_P(Pages, RefuseAMalformedBatch) {
 // On the card these are cut into more chunks than there are channels.
 TEST_P(Pages, ServeLargeCallsFromManyThreads) {
   const bool large = GetParam().needs_gpu();
-  std::vector<std::jthread> threads;
-  for (size_t i = 0; i < 4; ++i) {
-    threads.emplace_back([this, large, i] {
+  std::array<std::jthread, 4> threads;
+  for (size_t i = 0; i < threads.size(); ++i) {
+    threads[i] = std::jthread([this, large, i] {
       Batch(buffers_, {{large ? 4200U : 2U, 0, 496, 0, i % 2}, {3, 9, 0, 0, i / 2}, {large ? 700U : 1U}}, 100 * i)
           .expect_round_trip(*cipher_);
     });
