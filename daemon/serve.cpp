@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "common/log.hpp"
 #include "daemon/status.hpp"
 #include "daemon/supervisor.hpp"
 #include "keywrap/cipher_names.hpp"
@@ -20,6 +21,15 @@ void raise_descriptor_limit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+MountOptions options_for_store(const MountRequest& request) {
+  MountOptions options = request.options;
+  if (!options.read_only && access(request.vault.c_str(), W_OK) != 0 && errno == EROFS) {
+    log_warning(quote(request.vault.native()) + " is on a read-only filesystem, so the mount is read-only too");
+    options.read_only = true;
+  }
+  return options;
 }
 
 // Also fills in what the status says of the keys.
@@ -38,7 +48,7 @@ std::unique_ptr<KeySet> unlock(const MountRequest& request, const Descriptor& di
 
 void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point);
-  const MountOptions& options = request.options;
+  const MountOptions options = options_for_store(request);
   raise_descriptor_limit();
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error for the writer, not the end of the mount.
 

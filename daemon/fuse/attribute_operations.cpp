@@ -14,8 +14,7 @@ constexpr std::string_view kAccessAcl = "system.posix_acl_access";
 
 void on_getattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
-  const Attributes attributes = fs.tree.attributes(inode->node);
-  inode->cache.reported(attributes.st_size);
+  const Attributes attributes = inode->report(fs.tree.attributes(inode->node));
   fuse_reply_attr(request, &attributes, fs.cache_seconds());
 }
 

@@ -26,8 +26,7 @@ class Listing {
     // With no inode number, the kernel shows the name and counts no look-up.
     fuse_entry_param description{.attr = little_known_of(listed)};
     if (const std::optional<Entry> entry = try_lookup(directory, listed.name)) {
-      description = fs_.describe(*entry);
-      fs_.inodes.remember(*entry);
+      description = fs_.describe(*fs_.inodes.remember(*entry), entry->attributes);
       counted_.push_back(description.ino);
     }
     return advance(fuse_add_direntry_plus(request_, end(), room(), name, &description, next));

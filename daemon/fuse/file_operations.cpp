@@ -80,8 +80,8 @@ void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char
                fuse_file_info* info) {
   fs.note_use();
   CreatedFile created = fs.tree.create(fs.node(parent), name, creation_by(request, mode));
-  const fuse_entry_param description = fs.describe(created.entry);
   std::shared_ptr<Inode> inode = fs.inodes.remember(created.entry);
+  const fuse_entry_param description = fs.describe(*inode, created.entry.attributes);
   note_mode(*inode, description.attr);
   add_handle(fs, std::move(inode), std::move(created.file), description.attr, *info);
   if (fuse_reply_create(request, &description, info) != 0) {

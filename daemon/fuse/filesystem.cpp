@@ -40,16 +40,15 @@ int errno_of_current_exception() {
 
 }  // namespace
 
-fuse_entry_param Filesystem::describe(const Entry& entry) const {
-  return {.ino = id_of(entry.node),
-          .attr = entry.attributes,
+fuse_entry_param Filesystem::describe(Inode& inode, const Attributes& attributes) const {
+  return {.ino = id_of(inode.node),
+          .attr = inode.report(attributes),
           .attr_timeout = cache_seconds(),
           .entry_timeout = cache_seconds()};
 }
 
 void Filesystem::reply_entry(fuse_req_t request, const Entry& entry) {
-  const fuse_entry_param description = describe(entry);
-  inodes.remember(entry);
+  const fuse_entry_param description = describe(*inodes.remember(entry), entry.attributes);
   if (fuse_reply_entry(request, &description) != 0) inodes.forget(description.ino, 1);
 }
 

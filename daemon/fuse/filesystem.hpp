@@ -16,7 +16,7 @@ struct Filesystem {
   // How long the kernel may trust a name or attributes. Changes through this mount update its caches at once, so this
   // only delays others' changes. Those are rare while we hold the writer's lock.
   [[nodiscard]] double cache_seconds() const { return options.read_only ? 1 : 10; }
-  [[nodiscard]] fuse_entry_param describe(const Entry& entry) const;
+  [[nodiscard]] fuse_entry_param describe(Inode& inode, const Attributes& attributes) const;
 
   // Counts a look-up of the entry, if the reply arrives.
   void reply_entry(fuse_req_t request, const Entry& entry);
@@ -29,7 +29,7 @@ struct Filesystem {
 
   Tree& tree;
   const MountOptions options;
-  InodeTable inodes{tree.root()};
+  InodeTable inodes{tree};
   HandleTable<OpenedFile> files;
   HandleTable<OpenedDirectory> directories;
   std::atomic<std::chrono::steady_clock::time_point> last_use = std::chrono::steady_clock::now();

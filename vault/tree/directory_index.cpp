@@ -46,6 +46,7 @@ DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) 
                      !parts->suffix.empty(),
                      std::string(stored_name == parts->spelling ? "" : stored_name)});
   });
+  ignore_folded_case(found, directory);
   choose_main_id(found);
   for (Found& entry : found) {
     if (entry.id != main_id_ && entry.odd_stored_name.empty()) {
@@ -57,6 +58,20 @@ DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) 
   contents.entries.reserve(found.size());
   for (Found& entry : found) contents.entries.push_back(std::move(entry.listed));
   return contents;
+}
+
+// A store that lists a name in another case, yet finds it by the usual spelling, needs no alias for it.
+void DirectoryIndex::ignore_folded_case(std::vector<Found>& found, int directory) {
+  const auto is_folded = [](const Found& entry) { return !entry.is_conflict_copy && !entry.odd_stored_name.empty(); };
+  if (std::ranges::none_of(found, is_folded)) return;
+  std::unordered_set<std::string_view> usual;
+  for (const Found& entry : found) {
+    if (entry.odd_stored_name.empty()) usual.insert(entry.listed.name);
+  }
+  for (Found& entry : found) {
+    if (!is_folded(entry) || usual.contains(entry.listed.name)) continue;
+    if (status_at(directory, split_stored_name(entry.odd_stored_name).value().spelling)) entry.odd_stored_name.clear();
+  }
 }
 
 void DirectoryIndex::choose_main_id(const std::vector<Found>& found) {
@@ -80,11 +95,14 @@ void DirectoryIndex::name_aliases(std::vector<Found>& found) {
     return std::tuple(!earlier_names.contains(entry.odd_stored_name), entry.is_conflict_copy, entry.id != main_id_,
                       entry.id, std::string_view(entry.odd_stored_name));
   });
+  std::unordered_map<std::string, size_t> last_numbers;
   for (Found& entry : odd) {
     const auto earlier = earlier_names.find(entry.odd_stored_name);
     std::string name = earlier == earlier_names.end() ? entry.listed.name : earlier->second;
-    for (unsigned number = 2; taken.contains(name); ++number) {
-      name = with_suffix(entry.listed.name, fmt::format(" (merged {})", number));
+    while (taken.contains(name)) {
+      // Counted by what the longest suffix leaves of a name, so that no number is tried twice on names that end alike.
+      size_t& number = last_numbers.try_emplace(entry.listed.name.substr(0, kMaxNameSize - 32), 1).first->second;
+      name = with_suffix(entry.listed.name, fmt::format(" (merged {})", ++number));
     }
     entry.listed.name = name;
     taken.insert(entry.listed.name);

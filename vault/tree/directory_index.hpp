@@ -20,7 +20,7 @@ struct DirectoryContents {
 };
 
 // Nearly every entry is stored under its name sealed with the directory's main id, and takes no memory here. The
-// rest are aliases: conflict copies, entries under another id, and names whose case a store has changed.
+// rest are aliases: conflict copies, entries under another id, and names whose case was changed elsewhere.
 // Not thread-safe.
 class DirectoryIndex {
  public:
@@ -57,6 +57,7 @@ class DirectoryIndex {
 
  private:
   struct Found;
+  static void ignore_folded_case(std::vector<Found>& found, int directory);
   void choose_main_id(const std::vector<Found>& found);
   void name_aliases(std::vector<Found>& found);
 

@@ -77,6 +77,8 @@ bool Node::is_inode_of(const struct stat& status) const {
 
 uint64_t id_of(const NodePtr& node) { return node->id; }
 
+bool is_removed(const NodePtr& node) { return node->is_removed; }
+
 void add_link(const NodePtr& node, Link link) {
   const NodePtr parent = link.parent;
   const std::string name = link.name;

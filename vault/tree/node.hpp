@@ -65,6 +65,7 @@ struct Node {
 
   // The kernel asks before every write, so the usual answer is kept where it needs no lock.
   std::atomic<bool> lacks_capability = false;
+  std::atomic<bool> is_removed = false;
 
   // Guards the rest, and is held while the stored mode is read, set or lent.
   std::mutex mutex;

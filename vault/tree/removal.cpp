@@ -17,6 +17,9 @@ constexpr const char* kStraysDirectory = "strays";
 
 bool means_not_empty(int error_number) { return error_number == ENOTEMPTY || error_number == EEXIST; }
 
+// What FUSE stores, such as sshfs, make of a file that is unlinked while open. They remove it when it is closed.
+bool is_hidden_by_store(std::string_view name) { return name.starts_with(".fuse_hidden"); }
+
 bool is_within(NodePtr directory, const NodePtr& ancestor) {
   while (directory != ancestor) {
     auto link = any_link(*directory);
@@ -57,6 +60,7 @@ class Tree::Parts::Removal {
 
   void finish() {
     if (node_) {
+      node_->is_removed = !has_other_names();
       const std::scoped_lock lock(node_->mutex);
       if (node_->links.size() == 1 && !node_->descriptor) {
         if (pinned_) node_->descriptor = std::make_shared<Descriptor>(std::move(pinned_));
@@ -128,6 +132,7 @@ void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
       throw entry_error("set aside the stray file", stray);
     }
   }
+  if (std::ranges::all_of(found.others, is_hidden_by_store)) return;
   log_warning("the directory " + quote(name) + " held files that are not the vault's own; they are now in " +
               kStraysDirectory + "/" + shelf_name + " in the vault's directory");
 }

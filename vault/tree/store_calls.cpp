@@ -98,14 +98,15 @@ LentPermission::~LentPermission() {
   errno = error_number;
 }
 
-bool is_same_inode(int first, int second) {
+bool has_unique_numbers(int descriptor) {
   constexpr std::array<uint32_t, 5> kUniquelyNumbered{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
                                                       F2FS_SUPER_MAGIC, TMPFS_MAGIC};
   struct statfs store{};
-  check_os(fstatfs(first, &store), "cannot examine the vault's filesystem");
-  return std::ranges::count(kUniquelyNumbered, static_cast<uint32_t>(store.f_type)) > 0 ||
-         looks_like_same_inode(first, second);
+  check_os(fstatfs(descriptor, &store), "cannot examine the vault's filesystem");
+  return std::ranges::count(kUniquelyNumbered, static_cast<uint32_t>(store.f_type)) > 0;
 }
+
+bool is_same_inode(int first, int second) { return has_unique_numbers(first) || looks_like_same_inode(first, second); }
 
 bool looks_like_same_inode(int first, int second) {
   // A difference counts only if the first did not change meanwhile.

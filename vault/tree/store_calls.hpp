@@ -50,6 +50,8 @@ class LentPermission {
   std::optional<mode_t> mode_to_restore_;
 };
 
+// Whether the store is of a kind that never shows one number for two inodes.
+bool has_unique_numbers(int descriptor);
 // Whether two pinned inodes that show the same number are one. Some stores repeat their numbers.
 bool is_same_inode(int first, int second);
 // The same for any store, judged by what they hold.

@@ -100,6 +100,8 @@ Entry Tree::resolve(std::string_view path, LastLink last_link) {
 std::string Tree::path_of(const NodePtr& node) { return join_names(node, &Link::name); }
 std::string Tree::stored_path_of(const NodePtr& node) { return join_names(node, &Link::stored_name); }
 
+bool Tree::has_unique_inode_numbers() const { return has_unique_numbers(parts_->annex.get()); }
+
 struct statvfs Tree::space() {
   struct statvfs status{};
   check_os(fstatvfs(parts_->annex.get(), &status), "cannot examine the vault's filesystem");

@@ -15,6 +15,8 @@ namespace gpucryptfs {
 // Its id is never given to another node of the tree.
 uint64_t id_of(const NodePtr& node);
 inline constexpr uint64_t kRootId = 1;
+// Whether this tree has removed the inode's last name. Takes no lock.
+bool is_removed(const NodePtr& node);
 
 // The stored entry's, but for the plain size.
 using Attributes = struct stat;
@@ -115,6 +117,8 @@ class Tree {
   void truncate(const NodePtr& file, uint64_t size);
   void sync_directory(const NodePtr& directory);
   struct statvfs space();
+  // Otherwise different nodes may show the same inode number.
+  [[nodiscard]] bool has_unique_inode_numbers() const;
 
   // Extended attributes. Nothing stands for ENODATA, and `flags` is 0, XATTR_CREATE or XATTR_REPLACE.
   std::optional<Bytes> get_xattr(const NodePtr& node, std::string_view name);

@@ -147,6 +147,22 @@ TEST_F(TreeTest, NamesFoldedToUpperCaseStillWork) {
   EXPECT_EQ(list("/"), names);
 }
 
+TEST_F(TreeTest, ManySpellingsOfOneNameAreNumberedInTurn) {
+  put("a", "");
+  const fs::path original = stored("a");
+  Names expected{"a"};
+  for (unsigned i = 1; i < 1000; ++i) {
+    std::string name = original.filename();
+    unsigned bits = i;
+    for (char& letter : name) {
+      if (letter >= 'a' && std::exchange(bits, bits / 2) % 2 == 1) letter = static_cast<char>(std::toupper(letter));
+    }
+    fs::create_hard_link(original, original.parent_path() / name);
+    expected.insert("a (merged " + std::to_string(i + 1) + ")");
+  }
+  EXPECT_EQ(list("/"), expected);
+}
+
 TEST_F(TreeTest, LitterBlocksNeitherListingNorRemovalNorReplacement) {
   for (const char* name : {"removed", "replaced", "full"}) {
     make_directory(name);

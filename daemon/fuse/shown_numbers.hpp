@@ -1,0 +1,25 @@
+// The inode numbers that programs see.
+#pragma once
+
+#include <unordered_map>
+
+#include "vault/tree/tree.hpp"
+
+namespace gpucryptfs {
+
+// Programs take entries with equal numbers for one file. An inode shows the store's number, which lasts across mounts,
+// unless another has taken it. Not thread-safe.
+class ShownNumbers {
+ public:
+  explicit ShownNumbers(bool store_has_unique_numbers) : store_has_unique_numbers_(store_has_unique_numbers) {}
+
+  // Pair each call with `release`.
+  ino_t take(const Entry& entry);
+  void release(ino_t number, const NodePtr& node);
+
+ private:
+  const bool store_has_unique_numbers_;
+  std::unordered_map<ino_t, NodePtr> holders_;
+};
+
+}  // namespace gpucryptfs
