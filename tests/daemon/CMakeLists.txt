@@ -1,1 +1,2 @@
 gpucryptfs_test(daemon gpucryptfs_daemon)
+add_dependencies(daemon_test gpucryptfs odd_store)

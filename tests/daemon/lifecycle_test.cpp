@@ -186,7 +186,7 @@ TEST_F(LifecycleTest, UnmountSaysWhenABindMountKeepsTheVaultOpen) {
 TEST_F(LifecycleTest, UnmountsWhenIdleButNotWhileInUse) {
   const auto daemon = mount_in_foreground({"--idle", "1s"});
   {
-    const Descriptor inside = open_file(plain_, O_PATH);  // Like a working directory, unknown to the daemon.
+    const Program inside({"env", "--chdir", plain_, "sleep", "100"});
     std::this_thread::sleep_for(1300ms);
     EXPECT_TRUE(mounted());
   }

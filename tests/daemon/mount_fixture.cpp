@@ -113,7 +113,7 @@ Path VaultFixture::stored_path_of(const Path& plain_file) const {
   throw Error("no stored file has the plain one's inode number");
 }
 
-void MountTest::SetUp() {
+void MountedFixture::SetUp() {
   VaultFixture::SetUp();
   if (!IsSkipped()) mount();
 }

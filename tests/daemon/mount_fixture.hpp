@@ -67,11 +67,16 @@ class VaultFixture : public testing::Test {
   const Path password_file_ = directory_ / "password";
 };
 
-// Runs for each variant, and starts mounted.
-class MountTest : public VaultFixture, public testing::WithParamInterface<Variant> {
+// Starts mounted.
+class MountedFixture : public VaultFixture {
+ protected:
+  void SetUp() override;
+};
+
+// Runs for each variant.
+class MountTest : public MountedFixture, public testing::WithParamInterface<Variant> {
  protected:
   [[nodiscard]] Variant variant() const override { return GetParam(); }
-  void SetUp() override;
 };
 
 // These throw an Error with the errno of the call that failed.

@@ -13,13 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class NamesTest : public VaultFixture {
+class NamesTest : public MountedFixture {
  protected:
-  void SetUp() override {
-    VaultFixture::SetUp();
-    if (!IsSkipped()) mount();
-  }
-
   int rename_errno(const char* from, const char* to, unsigned flags = 0) {
     return errno_of(renameat2(AT_FDCWD, (plain_ / from).c_str(), AT_FDCWD, (plain_ / to).c_str(), flags));
   }
@@ -158,6 +153,21 @@ TEST_F(NamesTest, EnforcesOwnersAndModesForOtherUsers) {
   EXPECT_EQ(run_as_nobody("cat private").status, 0);
   EXPECT_EQ(attributes_of(plain_ / "private").st_gid, 7);
   EXPECT_EQ(attributes_of(plain_ / "device").st_rdev, makedev(1, 3));
+}
+
+TEST_F(NamesTest, EnforcesAndHandsDownAcls) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can act as another user";
+  fs::permissions(directory_.path(), fs::perms(0755));
+  fs::create_directory(plain_ / "shared");
+  ASSERT_EQ(run({"setfacl", "-m", "d:u:65534:r,d:o::-", plain_ / "shared"}).status, 0);
+  for (const char* name : {"shared/granted", "denied"}) open_file(plain_ / name, O_WRONLY | O_CREAT);
+  ASSERT_EQ(run({"setfacl", "-m", "u:65534:-", plain_ / "denied"}).status, 0);
+  remount({"-o", "allow_other"});
+  EXPECT_EQ(run_as_nobody("cat shared/granted").status, 0);
+  EXPECT_NE(run_as_nobody("echo >> shared/granted").status, 0);
+  EXPECT_NE(run_as_nobody("cat denied").status, 0);
+  fs::permissions(plain_ / "shared/granted", fs::perms(0600));  // Which empties the mask.
+  EXPECT_NE(run_as_nobody("cat shared/granted").status, 0);
 }
 
 TEST_F(NamesTest, AnAclClearsTheSetGroupIdBitOfAnOwnerOutsideTheGroup) {

@@ -7,13 +7,8 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::set<std::string>;
 
-class SyncToolsTest : public VaultFixture {
+class SyncToolsTest : public MountedFixture {
  protected:
-  void SetUp() override {
-    VaultFixture::SetUp();
-    if (!IsSkipped()) mount();
-  }
-
   // A stored file with this text, outside the vault, as if it had come from another machine.
   Path incoming(std::string_view text) {
     write_file(plain_ / "incoming", bytes_of(text));
@@ -39,17 +34,21 @@ TEST_F(SyncToolsTest, AFileThatIsReplacedWhileOpenIsNotWrittenThroughItsName) {
 }
 
 TEST_F(SyncToolsTest, AHardLinkIsNotReachedThroughANameThatHasChangedHands) {
-  write_file(plain_ / "a", bytes_of("linked"));
-  const Path stored_a = stored_path_of(plain_ / "a");
-  const Path replacement = incoming("precious");
-  fs::create_hard_link(plain_ / "a", plain_ / "b");
-  for (const auto& entry : fs::directory_iterator(vault_ / "tree")) {
-    if (entry != stored_a && fs::exists(replacement)) fs::rename(replacement, entry);
+  for (const std::string name : {"older", "newer"}) {
+    const Path other = plain_ / (name + "'s other name");
+    write_file(plain_ / name, bytes_of("linked"));
+    const Path stored = stored_path_of(plain_ / name);
+    fs::create_hard_link(plain_ / name, other);
+    if (name == "newer") {
+      fs::remove(plain_ / name);
+      fs::create_hard_link(other, plain_ / name);
+    }
+    fs::rename(incoming("precious"), stored);
+    write_file(other, bytes_of("emptied"));
+    remount();
+    EXPECT_EQ(read_text(other), "emptied");
+    EXPECT_EQ(read_text(plain_ / name), "precious");
   }
-  write_file(plain_ / "a", bytes_of("emptied"));
-  remount();
-  EXPECT_EQ(read_text(plain_ / "a"), "emptied");
-  EXPECT_EQ(read_text(plain_ / "b"), "precious");
 }
 
 TEST_F(SyncToolsTest, ANewSizeCountsAtTheNextOpen) {
