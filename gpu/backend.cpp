@@ -16,6 +16,7 @@ class CudaBackend final : public GpuBackend {
 
   [[nodiscard]] std::string name() const override { return device_.name(); }
   PageCipher& pages() override { return *pages_; }
+  MessageCipher& messages() override { throw usage_error("the GPU takes only pages; pass --engine cpu"); }
   RsaEngine& rsa() override { return *rsa_; }
   Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
 

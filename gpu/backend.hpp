@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
 #include "gpu/runtime/host_buffers.hpp"
@@ -16,6 +17,7 @@ class GpuBackend {
 
   [[nodiscard]] virtual std::string name() const = 0;
   virtual PageCipher& pages() = 0;
+  virtual MessageCipher& messages() = 0;
   virtual RsaEngine& rsa() = 0;
   virtual Pin pin(MutableBytes memory) = 0;
 };

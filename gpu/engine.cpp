@@ -6,6 +6,7 @@
 
 #include "common/random.hpp"
 #include "common/text.hpp"
+#include "gpu/aes/message_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/dispatcher.hpp"
@@ -63,6 +64,7 @@ struct Sides {
   Sides(EngineChoice choice, GpuStarter starter) : dispatcher(choice, std::move(starter)) {}
 
   std::unique_ptr<PageCipher> cpu_pages = make_cpu_page_cipher();
+  std::unique_ptr<MessageCipher> cpu_messages = make_cpu_message_cipher();
   std::unique_ptr<RsaEngine> cpu_rsa = make_cpu_rsa(*cpu_pages);
   Counters counters;
   Dispatcher dispatcher;
@@ -85,6 +87,30 @@ class RoutedPages final : public PageCipher {
   }
 
  private:
+  Sides& sides_;
+};
+
+class RoutedMessages final : public MessageCipher {
+ public:
+  explicit RoutedMessages(Sides& sides) : sides_(sides) {}
+
+  void encrypt(std::span<const AesMessage> messages) override {
+    route(aes::Direction::encrypt, messages, sides_.counters.bytes_encrypted);
+  }
+  void decrypt(std::span<const AesMessage> messages) override {
+    route(aes::Direction::decrypt, messages, sides_.counters.bytes_decrypted);
+  }
+
+ private:
+  void route(aes::Direction direction, std::span<const AesMessage> messages, Counter& counter) {
+    uint64_t size = 0;
+    for (const AesMessage& message : messages) size += message.input.size();
+    dispatch(
+        sides_.dispatcher, kPageCost, size / kPageSize, counter, size,
+        [&](GpuBackend& gpu) { transform(gpu.messages(), direction, messages); },
+        [&] { transform(*sides_.cpu_messages, direction, messages); });
+  }
+
   Sides& sides_;
 };
 
@@ -171,6 +197,7 @@ struct Engine::Parts : Sides {
   using Sides::Sides;
 
   RoutedPages pages{*this};
+  RoutedMessages messages{*this};
   RoutedRsa rsa{*this};
 };
 
@@ -183,6 +210,7 @@ bool Engine::start_gpu() { return parts_->dispatcher.start_gpu(); }
 void Engine::start_gpu_in_background() { parts_->dispatcher.start_gpu_in_background(); }
 bool Engine::gpu_running() const { return parts_->dispatcher.gpu_running(); }
 PageCipher& Engine::pages() { return parts_->pages; }
+MessageCipher& Engine::messages() { return parts_->messages; }
 RsaEngine& Engine::rsa() { return parts_->rsa; }
 std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
 void Engine::fill_random(MutableBytes output) { fill_from_kernel(output); }

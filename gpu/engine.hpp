@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
 #include "gpu/runtime/host_buffer.hpp"
@@ -25,6 +26,8 @@ EngineChoice default_engine_choice();
 
 struct EngineOptions {
   EngineChoice choice = EngineChoice::automatic;
+  // CUDA's numbers of the cards that share the AES work. The first also does the rest. Empty means card 0.
+  std::vector<int> gpus{};
 };
 
 struct WorkDone {
@@ -66,6 +69,8 @@ class Engine {
   [[nodiscard]] bool gpu_running() const;
 
   PageCipher& pages();
+  // CBC and CFB encryption of a few long messages, which no GPU can spread out, runs on the CPU with every choice.
+  MessageCipher& messages();
   RsaEngine& rsa();
 
   // Any host memory works with the calls above. These buffers spare the GPU a copy.

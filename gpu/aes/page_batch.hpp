@@ -2,11 +2,10 @@
 #pragma once
 
 #include "gpu/aes/block.hpp"
+#include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
 
 namespace gpucryptfs::aes {
-
-enum class Direction : uint8_t { encrypt, decrypt };
 
 // One page. Ends that are not 16-byte aligned move byte by byte, which is slow across the bus.
 struct PageJob {

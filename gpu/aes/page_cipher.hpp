@@ -17,11 +17,14 @@ inline constexpr size_t kPageDataSize = kPageSize - kPageIvSize - kPageTagSize;
 
 enum class PageMode : uint8_t {
   aes_256_gcm = 1,
+  // CBC with no padding. The tag is GMAC under `mac_key`, with the same IV, of: the number, 8 zero bytes, the data.
+  aes_256_cbc = 2,
 };
 
 struct PageKey {
   PageMode mode = PageMode::aes_256_gcm;
   Key256 cipher_key;
+  Key256 mac_key{};  // For CBC only.
 };
 
 // Consecutive pages of one file. The two ends do not overlap, and may have any alignment.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "gpu/aes/message_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/backend.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
@@ -28,6 +29,7 @@ class PretendGpu final : public GpuBackend {
 
   [[nodiscard]] std::string name() const override { return "pretend"; }
   PageCipher& pages() override { return unless_failing(*pages_); }
+  MessageCipher& messages() override { return unless_failing(*messages_); }
   RsaEngine& rsa() override { return unless_failing(*rsa_); }
   Pin pin(MutableBytes memory) override { return {Pin(), memory.data()}; }
 
@@ -40,6 +42,7 @@ class PretendGpu final : public GpuBackend {
 
   Cues& cues_;
   std::unique_ptr<PageCipher> pages_ = make_cpu_page_cipher();
+  std::unique_ptr<MessageCipher> messages_ = make_cpu_message_cipher();
   std::unique_ptr<RsaEngine> rsa_ = make_cpu_rsa(*pages_);
 };
 
