@@ -1,0 +1,37 @@
+// Random bytes made on the card: SP 800-90A's AES-256 CTR_DRBG, seeded from the card's noise and the kernel's generator.
+#pragma once
+
+#include <memory>
+
+#include "common/bytes.hpp"
+#include "gpu/runtime/gpu_error.hpp"
+
+namespace gpucryptfs {
+
+class Device;
+class Stream;
+
+// The noise source failed a health test, and its generator gives nothing more.
+class NoiseError : public GpuError {
+ public:
+  using GpuError::GpuError;
+};
+
+// Thread-safe. Every call takes a new seed, from fresh kernel bytes and fresh noise that has passed its health tests,
+// or throws a NoiseError before it writes anything.
+class GpuRandom {
+ public:
+  virtual ~GpuRandom() = default;
+
+  // Queues the filling of the card's memory, at a 16-byte boundary, on `stream`. Neither the output nor its seed reaches
+  // the host. The call waits for the noise and its tests, so ask for much at a time.
+  virtual void fill_device(Stream& stream, uint8_t* device_memory, size_t size) = 0;
+
+  // Any host memory.
+  virtual void fill(MutableBytes output) = 0;
+};
+
+// Does no work on the card before the first call. Defined only in builds with CUDA.
+std::unique_ptr<GpuRandom> make_gpu_random(const Device& device);
+
+}  // namespace gpucryptfs
