@@ -151,9 +151,15 @@ class RoutedRsa final : public RsaEngine {
   explicit RoutedRsa(Sides& sides) : sides_(sides) {}
 
   SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
-    SealedRsaKey key;
-    const auto on_gpu = [&](GpuBackend& gpu) { key = gpu.rsa().generate(bits, sealing_key); };
-    return sides_.dispatcher.try_gpu(false, {}, on_gpu) ? key : sides_.cpu_rsa->generate(bits, sealing_key);
+    return generate_batch(bits, 1, sealing_key).front();
+  }
+
+  // Even one key repays the round trip.
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
+    std::vector<SealedRsaKey> keys;
+    const auto on_gpu = [&](GpuBackend& gpu) { keys = gpu.rsa().generate_batch(bits, count, sealing_key); };
+    if (sides_.dispatcher.try_gpu(true, {}, on_gpu)) return keys;
+    return sides_.cpu_rsa->generate_batch(bits, count, sealing_key);
   }
 
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {

@@ -52,6 +52,7 @@ void check_settings(const VaultSettings& settings) {
 }
 
 Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key) {
+  engine.start_gpu();  // So that the private key is born on the card wherever there is one.
   const auto key = random_keys<Key256>(engine);
   return {.number = number,
           .wrapped_key = aes_key_wrap(wrapping_key_of(master_key), key),
@@ -61,6 +62,7 @@ Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits,
 NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
                     const PasswordCost& cost) {
   check_settings(settings);
+  engine.start_gpu();  // For its noise.
   NewKeys keys{.master_key = random_keys<Key256>(engine), .recovery_key = random_keys<Key256>(engine)};
   const Credential recovery{CredentialKind::recovery_key, {keys.recovery_key.begin(), keys.recovery_key.end()}};
   Config& config = keys.config;

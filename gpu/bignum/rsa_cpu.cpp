@@ -1,66 +1,23 @@
 #include "gpu/bignum/rsa_cpu.hpp"
 
-#include <openssl/core_names.h>
+#include <openssl/bn.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
-#include <openssl/param_build.h>
 #include <openssl/rsa.h>
 
-#include "common/openssl.hpp"
+#include "gpu/bignum/openssl_key.hpp"
 #include "gpu/bignum/rsa_key.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 using Number = Owned<BIGNUM, BN_clear_free>;
-using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
-
-// In the order of CrtValue.
-constexpr std::array<const char*, kCrtValueCount> kCrtNames = {
-    OSSL_PKEY_PARAM_RSA_FACTOR1, OSSL_PKEY_PARAM_RSA_FACTOR2, OSSL_PKEY_PARAM_RSA_EXPONENT1,
-    OSSL_PKEY_PARAM_RSA_EXPONENT2, OSSL_PKEY_PARAM_RSA_COEFFICIENT1};
-
-// A public key if `crt_values` is empty.
-Key import_key(const RsaPublicKey& public_key, ByteView crt_values) {
-  constexpr std::string_view kAction = "cannot load an RSA key";
-  const auto builder = own<OSSL_PARAM_BLD_free>(OSSL_PARAM_BLD_new(), kAction);
-  std::vector<Number> numbers;  // The builder only points to them.
-  const auto add = [&](const char* name, ByteView bytes) {
-    // OpenSSL wipes its copies of a secure number.
-    BIGNUM* number = numbers.emplace_back(own<BN_clear_free>(BN_secure_new(), kAction)).get();
-    check_openssl(BN_bin2bn(bytes.data(), static_cast<int>(bytes.size()), number) != nullptr ? 1 : 0, kAction);
-    check_openssl(OSSL_PARAM_BLD_push_BN(builder.get(), name, number), kAction);
-  };
-  add(OSSL_PKEY_PARAM_RSA_N, public_key.modulus);
-  check_openssl(OSSL_PARAM_BLD_push_uint32(builder.get(), OSSL_PKEY_PARAM_RSA_E, kRsaPublicExponent), kAction);
-  if (!crt_values.empty()) {
-    // OpenSSL insists on d, but uses it only to try again after a wrong CRT result. We want that to fail our check.
-    add(OSSL_PKEY_PARAM_RSA_D, std::array<uint8_t, 1>{1});
-    const size_t width = public_key.size() / 2;
-    for (size_t i = 0; i < kCrtValueCount; ++i) add(kCrtNames[i], crt_values.subspan(i * width, width));
-  }
-  const auto parameters = own<OSSL_PARAM_free>(OSSL_PARAM_BLD_to_param(builder.get()), kAction);
-  const auto context = own<EVP_PKEY_CTX_free>(EVP_PKEY_CTX_new_from_name(nullptr, "RSA", nullptr), kAction);
-  check_openssl(EVP_PKEY_fromdata_init(context.get()), kAction);
-  EVP_PKEY* key = nullptr;
-  const int selection = crt_values.empty() ? EVP_PKEY_PUBLIC_KEY : EVP_PKEY_KEYPAIR;
-  check_openssl(EVP_PKEY_fromdata(context.get(), &key, selection, parameters.get()), kAction);
-  return Key(key);
-}
-
-void export_number(const Key& key, const char* name, MutableBytes output) {
-  constexpr std::string_view kAction = "cannot read the new RSA key";
-  BIGNUM* raw = nullptr;
-  check_openssl(EVP_PKEY_get_bn_param(key.get(), name, &raw), kAction);
-  const Number number(raw);
-  check_openssl(BN_bn2binpad(number.get(), output.data(), static_cast<int>(output.size())), kAction);
-}
 
 // One direction of unpadded RSA, for one thread.
 template <auto Begin, auto Apply>
 class RawOperation {
  public:
-  explicit RawOperation(const Key& key)
+  explicit RawOperation(const OpenSslKey& key)
       : context_(own<EVP_PKEY_CTX_free>(EVP_PKEY_CTX_new_from_pkey(nullptr, key.get(), nullptr), kAction)) {
     check_openssl(Begin(context_.get()), kAction);
     check_openssl(EVP_PKEY_CTX_set_rsa_padding(context_.get(), RSA_NO_PADDING), kAction);
@@ -140,7 +97,7 @@ class ResultCheck {
 class CpuPrivateKey final : public RsaPrivateKey {
  public:
   CpuPrivateKey(const RsaPublicKey& public_key, ByteView crt_values)
-      : public_key_(public_key), key_(import_key(public_key, crt_values)), check_(public_key) {}
+      : public_key_(public_key), key_(to_openssl_key(public_key, crt_values)), check_(public_key) {}
 
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
     const PrivateOperation operation(key_);
@@ -151,7 +108,7 @@ class CpuPrivateKey final : public RsaPrivateKey {
 
  private:
   RsaPublicKey public_key_;
-  Key key_;
+  OpenSslKey key_;
   ResultCheck check_;
 };
 
@@ -162,15 +119,8 @@ class CpuRsa final : public RsaEngine {
   SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
     check_rsa_bits(bits);
     // OpenSSL's default exponent is ours.
-    const Key key = own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "RSA", bits), "cannot generate an RSA key");
-    RsaPublicKey public_key{Bytes(bits / 8)};
-    export_number(key, OSSL_PKEY_PARAM_RSA_N, public_key.modulus);
-    const size_t width = public_key.size() / 2;
-    SecretBytes crt_values(kCrtValueCount * width);
-    for (size_t i = 0; i < kCrtValueCount; ++i) {
-      export_number(key, kCrtNames[i], MutableBytes(crt_values).subspan(i * width, width));
-    }
-    return seal_rsa_key(cipher_, std::move(public_key), crt_values, sealing_key);
+    const auto key = own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "RSA", bits), "cannot generate an RSA key");
+    return seal_rsa_key(cipher_, public_key_of(key), crt_values_of(key), sealing_key);
   }
 
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
@@ -182,7 +132,7 @@ class CpuRsa final : public RsaEngine {
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
                     std::span<RsaOutcome> outcomes) override {
     check_rsa_key(key);
-    const PublicOperation operation(import_key(key, {}));
+    const PublicOperation operation(to_openssl_key(key, {}));
     for_each_item(key, inputs, outputs, outcomes,
                   [&](ByteView input, MutableBytes output) { return operation.apply(input, output); });
   }
