@@ -11,8 +11,10 @@ namespace {
 
 class CudaBackend final : public GpuBackend {
  public:
-  explicit CudaBackend(const HostBuffers& buffers)
-      : pages_(make_gpu_page_cipher(device_, &buffers)), rsa_(make_gpu_rsa(device_, *pages_)) {}
+  CudaBackend(const HostBuffers& buffers, RsaBackend rsa_backend)
+      : kernels_(make_kernel_catalog(device_, rsa_backend)),
+        pages_(make_gpu_page_cipher(device_, &buffers)),
+        rsa_(make_gpu_rsa(device_, *pages_, kernels_)) {}
 
   [[nodiscard]] std::string name() const override { return device_.name(); }
   PageCipher& pages() override { return *pages_; }
@@ -22,19 +24,20 @@ class CudaBackend final : public GpuBackend {
 
  private:
   Device device_;
+  KernelCatalog kernels_;
   std::unique_ptr<GpuPageCipher> pages_;
   std::unique_ptr<RsaEngine> rsa_;
 };
 
 }  // namespace
 
-std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers) {
-  return std::make_unique<CudaBackend>(buffers);
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, RsaBackend rsa_backend) {
+  return std::make_unique<CudaBackend>(buffers, rsa_backend);
 }
 
 #else
 
-std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& /*buffers*/) {
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& /*buffers*/, RsaBackend /*rsa_backend*/) {
   throw GpuError("this program was built without the CUDA Toolkit");
 }
 

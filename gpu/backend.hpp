@@ -6,6 +6,7 @@
 #include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
+#include "gpu/bignum/rsa_backend.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
 namespace gpucryptfs {
@@ -23,6 +24,6 @@ class GpuBackend {
 };
 
 // Starts this machine's first card, or throws a GpuError that says why there is none.
-std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers);
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, RsaBackend rsa_backend);
 
 }  // namespace gpucryptfs

@@ -207,7 +207,9 @@ struct Engine::Parts : Sides {
   RoutedRsa rsa{*this};
 };
 
-Engine::Engine(const EngineOptions& options) : Engine(options, start_cuda_backend) {}
+Engine::Engine(const EngineOptions& options)
+    : Engine(options,
+             [options](const HostBuffers& buffers) { return start_cuda_backend(buffers, options.rsa_backend); }) {}
 Engine::Engine(const EngineOptions& options, GpuStarter starter)
     : parts_(std::make_unique<Parts>(options.choice, std::move(starter))) {}
 Engine::~Engine() = default;

@@ -8,6 +8,7 @@
 #include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
+#include "gpu/bignum/rsa_backend.hpp"
 #include "gpu/runtime/host_buffer.hpp"
 
 namespace gpucryptfs {
@@ -28,6 +29,7 @@ struct EngineOptions {
   EngineChoice choice = EngineChoice::automatic;
   // CUDA's numbers of the cards that share the AES work. The first also does the rest. Empty means card 0.
   std::vector<int> gpus{};
+  RsaBackend rsa_backend = RsaBackend::automatic;  // Of the GPU. The CPU always runs OpenSSL.
 };
 
 struct WorkDone {

@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <atomic>
 #include <deque>
 
@@ -17,13 +15,6 @@ constexpr size_t kSmallWorkspaces = 4;
 constexpr size_t kSmallWorkspaceBytes = kMiB;
 constexpr size_t kLargeWorkspaceBytes = 60 * kMiB;
 
-void check_gpu_supports(size_t bits) {
-  check_rsa_bits(bits);
-  if (bits > 4096) {
-    throw usage_error(fmt::format("the GPU takes RSA keys of up to 4096 bits, not {}: use --engine cpu", bits));
-  }
-}
-
 // Lets the code that unseals on the host write to the card instead.
 class DevicePlainEnd final : public PageCipher {
  public:
@@ -40,8 +31,8 @@ class DevicePlainEnd final : public PageCipher {
 
 class GpuRsa final : public RsaEngine {
  public:
-  GpuRsa(const Device& device, GpuPageCipher& cipher)
-      : device_(device), cipher_(cipher), large_(device, kLargeWorkspaceBytes) {
+  GpuRsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels)
+      : device_(device), cipher_(cipher), kernels_(kernels), large_(device, kLargeWorkspaceBytes) {
     while (small_.size() < kSmallWorkspaces) small_.emplace_back(device, kSmallWorkspaceBytes);
   }
 
@@ -85,24 +76,17 @@ class GpuRsa final : public RsaEngine {
     check_rsa_batch(batch.key, batch.inputs, batch.outputs, batch.outcomes);
     const size_t count = batch.outcomes.size();
     RsaWorkspace& workspace = count <= kSmallBatch ? small_[next_small_++ % kSmallWorkspaces] : large_;
-    workspace.run(launcher_for(batch.key.bits(), count), batch);
+    workspace.run(kernels_.for_rsa(batch.key.bits(), count), batch);
   }
 
-  // The widest teams that take the whole batch at once, or else the narrowest.
-  [[nodiscard]] const RsaLauncher& launcher_for(size_t bits, size_t count) const {
-    const RsaLauncher* chosen = nullptr;
-    for (const RsaLauncher& launcher : rsa_launchers()) {
-      const size_t threads = size_t{device_.multiprocessors()} * launcher.resident_blocks * kRsaBlockSize;
-      if (launcher.bits == bits && (chosen == nullptr || count * launcher.threads_per_item <= threads)) {
-        chosen = &launcher;
-      }
-    }
-    if (chosen == nullptr) throw std::logic_error("no RSA kernel has this size");
-    return *chosen;
+  void check_gpu_supports(size_t bits) const {
+    check_rsa_bits(bits);
+    std::ignore = kernels_.for_rsa(bits, 1);
   }
 
   const Device& device_;
   GpuPageCipher& cipher_;
+  const KernelCatalog& kernels_;
   RsaWorkspace large_;
   std::deque<RsaWorkspace> small_;
   std::atomic<size_t> next_small_ = 0;
@@ -110,8 +94,8 @@ class GpuRsa final : public RsaEngine {
 
 }  // namespace
 
-std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher) {
-  return std::make_unique<GpuRsa>(device, cipher);
+std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels) {
+  return std::make_unique<GpuRsa>(device, cipher, kernels);
 }
 
 }  // namespace gpucryptfs

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "gpu/bignum/double_arithmetic.hpp"
+#include "gpu/bignum/kernel_catalog.hpp"
 #include "gpu/bignum/rsa_kernels.hpp"
 
 namespace gpucryptfs::bignum {
@@ -16,7 +17,23 @@ struct DoubleShape {
   static constexpr unsigned kBlocks = Blocks;
   using Halves = RsaHalves<DoubleArithmetic<Bits / 2, Lanes, LimbBits>, WindowBits>;
   using Whole = RsaWhole<DoubleArithmetic<Bits, 2 * Lanes, LimbBits>>;
+
+  template <typename Runner>
+  static void add_to(KernelCatalog& catalog) {
+    const KernelTraits traits{
+        RsaBackend::double23, Bits, Bits, Halves::kThreadsPerItem, Halves::kTableBytesPerThread, Blocks,
+        Lanes == 16 ? 8 : 0};
+    catalog.rsa.push_back({traits, [](Stream& stream, const RsaJob& job) {
+                             if (job.crt_values != nullptr) Runner::template run<Halves, Blocks>(stream, job);
+                             Runner::template run<Whole, 1>(stream, job);
+                           }});
+  }
 };
+
+template <typename Runner, typename... Shapes>
+void add_shapes(KernelCatalog& catalog, std::tuple<Shapes...> /*shapes*/) {
+  (Shapes::template add_to<Runner>(catalog), ...);
+}
 
 // For each size the shape for large batches comes first, then that for small ones. A shape should not spill registers,
 // since nothing wipes the stack: `nvcc -Xptxas -v` tells. On sm_90 none does; on sm_120 two kernels do.

@@ -4,7 +4,8 @@
 #include <mutex>
 #include <optional>
 
-#include "gpu/bignum/rsa_launch.hpp"
+#include "gpu/bignum/kernel_catalog.hpp"
+#include "gpu/runtime/device.hpp"
 
 namespace gpucryptfs {
 

@@ -5,21 +5,27 @@
 
 namespace gpucryptfs {
 
-// --engine, for every command that runs cryptography.
+// --engine and --rsa-backend, for every command that runs cryptography.
 class EngineOption {
  public:
   explicit EngineOption(Arguments& arguments) {
     arguments.option(
         "--engine", "auto|gpu|cpu", [this](const std::string& name) { choice_ = parse_engine_choice(name); },
         "Where cryptography runs (default: $GPUCRYPTFS_ENGINE, else auto)");
+    arguments.option(
+        "--rsa-backend", "NAME", [this](const std::string& name) { rsa_backend_ = parse_rsa_backend(name); },
+        "The GPU's arithmetic for RSA: auto (default), double52, double23, int32 or rns");
   }
   EngineOption(const EngineOption&) = delete;
   EngineOption& operator=(const EngineOption&) = delete;
 
-  [[nodiscard]] EngineOptions options() const { return {.choice = choice_ ? *choice_ : default_engine_choice()}; }
+  [[nodiscard]] EngineOptions options() const {
+    return {.choice = choice_ ? *choice_ : default_engine_choice(), .rsa_backend = rsa_backend_};
+  }
 
  private:
   std::optional<EngineChoice> choice_;
+  RsaBackend rsa_backend_ = RsaBackend::automatic;
 };
 
 }  // namespace gpucryptfs

@@ -1,0 +1,10 @@
+// Each of these adds the kernels of one CUDA file. Defined only in builds with CUDA.
+#pragma once
+
+#include "gpu/bignum/kernel_catalog.hpp"
+
+namespace gpucryptfs {
+
+void add_double23_kernels(KernelCatalog& catalog);
+
+}  // namespace gpucryptfs

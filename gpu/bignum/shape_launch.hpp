@@ -1,0 +1,23 @@
+// Turns the shapes of rsa_shapes.hpp into kernels. For CUDA files only.
+#pragma once
+
+#include "gpu/bignum/kernel_sets.hpp"
+#include "gpu/bignum/rsa_shapes.hpp"
+#include "gpu/runtime/cuda.hpp"
+
+namespace gpucryptfs::bignum {
+
+template <typename Body, unsigned Blocks, typename Job>
+__global__ void __launch_bounds__(kRsaBlockSize, Blocks) team_kernel(const __grid_constant__ Job job) {
+  Body::run(job);
+}
+
+struct OnCard {
+  template <typename Body, unsigned Blocks, typename Job>
+  static void run(Stream& stream, const Job& job) {
+    const unsigned blocks = divide_rounding_up(job.count * Body::kThreadsPerItem, kRsaBlockSize);
+    launch(team_kernel<Body, Blocks, Job>, {blocks, kRsaBlockSize}, stream, job);
+  }
+};
+
+}  // namespace gpucryptfs::bignum
