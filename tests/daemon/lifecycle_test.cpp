@@ -185,11 +185,11 @@ TEST_F(LifecycleTest, UnmountSaysWhenABindMountKeepsTheVaultOpen) {
 
 TEST_F(LifecycleTest, UnmountsWhenIdleButNotWhileInUse) {
   const auto daemon = mount_in_foreground({"--idle", "1s"});
-  {
-    const Program inside({"env", "--chdir", plain_, "sleep", "100"});
-    std::this_thread::sleep_for(1300ms);
-    EXPECT_TRUE(mounted());
-  }
+  const Path before = fs::current_path();
+  fs::current_path(plain_);
+  std::this_thread::sleep_for(1300ms);
+  EXPECT_TRUE(mounted());
+  fs::current_path(before);
   expect_closed_cleanly(*daemon);
 }
 

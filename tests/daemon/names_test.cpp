@@ -185,6 +185,8 @@ TEST_F(NamesTest, AnAclClearsTheSetGroupIdBitOfAnOwnerOutsideTheGroup) {
 }
 
 TEST_F(NamesTest, ANameThatIsReplacedByRenamesCanAlwaysBeOpened) {
+  launcher_ = {"prlimit", "--nofile=128"};  // Too few to keep every replaced inode.
+  remount();
   write_file(plain_ / "file", bytes_of("text"));
   auto saving = std::async(std::launch::async, [&] {
     for (int i = 0; i < 300; ++i) {

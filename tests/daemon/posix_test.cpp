@@ -48,6 +48,7 @@ TEST_P(MountTest, RandomCallsAgreeWithAPlainDirectoryAcrossRemounts) {
   for (int round = 0; round < 5; ++round) {
     ASSERT_NO_FATAL_FAILURE(operations.run(1500)) << "in round " << round;
     operations.expect_agreement();
+    launcher_ = round == 2 ? Words{"setarch", "--uname-2.6"} : Words{};  // On an old kernel no handle goes direct.
     remount({"-o", "strict"});
     operations.expect_agreement();
   }

@@ -64,6 +64,7 @@ void add_name_operations(fuse_operations& calls) {
     if (!listing) return -errno;
     while (const dirent* entry = readdir(listing.get())) {
       const struct stat status{.st_ino = shown_number(entry->d_ino)};
+      // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): no flags
       add(buffer, entry->d_name, &status, 0, fuse_fill_dir_flags{});
     }
     return 0;
