@@ -1,0 +1,99 @@
+#include "tools/cli/progress.hpp"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::chrono::milliseconds kQuietTime{500};
+constexpr std::chrono::milliseconds kDrawInterval{100};
+constexpr size_t kBarWidth = 20;
+
+std::string amount_of(double bytes) {
+  constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB"};
+  size_t unit = 0;
+  for (; bytes >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+size_t terminal_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+bool in_background() {
+  const pid_t foreground = tcgetpgrp(STDERR_FILENO);
+  return foreground > 0 && foreground != getpgrp();
+}
+
+void replace_line(const std::string& text) {
+  const std::string codes = "\r" + text + "\x1b[K";
+  [[maybe_unused]] const ssize_t shown = write(STDERR_FILENO, codes.data(), codes.size());  // The work can go on.
+}
+
+}  // namespace
+
+Progress::Progress(std::string label, std::optional<uint64_t> total_bytes)
+    : label_(std::move(label)),
+      on_terminal_(isatty(STDERR_FILENO) != 0),
+      total_bytes_(total_bytes),
+      next_draw_(start_ + kQuietTime) {}
+
+void Progress::set_total(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  total_bytes_ = bytes;
+}
+
+void Progress::add_bytes(uint64_t count) {
+  bytes_ += count;
+  draw_if_due();
+}
+
+void Progress::add_files(uint64_t count) {
+  files_ += count;
+  draw_if_due();
+}
+
+void Progress::erase() {
+  const std::lock_guard lock(mutex_);
+  if (drawn_) replace_line("");
+  drawn_ = false;
+  next_draw_ = std::max(next_draw_, Clock::now() + kDrawInterval);
+}
+
+void Progress::draw_if_due() {
+  if (!on_terminal_) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const Clock::time_point now = Clock::now();
+  if (!lock || now < next_draw_) return;
+  next_draw_ = now + kDrawInterval;
+  if (in_background()) return;
+  // A line that wrapped could not be drawn over.
+  replace_line(line(std::chrono::duration<double>(now - start_).count()).substr(0, terminal_width() - 1));
+  drawn_ = true;
+}
+
+std::string Progress::line(double seconds) const {
+  const auto done = static_cast<double>(bytes_);
+  const auto total = static_cast<double>(total_bytes_.value_or(0));
+  const double share = total > 0 ? std::min(done / total, 1.0) : 0;
+  std::string text = label_;
+  if (total > 0) {
+    const std::string bar(static_cast<size_t>(share * kBarWidth), '#');
+    text += fmt::format(" [{:.<{}}] {:3}%", bar, kBarWidth, static_cast<int>(100 * share));
+  }
+  if (const uint64_t files = files_; files > 0) text += fmt::format("  {} file{}", files, files == 1 ? "" : "s");
+  text += fmt::format("  {}  {}/s", amount_of(done), amount_of(done / seconds));
+  if (share > 0) {
+    const auto left = static_cast<uint64_t>(seconds * (1 - share) / share);
+    text += fmt::format("  {}:{:02} left", left / 60, left % 60);
+  }
+  return text;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,48 @@
+// A progress bar for long work, on one line of standard error.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace gpucryptfs {
+
+// Shows only if standard error is a terminal and the process is in its foreground, and only once the work has lasted
+// a moment. The line is erased at the end. Thread-safe.
+class Progress {
+ public:
+  // `label` is a word or two, as "encrypting". Without a total, it shows the amount and the speed alone.
+  explicit Progress(std::string label, std::optional<uint64_t> total_bytes = {});
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { erase(); }
+
+  void set_total(uint64_t bytes);
+  void add_bytes(uint64_t count);
+  // Files are shown once there is one.
+  void add_files(uint64_t count = 1);
+  // Call it before printing a message. The bar comes back by itself.
+  void erase();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void draw_if_due();
+  [[nodiscard]] std::string line(double seconds) const;
+
+  const std::string label_;
+  const bool on_terminal_;
+  const Clock::time_point start_ = Clock::now();
+  std::atomic<uint64_t> bytes_ = 0;
+  std::atomic<uint64_t> files_ = 0;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::optional<uint64_t> total_bytes_;
+  Clock::time_point next_draw_;
+  bool drawn_ = false;
+};
+
+}  // namespace gpucryptfs
