@@ -33,9 +33,7 @@ MountOptions options_for_store(const MountRequest& request) {
 }
 
 // Also fills in what the status says of the keys.
-std::unique_ptr<KeySet> unlock(const MountRequest& request, const Descriptor& directory, Engine& engine,
-                               MountStatus& status) {
-  const Config config = read_config(directory.get(), request.vault.native());
+std::unique_ptr<KeySet> unlock(const MountRequest& request, const Config& config, Engine& engine, MountStatus& status) {
   auto keys = open_key_set(engine, config, unlock_master_key(config, request.read_credential()));
   status.cipher = name_of(config.settings.cipher);
   status.rsa_bits = config.settings.rsa_bits;
@@ -57,9 +55,14 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
                            .read_only = options.read_only,
                            .closing_address = channel.address()};
   Engine engine(request.engine);
+  VaultSettings settings;
   auto vault = std::make_unique<Vault>(
       request.vault, engine,
-      [&](const Descriptor& directory) { return unlock(request, directory, engine, fixed_status); },
+      [&](const Descriptor& directory) {
+        const Config config = read_config(directory.get(), request.vault.native());
+        settings = config.settings;
+        return unlock(request, config, engine, fixed_status);
+      },
       VaultOptions{.writable = !options.read_only, .strict = options.strict});
   umask(0);  // Each request brings its caller's.
   check_os(chdir("/"), "cannot leave the working directory");
@@ -67,6 +70,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   // All nodes and handles go with `fs`, before the vault is closed.
   const Outcome serving = outcome_of([&] {
     Filesystem fs(vault->tree(), options);
+    if (!settings.fast_open) fs.scan_ahead.emplace(vault->tree(), engine);
     fs.encoded_status = [&] {
       MountStatus status = fixed_status;
       status.engine = engine.report();

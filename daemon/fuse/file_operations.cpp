@@ -72,6 +72,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   }
   note_mode(*inode, attributes);
   if (access == Access::replace) clear_set_id_bits(fs, request, *inode);
+  if (access == Access::read && fs.scan_ahead) fs.scan_ahead->note_open({inode->node, attributes});
   add_handle(fs, std::move(inode), std::move(file), attributes, *info);
   if (fuse_reply_open(request, info) != 0) remove_handle(fs, *info);
 }

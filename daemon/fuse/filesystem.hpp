@@ -5,6 +5,7 @@
 
 #include "daemon/fuse/handles.hpp"
 #include "daemon/mount_options.hpp"
+#include "vault/scan_ahead.hpp"
 
 namespace gpucryptfs {
 
@@ -32,6 +33,7 @@ struct Filesystem {
   InodeTable inodes{tree};
   HandleTable<OpenedFile> files;
   HandleTable<OpenedDirectory> directories;
+  std::optional<ScanAhead> scan_ahead;  // Not for a vault whose files open with no RSA.
   std::atomic<std::chrono::steady_clock::time_point> last_use = std::chrono::steady_clock::now();
 
   // Both are set before the first request.

@@ -11,6 +11,7 @@
 #include "common/random.hpp"
 #include "daemon/outcome.hpp"
 #include "daemon/program.hpp"
+#include "daemon/status.hpp"
 #include "daemon/unmount.hpp"
 #include "tools/bench/mount_bench_jobs.hpp"
 #include "tools/bench/report.hpp"
@@ -29,6 +30,8 @@ struct Contender {
   std::string name;
   // Mounts on the mount point and stays in the foreground. Empty for the plain directory.
   Words mount_command;
+  Words direct_io_option;
+  bool starts_gpu_in_background = false;
 };
 
 // A new directory for the vaults, the mount point and the password, removed with all that it holds.
@@ -74,11 +77,16 @@ double seconds_on(clockid_t clock) {
 
 class FreshMount {
  public:
-  FreshMount(const Contender& contender, fs::path mount_point) : mount_point_(std::move(mount_point)) {
+  FreshMount(const Contender& contender, MountJob::Setting setting, fs::path mount_point)
+      : mount_point_(std::move(mount_point)) {
     if (contender.mount_command.empty()) return;
-    daemon_.emplace(contender.mount_command);
+    Words command = contender.mount_command;
+    if (setting == MountJob::Setting::direct_io) std::ranges::copy(contender.direct_io_option, back_inserter(command));
+    daemon_.emplace(command);
     const auto deadline = Clock::now() + kPatience;
-    while (device_of(mount_point_) == device_of(mount_point_.parent_path())) {
+    // A mount lasts far longer than its GPU takes to start, so that is not part of any job.
+    while (device_of(mount_point_) == device_of(mount_point_.parent_path()) ||
+           (contender.starts_gpu_in_background && query_status(mount_at(mount_point_)).engine.gpu_name.empty())) {
       if (daemon_->wait_for(std::chrono::milliseconds(5)) || Clock::now() > deadline) {
         throw Error(fmt::format("{} did not mount: {}", contender.name, daemon_->errors().first_line()));
       }
@@ -110,7 +118,7 @@ class FreshMount {
 };
 
 struct Samples {
-  std::vector<double> gigabytes_a_second;
+  std::vector<double> rates;
   std::vector<double> cpu_seconds_a_gigabyte;
 };
 
@@ -125,23 +133,52 @@ void settle(const fs::path& directory) {
   check_os(syncfs(opened.get()), "cannot sync the workspace");
 }
 
-void run_once(const MountJob& job, const Contender& contender, const JobSite& site, Samples& samples) {
-  if (job.prepare != nullptr) {
-    const FreshMount mount(contender, site.directory);
-    job.prepare(site);
+// Makes the next read of each stored file go to the disk. They have been synced.
+void drop_from_page_cache(const fs::path& directory) {
+  for (const auto& entry : fs::recursive_directory_iterator(directory)) {
+    if (!entry.is_regular_file()) continue;
+    const Descriptor file(check_os(open(entry.path().c_str(), O_RDONLY | O_CLOEXEC), "cannot open a stored file"));
+    posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
   }
-  settle(site.directory);
-  {
-    const FreshMount mount(contender, site.directory);
+}
+
+// Adds one sample for each job.
+void run_series(const JobSeries& series, const Contender& contender, const JobSite& site, std::span<Samples> samples) {
+  for (size_t index = 0; index < series.jobs.size(); ++index) {
+    const MountJob& job = series.jobs[index];
+    settle(site.directory);
+    if (job.setting == MountJob::Setting::cold_cache) drop_from_page_cache(site.directory.parent_path());
+    const FreshMount mount(contender, job.setting, site.directory);
     const double cpu_before = mount.cpu_seconds();
     const double before = seconds_on(CLOCK_MONOTONIC);
-    const double gigabytes = static_cast<double>(job.timed(site)) / 1e9;
-    samples.gigabytes_a_second.push_back(gigabytes / (seconds_on(CLOCK_MONOTONIC) - before));
-    samples.cpu_seconds_a_gigabyte.push_back((mount.cpu_seconds() - cpu_before) / gigabytes);
+    const auto amount = static_cast<double>(job.run(site));
+    samples[index].rates.push_back(amount / (seconds_on(CLOCK_MONOTONIC) - before));
+    samples[index].cpu_seconds_a_gigabyte.push_back((mount.cpu_seconds() - cpu_before) / amount * 1e9);
+    if (index + 1 < series.jobs.size()) continue;
+    for (const auto& entry : fs::directory_iterator(site.directory)) fs::remove_all(entry);
   }
-  const FreshMount mount(contender, site.directory);
-  if (job.verify != nullptr) job.verify(site);
-  for (const auto& entry : fs::directory_iterator(site.directory)) fs::remove_all(entry);
+}
+
+void measure(const JobSeries& series, const std::vector<Contender>& contenders, const JobSite& site, int rounds,
+             BenchReport& report) {
+  std::vector samples(contenders.size(), std::vector<Samples>(series.jobs.size()));
+  // They take turns, so that a slow spell of the machine falls on all alike.
+  for (int round = 0; round < rounds; ++round) {
+    for (size_t i = 0; i < contenders.size(); ++i) run_series(series, contenders[i], site, samples[i]);
+  }
+  for (size_t index = 0; index < series.jobs.size(); ++index) {
+    const MountJob& job = series.jobs[index];
+    if (job.name == nullptr) continue;
+    const bool in_bytes = job.counts == MountJob::Counts::bytes;
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      report.add(job.name, contenders[i].name, median(samples[i][index].rates) / (in_bytes ? 1e9 : 1),
+                 in_bytes ? "GB/s" : "a second");
+    }
+    for (size_t i = 0; in_bytes && i < contenders.size(); ++i) {
+      report.add(fmt::format("{}, CPU time", job.name), contenders[i].name,
+                 median(samples[i][index].cpu_seconds_a_gigabyte), "s/GB");
+    }
+  }
 }
 
 // `auto` compares all that can run here. Any other choice stands alone.
@@ -155,18 +192,21 @@ std::vector<EngineChoice> engines_to_compare(const EngineOptions& options, Bench
   return {EngineChoice::cpu, EngineChoice::gpu, EngineChoice::automatic};
 }
 
-void add_gpucryptfs(const Workspace& workspace, const std::vector<EngineChoice>& engines,
+void add_gpucryptfs(const Workspace& workspace, const std::vector<EngineChoice>& engines, bool fast_open,
                     std::vector<Contender>& contenders) {
   const std::string program = fs::read_symlink("/proc/self/exe");
-  const std::string vault = workspace.new_directory("vault");
+  const std::string vault = workspace.new_directory(fast_open ? "fast-vault" : "vault");
   const std::string password = workspace.password_file();
-  Program({program, "init", vault, "--passfile", password, "--kdf-memory", "8", "--engine", "cpu"})
-      .expect_success(kPatience);
+  Words init{program, "init", vault, "--passfile", password, "--kdf-memory", "8", "--engine", "cpu"};
+  if (fast_open) init.emplace_back("--fast-open");
+  Program(init).expect_success(kPatience);
   for (const EngineChoice engine : engines) {
     const std::string name(name_of(engine));
     contenders.push_back(
         {"gpucryptfs, " + name,
-         {program, "mount", "-f", vault, workspace.mount_point(), "--passfile", password, "--engine", name}});
+         {program, "mount", "-f", vault, workspace.mount_point(), "--passfile", password, "--engine", name},
+         {"-o", "direct_io"},
+         engine == EngineChoice::automatic && engines.size() > 1});
   }
 }
 
@@ -189,32 +229,24 @@ void add_gocryptfs(const Workspace& workspace, BenchReport& report, std::vector<
 
 void run_mount_benchmark(const BenchOptions& options, BenchReport& report) {
   const int rounds = options.quick ? 1 : 3;
-  const uint64_t size = options.size != 0 ? round_up(options.size, kMiB) : (options.quick ? 16 * kMiB : 1 * kGiB);
+  const uint64_t size = options.size != 0 ? round_up(options.size, 4 * kMiB) : (options.quick ? 16 * kMiB : 1 * kGiB);
   const Workspace workspace(options.directory);
   const JobSite site{.directory = workspace.mount_point(), .file_size = size};
 
-  std::vector<Contender> contenders{{"plain directory", {}}};
-  add_gpucryptfs(workspace, engines_to_compare(options.engine, report), contenders);
+  const std::vector<EngineChoice> engines = engines_to_compare(options.engine, report);
+  std::vector<Contender> contenders{{"plain directory"}};
+  add_gpucryptfs(workspace, engines, false, contenders);
   add_gocryptfs(workspace, report, contenders);
+  std::vector<Contender> fast_openers;
+  add_gpucryptfs(workspace, {engines.front()}, true, fast_openers);
   report.note("cores", std::to_string(std::thread::hardware_concurrency()));
-  report.note("method", fmt::format("{} MiB in 1 MiB calls, median of {}; a fresh mount each time, with the stored "
-                                    "files in the page cache; closing and checking are timed, syncing is not; CPU time "
-                                    "is the job's and the daemon's",
-                                    size / kMiB, rounds));
+  report.note("method", fmt::format("{} MiB in 1 MiB calls; {} files of 4 KiB; median of {}; a fresh mount each time, "
+                                    "with the stored files in the page cache; closing and checking are timed, syncing "
+                                    "is not; CPU time is the job's and the daemon's; only gpucryptfs has direct_io",
+                                    size / kMiB, site.small_file_count(), rounds));
 
-  for (const MountJob& job : mount_jobs()) {
-    // They take turns, so that a slow spell of the machine falls on all alike.
-    std::vector<Samples> samples(contenders.size());
-    for (int round = 0; round < rounds; ++round) {
-      for (size_t i = 0; i < contenders.size(); ++i) run_once(job, contenders[i], site, samples[i]);
-    }
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      report.add(job.name, contenders[i].name, median(samples[i].gigabytes_a_second), "GB/s");
-    }
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      report.add(fmt::format("{}, CPU time", job.name), contenders[i].name, median(samples[i].cpu_seconds_a_gigabyte),
-                 "s/GB");
-    }
+  for (const JobSeries& series : mount_job_series()) {
+    measure(series, series.fast_open ? fast_openers : contenders, site, rounds, report);
   }
 }
 

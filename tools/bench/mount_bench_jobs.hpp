@@ -1,8 +1,7 @@
-// The jobs of `bench mount`. Each runs in an empty directory, and knows nothing of what serves it.
+// The jobs of `bench mount`. They know nothing of what serves their directory.
 #pragma once
 
 #include <filesystem>
-#include <span>
 
 #include "common/bytes.hpp"
 
@@ -10,19 +9,28 @@ namespace gpucryptfs {
 
 struct JobSite {
   std::filesystem::path directory;
-  uint64_t file_size = 0;  // Whole MiB.
+  uint64_t file_size = 0;  // A multiple of 4 MiB.
+
+  [[nodiscard]] size_t small_file_count() const { return std::min<uint64_t>(10000, file_size / (16 * kKiB)); }
 };
 
-// Each step gets a fresh mount, so no plain data is cached. Only `timed` is measured; the others may be null.
-// Whichever step reads the data checks it.
+// Each job gets a fresh mount, so no plain data is cached. It checks what it reads, and closes what it opens.
 struct MountJob {
-  const char* name;
-  void (*prepare)(const JobSite& site);
-  // Returns how many bytes it moved. It closes what it opened.
-  uint64_t (*timed)(const JobSite& site);
-  void (*verify)(const JobSite& site);
+  enum class Counts { bytes, operations };
+  enum class Setting { usual, direct_io, cold_cache };
+
+  const char* name;  // Null for a job that only prepares or checks, and is not timed.
+  uint64_t (*run)(const JobSite& site);
+  Counts counts = Counts::bytes;
+  Setting setting = Setting::usual;
 };
 
-std::span<const MountJob> mount_jobs();
+// Jobs that follow one another in a directory that starts empty, each reading what an earlier one wrote.
+struct JobSeries {
+  std::vector<MountJob> jobs;
+  bool fast_open = false;  // Only for gpucryptfs, in a vault made with --fast-open.
+};
+
+std::vector<JobSeries> mount_job_series();
 
 }  // namespace gpucryptfs
