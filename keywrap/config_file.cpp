@@ -90,6 +90,8 @@ void replace_copy(int directory, std::string_view vault_name, const char* name, 
 
 }  // namespace
 
+Config read_config_copy(int vault_directory, const char* name) { return read_copy(vault_directory, name); }
+
 Config read_config(int vault_directory, std::string_view vault_name) {
   try {
     return read_copy(vault_directory, kConfigName);

@@ -14,6 +14,9 @@ inline constexpr const char* kSpareConfigName = "gpucryptfs.conf.spare";
 // not a vault, has a newer format, or has no sound copy.
 Config read_config(int vault_directory, std::string_view vault_name);
 
+// The copy of this name alone. The error says what is wrong with "it", and has ENOENT if it is missing.
+Config read_config_copy(int vault_directory, const char* name);
+
 // Replaces both copies, each atomically, and waits for the disk. To change an existing config, hold flock on the
 // directory from before reading it until this returns.
 void write_config(int vault_directory, std::string_view vault_name, const Config& config);

@@ -128,10 +128,10 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
                                  TreeOptions{.writable = options.writable});
 
   // A reader cannot tell a left marker from a live writer's.
-  if (options.writable && !options.strict && contents_->left_marker_count() > 0) {
+  if (options.writable && !options.strict && !options.repairing && contents_->left_marker_count() > 0) {
     log_warning(
-        fmt::format("the vault {} was not closed cleanly; until it is repaired, a file that was cut or "
-                    "lengthened may pass for one that a crash interrupted",
+        fmt::format("the vault {} was not closed cleanly; until 'gpucryptfs fsck --repair' has run, a file that was "
+                    "cut or lengthened may pass for one that a crash interrupted",
                     quote(path_.native())));
   }
 }

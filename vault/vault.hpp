@@ -15,6 +15,8 @@ struct VaultOptions {
   bool writable = false;
   // Other processes' markers excuse nothing.
   bool strict = false;
+  // A writer that has come to repair needs no warning of left markers.
+  bool repairing = false;
 };
 
 // For reading the config of a vault that is not to be unlocked.

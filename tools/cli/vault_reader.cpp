@@ -9,13 +9,14 @@ VaultReader::VaultReader(Arguments& arguments) : unlock_(arguments), engine_opti
   arguments.positional("VAULT", path_, "The vault's directory");
 }
 
-Vault& VaultReader::open() {
+Vault& VaultReader::open(const VaultOptions& options) {
   Engine& engine = engine_.emplace(engine_option_.options());
   const auto unlock = [&](const Descriptor& directory) -> std::shared_ptr<KeySet> {
     const Config config = read_config(directory.get(), path_);
-    return open_key_set(engine, config, unlock_master_key(config, unlock_.read()));
+    master_key_ = unlock_master_key(config, unlock_.read());
+    return open_key_set(engine, config, master_key_);
   };
-  return vault_.emplace(path_, engine, unlock, VaultOptions{.writable = false});
+  return vault_.emplace(path_, engine, unlock, options);
 }
 
 }  // namespace gpucryptfs

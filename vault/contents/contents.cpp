@@ -120,6 +120,8 @@ void Contents::unwrap_ahead(std::span<const std::unique_ptr<StoredFile>> stores)
 
 size_t Contents::left_marker_count() const { return parts_->markers.left_count(); }
 
+const FileContext& Contents::context() const { return parts_->context; }
+
 void Contents::close() {
   parts_->housekeeper.stop();
   bool flushed = true;

@@ -10,6 +10,8 @@
 
 namespace gpucryptfs {
 
+struct FileContext;
+
 struct ContentsOptions {
   // The caller holds the writer's lock. Otherwise nothing is written, and another process may be writing.
   bool writable = false;
@@ -50,6 +52,9 @@ class Contents {
 
   // Markers that other processes or failed writes have left.
   [[nodiscard]] size_t left_marker_count() const;
+
+  // For inspection and repair, which work below the handles.
+  [[nodiscard]] const FileContext& context() const;
 
   // Flushes every file, waits for the disk and removes this process's marker.
   void close();

@@ -137,6 +137,17 @@ bool Markers::was_pinned_since_last_call() {
 
 void Markers::sync_store() const { check_os(syncfs(directory_.get()), "cannot write the vault to the disk"); }
 
+void Markers::remove_left() {
+  sync_store();
+  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
+    const std::optional<MarkerId> id = verify(name);
+    if (!id || !is_left(*id)) continue;
+    check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
+  }
+  sync_store();
+  list_again();
+}
+
 void Markers::retire(Successor successor, const std::function<void()>& release_pins) {
   // Written ahead, so that no writer has to wait for it behind the sync below.
   std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;

@@ -42,6 +42,9 @@ class Markers {
   // call at a time.
   void retire(Successor successor, const std::function<void()>& release_pins);
 
+  // Waits for the disk, and then removes the left markers. No file may need one, and this process must have none.
+  void remove_left();
+
   // Waits until all that has been written to the store's filesystem is on the disk.
   void sync_store() const;
 

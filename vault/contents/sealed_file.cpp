@@ -18,46 +18,16 @@ SealedFile::SealedFile(const FileContext& context, std::shared_ptr<StoredFile> s
     : context_(context), layout_(context.layout), store_(std::move(store)), label_(std::move(label)) {}
 
 void SealedFile::load() {
-  StoredPage first_page{};
-  store_->read(0, first_page);
-  const uint64_t stored_size = store_->size();
-  const ByteView stored_header = ByteView(first_page).first(layout_.header_size());
-  std::optional<Header> header;
-  if (stored_size >= kPageSize && !is_all_zero(stored_header)) {
-    header = decode_header(stored_header, context_.keys, label_);
-  }
+  SealVerdict verdict = hold_against_seal(context_, *store_, label_);
+  if (verdict.is_damaged) throw file_damage(label_, verdict.finding);
+  if (!verdict.finding.empty()) log_excuse(verdict.finding);
 
-  const Seal seal = header ? header->seal : Seal{};
-  const uint64_t sealed_size = layout_.stored_size(seal.plain_size);
-  std::string finding;
-  if (!header) {
-    finding = "its header is missing";
-  } else if (stored_size != sealed_size) {
-    finding = fmt::format("it is stored in {} bytes, but was sealed at {}", stored_size, sealed_size);
-  } else if (seal.plain_size == 0 && !is_all_zero(ByteView(first_page).subspan(stored_header.size()))) {
-    finding = "it was sealed empty, but holds data";
-  }
-
-  std::optional<MarkerId> excuse;
-  uint64_t first_excused_page = kNoPage;
-  // Also when it is no excuse to us, being strict: it must stay one to others.
-  if (header && context_.markers.is_left(seal.marker)) excuse = seal.marker;
-  if (excuse && context_.markers.is_excuse(*excuse)) {
-    first_excused_page = 0;
-  } else if (!finding.empty()) {
-    const std::optional<MarkerId> any = context_.markers.any_excuse();
-    if (!any || (header && stored_size < sealed_size)) throw file_damage(label_, finding);
-    if (!excuse) excuse = any;
-    first_excused_page = layout_.pages_in_use(seal.plain_size);
-  }
-  if (!finding.empty()) log_excuse(finding);
-
-  if (!header || !header_ || header->file_id != header_->file_id) pages_.reset();
-  header_ = std::move(header);
-  size_ = layout_.plain_size(stored_size);
-  had_holes_ = seal.had_holes;
-  excuse_ = excuse;
-  first_excused_page_ = first_excused_page;
+  if (!verdict.header || !header_ || verdict.header->file_id != header_->file_id) pages_.reset();
+  had_holes_ = verdict.seal().had_holes;
+  header_ = std::move(verdict.header);
+  size_ = layout_.plain_size(verdict.stored_size);
+  excuse_ = verdict.excuse;
+  first_excused_page_ = verdict.first_excused_page;
 }
 
 void SealedFile::log_excuse(std::string_view finding) const {

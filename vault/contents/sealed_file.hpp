@@ -3,10 +3,10 @@
 #pragma once
 
 #include <atomic>
-#include <limits>
 
 #include "vault/contents/file_context.hpp"
 #include "vault/contents/page_io.hpp"
+#include "vault/contents/seal_verdict.hpp"
 
 namespace gpucryptfs {
 
@@ -50,6 +50,9 @@ class SealedFile {
   void clean_end();
   // Pages up to this plain offset have been written.
   void note_written(uint64_t end) { size_ = std::max(size_, end); }
+  // For repair: blank pages become holes with the next seal, and a marker's excuse has been reported already.
+  void note_holes() { had_holes_ = true; }
+  void silence_excuses() { excuse_is_logged_ = true; }
   // Throws with nothing changed, and needs no `recover`. Comes after `clean_end`.
   void grow(uint64_t size);
   // To one byte at least.
@@ -63,8 +66,6 @@ class SealedFile {
   void end_change();
 
  private:
-  static constexpr uint64_t kNoPage = std::numeric_limits<uint64_t>::max();
-
   void log_excuse(std::string_view finding) const;
   [[nodiscard]] std::shared_ptr<const PageIo> pages_under(const Key256& secret) const;
   void write_new_header(FreshSecret fresh);

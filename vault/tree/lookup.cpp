@@ -161,12 +161,16 @@ std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view nam
   return parts_->find(entered, key);
 }
 
-std::vector<ListedName> Tree::list(const NodePtr& directory) {
+std::vector<ListedName> Tree::list(const NodePtr& directory, std::vector<std::string>* others) {
   const Entered entered = parts_->reach(directory);
   if (!entered.descriptor) return {};
   const std::scoped_lock lock(entered->entries);
-  return parts_->scan(entered).entries;
+  DirectoryContents found = parts_->scan(entered);
+  if (others != nullptr) *others = std::move(found.others);
+  return std::move(found.entries);
 }
+
+DescriptorPtr Tree::pin(const NodePtr& node) { return parts_->directories.locate(node).pin(); }
 
 void Tree::sync_directory(const NodePtr& directory) {
   const Entered entered = parts_->reach(directory);

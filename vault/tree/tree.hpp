@@ -86,7 +86,10 @@ class Tree {
 
   // A snapshot without "." and "..", so an index into it serves as an offset to resume from. To list with
   // attributes, look each name up: neither call opens an entry or does any RSA.
-  std::vector<ListedName> list(const NodePtr& directory);
+  // `others` receives the stored names of side files and strays.
+  std::vector<ListedName> list(const NodePtr& directory, std::vector<std::string>* others = nullptr);
+  // An O_PATH descriptor of the stored inode, for checking and repair.
+  std::shared_ptr<const Descriptor> pin(const NodePtr& node);
   // Unwraps the keys of these files in one batch, for a scan. Those that cannot be opened are passed over.
   void unwrap_ahead(std::span<const NodePtr> files);
 
