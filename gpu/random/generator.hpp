@@ -1,4 +1,4 @@
-// Random bytes made on the card: SP 800-90A's AES-256 CTR_DRBG, seeded from the card's noise and the kernel's generator.
+// Random bytes made on the card: SP 800-90A's AES-256 CTR_DRBG, seeded from the card's noise and the kernel's bytes.
 #pragma once
 
 #include <memory>
@@ -18,13 +18,13 @@ class NoiseError : public GpuError {
 };
 
 // Thread-safe. Every call takes a new seed, from fresh kernel bytes and fresh noise that has passed its health tests,
-// or throws a NoiseError before it writes anything.
+// or throws a NoiseError. That takes about half a millisecond, so ask for much at a time.
 class GpuRandom {
  public:
   virtual ~GpuRandom() = default;
 
-  // Queues the filling of the card's memory, at a 16-byte boundary, on `stream`. Neither the output nor its seed reaches
-  // the host. The call waits for the noise and its tests, so ask for much at a time.
+  // Fills the card's memory, at a 16-byte boundary, after the work queued on `stream`, and waits for it. Neither the
+  // output nor its seed reaches the host.
   virtual void fill_device(Stream& stream, uint8_t* device_memory, size_t size) = 0;
 
   // Any host memory.

@@ -1,0 +1,45 @@
+#include "gpu/random/ctr_drbg.hpp"
+#include "gpu/random/kernels.hpp"
+#include "gpu/runtime/cuda.hpp"
+
+namespace gpucryptfs::rng {
+namespace {
+
+// With 128 registers a thread, the round keys stay out of the table look-ups' way.
+constexpr unsigned kWarps = 16;
+
+__global__ void __launch_bounds__(kRows) seeding_kernel(uint8_t* samples, SeedExchange* exchange, Hash* seed) {
+  make_seed(samples, exchange, seed);
+}
+
+template <unsigned Tables>
+__global__ void __launch_bounds__(kWarps* lanes::kWarpSize, 1)
+    output_kernel(const Hash* seed, Split split, uint8_t* output) {
+  write_output<Tables>(seed, split, output);
+}
+
+auto output_kernel_with(unsigned tables) { return tables == 4 ? output_kernel<4> : output_kernel<1>; }
+
+}  // namespace
+
+Kernels::Kernels(const Device& device, size_t shared_limit)
+    : multiprocessors_(device.multiprocessors()),
+      tables_(output_shared_bytes(4, kWarps) <= std::min(shared_limit, device.shared_memory_limit()) ? 4 : 1) {
+  device.make_current();
+  prepare_kernel(output_kernel_with(tables_), output_shared_bytes(tables_, kWarps));
+}
+
+unsigned Kernels::most_instances() const { return multiprocessors_ * kWarps; }
+
+void Kernels::enqueue_seeding(Stream& stream, uint8_t* samples, SeedExchange* exchange, Hash* seed) {
+  launch(seeding_kernel, {1, kRows, kSeedingSharedBytes}, stream, samples, exchange, seed);
+}
+
+void Kernels::enqueue_output(Stream& stream, const Hash* seed, const Split& split, uint8_t* output) const {
+  const unsigned warps = std::max(divide_rounding_up(split.instances, multiprocessors_), 4U);
+  launch(output_kernel_with(tables_),
+         {divide_rounding_up(split.instances, warps), warps * lanes::kWarpSize, output_shared_bytes(tables_, warps)},
+         stream, seed, split, output);
+}
+
+}  // namespace gpucryptfs::rng

@@ -1,0 +1,29 @@
+// The noise source: how long an atomic addition takes while many warps contend for its address.
+#pragma once
+
+#include "gpu/random/sizes.hpp"
+#include "gpu/runtime/device.hpp"
+
+namespace gpucryptfs {
+
+// For one thread at a time.
+class NoiseSource {
+ public:
+  virtual ~NoiseSource() = default;
+
+  // Queues the writing of one round, rng::kRoundSize unconditioned samples, to the card's memory.
+  virtual void enqueue(Stream& stream, uint8_t* samples) = 0;
+};
+
+// Defined only in builds with CUDA.
+class ContentionNoise final : public NoiseSource {
+ public:
+  explicit ContentionNoise(const Device& device);
+
+  void enqueue(Stream& stream, uint8_t* samples) override;
+
+ private:
+  DeviceMemory counter_;
+};
+
+}  // namespace gpucryptfs

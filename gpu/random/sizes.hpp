@@ -1,0 +1,42 @@
+// The generator's dimensions, which the card and its OpenSSL twin share.
+#pragma once
+
+#include "common/bytes.hpp"
+
+namespace gpucryptfs::rng {
+
+// A round of noise is one launch: a row of one-byte samples from each warp.
+inline constexpr unsigned kRows = 160;
+inline constexpr unsigned kRowSize = 1024;
+inline constexpr unsigned kRoundSize = kRows * kRowSize;
+
+// In bits of min-entropy. At most half of the lowest estimate in docs/random.md.
+inline constexpr double kCreditPerSample = 0.25;
+
+// Each row is conditioned to one AES block, which has full entropy if 64 bits more went in (SP 800-90C).
+inline constexpr unsigned kConditionedSize = kRows * 16;
+static_assert(kRowSize * kCreditPerSample >= 128 + 64);
+
+// SP 800-90A's limit for one request, 2^19 bits.
+inline constexpr unsigned kRequestSize = 64 * kKiB;
+
+// A seed serves this many bytes at most.
+inline constexpr size_t kBytesPerSeed = 2 * kGiB;
+
+// One launch's output is split among instances of the DRBG, which are numbered within their seed.
+struct Split {
+  static constexpr unsigned kShareUnit = 4 * kKiB;
+
+  constexpr Split(size_t total_size, unsigned most_instances, uint32_t first)
+      : size(total_size),
+        share(round_up(divide_rounding_up(total_size, most_instances), kShareUnit)),
+        first_instance(first),
+        instances(static_cast<uint32_t>(divide_rounding_up(total_size, share))) {}
+
+  size_t size;   // Not zero.
+  size_t share;  // Consecutive bytes for each instance. The last may have fewer.
+  uint32_t first_instance;
+  uint32_t instances;
+};
+
+}  // namespace gpucryptfs::rng
