@@ -20,10 +20,12 @@ class CudaBackend final : public GpuBackend {
   PageCipher& pages() override { return *pages_; }
   MessageCipher& messages() override { throw usage_error("the GPU takes only pages; pass --engine cpu"); }
   RsaEngine& rsa() override { return *rsa_; }
+  GpuRandom& random() override { return *random_; }
   Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
 
  private:
   Device device_;
+  std::unique_ptr<GpuRandom> random_ = make_gpu_random(device_);
   KernelCatalog kernels_;
   std::unique_ptr<GpuPageCipher> pages_;
   std::unique_ptr<RsaEngine> rsa_;

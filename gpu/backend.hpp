@@ -7,6 +7,7 @@
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
 #include "gpu/bignum/rsa_backend.hpp"
+#include "gpu/random/generator.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
 namespace gpucryptfs {
@@ -20,6 +21,7 @@ class GpuBackend {
   virtual PageCipher& pages() = 0;
   virtual MessageCipher& messages() = 0;
   virtual RsaEngine& rsa() = 0;
+  virtual GpuRandom& random() = 0;
   virtual Pin pin(MutableBytes memory) = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "gpu/aes/message_cipher_cpu.hpp"
@@ -205,6 +206,7 @@ struct Engine::Parts : Sides {
   RoutedPages pages{*this};
   RoutedMessages messages{*this};
   RoutedRsa rsa{*this};
+  std::atomic<bool> warned_of_noise = false;
 };
 
 Engine::Engine(const EngineOptions& options)
@@ -221,7 +223,24 @@ PageCipher& Engine::pages() { return parts_->pages; }
 MessageCipher& Engine::messages() { return parts_->messages; }
 RsaEngine& Engine::rsa() { return parts_->rsa; }
 std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
-void Engine::fill_random(MutableBytes output) { fill_from_kernel(output); }
+
+void Engine::fill_random(MutableBytes output) {
+  Dispatcher& dispatcher = parts_->dispatcher;
+  const auto on_gpu = [&](GpuBackend& gpu) {
+    try {
+      gpu.random().fill(output);
+    } catch (const NoiseError& error) {
+      // The card is still good for all that needs no noise.
+      if (dispatcher.choice() == EngineChoice::gpu) throw;
+      if (!parts_->warned_of_noise.exchange(true)) {
+        log_warning(fmt::format("{}; going on with the kernel's generator", error.what()));
+      }
+      fill_from_kernel(output);
+    }
+  };
+  dispatcher.start_gpu();
+  if (!dispatcher.try_gpu(true, {}, on_gpu)) fill_from_kernel(output);
+}
 
 EngineReport Engine::report() const {
   EngineReport report{.choice = parts_->dispatcher.choice(),

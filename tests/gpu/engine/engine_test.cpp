@@ -15,15 +15,17 @@ namespace {
 
 constexpr size_t kBatchPages = 256;
 constexpr size_t kBatchBytes = kBatchPages * kPageDataSize;
+constexpr uint8_t kPretendRandom = 4;
 
 struct Cues {
   std::atomic<int> starts = 0;
   std::atomic<bool> failing = false;
+  std::atomic<bool> bad_noise = false;
   const HostBuffers* buffers = nullptr;
 };
 
 // Stands in for a card, to test the choosing alone.
-class PretendGpu final : public GpuBackend {
+class PretendGpu final : public GpuBackend, private GpuRandom {
  public:
   explicit PretendGpu(Cues& cues) : cues_(cues) {}
 
@@ -31,9 +33,16 @@ class PretendGpu final : public GpuBackend {
   PageCipher& pages() override { return unless_failing(*pages_); }
   MessageCipher& messages() override { return unless_failing(*messages_); }
   RsaEngine& rsa() override { return unless_failing(*rsa_); }
+  GpuRandom& random() override { return unless_failing<GpuRandom>(*this); }
   Pin pin(MutableBytes memory) override { return {Pin(), memory.data()}; }
 
  private:
+  void fill_device(Stream& /*stream*/, uint8_t* /*device_memory*/, size_t /*size*/) override { FAIL(); }
+  void fill(MutableBytes output) override {
+    if (cues_.bad_noise) throw NoiseError("the noise is stuck");
+    std::ranges::fill(output, kPretendRandom);
+  }
+
   template <typename Part>
   Part& unless_failing(Part& part) {
     if (cues_.failing) throw GpuError("the card fell off the bus");
@@ -81,6 +90,35 @@ void expect_rsa_round_trips(Engine& engine, std::initializer_list<size_t> batch_
     key->apply(wrapped, opened, outcomes);
     EXPECT_TRUE(opened == messages);
   }
+}
+
+Bytes random_from(Engine& engine) {
+  Bytes bytes(32);
+  engine.fill_random(bytes);
+  return bytes;
+}
+
+TEST(Engine, TakesRandomBytesFromTheGpuWhereverOneIsAllowed) {
+  for (const EngineChoice choice : {EngineChoice::automatic, EngineChoice::gpu, EngineChoice::cpu}) {
+    Cues cues;
+    Engine engine = pretend_engine(choice, cues);
+    EXPECT_EQ(random_from(engine) == Bytes(32, kPretendRandom), choice != EngineChoice::cpu);
+  }
+}
+
+TEST(Engine, BadNoiseStopsGpuAndSendsAutoToTheKernelWithOneWarning) {
+  Cues cues{.bad_noise = true};
+  Engine strict = pretend_engine(EngineChoice::gpu, cues);
+  EXPECT_TRUE(std::string(error_from([&] { random_from(strict); }).what())
+                  .starts_with("cannot use the GPU: the noise is stuck; pass --engine auto"));
+
+  Engine automatic = pretend_engine(EngineChoice::automatic, cues);
+  testing::internal::CaptureStderr();
+  EXPECT_NE(random_from(automatic), random_from(automatic));
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(warnings.ends_with("the noise is stuck; going on with the kernel's generator\n")) << warnings;
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
+  EXPECT_TRUE(automatic.gpu_running());
 }
 
 TEST(Engine, ParsesItsChoices) {

@@ -1,0 +1,1 @@
+gpucryptfs_test(random gpucryptfs_gpu_test_support)

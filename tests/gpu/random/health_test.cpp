@@ -1,0 +1,133 @@
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "common/digest.hpp"
+#include "gpu/random/seeding.hpp"
+#include "gpu/random/twin.hpp"
+#include "tests/gpu/random/sources.hpp"
+#include "tests/gpu/support/lane_emulator.hpp"
+
+namespace gpucryptfs::rng {
+namespace {
+
+uint32_t verdict_on_row(const Bytes& row) { return test_samples(reinterpret_cast<const uint32_t*>(row.data())); }
+
+Bytes counting_row() {
+  Bytes row(kRowSize);
+  for (size_t i = 0; i < row.size(); ++i) row[i] = static_cast<uint8_t>(1 + i % 100);
+  return row;
+}
+
+TEST(Health, CutoffsFollowFromTheCredit) {
+  EXPECT_EQ(kRepetitionCutoff, 1 + std::ceil(40 / kCreditPerSample));
+  const auto odds_of_reaching = [](unsigned cutoff) {
+    const double likeliest = std::exp2(-kCreditPerSample);
+    const unsigned others = kProportionWindow - 1;
+    double odds = 0;
+    for (unsigned same = cutoff - 1; same <= others; ++same) {
+      const double ways = std::lgamma(others + 1) - std::lgamma(same + 1) - std::lgamma(others - same + 1);
+      odds += std::exp(ways + same * std::log(likeliest) + (others - same) * std::log(1 - likeliest));
+    }
+    return odds;
+  };
+  EXPECT_LE(odds_of_reaching(kProportionCutoff), std::exp2(-40));
+  EXPECT_GT(odds_of_reaching(kProportionCutoff - 1), std::exp2(-40));
+}
+
+TEST(Health, RepetitionCountFailsAtItsCutoff) {
+  for (const size_t start : {0U, 450U, kRowSize - kRepetitionCutoff}) {
+    Bytes row = counting_row();
+    std::fill_n(&row[start], kRepetitionCutoff - 1, 0);
+    EXPECT_EQ(verdict_on_row(row), 0U);
+    row[start + kRepetitionCutoff - 1] = 0;
+    EXPECT_EQ(verdict_on_row(row), kRepetitionCount);
+  }
+}
+
+TEST(Health, AdaptiveProportionFailsAtItsCutoff) {
+  for (const size_t window : {0U, kProportionWindow}) {
+    Bytes row = counting_row();
+    size_t at = window;
+    for (unsigned count = 1; count < kProportionCutoff; ++count) {
+      row[at] = 200;
+      at += count % 100 == 0 ? 2 : 1;
+    }
+    EXPECT_EQ(verdict_on_row(row), 0U);
+    row[at] = 200;
+    EXPECT_EQ(verdict_on_row(row), kAdaptiveProportion);
+  }
+}
+
+// FIPS 140-2's words, a bit at a time.
+uint32_t plain_verdict(const std::vector<bool>& bits) {
+  const auto ones = std::count(bits.begin(), bits.end(), true);
+  uint32_t verdict = ones > 9725 && ones < 10275 ? 0 : kMonobit;
+  double hands[16] = {};
+  for (size_t i = 0; i < bits.size(); i += 4) ++hands[8 * bits[i] + 4 * bits[i + 1] + 2 * bits[i + 2] + bits[i + 3]];
+  double poker = -5000;
+  for (const double count : hands) poker += 16 * count * count / 5000;
+  if (poker <= 2.16 || poker >= 46.17) verdict |= kPoker;
+  int runs[2][6] = {};
+  for (size_t start = 0, end = 0; start < bits.size(); start = end) {
+    while (end < bits.size() && bits[end] == bits[start]) ++end;
+    ++runs[bits[start]][std::min<size_t>(end - start, 6) - 1];
+    if (end - start >= 26) verdict |= kLongRun;
+  }
+  const int middle[] = {2500, 1250, 625, 312, 156, 156};
+  const int margin[] = {185, 136, 98, 72, 53, 53};
+  for (size_t i = 0; i < 12; ++i) {
+    if (std::abs(runs[i / 6][i % 6] - middle[i % 6]) > margin[i % 6]) verdict |= kRuns;
+  }
+  return verdict;
+}
+
+TEST(Health, FipsTestsAgreeWithAPlainReading) {
+  std::mt19937 random(1);
+  uint32_t ever_failed = 0;
+  int passes = 0;
+  for (unsigned trial = 0; trial < 120; ++trial) {
+    // Slightly biased or slightly sticky, so that the counts fall on both sides of their limits.
+    std::bernoulli_distribution coin(0.5 + 0.0002 * trial);
+    std::vector<bool> bits(20000);
+    for (size_t i = 1; i < bits.size(); ++i) bits[i] = coin(random) != (trial % 2 == 0 && !bits[i - 1]);
+    const size_t length = 23 + trial % 4;
+    const size_t start = trial % 5 == 0 ? bits.size() - length : trial % 5 == 1 ? 0 : random() % 19000;
+    for (size_t i = 0; i < length; ++i) bits[start + i] = trial % 3 == 0;
+
+    std::vector<uint32_t> words(kTestedWords);
+    for (size_t i = 0; i < bits.size(); ++i) words[i / 32] |= uint32_t{bits[i]} << (i % 32);
+    uint32_t verdict = 0;
+    emulate_kernel(1, lanes::kWarpSize, 0, [&] { verdict = test_conditioned(words.data()); });
+    EXPECT_EQ(verdict, plain_verdict(bits)) << trial;
+    ever_failed |= verdict;
+    passes += verdict == 0 ? 1 : 0;
+  }
+  EXPECT_EQ(ever_failed, kMonobit | kPoker | kRuns | kLongRun);
+  EXPECT_GT(passes, 10);
+}
+
+TEST(Seeding, IsHmacOfTheConditionedNoiseUnderTheKernelsBytes) {
+  Bytes samples = good_round(7);
+  const Key256 salt(seeded_bytes(32, 8));
+  const Digest expected = hmac_sha256(salt, {condition_on_cpu(samples)});
+  SeedExchange exchange{.verdict = ~0U};
+  std::memcpy(&exchange.salt, salt.data(), salt.size());
+  Hash seed{};
+  emulate_kernel(1, kRows, kSeedingSharedBytes, [&] { make_seed(samples.data(), &exchange, &seed); });
+  EXPECT_EQ(exchange.verdict, 0U);
+  EXPECT_EQ(std::bit_cast<Digest>(seed), expected);
+  EXPECT_TRUE(is_all_zero(samples));
+}
+
+TEST(Seeding, CatchesBadSources) {
+  for (BadRound& round : bad_rounds()) {
+    SeedExchange exchange{};
+    Hash seed{};
+    emulate_kernel(1, kRows, kSeedingSharedBytes, [&] { make_seed(round.samples.data(), &exchange, &seed); });
+    EXPECT_NE(exchange.verdict & round.caught_by, 0U) << round.name;
+  }
+}
+
+}  // namespace
+}  // namespace gpucryptfs::rng

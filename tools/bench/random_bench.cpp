@@ -1,0 +1,108 @@
+#include <fmt/core.h>
+#include <openssl/rand.h>
+
+#include <bit>
+#include <cmath>
+#include <future>
+#include <thread>
+
+#include "gpu/random/card_generator.hpp"
+#include "tools/bench/aes_bench.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+void require_right(bool right) {
+  if (!right) throw Error("a random generator gave a wrong result; do not make keys here, and report the fault");
+}
+
+double gigabytes_a_second(size_t size, const std::function<void()>& work) {
+  return static_cast<double>(size) / 1e9 / median_seconds(work);
+}
+
+// For generators whose seed is not ours to see. The odds of a false alarm, at eight deviations, are 1 in 10^15.
+bool has_balanced_bits(ByteView bytes) {
+  uint64_t ones = 0;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
+    ones += std::popcount(load_big_endian<uint64_t>(&bytes[at]));
+  }
+  const double bits = 8 * static_cast<double>(bytes.size());
+  return std::abs(static_cast<double>(ones) - bits / 2) < 4 * std::sqrt(bits);
+}
+
+// In the same requests as ours.
+void fill_from_openssl(MutableBytes output) {
+  for (size_t at = 0; at < output.size(); at += rng::kRequestSize) {
+    const size_t size = std::min<size_t>(rng::kRequestSize, output.size() - at);
+    check_openssl(RAND_bytes(&output[at], static_cast<int>(size)), "cannot make random data");
+  }
+}
+
+void measure_on_cpu(std::string_view name, void (*fill)(MutableBytes), size_t threads, MutableBytes output,
+                    BenchReport& report) {
+  const size_t share = divide_rounding_up(output.size(), threads);
+  wipe(output);
+  const double speed = gigabytes_a_second(output.size(), [&] {
+    std::vector<std::future<void>> shares;
+    for (size_t at = 0; at < output.size(); at += share) {
+      shares.push_back(std::async(std::launch::async, fill, output.subspan(at, std::min(share, output.size() - at))));
+    }
+    for (auto& done : shares) done.get();
+  });
+  require_right(has_balanced_bits(output));
+  report.add("random bytes, host memory", fmt::format("{}, {} thread{}", name, threads, threads == 1 ? "" : "s"), speed,
+             "GB/s");
+}
+
+#if GPUCRYPTFS_HAS_CUDA
+void measure_on_gpu(int ordinal, MutableBytes pinned, BenchReport& report) {
+  const Device device(ordinal);
+  rng::WitnessedGenerator witness(device);
+  GpuRandom& random = witness.generator();
+  const DeviceMemory memory(device, pinned.size());
+  Stream stream(device);
+  const auto in_gpu_memory = [&] { random.fill_device(stream, memory.data(), memory.size()); };
+  report.add("random bytes, GPU memory", "gpu", gigabytes_a_second(memory.size(), in_gpu_memory), "GB/s");
+  stream.copy(pinned.data(), memory.data(), memory.size());
+  stream.wait();
+  require_right(witness.confirms(pinned));
+
+  report.add("random bytes, host memory", "gpu", gigabytes_a_second(pinned.size(), [&] { random.fill(pinned); }),
+             "GB/s");
+  require_right(witness.confirms(pinned));
+
+  constexpr int kKeys = 20;
+  const MutableBytes key = pinned.first(32);
+  const auto make_keys = [&] {
+    for (int i = 0; i < kKeys; ++i) random.fill(key);
+  };
+  const double seconds = median_seconds(make_keys) / kKeys;
+  require_right(witness.confirms(key));
+  report.add("32 bytes from a new seed", "gpu", seconds * 1e6, "us");
+  report.add("credited entropy, raw samples", "gpu", rng::kRoundSize * rng::kCreditPerSample / seconds / 1e6, "Mbit/s");
+  report.add("credited entropy, conditioned", "gpu", 8 * rng::kConditionedSize / seconds / 1e6, "Mbit/s");
+}
+#endif
+
+void run_random_benchmark(const BenchOptions& options, BenchReport& report) {
+  const size_t size = options.quick ? 16 * kMiB : kGiB;
+  Engine engine(options.engine);
+  const bool has_gpu = engine.start_gpu();
+  report.note("gpu", has_gpu ? engine.report().gpu_name : "none: " + engine.report().reason_for_no_gpu);
+  report.note("method", fmt::format("calls of {} MiB, each with its seeding; median of 5; host memory is pinned; the "
+                                    "GPU's last output is recomputed by OpenSSL, the others' bits are counted",
+                                    size / kMiB));
+  const auto buffer = engine.allocate(size);
+#if GPUCRYPTFS_HAS_CUDA
+  if (has_gpu) measure_on_gpu(options.engine.gpus.empty() ? 0 : options.engine.gpus.front(), buffer->bytes(), report);
+#endif
+  const size_t cores = std::max(1U, std::thread::hardware_concurrency());
+  if (cores > 1) measure_on_cpu("OpenSSL", fill_from_openssl, 1, buffer->bytes(), report);
+  measure_on_cpu("OpenSSL", fill_from_openssl, cores, buffer->bytes(), report);
+  measure_on_cpu("getrandom", fill_from_kernel, cores, buffer->bytes(), report);
+}
+
+const RegisteredBenchmark registered("random", run_random_benchmark);
+
+}  // namespace
+}  // namespace gpucryptfs
