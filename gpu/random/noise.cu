@@ -10,7 +10,7 @@ constexpr unsigned kWarpsPerBlock = 4;
 static_assert(rng::kRows % kWarpsPerBlock == 0);
 
 // A sample is the low byte of the cycles from one reply to the next.
-__global__ void sample_noise(uint32_t* counter, uint32_t* samples) {
+__global__ void sample_noise(uint32_t* contested, uint32_t* samples) {
   if (lanes::lane_index() != 0) return;
   uint32_t* row = samples + (blockIdx.x * kWarpsPerBlock + lanes::warp_index()) * (rng::kRowSize / 4);
   uint32_t before = clock();
@@ -19,8 +19,8 @@ __global__ void sample_noise(uint32_t* counter, uint32_t* samples) {
     uint32_t packed = 0;
 #pragma unroll
     for (unsigned byte = 0; byte < 4; ++byte) {
-      // The counter's value is of no use, but the clock must not be read before it arrives. Adding 2 keeps it even.
-      if (atomicAdd(counter, 2) % 2 != 0) return;
+      // The reply is always zero. Testing it keeps the clock from being read before it arrives.
+      if (atomicExch(contested, 0) != 0) return;
       const uint32_t now = clock();
       packed = lanes::funnel_right(packed, now - before, 8);
       before = now;
@@ -31,15 +31,15 @@ __global__ void sample_noise(uint32_t* counter, uint32_t* samples) {
 
 }  // namespace
 
-ContentionNoise::ContentionNoise(const Device& device) : counter_(device, sizeof(uint32_t)) {
+ContentionNoise::ContentionNoise(const Device& device) : contested_(device, sizeof(uint32_t)) {
   Stream stream(device);
-  stream.zero(counter_.data(), counter_.size());
+  stream.zero(contested_.data(), contested_.size());
   stream.wait();
 }
 
 void ContentionNoise::enqueue(Stream& stream, uint8_t* samples) {
   launch(sample_noise, {rng::kRows / kWarpsPerBlock, kWarpsPerBlock * lanes::kWarpSize}, stream,
-         reinterpret_cast<uint32_t*>(counter_.data()), reinterpret_cast<uint32_t*>(samples));
+         reinterpret_cast<uint32_t*>(contested_.data()), reinterpret_cast<uint32_t*>(samples));
 }
 
 }  // namespace gpucryptfs

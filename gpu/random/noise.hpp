@@ -1,4 +1,4 @@
-// The noise source: how long an atomic addition takes while many warps contend for its address.
+// The noise source: how long an atomic exchange takes while many warps contend for its address.
 #pragma once
 
 #include "gpu/random/sizes.hpp"
@@ -23,7 +23,7 @@ class ContentionNoise final : public NoiseSource {
   void enqueue(Stream& stream, uint8_t* samples) override;
 
  private:
-  DeviceMemory counter_;
+  DeviceMemory contested_;
 };
 
 }  // namespace gpucryptfs
