@@ -18,6 +18,7 @@ GPUCRYPTFS_DEVICE Mask are_equal(const typename Arithmetic::Number& left, const 
 // of bits. By default that is all of them, so any odd w will do.
 template <typename Arithmetic, unsigned WindowBits, unsigned StepBytes = Arithmetic::kBits / 8>
 struct MillerRabin {
+  using Number = typename Arithmetic::Number;
   static constexpr unsigned kSize = Arithmetic::kBits / 8;
   // A base is twice as wide as w, and is reduced, since drawing until one is below w would tell something of w.
   static constexpr unsigned kBaseSize = 2 * kSize;
@@ -29,20 +30,30 @@ struct MillerRabin {
   // bit set. `bases` holds kBaseSize random bytes a round. The whole warp calls together, with the same `rounds`.
   static GPUCRYPTFS_DEVICE Mask passes(const uint8_t* w, const uint8_t* bases, unsigned rounds, const Table& table) {
     const Modular<Arithmetic> modular(w);
-    table.put(kSpareEntry, modular.radix_squared());
-    table.put(0, modular.multiply(table.get(kSpareEntry), Arithmetic::power_of_two(0)));
+    fill_constants(modular, table);
     Mask passed = mask_from_bit(1);
 #pragma unroll 1
     for (unsigned round = 0; round < rounds; ++round) {
-      const Number base = modular.load_wide(bases + size_t{round} * kBaseSize, table.get(kSpareEntry));
-      table.put(1, modular.multiply(base, table.get(kSpareEntry)));
+      table.put(1, residue_of_wide(modular, bases + size_t{round} * kBaseSize, table));
       passed &= passes_round(modular, w, table);
     }
     return passed;
   }
 
+  // Puts the residue of 1 in entry 0, and R^2 in the spare one.
+  static GPUCRYPTFS_DEVICE void fill_constants(const Modular<Arithmetic>& modular, const Table& table) {
+    table.put(kSpareEntry, modular.radix_squared());
+    table.put(0, modular.multiply(table.get(kSpareEntry), Arithmetic::power_of_two(0)));
+  }
+
+  // Of 2 * kSize bytes.
+  static GPUCRYPTFS_DEVICE Number residue_of_wide(const Modular<Arithmetic>& modular, const uint8_t* bytes,
+                                                  const Table& table) {
+    const Number number = modular.load_wide(bytes, table.get(kSpareEntry));
+    return modular.multiply(number, table.get(kSpareEntry));
+  }
+
  private:
-  using Number = typename Arithmetic::Number;
   static_assert(StepBytes >= 1 && StepBytes <= kSize);
 
   // The table's entries 0 and 1 hold the residues of 1 and of the base.

@@ -1,0 +1,20 @@
+// Which arithmetic makes each size of key.
+#pragma once
+
+#include <tuple>
+
+#include "gpu/bignum/double_arithmetic.hpp"
+#include "gpu/bignum/keygen/power_kernels.hpp"
+
+namespace gpucryptfs::bignum {
+
+// Blocks that share a multiprocessor, which sets the registers that a thread may use. A shape should not spill any,
+// since nothing wipes the stack: `nvcc -Xptxas -v` tells.
+inline constexpr unsigned kKeygenBlocks = 3;
+
+// One shape serves a lone key and a batch, so its teams are between the narrow and the wide ones of rsa_shapes.hpp.
+using KeygenShapes =
+    std::tuple<PrimePowers<DoubleArithmetic<1024, 8, 24>, 4>, PrimePowers<DoubleArithmetic<1536, 8, 24>, 4>,
+               PrimePowers<DoubleArithmetic<2048, 8, 24>, 4>>;
+
+}  // namespace gpucryptfs::bignum

@@ -1,0 +1,1 @@
+gpucryptfs_test(keygen gpucryptfs_gpu_test_support)

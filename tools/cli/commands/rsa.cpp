@@ -1,0 +1,148 @@
+// RSA by itself, on ordinary PEM keys.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/descriptor.hpp"
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "gpu/bignum/rsa_key.hpp"
+#include "keywrap/oaep.hpp"
+#include "keywrap/rsa_pem.hpp"
+#include "tools/cli/engine_option.hpp"
+#include "tools/cli/output.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr size_t kLargestKeyFile = 64 * kKiB;
+
+// One byte more than `limit` shows that there is too much.
+SecretBytes read_up_to(int descriptor, size_t limit, std::string_view what) {
+  SecretBytes bytes(limit + 1);
+  bytes.resize(read_fully(descriptor, bytes, what));
+  return bytes;
+}
+
+class RsaKeygenCommand final : public Command {
+ public:
+  explicit RsaKeygenCommand(Arguments& arguments) : engine_(arguments) {
+    arguments.number("--bits", "N", bits_, fmt::format("The size of the key (default: {})", bits_));
+    arguments.text("--out", "F", path_, "A new file for the private key, as PEM with no password (required)");
+  }
+
+  void run() override {
+    if (!path_) throw usage_error("--out is required; see 'gpucryptfs rsa keygen --help'");
+    check_rsa_bits(bits_);
+    if (struct stat status{}; lstat(path_->c_str(), &status) == 0) {
+      throw Error(quote(*path_) + " exists already; give another name, or remove it first", Failure::failed, EEXIST);
+    }
+    Engine engine(engine_.options());
+    engine.start_gpu();
+    const auto sealing_key = kernel_random<Key256>();
+    save(format_private_pem(engine.rsa().generate(bits_, sealing_key), sealing_key));
+  }
+
+ private:
+  void save(ByteView text) const {
+    const std::string action = "cannot write " + quote(*path_);
+    const Descriptor file(check_os(open(path_->c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action));
+    try {
+      write_fully(file.get(), text, quote(*path_));
+      check_os(fsync(file.get()), action);
+    } catch (...) {
+      unlink(path_->c_str());
+      throw;
+    }
+  }
+
+  EngineOption engine_;
+  uint32_t bits_ = 3072;
+  std::optional<std::string> path_;
+};
+
+// What encrypt and decrypt share.
+class RsaMessageCommand : public Command {
+ protected:
+  RsaMessageCommand(Arguments& arguments, const std::string& key_help) : engine_(arguments) {
+    arguments.text("--key", "F", path_, key_help);
+  }
+
+  [[nodiscard]] const std::string& key_path() const {
+    if (!path_) throw usage_error("--key is required; give a PEM file, such as 'gpucryptfs rsa keygen' writes");
+    return *path_;
+  }
+
+  [[nodiscard]] SecretBytes read_key() const {
+    const std::string name = quote(key_path());
+    const Descriptor file(check_os(open(key_path().c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + name));
+    SecretBytes text = read_up_to(file.get(), kLargestKeyFile, name);
+    if (text.size() > kLargestKeyFile) throw usage_error(name + " is too large to be a key; check the path");
+    return text;
+  }
+
+  [[nodiscard]] EngineOptions engine_options() const { return engine_.options(); }
+
+ private:
+  EngineOption engine_;
+  std::optional<std::string> path_;
+};
+
+class RsaEncryptCommand final : public RsaMessageCommand {
+ public:
+  explicit RsaEncryptCommand(Arguments& arguments)
+      : RsaMessageCommand(arguments, "A public or a private PEM key (required)") {}
+
+  void run() override {
+    const RsaPublicKey key = parse_public_pem(read_key(), key_path());
+    const size_t capacity = oaep_capacity(key.size());
+    const SecretBytes message = read_up_to(STDIN_FILENO, capacity, "standard input");
+    if (message.size() > capacity) {
+      throw usage_error(
+          fmt::format("the message is too long: RSA-{} takes {} bytes at most; encrypt a key for it instead",
+                      key.bits(), capacity));
+    }
+    Engine engine(engine_options());
+    print(text_of(oaep_encrypt(engine.rsa(), key, std::array{ByteView(message)})));
+  }
+};
+
+class RsaDecryptCommand final : public RsaMessageCommand {
+ public:
+  explicit RsaDecryptCommand(Arguments& arguments) : RsaMessageCommand(arguments, "A private PEM key (required)") {}
+
+  void run() override {
+    const auto sealing_key = kernel_random<Key256>();
+    const SealedRsaKey key = parse_private_pem(read_key(), key_path(), sealing_key);
+    const size_t size = key.public_key.size();
+    const SecretBytes ciphertext = read_up_to(STDIN_FILENO, size, "standard input");
+    if (ciphertext.size() != size) {
+      throw damage_error(
+          fmt::format("the ciphertext is too {}: one for RSA-{} has {} bytes; check the input and the key",
+                      ciphertext.size() < size ? "short" : "long", key.public_key.bits(), size));
+    }
+    Engine engine(engine_options());
+    const auto messages = oaep_decrypt(*engine.rsa().unseal(key, sealing_key), size, ciphertext);
+    // Which of these it is must stay hidden, or an attacker could decrypt by asking.
+    if (!messages.front()) {
+      throw damage_error("cannot decrypt: the ciphertext is damaged, is for another key, or is not OAEP with SHA-256");
+    }
+    print(text_of(*messages.front()));
+  }
+};
+
+const Registered<RsaKeygenCommand> keygen_command({.name = "rsa keygen",
+                                                   .summary = "Make an RSA key, and write it as PEM",
+                                                   .example = "gpucryptfs rsa keygen --bits 3072 --out key.pem"});
+const Registered<RsaEncryptCommand> encrypt_command(
+    {.name = "rsa encrypt",
+     .summary = "Encrypt a short message from standard input, by OAEP with SHA-256",
+     .example = "gpucryptfs rsa encrypt --key key.pem < message > sealed"});
+const Registered<RsaDecryptCommand> decrypt_command({.name = "rsa decrypt",
+                                                     .summary = "Decrypt such a message from standard input",
+                                                     .example = "gpucryptfs rsa decrypt --key key.pem < sealed"});
+
+}  // namespace
+}  // namespace gpucryptfs
