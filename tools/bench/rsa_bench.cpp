@@ -7,7 +7,7 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
-#include "tools/bench/report.hpp"
+#include "tools/bench/keygen_bench.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -139,6 +139,7 @@ void run_rsa_benchmark(const BenchOptions& options, BenchReport& report) {
     for (const Runner& runner : runners) measure(runner, workload, options.quick ? 1 : 3, report);
     if (options.quick) break;
   }
+  measure_key_generation(gpu.get(), options.quick, report);
 }
 
 const RegisteredBenchmark registered("rsa", run_rsa_benchmark);

@@ -52,6 +52,7 @@ CLI::App& add_parser(CLI::App& program, const CommandHelp& help) {
     const std::string group = name.substr(0, space);
     const auto known = program.get_subcommands([&](CLI::App* other) { return other->get_name() == group; });
     parent = known.empty() ? program.add_subcommand(group, "See 'gpucryptfs " + group + " --help'") : known.front();
+    if (known.empty()) parent->footer(std::string("Example:\n  ") + help.example);
     name.erase(0, space + 1);
   }
   return *parent->add_subcommand(name, help.summary)->footer(std::string("Example:\n  ") + help.example);
