@@ -54,8 +54,8 @@ install_build_packages() {
     libargon2-dev libutf8proc-dev libcli11-dev nlohmann-json3-dev libspdlog-dev libfmt-dev libgtest-dev
 }
 
-# The programs that the tests run in a mount.
-install_test_packages() { install_packages acl git rsync sqlite3; }
+# The programs that the tests run in a mount, or compare with.
+install_test_packages() { install_packages acl git openssl rsync sqlite3; }
 
 # configure DIRECTORY [CMAKE_OPTION...]
 # CMake says whether it found the CUDA Toolkit, and if not, where to get it.

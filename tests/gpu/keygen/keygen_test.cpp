@@ -1,5 +1,4 @@
 // The kernels' own source in the emulator, with small keys, and then real sizes on the card.
-#include <cstring>
 #include <set>
 
 #include "gpu/bignum/keygen/keygen.hpp"
@@ -57,7 +56,10 @@ struct EmulatedCard final : KeygenCard {
 
   void launch(const KeygenJob& job) override {
     if (job.step == KeygenStep::sieve) {
-      emulate<bignum::Sieve>(job);
+      KeygenJob first = job;
+      first.count = std::min(job.count, most_sieved);
+      zero(job.verdicts, job.count);
+      emulate<bignum::Sieve>(first);
     } else if (job.step == KeygenStep::derive) {
       emulate<bignum::Derive>(job);
     } else {
@@ -69,6 +71,7 @@ struct EmulatedCard final : KeygenCard {
   Bytes memory;
   uint64_t draws = 0;
   bool stuck = false;
+  uint32_t most_sieved = UINT32_MAX;  // The rest are rejected unseen, which saves time.
   std::vector<Big> planted;
   std::function<void(const KeygenJob&)> after_step = [](const KeygenJob& /*job*/) {};
 };
@@ -114,6 +117,7 @@ TEST_F(EmulatedKeygen, DropsACompositeThatPassesOneRound) {
 }
 
 TEST_F(EmulatedKeygen, ThePairwiseCheckCatchesAFaultInAnyValue) {
+  card.most_sieved = 2;
   for (size_t value = 0; value <= kCrtValueCount; ++value) {
     card.planted = {large_prime(1), large_prime(2)};
     card.after_step = [&](const KeygenJob& job) {
@@ -126,6 +130,7 @@ TEST_F(EmulatedKeygen, ThePairwiseCheckCatchesAFaultInAnyValue) {
 
 TEST_F(EmulatedKeygen, AStuckGeneratorIsAnError) {
   card.stuck = true;
+  card.most_sieved = 2;
   EXPECT_PRED_FORMAT2(IsSubstring, "give no RSA keys", error_from([&] { generate(1); }).what());
 }
 
