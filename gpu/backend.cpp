@@ -14,7 +14,7 @@ class CudaBackend final : public GpuBackend {
   CudaBackend(const HostBuffers& buffers, RsaBackend rsa_backend)
       : kernels_(make_kernel_catalog(device_, rsa_backend)),
         pages_(make_gpu_page_cipher(device_, &buffers)),
-        rsa_(make_gpu_rsa(device_, *pages_, kernels_)) {}
+        rsa_(make_gpu_rsa(device_, *pages_, kernels_, *random_)) {}
 
   [[nodiscard]] std::string name() const override { return device_.name(); }
   PageCipher& pages() override { return *pages_; }

@@ -1,7 +1,7 @@
 #include <atomic>
 #include <deque>
 
-#include "gpu/bignum/rsa_cpu.hpp"
+#include "gpu/bignum/keygen/keygen_gpu.hpp"
 #include "gpu/bignum/rsa_gpu.hpp"
 #include "gpu/bignum/rsa_key.hpp"
 #include "gpu/bignum/rsa_workspace.hpp"
@@ -31,14 +31,19 @@ class DevicePlainEnd final : public PageCipher {
 
 class GpuRsa final : public RsaEngine {
  public:
-  GpuRsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels)
-      : device_(device), cipher_(cipher), kernels_(kernels), large_(device, kLargeWorkspaceBytes) {
+  GpuRsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels, GpuRandom& random)
+      : device_(device), random_(random), cipher_(cipher), kernels_(kernels), large_(device, kLargeWorkspaceBytes) {
     while (small_.size() < kSmallWorkspaces) small_.emplace_back(device, kSmallWorkspaceBytes);
   }
 
   SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
+    return generate_batch(bits, 1, sealing_key).front();
+  }
+
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
     check_gpu_supports(bits);
-    return make_cpu_rsa(cipher_)->generate(bits, sealing_key);
+    DevicePlainEnd cipher(cipher_);
+    return generate_rsa_keys(*make_keygen_card(device_, random_, bits), cipher, count, sealing_key);
   }
 
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
@@ -85,6 +90,7 @@ class GpuRsa final : public RsaEngine {
   }
 
   const Device& device_;
+  GpuRandom& random_;
   GpuPageCipher& cipher_;
   const KernelCatalog& kernels_;
   RsaWorkspace large_;
@@ -94,8 +100,9 @@ class GpuRsa final : public RsaEngine {
 
 }  // namespace
 
-std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels) {
-  return std::make_unique<GpuRsa>(device, cipher, kernels);
+std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels,
+                                        GpuRandom& random) {
+  return std::make_unique<GpuRsa>(device, cipher, kernels, random);
 }
 
 }  // namespace gpucryptfs
