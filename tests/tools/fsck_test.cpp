@@ -1,0 +1,285 @@
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "tests/tools/offline_test.hpp"
+#include "vault/names/name_cipher.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+class Fsck : public OfflineTest {
+ protected:
+  // "path offset+length" of each finding.
+  static std::vector<std::string> ranges(const json& findings) {
+    std::vector<std::string> lines;
+    for (const json& finding : findings) {
+      lines.push_back(finding["path"].get<std::string>() + " " + finding["offset"].dump() + "+" +
+                      finding["length"].dump());
+    }
+    return lines;
+  }
+  static std::string range(const std::string& path, uint64_t begin, uint64_t end) {
+    return path + " " + std::to_string(begin) + "+" + std::to_string(end - begin);
+  }
+  static std::string text(ByteView bytes) { return std::string(text_of(bytes)); }
+
+  std::string cat(const std::string& name) { return succeed(command("cat vault " + name)); }
+  bool has_markers() { return !fs::is_empty(home / "vault/markers"); }
+  bool has_holes_flag(const std::string& name) { return read_file(stored(name)).at(7) == 1; }
+
+  const Bytes data = seeded_bytes(20'000, 1);
+  const Bytes zero_page = Bytes(kPageSize);
+};
+
+TEST_F(Fsck, NamesEachDamagedRangeAndChangesNoDamagedFile) {
+  const Bytes large = seeded_bytes(3 * kMiB, 2);
+  with_vault([&](Vault& vault) {
+    for (const char* name : {"blank", "cut", "header", "long", "sound", "tail", "zeroed"}) put(vault, name, data);
+    put(vault, "pages", large);
+    vault.tree().link(vault.tree().resolve("header").node, vault.tree().root(), "linked");
+  });
+  EXPECT_EQ(report("fsck vault", 0)["bytes"], 7 * data.size() + large.size());
+
+  overwrite_bytes(stored("blank"), 2 * kPageSize, zero_page);
+  fs::resize_file(stored("cut"), 2 * kPageSize + 5);
+  flip_bit(stored("header"), 33);
+  fs::resize_file(stored("long"), fs::file_size(stored("long")) + 7);
+  for (const uint64_t page : {263, 264, 700}) flip_bit(stored("pages"), page * kPageSize + 99);
+  fs::resize_file(stored("tail"), fs::file_size(stored("tail")) - 1);
+  overwrite_bytes(stored("zeroed"), 0, Bytes(kHeaderSize));
+  const std::string before = describe_directory("vault");
+
+  const std::vector expected{range("blank", start_of(2), start_of(3)),
+                             range("cut", start_of(2), 20'000),
+                             range("header", 0, 20'000),
+                             range("linked", 0, 20'000),
+                             range("long", 20'000, 20'007),
+                             range("pages", start_of(263), start_of(265)),
+                             range("pages", start_of(700), start_of(701)),
+                             range("tail", 20'000, 20'000),
+                             range("zeroed", 0, 20'000)};
+  for (const char* arguments : {"fsck vault", "fsck vault --repair"}) {
+    const json damaged = report(arguments, 4)["damaged"];
+    EXPECT_EQ(ranges(damaged), expected);
+    EXPECT_EQ(damaged[1]["stored_path"], stored_path("cut"));
+    EXPECT_EQ(describe_directory("vault"), before);
+  }
+  EXPECT_PRED_FORMAT2(testing::IsSubstring,
+                      "damaged: 'blank', bytes 7792 to 11855: the data has been zeroed (stored as 'tree/",
+                      run(command("fsck vault")).output);
+
+  report("export vault / out", 4);
+  EXPECT_EQ(succeed("ls -A out"), "sound\n");
+
+  EXPECT_EQ(report("export vault / saved --salvage", 4)["damaged"].size(), expected.size() - 1);
+  EXPECT_EQ(succeed("ls -A saved | xargs"), "blank cut long pages sound tail\n");
+  const auto with_gap = [](Bytes bytes, uint64_t begin, uint64_t end) {
+    std::fill_n(&bytes[begin], end - begin, 0);
+    return bytes;
+  };
+  EXPECT_TRUE(read_file(home / "saved/blank") == with_gap(data, start_of(2), start_of(3)));
+  EXPECT_TRUE(read_file(home / "saved/cut") == with_gap(data, start_of(2), 20'000));
+  EXPECT_TRUE(read_file(home / "saved/long") == data);
+  EXPECT_TRUE(read_file(home / "saved/tail") == data);
+  EXPECT_TRUE(read_file(home / "saved/pages") ==
+              with_gap(with_gap(large, start_of(263), start_of(265)), start_of(700), start_of(701)));
+}
+
+TEST_F(Fsck, SalvagesWhatLiesPastAnOldSeal) {
+  store("grown", ByteView(data).first(5000));
+  const Bytes old_header = read_file(stored("grown"));
+  with_vault(
+      [&](Vault& vault) { vault.tree().open(vault.tree().resolve("grown").node, Access::write)->write(0, data); });
+  overwrite_bytes(stored("grown"), 0, ByteView(old_header).first(kHeaderSize));
+  report("fsck vault --repair", 4);
+  report("export vault grown saved --salvage", 4);
+  EXPECT_TRUE(read_file(home / "saved") == data);
+}
+
+TEST_F(Fsck, FindsDamagedNamesSymlinksAndAttributes) {
+  const std::string long_name(100, 'n');
+  std::string stored_xattr;
+  with_vault([&](Vault& vault) {
+    for (const std::string& name : {long_name, std::string("renamed"), std::string("tagged\x1b")})
+      put(vault, name, data);
+    vault.tree().make_symlink(vault.tree().root(), "link", "target");
+    vault.tree().set_xattr(vault.tree().resolve("tagged\x1b").node, "user.a", bytes_of("value"));
+    stored_xattr = NameCipher(vault.keys().name_key()).stored_xattr_name("user.a");
+  });
+  succeed("mkdir vault/tree/.stfolder");
+  EXPECT_EQ(report("fsck vault", 0)["notes"].size(), 1);
+
+  const fs::path link = stored("link");
+  fs::remove(link);
+  fs::create_symlink("/etc", link);
+  ASSERT_EQ(setxattr(stored("tagged\x1b").c_str(), stored_xattr.c_str(), data.data(), 50, XATTR_REPLACE), 0);
+  std::string renamed = stored("renamed");
+  renamed.back() = '!';
+  fs::rename(stored("renamed"), renamed);
+  succeed("rm -f vault/tree/side-*");
+
+  const json damaged = report("fsck vault", 4)["damaged"];
+  EXPECT_EQ(ranges(damaged),
+            (std::vector<std::string>{". null+null", ". null+null", "link null+null", "tagged\\x1b null+null"}));
+  EXPECT_EQ(report("export vault / out", 4)["damaged"].size(), 4);
+  EXPECT_EQ(run(command("ls vault")).status, 4);
+}
+
+TEST_F(Fsck, RepairKeepsWhatInterruptedFilesReadAs) {
+  const std::vector<std::string> names{"blank", "empty", "headerless", "no-tail", "short", "sound"};
+  with_crashing_writer([&](Vault& vault) {
+    for (const std::string& name : names) put(vault, name, data);
+  });
+  overwrite_bytes(stored("blank"), kPageSize, zero_page);
+  fs::resize_file(stored("empty"), 0);
+  overwrite_bytes(stored("headerless"), 0, zero_page);
+  const Bytes headerless = read_file(stored("headerless"));
+  fs::resize_file(stored("no-tail"), 3 * kPageSize);
+  fs::resize_file(stored("short"), 3 * kPageSize + 100);
+  succeed("chmod 400 vault/tree/* && touch -d @1000000000.5 vault/tree/*");
+  std::map<std::string, std::string> before;
+  for (const std::string& name : names) before[name] = cat(name);
+  const std::string listing = succeed(command("ls vault -l"));
+
+  EXPECT_EQ(report("fsck vault", 0)["notes"].size(), 6);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "fsck --repair", run(command("import vault pw sound")).errors);
+  EXPECT_EQ(report("fsck vault --repair", 0)["repaired"].size(), 6);
+
+  EXPECT_FALSE(has_markers());
+  EXPECT_TRUE(report("fsck vault", 0)["notes"].empty());
+  EXPECT_EQ(succeed(command("ls vault -l")), listing);
+  for (const std::string& name : names) {
+    EXPECT_TRUE(cat(name) == before[name]) << name;
+    EXPECT_EQ(has_holes_flag(name), name == "blank" || name == "headerless") << name;
+  }
+  EXPECT_TRUE(read_file(fs::directory_iterator(home / "vault/strays")->path()) == headerless);
+  EXPECT_TRUE(is_all_zero(ByteView(read_file(stored("short"))).subspan(3 * kPageSize)));
+}
+
+TEST_F(Fsck, RepairLeavesABadPageBadAndTheRestReadable) {
+  with_crashing_writer([&](Vault& vault) { put(vault, "file", data); });
+  fs::resize_file(stored("file"), 3 * kPageSize + 100);
+  flip_bit(stored("file"), 2 * kPageSize + 50);
+  const std::vector expected{range("file", start_of(2), start_of(2) + 100)};
+  EXPECT_EQ(ranges(report("fsck vault --repair", 4)["damaged"]), expected);
+  EXPECT_FALSE(has_markers());
+  EXPECT_EQ(ranges(report("fsck vault", 4)["damaged"]), expected);
+  EXPECT_TRUE(cat("file --length 7792") == text(ByteView(data).first(7792)));
+}
+
+TEST_F(Fsck, RepairKeepsTheMarkerRatherThanPassAZeroedPageForAHole) {
+  store("file", data);
+  with_crashing_writer([&](Vault& vault) { put(vault, "other", data); });
+  overwrite_bytes(stored("file"), kPageSize, zero_page);
+  fs::resize_file(stored("file"), 9 * kPageSize + 10);
+  const Bytes before = read_file(stored("file"));
+  EXPECT_EQ(ranges(report("fsck vault --repair", 4)["damaged"]), std::vector{range("file", start_of(1), start_of(2))});
+  EXPECT_TRUE(has_markers());
+  EXPECT_TRUE(read_file(stored("file")) == before);
+
+  fs::remove(stored("file"));
+  report("fsck vault --repair", 0);
+  EXPECT_FALSE(has_markers());
+}
+
+TEST_F(Fsck, RepairCanBeKilled) {
+  with_crashing_writer([&](Vault& vault) {
+    for (int i = 0; i < 100; ++i) put(vault, std::to_string(i), data);
+  });
+  succeed("truncate -s 12388 vault/tree/*");
+  const std::string expected = text(ByteView(data).first(start_of(2) + 100));
+  for (int round = 0; round < 4; ++round) {
+    // Its own marker shows that it has begun to write.
+    succeed("n=$(ls vault/markers | wc -l); " + command("fsck vault --repair") +
+            " & while [ $(ls vault/markers | wc -l) -eq $n ] && [ $n -gt 0 ]; do :; done; kill -9 $!; wait");
+    EXPECT_TRUE(report("fsck vault", 0)["damaged"].empty());
+  }
+  report("fsck vault --repair", 0);
+  EXPECT_FALSE(has_markers());
+  report("export vault / out", 0);
+  for (int i = 0; i < 100; ++i) EXPECT_TRUE(text(read_file(home / "out" / std::to_string(i))) == expected) << i;
+}
+
+TEST_F(Fsck, AnOrdinaryUserRepairsFilesOfAnyMode) {
+  with_crashing_writer([&](Vault& vault) { put(vault, "file", data); });
+  succeed("truncate -s 12388 vault/tree/* && chmod 0 vault/tree/*");
+  std::string user;
+  if (geteuid() == 0) {
+    succeed("cp $(command -v gpucryptfs) . && chown -R 1234:1234 .");
+    user = "setpriv --reuid 1234 --regid 1234 --clear-groups ./";
+  }
+  EXPECT_EQ(run(user + command("fsck vault")).status, 3);
+  succeed(user + command("fsck vault --repair"));
+  EXPECT_FALSE(has_markers());
+  EXPECT_EQ(succeed("stat -c %a vault/tree/* && chmod 600 vault/tree/*"), "0\n");
+  EXPECT_EQ(cat("file").size(), start_of(2) + 100);
+}
+
+TEST_F(Fsck, RepairMendsEitherCopyOfTheConfig) {
+  const Bytes config = read_file(home / "vault/gpucryptfs.conf");
+  for (const std::string name : {"gpucryptfs.conf", "gpucryptfs.conf.spare"}) {
+    for (const std::string harm : {"rm ", "truncate -s 100 "}) {
+      succeed(std::string(harm).append("vault/").append(name));
+      EXPECT_EQ(report("fsck vault", 4)["damaged"][0]["stored_path"], name);
+      EXPECT_EQ(report("fsck vault --repair", 0)["repaired"][0]["stored_path"], name);
+      EXPECT_TRUE(read_file(home / "vault" / name) == config);
+    }
+  }
+}
+
+TEST_F(Fsck, RepairCollectsOnlyOrphanedSideFiles) {
+  const std::string kept(100, 'k');
+  const std::string gone(100, 'g');
+  with_vault([&](Vault& vault) {
+    for (const std::string& name : {kept, gone})
+      vault.tree().make_symlink(vault.tree().root(), name, std::string(900, name[0]));
+  });
+  fs::remove(stored(gone));
+  EXPECT_EQ(report("fsck vault", 0)["notes"].size(), 2);
+
+  // The entry that needs one may only be hidden.
+  const fs::path entry = stored(kept);
+  std::string changed = entry;
+  char& letter = changed[changed.size() - 9];
+  letter = letter == 'a' ? 'b' : 'a';
+  fs::rename(entry, changed);
+  EXPECT_TRUE(report("fsck vault --repair", 4)["repaired"].empty());
+  fs::rename(changed, entry);
+
+  EXPECT_EQ(report("fsck vault --repair", 0)["repaired"].size(), 2);
+  EXPECT_TRUE(report("fsck vault", 0)["notes"].empty());
+  EXPECT_EQ(report("ls vault", 0)["entries"][0]["target"], std::string(900, 'k'));
+}
+
+TEST_F(Fsck, FindsNoFalseDamageBesideAWriter) {
+  const Bytes large = seeded_bytes(kMiB, 3);
+  with_vault([&](Vault& vault) {
+    Tree& tree = vault.tree();
+    put(vault, "busy", large);
+    const std::jthread writer([&](const std::stop_token& stop) {
+      const FileHandle file = tree.open(tree.resolve("busy").node, Access::write);
+      for (uint64_t round = 0; !stop.stop_requested(); ++round) {
+        file->resize(round % 3 * 100'000);
+        file->write(round % 2 * 200'000, large);
+        file->flush();
+        const std::string name(40 + round % 20, 'x');
+        put(vault, name, data);
+        tree.unlink(tree.root(), name);
+      }
+    });
+    for (int round = 0; round < 10; ++round) EXPECT_EQ(report("fsck vault", 0)["damaged"], json::array());
+    for (const char* arguments : {"fsck vault --repair", "import vault pw"}) {
+      const Outcome outcome = run(command(arguments));
+      EXPECT_EQ(outcome.status, 1);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "is being written by another process", outcome.errors);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace gpucryptfs

@@ -1,0 +1,68 @@
+#include "tests/tools/offline_test.hpp"
+
+#include <fcntl.h>
+
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+
+namespace gpucryptfs {
+
+namespace fs = std::filesystem;
+
+nlohmann::json OfflineTest::report(const std::string& arguments, int status) {
+  const Outcome outcome = run(command(arguments + " --json"));
+  EXPECT_EQ(outcome.status, status) << arguments << "\n" << outcome.output << outcome.errors;
+  return nlohmann::json::parse(outcome.output);
+}
+
+void OfflineTest::open_vault(bool writable, const std::function<void(Vault&)>& action) {
+  Engine engine({EngineChoice::cpu});
+  const auto unlock = [&](const Descriptor& directory) -> std::shared_ptr<KeySet> {
+    const Config config = read_config(directory.get(), "vault");
+    return open_key_set(engine, config, unlock_master_key(config, parse_password(bytes_of(kPassword))));
+  };
+  Vault vault(home / "vault", engine, unlock, {.writable = writable});
+  action(vault);
+  vault.close();
+}
+
+void OfflineTest::with_vault(const std::function<void(Vault&)>& action) { open_vault(true, action); }
+
+void OfflineTest::with_crashing_writer(const std::function<void(Vault&)>& action) {
+  std::vector<fs::path> markers;
+  with_vault([&](Vault& vault) {
+    action(vault);
+    markers.assign(fs::directory_iterator(home / "vault/markers"), {});
+  });
+  ASSERT_FALSE(markers.empty());
+  for (const fs::path& marker : markers) write_file(marker, {});
+}
+
+void OfflineTest::put(Vault& vault, std::string_view name, ByteView contents) {
+  vault.tree().create(vault.tree().root(), name, {.mode = 0600}).file->write(0, contents);
+}
+
+std::string OfflineTest::stored_path(std::string_view plain_path) {
+  std::string path;
+  open_vault(false, [&](Vault& vault) {
+    path = "tree/" + vault.tree().stored_path_of(vault.tree().resolve(plain_path, Tree::LastLink::keep).node);
+  });
+  return path;
+}
+
+void OfflineTest::overwrite_bytes(const fs::path& file, uint64_t offset, ByteView data) {
+  const Descriptor opened(check_os(open(file.c_str(), O_WRONLY | O_CLOEXEC), "cannot open a stored file"));
+  write_fully_at(opened.get(), offset, data, "a stored file");
+}
+
+void OfflineTest::flip_bit(const fs::path& file, uint64_t offset) {
+  overwrite_bytes(file, offset, Bytes{static_cast<uint8_t>(read_file(file).at(offset) ^ 1U)});
+}
+
+std::string OfflineTest::describe_directory(const std::string& directory) {
+  return succeed(
+      "cd " + directory +
+      " && { find . -printf '%p %y %m %U:%G %T@ %n %l\\n'; find . -type f -exec cksum {} +; } | LC_ALL=C sort");
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,137 @@
+// import, export and ls.
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "tests/tools/offline_test.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+class Transfer : public OfflineTest {
+ protected:
+  // Hands the scratch directory to an ordinary user, and returns what goes before a command to run it as that user.
+  std::string ordinary_user() {
+    if (geteuid() != 0) return "";
+    succeed("cp $(command -v gpucryptfs) . && chown -hR 1234:1234 .");
+    return "setpriv --reuid 1234 --regid 1234 --clear-groups ./";
+  }
+
+  std::string xattr_of(const std::string& path) {
+    std::string value(100, '\0');
+    value.resize(check_os(getxattr((home / path).c_str(), "user.colour", value.data(), value.size()), "getxattr"));
+    return value;
+  }
+};
+
+TEST_F(Transfer, ATreeComesBackAsItWas) {
+  succeed("mkdir -p src/a/b src/empty src/many && cd src && for i in $(seq 100); do echo $i >many/$i; done");
+  write_file(home / "src/a/large", seeded_bytes(5 * kMiB + 1, 1));
+  succeed(R"sh(cd src && : >nothing && echo x >"$(printf 'odd\n\377')" && echo y >$(printf %0200d 7) &&
+      ln a/large a/b/hard && ln -s ../nowhere a/link && ln -s $(printf %0900d 1) far && ln -P far a/far && mkfifo fifo &&
+      truncate -s 20M sparse && echo middle >>sparse && truncate -s 40M sparse && truncate -s 1M hole &&
+      setfacl -m u:77:r nothing && setfacl -dm u:77:rx a)sh");
+  for (const char* path : {"src/a", "src/a/large"}) {
+    ASSERT_EQ(setxattr((home / path).c_str(), "user.colour", "blue", 4, 0), 0);
+  }
+  if (geteuid() == 0) succeed("cd src && chown -h 12:34 a a/link a/large && mknod null c 1 3");
+  succeed(
+      "cd src && chmod 4751 a/large && chmod 555 a/b && chmod 400 hole && find . -exec touch -hd @1000000000.25 {} +");
+
+  const json imported = report("import vault src", 0);
+  EXPECT_TRUE(fs::is_empty(home / "vault/markers"));
+  EXPECT_EQ(imported["files"], 107);
+  EXPECT_EQ(report("fsck vault", 0)["bytes"], imported["bytes"]);
+  EXPECT_EQ(report("export vault src out", 0), imported);
+
+  EXPECT_EQ(describe_directory("out"), describe_directory("src"));
+  EXPECT_EQ(succeed("cd out && getfacl -n a a/b nothing"), succeed("cd src && getfacl -n a a/b nothing"));
+  EXPECT_EQ(xattr_of("out/a") + xattr_of("out/a/large"), "blueblue");
+  EXPECT_LT(std::stoi(succeed("du -k out/sparse")), 100);
+  EXPECT_LT(std::stoi(succeed("du -sk vault")), 8000);
+  if (geteuid() == 0) {
+    EXPECT_EQ(succeed("stat -c %t:%T out/null"), "1:3\n");
+  }
+}
+
+TEST_F(Transfer, PathsNameTheCopyOrADirectoryForIt) {
+  succeed("mkdir -p src/d there && echo 1 >src/d/f && ln -s d src/l");
+  for (const char* arguments : {"src/d/f", "src/d/", "src/d/f x/y/g", "src/d/f x", "src/d/f z/", "src/l", "src/l/ m",
+                                "src/d x/y", "src/d/.. ../up"}) {
+    succeed(command(std::string("import vault ") + arguments));
+  }
+  EXPECT_EQ(succeed(command("ls vault -R") + " | xargs"),
+            "d d/f f l m m/f up up/d up/d/f up/l x x/f x/y x/y/f x/y/g z z/f\n");
+  for (const char* arguments : {"f copy", "x/y/g there", "d there", "l link", "l/ new/"}) {
+    succeed(command(std::string("export vault ") + arguments));
+  }
+  EXPECT_EQ(succeed("cat copy there/g there/f new/f && readlink link"), "1\n1\n1\n1\nd\n");
+}
+
+TEST_F(Transfer, RefusalsChangeNothing) {
+  store("file", bytes_of("stored"));
+  expect_refusal(command("import vault pw file"), 1, "exists in the vault");
+  expect_refusal(command("import vault absent"), 1, "cannot import 'absent'");
+  expect_refusal(command("import vault vault/tree"), 1, "vault's own directory");
+  expect_refusal(command("export vault file pw"), 1, "'pw' exists");
+  expect_refusal(command("export vault absent out"), 1, "cannot find 'absent'");
+  expect_refusal(command("export vault file absent/out"), 1, "cannot reach");
+  expect_refusal(command("export vault / vault/plain"), 1, "vault's own directory");
+  expect_refusal(command("ls vault absent"), 1, "cannot find 'absent'");
+}
+
+TEST_F(Transfer, MergingReplacesNothingAndFollowsNoSymlink) {
+  succeed("mkdir -p src/d out outside && echo new | tee src/d/f src/old src/fresh src/trap && ln src/old src/twin");
+  report("import vault src /", 0);
+  succeed("echo mine >out/old && ln -s ../outside out/d && ln -s ../outside/file out/trap");
+  EXPECT_EQ(report("export vault / out", 3)["failed"].size(), 4);
+  EXPECT_EQ(succeed("ls -A outside && ls -A out | xargs && cat out/old out/fresh"), "d fresh old trap\nmine\nnew\n");
+
+  succeed("echo changed >src/fresh && echo more >src/d/more");
+  EXPECT_EQ(report("import vault src /", 3)["files"], 1);
+  EXPECT_EQ(succeed(command("cat vault fresh") + " && " + command("cat vault d/more")), "new\nmore\n");
+}
+
+TEST_F(Transfer, ImportLeavesTheVaultItselfOut) {
+  EXPECT_EQ(report("import vault . all", 0)["notes"][0]["path"], "vault");
+  EXPECT_EQ(succeed(command("ls vault all")), "init.txt\npw\n");
+}
+
+TEST_F(Transfer, AnOrdinaryUserGetsAllThatIsReadable) {
+  succeed("mkdir -p src/fixed src/shut && echo 1 | tee src/fixed/a src/secret && ln src/fixed/a src/z");
+  const std::string user = ordinary_user();
+  succeed("chmod 400 src/z && chmod 500 src/fixed && chmod 0 src/secret src/shut");
+  const Outcome outcome = run(user + command("import vault src"));
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "failed: 'src/secret': cannot open it", outcome.output);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "failed: 'src/shut': cannot list it", outcome.output);
+  succeed(user + command("export vault src out"));
+  EXPECT_EQ(succeed("cd out && find * -printf '%p %m %n\\n'"), "fixed 500 2\nfixed/a 400 2\nz 400 2\n");
+}
+
+TEST_F(Transfer, AFailedWriteLeavesNoPartOfAFile) {
+  succeed("mkdir src && echo 1 >src/small");
+  write_file(home / "src/large", seeded_bytes(2 * kMiB, 1));
+  const std::string limited = "trap '' XFSZ; ulimit -f 1000; ";
+  EXPECT_EQ(run(limited + command("import vault src cut")).status, 3);
+  EXPECT_EQ(succeed(command("ls vault cut")), "small\n");
+  report("import vault src", 0);
+  EXPECT_EQ(run(limited + command("export vault src out")).status, 3);
+  EXPECT_EQ(succeed("ls -A out"), "small\n");
+}
+
+TEST_F(Transfer, LsEscapesNames) {
+  succeed(R"sh(mkdir src && printf abc >"src/$(printf 'a\033[2J\n.')" && touch -d @86400 src/*)sh");
+  report("import vault src", 0);
+  EXPECT_EQ(succeed(command("ls vault src")), "a\\x1b[2J\\x0a.\n");
+  const json entry = report("ls vault src", 0)["entries"][0];
+  EXPECT_EQ(entry["name"], "a\\x1b[2J\\x0a.");
+  EXPECT_EQ(entry["size"], 3);
+  EXPECT_EQ(entry["mode"], "0600");
+  EXPECT_EQ(entry["modified"], "1970-01-02T00:00:00Z");
+}
+
+}  // namespace
+}  // namespace gpucryptfs

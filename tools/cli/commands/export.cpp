@@ -1,0 +1,38 @@
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_reader.hpp"
+#include "vault/transfer/transfer.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class ExportCommand final : public Command {
+ public:
+  explicit ExportCommand(Arguments& arguments) : reader_(arguments) {
+    arguments.positional("PATH", path_, "The file or directory to copy, from the vault's root; / is all");
+    arguments.positional("DEST", destination_, "The copy's path, or a directory to copy into");
+    arguments.flag("--salvage", salvage_, "Copy damaged files too, with zeros in the gaps, and list those");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    Vault& vault = reader_.open();
+    const OnDamage on_damage = salvage_ ? OnDamage::salvage : OnDamage::leave_out;
+    TreeJob job("exporting");
+    job.run([&](TreeReport& report) { export_tree(vault, path_, destination_, on_damage, report); }, json_, "exported",
+            salvage_ ? "the report lists the gaps" : "--salvage copies what is left of damaged files");
+  }
+
+ private:
+  VaultReader reader_;
+  std::string path_;
+  std::string destination_;
+  bool salvage_ = false;
+  bool json_ = false;
+};
+
+const Registered<ExportCommand> registered({.name = "export",
+                                            .summary = "Copy a file or a tree out of a vault, with no mount",
+                                            .example = "gpucryptfs export vault archive/photos ~/photos --salvage"});
+
+}  // namespace
+}  // namespace gpucryptfs

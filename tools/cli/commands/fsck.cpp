@@ -1,0 +1,34 @@
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_reader.hpp"
+#include "vault/check/check.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class FsckCommand final : public Command {
+ public:
+  explicit FsckCommand(Arguments& arguments) : reader_(arguments) {
+    arguments.flag("--repair", repair_, "Reseal what a crash interrupted, and mend the config's copies");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    Vault& vault = reader_.open({.writable = repair_, .repairing = repair_});
+    TreeJob job("checking");
+    job.run([&](TreeReport& report) { check_vault(vault, reader_.master_key(), report); }, json_, "checked",
+            repair_ ? "restore it from a backup, or save what is left with 'gpucryptfs export --salvage'"
+                    : "'gpucryptfs export --salvage' saves what is left of files, and --repair mends a config");
+  }
+
+ private:
+  VaultReader reader_;
+  bool repair_ = false;
+  bool json_ = false;
+};
+
+const Registered<FsckCommand> registered({.name = "fsck",
+                                          .summary = "Check every page and name of a vault, and clean up after a crash",
+                                          .example = "gpucryptfs fsck vault --repair"});
+
+}  // namespace
+}  // namespace gpucryptfs

@@ -1,0 +1,110 @@
+#include <fmt/core.h>
+
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "tools/cli/output.hpp"
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_reader.hpp"
+#include "vault/walk/tree_walk.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+struct TypeName {
+  mode_t type;
+  char letter;
+  const char* word;
+};
+
+const TypeName& type_name_of(mode_t mode) {
+  static constexpr std::array<TypeName, 7> kTypes{{{S_IFREG, '-', "file"},
+                                                   {S_IFDIR, 'd', "directory"},
+                                                   {S_IFLNK, 'l', "symlink"},
+                                                   {S_IFIFO, 'p', "fifo"},
+                                                   {S_IFCHR, 'c', "character_device"},
+                                                   {S_IFBLK, 'b', "block_device"},
+                                                   {S_IFSOCK, 's', "socket"}}};
+  return *std::ranges::find(kTypes.begin(), kTypes.end() - 1, mode & S_IFMT, &TypeName::type);
+}
+
+// RFC 3339, in UTC.
+std::string time_of(const timespec& time) {
+  tm parts{};
+  gmtime_r(&time.tv_sec, &parts);
+  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}Z", parts.tm_year + 1900L, parts.tm_mon + 1, parts.tm_mday,
+                     parts.tm_hour, parts.tm_min, parts.tm_sec);
+}
+
+class LsCommand final : public Command {
+ public:
+  explicit LsCommand(Arguments& arguments) : reader_(arguments) {
+    arguments.optional_positional("PATH", path_, "A directory or a file, from the vault's root (default: the root)");
+    arguments.flag("-l,--long", long_, "Show type, mode, owner, size, time and a symlink's target");
+    arguments.flag("-R,--recursive", recursive_, "List all that is below the directory");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    Tree& tree = reader_.open().tree();
+    TreeReport report;
+    const auto visit = [&](const WalkedEntry& walked) {
+      const bool is_top = walked.path_below.empty();
+      if (!is_top || !S_ISDIR(walked.entry.attributes.st_mode)) add(tree, walked, report);
+      return is_top || recursive_;
+    };
+    walk_tree(tree, tree.resolve(path_, Tree::LastLink::keep), {.visit = visit}, report);
+
+    const std::vector<Finding> findings = report.findings();
+    if (json_) {
+      Facts facts;
+      add_troubles(facts.list("entries", std::move(entries_)), findings);
+      print(facts.as_json());
+    } else {
+      print(lines_);
+      for (const Finding& finding : findings) log_warning(describe(finding));
+    }
+    throw_if_troubled(findings, "run 'gpucryptfs fsck'");
+  }
+
+ private:
+  void add(Tree& tree, const WalkedEntry& walked, TreeReport& report) {
+    const Attributes& status = walked.entry.attributes;
+    const std::string& name = walked.path_below.empty() ? path_ : walked.path_below;
+    std::optional<std::string> target;
+    try {
+      if (S_ISLNK(status.st_mode) && (long_ || json_)) target = tree.read_symlink(walked.entry.node);
+    } catch (const Error& error) {
+      report.add_error(error, walked.path, stored_path_in_vault(tree, walked.entry.node));
+    }
+    const std::string mode = fmt::format("{:04o}", status.st_mode & ALLPERMS);
+    const TypeName& type = type_name_of(status.st_mode);
+    if (json_) {
+      Facts& facts = entries_.emplace_back();
+      facts.text("name", name).text("type", type.word).number("size", status.st_size).text("mode", mode);
+      facts.number("uid", status.st_uid).number("gid", status.st_gid).number("links", status.st_nlink);
+      facts.text("modified", time_of(status.st_mtim));
+      target ? facts.text("target", *target) : facts.none("target");
+    } else if (long_) {
+      lines_ +=
+          fmt::format("{} {} {:>5} {:>5} {:>13} {} {}{}\n", type.letter, mode, status.st_uid, status.st_gid,
+                      status.st_size, time_of(status.st_mtim), escape(name), target ? " -> " + escape(*target) : "");
+    } else {
+      lines_ += escape(name) + "\n";
+    }
+  }
+
+  VaultReader reader_;
+  std::string path_;
+  bool long_ = false;
+  bool recursive_ = false;
+  bool json_ = false;
+  std::string lines_;
+  std::vector<Facts> entries_;
+};
+
+const Registered<LsCommand> registered({.name = "ls",
+                                        .summary = "List a directory of a vault, with no mount",
+                                        .example = "gpucryptfs ls vault archive -lR"});
+
+}  // namespace
+}  // namespace gpucryptfs

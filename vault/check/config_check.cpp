@@ -1,0 +1,83 @@
+#include "vault/check/config_check.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "keywrap/config_file.hpp"
+#include "vault/tree/store_calls.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+struct ConfigCopy {
+  const char* name = nullptr;
+  std::optional<Config> config;  // If it parses.
+  bool is_sound = false;
+  Finding::Kind kind = Finding::Kind::damaged;
+  std::string fault;
+};
+
+ConfigCopy examine(int directory, const char* name, const Key256& master_key) {
+  ConfigCopy copy{.name = name};
+  try {
+    copy.config = read_config_copy(directory, name);
+    copy.is_sound = is_authentic(*copy.config, master_key);
+    copy.fault = "it has been changed, or is under another master key";
+  } catch (const Error& error) {
+    const bool is_missing = error.error_number() == ENOENT;
+    copy.fault = is_missing ? "it is missing" : error.what();
+    // It may be a good copy that is not ours to read, or in a newer format.
+    if (!is_missing && error.failure() != Failure::damage) copy.kind = Finding::Kind::failed;
+  }
+  return copy;
+}
+
+// If the other copy has been rolled back, files may be stored under keys that only this one holds.
+bool may_hold_only_keys(const ConfigCopy& copy, const Config& in_force) {
+  return copy.config && copy.config->vault_id == in_force.vault_id &&
+         copy.config->generations.back().number > in_force.generations.back().number;
+}
+
+void rewrite(const Descriptor& directory, const std::filesystem::path& vault, const ConfigCopy& good) {
+  const std::optional<struct stat> before = status_at(directory.get(), good.name);
+  write_config(directory.get(), vault.native(), *good.config);
+  if (geteuid() != 0 || !before) return;
+  // A repair by root must not lock the vault's owner out.
+  for (const char* name : {kConfigName, kSpareConfigName}) {
+    std::ignore = fchownat(directory.get(), name, before->st_uid, before->st_gid, AT_SYMLINK_NOFOLLOW);
+  }
+}
+
+}  // namespace
+
+void check_config(const std::filesystem::path& vault, const Key256& master_key, bool repair, TreeReport& report) {
+  const Descriptor directory = open_vault_directory(vault);
+  if (repair) flock(directory.get(), LOCK_EX);  // Against a change of keys, where the store has locks.
+  ConfigCopy good = examine(directory.get(), kConfigName, master_key);
+  ConfigCopy other = examine(directory.get(), kSpareConfigName, master_key);
+  if (!good.is_sound) std::swap(good, other);
+  if (!good.is_sound) throw Error("the vault's keys have changed since it was unlocked; run the command again");
+
+  if (other.is_sound && other.config->canonical_text == good.config->canonical_text) return;
+  Finding finding{.kind = other.kind, .stored_path = other.name, .message = other.fault};
+  if (other.is_sound) {
+    finding.kind = Finding::Kind::note;
+    finding.message = "it differs from the main copy, as after an interrupted change of keys";
+  }
+  if (may_hold_only_keys(other, *good.config)) {
+    finding.message += "; it has a newer key generation, and is left alone";
+  } else if (repair && finding.kind != Finding::Kind::failed) {
+    try {
+      rewrite(directory, vault, good);
+      finding.kind = Finding::Kind::repaired;
+      finding.message += std::string("; replaced by a copy of ") + good.name;
+    } catch (const Error& error) {
+      finding.message += std::string("; ") + error.what();
+    }
+  }
+  report.add(std::move(finding));
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,58 @@
+#include "vault/walk/file_queue.hpp"
+
+#include <fcntl.h>
+
+#include "vault/walk/stored_inode.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The CPU gains nothing from a batch. Its own is just large enough to count as work that a GPU could have taken.
+constexpr size_t kCpuBatchFiles = 32;
+constexpr size_t kGpuBatchFiles = 512;
+// Lest one thread be left with all the large files.
+constexpr uint64_t kBatchBytes = 32 * kMiB;
+
+}  // namespace
+
+void FileQueue::add(const WalkedEntry& file) {
+  batch_.push_back(file);
+  bytes_in_batch_ += file.entry.attributes.st_size;
+  const size_t most_files = vault_.contents().context().engine.gpu_running() ? kGpuBatchFiles : kCpuBatchFiles;
+  if (batch_.size() >= most_files || bytes_in_batch_ >= kBatchBytes) post_batch();
+}
+
+void FileQueue::finish() {
+  if (!batch_.empty()) post_batch();
+  queue_.finish();
+}
+
+void FileQueue::post_batch() {
+  bytes_in_batch_ = 0;
+  queue_.post([this, batch = std::exchange(batch_, {})] { process_batch(batch); });
+}
+
+// Tree::unwrap_ahead would hold a descriptor for each file, which is too many for all threads at once.
+void FileQueue::process_batch(const std::vector<WalkedEntry>& batch) {
+  std::vector<WrappedSecret> secrets;
+  for (const WalkedEntry& file : batch) {
+    try {
+      const auto store = stored_file_on_disk(StoredInode(vault_, file.entry.node).open(O_RDONLY));
+      SealVerdict verdict = hold_against_seal(vault_.contents().context(), *store, file.path);
+      if (verdict.header) secrets.push_back(std::move(verdict.header->secret));
+    } catch (const Error&) {
+      continue;  // Its own turn will say why.
+    }
+  }
+  vault_.keys().unwrap_ahead(secrets);
+
+  for (const WalkedEntry& file : batch) {
+    try {
+      process_(file);
+    } catch (const Error& error) {
+      report_.add_error(error, file.path, stored_path_in_vault(vault_.tree(), file.entry.node));
+    }
+  }
+}
+
+}  // namespace gpucryptfs

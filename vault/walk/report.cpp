@@ -1,0 +1,78 @@
+#include "vault/walk/report.hpp"
+
+#include "gpu/runtime/gpu_error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+const char* words_for(const Flaw& flaw) {
+  switch (flaw.kind) {
+    case Flaw::Kind::bad_header:
+      return "the header has been changed, or is another vault's";
+    case Flaw::Kind::missing_header:
+      return "the header is missing";
+    case Flaw::Kind::bad_key:
+      return "the file's key cannot be unwrapped";
+    case Flaw::Kind::bad_pages:
+      return "the data fails its check";
+    case Flaw::Kind::blank_pages:
+      return "the data has been zeroed";
+    case Flaw::Kind::unreadable_pages:
+      return "the disk cannot read the data";
+    case Flaw::Kind::cut:
+      return flaw.bytes.begin < flaw.bytes.end ? "the file has been cut" : "the file has been cut, but lost no data";
+    case Flaw::Kind::lengthened:
+      break;
+  }
+  return "the file is longer than its seal says";
+}
+
+}  // namespace
+
+Finding finding_for(const Flaw& flaw, std::string path, std::string stored_path) {
+  return {Finding::Kind::damaged, std::move(path), std::move(stored_path), flaw.bytes, words_for(flaw)};
+}
+
+void TreeReport::add(Finding finding) {
+  const std::lock_guard lock(mutex_);
+  findings_.push_back(std::move(finding));
+}
+
+void TreeReport::add_error(const Error& error, std::string path, std::string stored_path) {
+  const int number = error.error_number();
+  if (number == ENOSPC || number == EDQUOT || number == EROFS || dynamic_cast<const GpuError*>(&error) != nullptr) {
+    throw Error(error);
+  }
+  if (vanishing_is_harmless_ && (number == ENOENT || number == ESTALE)) return;
+  add({.kind = error.failure() == Failure::damage ? Finding::Kind::damaged : Finding::Kind::failed,
+       .path = std::move(path),
+       .stored_path = std::move(stored_path),
+       .message = error.what()});
+}
+
+void TreeReport::count(mode_t type, uint64_t bytes) {
+  if (S_ISREG(type)) progress_(0, 1);
+  const std::lock_guard lock(mutex_);
+  ++(S_ISREG(type)   ? counts_.files
+     : S_ISDIR(type) ? counts_.directories
+     : S_ISLNK(type) ? counts_.symlinks
+                     : counts_.special_files);
+  counts_.bytes += bytes;
+}
+
+std::vector<Finding> TreeReport::findings() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Finding> sorted = findings_;
+  std::ranges::stable_sort(sorted, {}, [](const Finding& finding) {
+    return std::tuple<std::string_view, std::string_view, uint64_t>(finding.path, finding.stored_path,
+                                                                    finding.bytes ? finding.bytes->begin : 0);
+  });
+  return sorted;
+}
+
+EntryCounts TreeReport::counts() const {
+  const std::lock_guard lock(mutex_);
+  return counts_;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,30 @@
+// The store's side of one node, for what the tree hides: files that do not open, and damaged attributes.
+#pragma once
+
+#include "vault/names/name_cipher.hpp"
+#include "vault/tree/store_calls.hpp"
+#include "vault/vault.hpp"
+#include "vault/walk/tree_walk.hpp"
+
+namespace gpucryptfs {
+
+// A vault's writer lends itself the permissions that it lacks, so only one thread may be at work on the node.
+class StoredInode {
+ public:
+  StoredInode(Vault& vault, const NodePtr& node) : vault_(vault), node_(node), pinned_(vault.tree().pin(node)) {}
+
+  [[nodiscard]] int pinned() const { return pinned_->get(); }
+  // A regular file, with O_RDONLY or O_RDWR. Reading leaves its access time alone where the system allows that.
+  [[nodiscard]] DescriptorPtr open(int access) const;
+  // The sound ones. The others are reported as damage to `path`.
+  std::vector<PlainXattr> xattrs(const NameCipher& cipher, const std::string& path, TreeReport& report) const;
+
+ private:
+  [[nodiscard]] bool may_lend(int error_number) const;
+
+  Vault& vault_;
+  const NodePtr node_;
+  const DescriptorPtr pinned_;
+};
+
+}  // namespace gpucryptfs

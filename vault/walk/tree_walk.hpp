@@ -1,0 +1,30 @@
+// Visits a vault's tree from some entry down, in the order of the names, and goes on past what cannot be read.
+#pragma once
+
+#include "vault/tree/tree.hpp"
+#include "vault/walk/report.hpp"
+
+namespace gpucryptfs {
+
+struct WalkedEntry {
+  Entry entry;
+  std::string path;        // From the root, whose own is ".".
+  std::string path_below;  // From the top of the walk, whose own is empty.
+};
+
+struct TreeVisitor {
+  // Comes before a directory's entries, and returns whether to visit those. Its errors go to the report.
+  std::function<bool(const WalkedEntry& walked)> visit;
+  // Optional. Gets the stored names in a directory that are neither entries nor damaged names.
+  std::function<void(const WalkedEntry& directory, const std::vector<std::string>& stored_names)> visit_strays;
+};
+
+// Reports damaged names. Returns whether every entry was reached: no name is damaged, and no directory unreadable.
+bool walk_tree(Tree& tree, const Entry& top, const TreeVisitor& visitor, TreeReport& report);
+
+// From the vault's directory.
+std::string stored_path_in_vault(Tree& tree, const NodePtr& node);
+// Either part may be empty, and the first may be ".".
+std::string join_path(std::string_view directory, std::string_view name);
+
+}  // namespace gpucryptfs
