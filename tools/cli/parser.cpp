@@ -7,6 +7,7 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "keywrap/config.hpp"
+#include "tools/cli/commands/enc.hpp"
 #include "tools/cli/output.hpp"
 
 namespace gpucryptfs {
@@ -83,18 +84,21 @@ std::string version() {
 }  // namespace
 
 std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
+  if (argc > 1 && std::string_view(argv[1]) == kEncHelp.name) return parse_enc_command({argv + 2, argv + argc});
+
   CLI::App program("An encrypted directory that mounts through FUSE, with AES and RSA on the GPU.", "gpucryptfs");
   program.set_version_flag("--version", version(), "Print the version and exit");
   program.require_subcommand(0, 1);
   program.footer("Example:\n  gpucryptfs init vault && mkdir plain && gpucryptfs mount vault plain");
 
   std::vector<CommandEntry> entries = all_commands();
+  entries.push_back({kEncHelp, nullptr});  // For the list in the help.
   std::ranges::sort(entries, {}, [](const CommandEntry& entry) { return std::string_view(entry.help.name); });
   std::map<const CLI::App*, std::unique_ptr<Command>> commands;
   for (const CommandEntry& entry : entries) {
     CLI::App& parser = add_parser(program, entry.help);
     ParserArguments arguments(parser);
-    commands[&parser] = entry.make(arguments);
+    if (entry.make != nullptr) commands[&parser] = entry.make(arguments);
   }
 
   try {

@@ -15,6 +15,7 @@ namespace {
 constexpr std::array kSignals{SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGTSTP};
 
 // Global, because the signal handler needs them.
+int hidden_terminal = -1;
 termios usual_settings;
 termios hidden_settings;
 std::array<struct sigaction, kSignals.size()> usual_actions;
@@ -31,11 +32,11 @@ void catch_signal(int number) {
 
 void on_signal(int number) {
   const int error_number = errno;
-  tcsetattr(STDIN_FILENO, TCSAFLUSH, &usual_settings);  // Half a password must not reach the shell.
+  tcsetattr(hidden_terminal, TCSAFLUSH, &usual_settings);  // Half a password must not reach the shell.
   raise(number);
   // We were stopped, and have been continued.
   catch_signal(number);
-  tcsetattr(STDIN_FILENO, TCSANOW, &hidden_settings);
+  tcsetattr(hidden_terminal, TCSANOW, &hidden_settings);
   errno = error_number;
 }
 
@@ -48,8 +49,9 @@ void show(std::string_view question) {
 
 }  // namespace
 
-HiddenPrompt::HiddenPrompt(std::string_view question) {
-  check_os(tcgetattr(STDIN_FILENO, &usual_settings), "cannot ask for a password");
+HiddenPrompt::HiddenPrompt(std::string_view question, int terminal) {
+  hidden_terminal = terminal;
+  check_os(tcgetattr(hidden_terminal, &usual_settings), "cannot ask for a password");
   hidden_settings = usual_settings;
   hidden_settings.c_lflag = (hidden_settings.c_lflag & ~ECHO) | ECHONL | ICANON;
   hidden_settings.c_iflag |= ICRNL;
@@ -57,12 +59,12 @@ HiddenPrompt::HiddenPrompt(std::string_view question) {
     sigaction(kSignals[i], nullptr, &usual_actions[i]);
     if (usual_actions[i].sa_handler == SIG_DFL) catch_signal(kSignals[i]);
   }
-  check_os(tcsetattr(STDIN_FILENO, TCSANOW, &hidden_settings), "cannot hide the password");
+  check_os(tcsetattr(hidden_terminal, TCSANOW, &hidden_settings), "cannot hide the password");
   show(question);
 }
 
 HiddenPrompt::~HiddenPrompt() {
-  tcsetattr(STDIN_FILENO, TCSANOW, &usual_settings);
+  tcsetattr(hidden_terminal, TCSANOW, &usual_settings);
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &usual_actions[i], nullptr);
 }
 

@@ -1,14 +1,16 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <string_view>
 
 namespace gpucryptfs {
 
-// While this lives, what is typed on standard input, a terminal, is not shown. The terminal is put back even if a
+// While this lives, what is typed on the terminal is not shown. The terminal is put back even if a
 // signal ends or stops the process. One at a time.
 class HiddenPrompt {
  public:
-  explicit HiddenPrompt(std::string_view question);
+  explicit HiddenPrompt(std::string_view question, int terminal = STDIN_FILENO);
   HiddenPrompt(const HiddenPrompt&) = delete;
   HiddenPrompt& operator=(const HiddenPrompt&) = delete;
   ~HiddenPrompt();

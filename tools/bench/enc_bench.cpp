@@ -1,0 +1,205 @@
+// `enc` against `openssl enc`, each timed as a whole process.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <future>
+#include <thread>
+
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "daemon/program.hpp"
+#include "tools/bench/report.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+constexpr size_t kPieceSize = kMiB;
+constexpr size_t kSmallSize = 4 * kKiB;
+constexpr std::chrono::minutes kPatience{10};
+
+struct Runner {
+  std::string name;
+  Words command;
+};
+
+struct Timing {
+  double seconds = 0;
+  double cpu_seconds = 0;
+};
+
+class EncScratch {
+ public:
+  explicit EncScratch(const fs::path& parent) : path_(parent / "gpucryptfs-bench-XXXXXX") {
+    const std::string action = "cannot make a directory in " + quote(parent.native());
+    if (mkdtemp(path_.data()) == nullptr) throw os_error(action);
+  }
+  EncScratch(const EncScratch&) = delete;
+  EncScratch& operator=(const EncScratch&) = delete;
+  ~EncScratch() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  std::string operator/(const char* name) const { return path_ + "/" + name; }
+
+ private:
+  std::string path_;
+};
+
+bool is_tmpfs(const std::string& path) {
+  struct statfs filesystem{};
+  return statfs(path.c_str(), &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
+}
+
+// In memory, unless the user chose a place.
+std::string directory_for(const BenchOptions& options) {
+  const bool chosen = options.directory != fs::temp_directory_path().string();
+  return !chosen && is_tmpfs("/dev/shm") && access("/dev/shm", W_OK) == 0 ? "/dev/shm" : options.directory;
+}
+
+uint64_t size_for(const BenchOptions& options, const std::string& directory) {
+  if (options.size != 0) return options.size;
+  const uint64_t memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  const uint64_t fitting = std::min<uint64_t>(fs::space(directory).available / 3, memory / 5) / kMiB * kMiB;
+  return std::clamp<uint64_t>(fitting, kMiB, options.quick ? 16 * kMiB : 8 * kGiB);
+}
+
+void make_input(const std::string& path, uint64_t size) {
+  const Descriptor file(check_os(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "cannot make the input"));
+  Bytes piece(kPieceSize);
+  fill_from_kernel(piece);
+  for (uint64_t offset = 0; offset < size; offset += kPieceSize) {
+    store_big_endian(piece.data(), offset);
+    write_fully(file.get(), ByteView(piece).first(std::min<uint64_t>(kPieceSize, size - offset)), "the input");
+  }
+}
+
+// A hash of each piece, so that only one output needs room at a time.
+std::vector<size_t> fingerprint_of(const std::string& path) {
+  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot read an output"));
+  std::vector<size_t> hashes(divide_rounding_up<uint64_t>(fs::file_size(path), kPieceSize));
+  const size_t threads = std::max(1U, std::thread::hardware_concurrency());
+  const auto hash_from = [&](size_t first) {
+    Bytes piece(kPieceSize);
+    for (size_t i = first; i < hashes.size(); i += threads) {
+      const size_t size = read_fully_at(file.get(), i * kPieceSize, piece, "an output");
+      hashes[i] = std::hash<std::string_view>()(text_of(piece).substr(0, size));
+    }
+  };
+  std::vector<std::future<void>> parts(threads);
+  for (size_t i = 0; i < threads; ++i) parts[i] = std::async(std::launch::async, hash_from, i);
+  for (auto& part : parts) part.get();
+  return hashes;
+}
+
+double cpu_seconds_of_children() {
+  rusage usage{};
+  getrusage(RUSAGE_CHILDREN, &usage);
+  return static_cast<double>(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+         static_cast<double>(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+}
+
+Timing time_run(const Runner& runner, const std::string& input, const std::string& output) {
+  Words words = runner.command;
+  // The counter carries out of its low 64 bits early in the file.
+  words.insert(words.end(), {"-aes-256-ctr", "-K", std::string(64, '7'), "-iv", "0123456789abcdeffffffffffffffff0",
+                             "-in", input, "-out", output});
+  const double cpu_before = cpu_seconds_of_children();
+  const auto start = std::chrono::steady_clock::now();
+  Program(words).expect_success(kPatience);
+  return {std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+          cpu_seconds_of_children() - cpu_before};
+}
+
+// OpenSSL is first. Empty if it is missing.
+std::vector<Runner> find_runners(const BenchOptions& options, BenchReport& report) {
+  try {
+    Program version({"openssl", "version"});
+    version.expect_success(kPatience);
+    report.note("peer", version.output().first_line());
+  } catch (const Error& error) {
+    report.note("skipped", std::string(error.what()) + "; install openssl, which checks the results");
+    return {};
+  }
+  std::vector<Runner> runners{{"openssl enc", {"openssl", "enc"}}};
+  const auto add = [&](const std::string& engine) {
+    runners.push_back({engine, {fs::read_symlink("/proc/self/exe"), "enc", "--engine", engine}});
+  };
+  const EngineChoice choice = options.engine.choice;
+  if (choice == EngineChoice::automatic) add("auto");
+  if (choice != EngineChoice::gpu) add("cpu");
+  Engine engine(options.engine);
+  if (engine.start_gpu()) {
+    add("gpu");
+    report.note("gpu", engine.report().gpu_name);
+  } else {
+    report.note("no gpu", engine.report().reason_for_no_gpu);
+  }
+  return runners;
+}
+
+// Each runner's mean over `rounds`. Every output that is a file must equal OpenSSL's.
+std::vector<Timing> time_all(const std::vector<Runner>& runners, const std::string& input, const std::string& output,
+                             int rounds) {
+  std::vector<Timing> means(runners.size());
+  std::optional<std::vector<size_t>> expected;
+  for (size_t i = 0; i < runners.size(); ++i) {
+    for (int round = 0; round < rounds; ++round) {
+      const Timing timing = time_run(runners[i], input, output);
+      means[i].seconds += timing.seconds / rounds;
+      means[i].cpu_seconds += timing.cpu_seconds / rounds;
+      if (!fs::is_regular_file(output)) continue;
+      const std::vector<size_t> found = fingerprint_of(output);
+      if (!expected) expected = found;
+      if (found != *expected) throw Error("enc with the engine " + runners[i].name + " differs from OpenSSL");
+      fs::remove(output);
+    }
+  }
+  return means;
+}
+
+void run_enc_benchmark(const BenchOptions& options, BenchReport& report) {
+  std::vector<Runner> runners = find_runners(options, report);
+  if (runners.empty()) return;
+  const std::string directory = directory_for(options);
+  const uint64_t size = size_for(options, directory);
+  const double gigabytes = static_cast<double>(size) / 1e9;
+  report.note("method", fmt::format("AES-256-CTR on {} MiB in {} ({}), whole processes; files equal OpenSSL's",
+                                    size / kMiB, directory, is_tmpfs(directory) ? "tmpfs" : "not tmpfs"));
+  const EncScratch scratch(directory);
+  make_input(scratch / "input", size);
+  // Memory and files are slower at their first use, which must not count against whoever runs first.
+  time_run(runners[1], scratch / "input", scratch / "output");
+  fs::remove(scratch / "output");
+
+  for (const std::string& output : {scratch / "output", std::string("/dev/null")}) {
+    const std::string name = output == "/dev/null" ? "file to /dev/null" : "file to file";
+    const std::vector<Timing> timings = time_all(runners, scratch / "input", output, 1);
+    for (size_t i = 0; i < runners.size(); ++i) {
+      report.add(name, runners[i].name, gigabytes / timings[i].seconds, "GB/s");
+      report.add(name + ", processor time", runners[i].name, timings[i].cpu_seconds / gigabytes, "s/GB");
+      if (i == 0) continue;
+      report.add(name + ", against openssl", runners[i].name, timings[0].seconds / timings[i].seconds, "times");
+    }
+  }
+
+  runners.resize(2);  // OpenSSL, and the engine that was asked for.
+  make_input(scratch / "small", kSmallSize);
+  const int rounds = options.quick || runners[1].name == "gpu" ? 2 : 20;
+  const std::vector<Timing> timings = time_all(runners, scratch / "small", scratch / "output", rounds);
+  for (size_t i = 0; i < runners.size(); ++i) report.add("4 KiB file", runners[i].name, timings[i].seconds * 1e3, "ms");
+}
+
+const RegisteredBenchmark registered("enc", run_enc_benchmark);
+
+}  // namespace
+}  // namespace gpucryptfs

@@ -1,0 +1,93 @@
+#include "tools/enc/password.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdlib>
+
+#include "common/descriptor.hpp"
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "tools/cli/prompt.hpp"
+
+namespace gpucryptfs::enc {
+namespace {
+
+constexpr size_t kLongestLine = 1023;
+
+SecretBytes secret_of(std::string_view text) { return {text.begin(), text.end()}; }
+
+// OpenSSL reads a C string of bounded length and removes a line feed, but not a carriage return.
+SecretBytes read_line(int source, const std::string& what) {
+  SecretBytes line;
+  uint8_t byte = 0;
+  while (line.size() < kLongestLine && byte != '\n' && read_fully(source, {&byte, 1}, what) == 1) line.push_back(byte);
+  if (line.empty() || line.front() == 0) throw usage_error(what + " holds no password; put one on its first line");
+
+  if (const auto zero = std::ranges::find(line, 0); zero != line.end()) {
+    line.erase(zero, line.end());
+    log_warning("as in OpenSSL, the password ends at the first zero byte of " + what + "; is it UTF-16 or binary?");
+  } else if (line.back() == '\n') {
+    line.pop_back();
+  } else if (line.size() == kLongestLine) {
+    log_warning("as in OpenSSL, only the first 1023 bytes of " + what + " count");
+  }
+  if (!line.empty() && line.back() == '\r') {
+    log_warning("as in OpenSSL, the carriage return that ends the line in " + what + " is part of the password");
+  }
+  return line;
+}
+
+SecretBytes from_file(const std::string& path) {
+  const std::string what = "the password file " + quote(path);
+  const std::string action = "cannot open " + what;
+  return read_line(Descriptor(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), action)).get(), what);
+}
+
+SecretBytes from_variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  if (value == nullptr) throw usage_error("the variable " + quote(name) + " is not set; export the password in it");
+  return secret_of(value);
+}
+
+SecretBytes from_descriptor(std::string_view digits) {
+  int number = -1;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size() || number < 0) {
+    throw usage_error("-pass fd: takes the number of an open descriptor, not " + quote(digits));
+  }
+  return read_line(number, "descriptor " + std::to_string(number));
+}
+
+SecretBytes ask(int terminal, std::string_view question) {
+  const HiddenPrompt prompt(question, terminal);
+  return read_line(terminal, "the terminal");
+}
+
+}  // namespace
+
+SecretBytes read_password(std::string_view source) {
+  const std::string_view value = source.substr(source.find(':') + 1);
+  if (source.starts_with("pass:")) return secret_of(value);
+  if (source.starts_with("file:")) return from_file(std::string(value));
+  if (source.starts_with("env:")) return from_variable(std::string(value));
+  if (source.starts_with("fd:")) return from_descriptor(value);
+  if (source == "stdin") return read_line(STDIN_FILENO, "standard input");
+  // The value is left out, since it is likely the password itself.
+  throw usage_error("-pass takes pass:PASSWORD, file:PATH, env:NAME, fd:NUMBER or stdin");
+}
+
+SecretBytes ask_for_password(bool twice) {
+  const Descriptor terminal(open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC));
+  if (!terminal) throw usage_error("there is no terminal to ask for a password on; give -pass, or -K and -iv");
+  SecretBytes password = ask(terminal.get(), "Password: ");
+  if (password.empty()) throw usage_error("the password is empty; type one, or give -pass pass: if you mean it");
+  if (twice && !equal_in_constant_time(password, ask(terminal.get(), "Repeat the password: "))) {
+    throw Error("the two passwords differ; try again");
+  }
+  return password;
+}
+
+}  // namespace gpucryptfs::enc
