@@ -7,7 +7,6 @@
 #include <set>
 
 #include "common/text.hpp"
-#include "vault/mount_table.hpp"
 #include "vault/transfer/host_tree.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/walk/file_queue.hpp"
@@ -258,16 +257,6 @@ class Export {
   FileQueue files_;  // Last, so that its threads end first.
 };
 
-void check_destination(const Vault& vault, const HostPlace& place, const std::string& shown) {
-  if (lies_within(place, vault.path())) {
-    throw Error(shown + " is in the vault's own directory, where plain files do not belong; choose another place");
-  }
-  for (const VaultMount& mount : mounted_vaults()) {
-    if (mount.vault != vault.path() || !lies_within(place, mount.mount_point)) continue;
-    throw Error(shown + " is in a mount of the same vault; choose another place");
-  }
-}
-
 }  // namespace
 
 void export_tree(Vault& vault, std::string_view path, const std::filesystem::path& destination, OnDamage on_damage,
@@ -282,7 +271,7 @@ void export_tree(Vault& vault, std::string_view path, const std::filesystem::pat
   }
   HostPlace place = host_place_of(target);
   const std::string shown = quote(target.native());
-  check_destination(vault, place, shown);
+  check_outside_vault(place, vault.path(), shown);
   if (place.name != "." && status_at(place.directory.get(), place.name)) {
     throw Error(shown + " exists; remove it, or choose another name", Failure::failed, EEXIST);
   }

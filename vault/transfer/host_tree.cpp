@@ -5,6 +5,7 @@
 
 #include "common/random.hpp"
 #include "common/text.hpp"
+#include "vault/mount_table.hpp"
 #include "vault/tree/store_calls.hpp"
 #include "vault/walk/xattr_list.hpp"
 
@@ -36,11 +37,17 @@ HostPlace host_place_below(const HostPlace& top, std::string_view path_below) {
   return place;
 }
 
-bool lies_within(const HostPlace& place, const std::filesystem::path& directory) {
-  std::error_code failure;
-  const std::filesystem::path parent = std::filesystem::read_symlink(path_through(place.directory.get()), failure);
-  const std::filesystem::path path = parent / place.name;
-  return !failure && std::ranges::mismatch(directory, path).in1 == directory.end();
+void check_outside_vault(const HostPlace& place, const std::filesystem::path& vault, const std::string& shown) {
+  const std::filesystem::path path = std::filesystem::read_symlink(path_through(place.directory.get())) / place.name;
+  const auto lies_in = [&](const std::filesystem::path& top) {
+    return std::ranges::mismatch(top, path).in1 == top.end();
+  };
+  if (lies_in(vault)) throw Error(shown + " is in the vault's own directory; choose another place");
+  for (const VaultMount& mount : mounted_vaults()) {
+    if (mount.vault == vault && lies_in(mount.mount_point)) {
+      throw Error(shown + " is in a mount of the same vault; choose another place");
+    }
+  }
 }
 
 std::string partial_name() { return "gpucryptfs-partial-" + to_hex(kernel_random<std::array<uint8_t, 8>>()); }

@@ -18,8 +18,9 @@ struct HostPlace {
 HostPlace host_place_of(const std::filesystem::path& path);
 // The place of `path_below`, which may be empty, under `top`. Follows no symlink, so it cannot lead elsewhere.
 HostPlace host_place_below(const HostPlace& top, std::string_view path_below);
-// Whether the place is `directory`, a canonical path, or lies under it.
-bool lies_within(const HostPlace& place, const std::filesystem::path& directory);
+// Throws if the place is in the vault's directory, whose path is canonical, or in a mount of it: a copy would feed on
+// itself, or leave plain files among the stored ones.
+void check_outside_vault(const HostPlace& place, const std::filesystem::path& vault, const std::string& shown);
 
 // A file is written under such a name, and gets its own once it is whole.
 std::string partial_name();

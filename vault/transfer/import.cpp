@@ -1,11 +1,14 @@
 // Import. Directories stay private until all is in them, and only then get their attributes, the deepest first.
 #include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <map>
 
 #include "common/text.hpp"
 #include "vault/contents/file_context.hpp"
+#include "vault/mount_table.hpp"
 #include "vault/transfer/host_tree.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/tree/store_calls.hpp"
@@ -79,7 +82,9 @@ class Import {
         source_(source.native()),
         top_(std::move(top)),
         vault_status_(status_of(open_vault_directory(vault.path()).get())),
-        report_(report) {}
+        report_(report) {
+    std::erase_if(own_mounts_, [&](const VaultMount& mount) { return mount.vault != vault.path(); });
+  }
 
   // The name "." merges the source into `directory` itself.
   void run(const NodePtr& directory, const std::string& name) {
@@ -147,8 +152,15 @@ class Import {
     return target;
   }
 
+  // Its directory, or a read-only mount of it. Either would grow as it is copied.
+  [[nodiscard]] bool is_the_vault(const struct stat& status) const {
+    if (status.st_dev == vault_status_.st_dev) return status.st_ino == vault_status_.st_ino;
+    const std::string device = fmt::format("{}:{}", major(status.st_dev), minor(status.st_dev));
+    return std::ranges::count(own_mounts_, device, &VaultMount::device) > 0;
+  }
+
   void enter(const Item& item, const Descriptor& source) {
-    if (item.status.st_dev == vault_status_.st_dev && item.status.st_ino == vault_status_.st_ino) {
+    if (is_the_vault(item.status)) {
       return report_.add({.path = shown(item), .message = "left out, since it is the vault itself"});
     }
     const Descriptor listing(check_os(open_directory(source.get()).release(), "cannot list it"));
@@ -208,6 +220,7 @@ class Import {
   const std::string source_;
   const HostPlace top_;
   const struct stat vault_status_;
+  std::vector<VaultMount> own_mounts_ = mounted_vaults();
   TreeReport& report_;
 
   std::vector<Item> waiting_;  // The next at the back.
@@ -258,9 +271,7 @@ void import_tree(Vault& vault, const fs::path& source, const std::string& path, 
   Tree& tree = vault.tree();
   check_import_source(source);
   HostPlace top = host_place_of(source);
-  if (lies_within(top, vault.path())) {
-    throw Error(quote(source.native()) + " is part of the vault's own directory; choose another source");
-  }
+  check_outside_vault(top, vault.path(), quote(source.native()));
   const bool is_directory = S_ISDIR(status_at(top.directory.get(), top.name).value().st_mode);
 
   fs::path target = path.empty() ? last_name_of(source) : path;

@@ -1,9 +1,16 @@
 #include "vault/walk/report.hpp"
 
+#include "common/text.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 
 namespace gpucryptfs {
 namespace {
+
+// Passes through the handlers of other entries unchanged.
+class JobStopped : public Error {
+ public:
+  using Error::Error;
+};
 
 const char* words_for(const Flaw& flaw) {
   switch (flaw.kind) {
@@ -39,9 +46,11 @@ void TreeReport::add(Finding finding) {
 }
 
 void TreeReport::add_error(const Error& error, std::string path, std::string stored_path) {
+  if (const auto* stopped = dynamic_cast<const JobStopped*>(&error)) throw JobStopped(*stopped);
   const int number = error.error_number();
   if (number == ENOSPC || number == EDQUOT || number == EROFS || dynamic_cast<const GpuError*>(&error) != nullptr) {
-    throw Error(error);
+    throw JobStopped("stopped at " + quote(path.empty() ? stored_path : path) + ": " + error.what(), Failure::failed,
+                     number);
   }
   if (vanishing_is_harmless_ && (number == ENOENT || number == ESTALE)) return;
   add({.kind = error.failure() == Failure::damage ? Finding::Kind::damaged : Finding::Kind::failed,
