@@ -30,6 +30,13 @@ bool is_root_or_our_user(const Descriptor& client) {
          (peer.uid == 0 || peer.uid == geteuid());
 }
 
+// Every new mount namespace holds a copy of the mount, and many last only a moment.
+bool stops_soon(int stop) {
+  constexpr int kGraceMilliseconds = 3000;
+  pollfd watched{stop, POLLIN};
+  return poll(&watched, 1, kGraceMilliseconds) > 0;
+}
+
 // False if the client has gone.
 bool take_question(const Descriptor& client) {
   char question = 0;
@@ -59,7 +66,7 @@ bool ClosingChannel::attend(int stop, std::optional<std::chrono::milliseconds> p
     if (watched[i].revents == 0) continue;
     if (!take_question(clients_[i])) {
       clients_[i] = Descriptor();
-    } else if (still_mounted()) {
+    } else if (still_mounted() && !stops_soon(stop) && still_mounted()) {
       send_outcome(clients_[i].get(), Error("unmounted, but the vault stays open through a bind mount or in another "
                                             "mount namespace; unmount it there too",
                                             Failure::partial));

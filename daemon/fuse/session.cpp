@@ -146,7 +146,8 @@ void Session::serve() {
   fuse_loop_cfg_set_max_threads(config.get(), kMostThreads);
   // A positive result is the signal that stopped it.
   const int result = fuse_session_loop_mt(session_.get(), config.get());
-  if (result < 0) throw os_error("the connection to the kernel failed", -result);
+  // ECONNABORTED is an unmount that came while a request was being read.
+  if (result < 0 && result != -ECONNABORTED) throw os_error("the connection to the kernel failed", -result);
 }
 
 bool Session::connected() const {

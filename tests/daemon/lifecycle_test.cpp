@@ -183,6 +183,14 @@ TEST_F(LifecycleTest, UnmountSaysWhenABindMountKeepsTheVaultOpen) {
   EXPECT_EQ(run_gpucryptfs({"unmount", bound}).status, 0);
 }
 
+TEST_F(LifecycleTest, UnmountOutlastsAShortLivedMountNamespace) {
+  if (run({"unshare", "--mount", "true"}).status != 0) GTEST_SKIP() << "cannot make a mount namespace";
+  mount();
+  const Program sandbox({"unshare", "--mount", "sh", "-c", "echo inside; exec sleep 0.5"});
+  ASSERT_TRUE(eventually([&] { return !sandbox.output().text().empty(); }));
+  unmount();
+}
+
 TEST_F(LifecycleTest, UnmountsWhenIdleButNotWhileInUse) {
   const auto daemon = mount_in_foreground({"--idle", "1s"});
   const Path before = fs::current_path();
