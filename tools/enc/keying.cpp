@@ -49,6 +49,7 @@ void derive(const Settings& settings, Keying& keying) {
   if (derivation.pbkdf2) {
     const int salt_size = keying.salt ? sizeof(Salt) : 0;
     const int size = static_cast<int>(settings.cipher.key_size + settings.cipher.iv_size());
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size follows.
     check_openssl(PKCS5_PBKDF2_HMAC(password.data(), password_size, salt, salt_size, derivation.iterations,
                                     digest.get(), size, stream.data()),
                   kAction);

@@ -1,6 +1,8 @@
 // What `enc` writes. A file appears whole or not at all; standard output, devices and pipes are written in place.
 #pragma once
 
+#include <mutex>
+
 #include "tools/enc/input.hpp"
 #include "tools/enc/pending_file.hpp"
 #include "tools/enc/settings.hpp"
@@ -37,6 +39,7 @@ class Output {
   std::optional<PendingFile> pending_;
   int descriptor_ = -1;
   MutableBytes mapping_;
+  std::mutex plain_write_;  // Held by a thread that writes a mapped file through its descriptor.
 };
 
 }  // namespace gpucryptfs::enc

@@ -18,6 +18,7 @@ constexpr size_t kGpuChunkSize = 4 * kMiB;
 constexpr size_t kFewestThreads = 4;  // They also wait, for pipes, disks and the GPU.
 constexpr size_t kMostThreads = 16;
 constexpr size_t kSpareSlots = 8;
+constexpr std::chrono::milliseconds kLongestGathering{100};
 // Starting and ending CUDA takes a good part of a second, which only a long run can win back.
 constexpr std::chrono::seconds kTimeBeforeGpu{3};
 
@@ -129,16 +130,17 @@ class Transformer {
     return chunk;
   }
 
-  // A stream that pauses is passed on as far as it has come. Up to a block is always held back for the next chunk, so
+  // A slow stream is passed on as far as it has come. Up to a block is always held back for the next chunk, so
   // the chunk that finds the end has the padding, or room for it.
   ReadOutcome read_stream(Chunk& chunk) {
     size_t size = held_size_;
     std::copy_n(held_.data(), size, chunk.input.data());
     std::optional<size_t> count;
+    const Clock::time_point deadline = Clock::now() + kLongestGathering;
     do {
       count = input_.read_some(chunk.input.subspan(size));
       size += count.value_or(0);
-    } while (count > 0 && size < chunk_size_);
+    } while (count > 0 && size < chunk_size_ && Clock::now() < deadline);
 
     chunk.ends_input = count == 0;
     chunk.size = chunk.ends_input || size == 0 ? size : (size - 1) / kAesBlockSize * kAesBlockSize;
