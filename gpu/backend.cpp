@@ -1,5 +1,9 @@
 #include "gpu/backend.hpp"
 
+#include <list>
+
+#include "gpu/aes/card_group.hpp"
+#include "gpu/aes/message_cipher_gpu.hpp"
 #include "gpu/bignum/rsa_gpu.hpp"
 #include "gpu/runtime/device.hpp"
 
@@ -9,37 +13,63 @@ namespace gpucryptfs {
 
 namespace {
 
+// One card's AES.
+struct AesCard {
+  // Buffers are pinned for the first card, so another may use them in place only if both see them alike.
+  AesCard(int ordinal, const HostBuffers& buffers, const Device* first) : device(ordinal) {
+    const bool in_place = first == nullptr || (first->shares_host_addresses() && device.shares_host_addresses());
+    pages = make_gpu_page_cipher(device, in_place ? &buffers : nullptr);
+    messages = make_gpu_message_cipher(device, in_place ? &buffers : nullptr);
+  }
+
+  Device device;
+  std::unique_ptr<GpuPageCipher> pages;
+  std::unique_ptr<MessageCipher> messages;
+};
+
 class CudaBackend final : public GpuBackend {
  public:
-  CudaBackend(const HostBuffers& buffers, RsaBackend rsa_backend)
-      : kernels_(make_kernel_catalog(device_, rsa_backend)),
-        pages_(make_gpu_page_cipher(device_, &buffers)),
-        rsa_(make_gpu_rsa(device_, *pages_, kernels_, *random_)) {}
+  CudaBackend(const HostBuffers& buffers, const EngineOptions& options)
+      : first_(options.gpus.empty() ? 0 : options.gpus.front(), buffers, nullptr),
+        kernels_(make_kernel_catalog(device_, options.rsa_backend)),
+        rsa_(make_gpu_rsa(device_, *first_.pages, kernels_, *random_)) {
+    group_.add(*first_.pages, *first_.messages);
+    for (size_t i = 1; i < options.gpus.size(); ++i) {
+      const AesCard& card = others_.emplace_back(options.gpus[i], buffers, &device_);
+      group_.add(*card.pages, *card.messages);
+    }
+  }
 
-  [[nodiscard]] std::string name() const override { return device_.name(); }
-  PageCipher& pages() override { return *pages_; }
-  MessageCipher& messages() override { throw usage_error("the GPU takes only pages; pass --engine cpu"); }
+  [[nodiscard]] std::string name() const override {
+    std::string names = device_.name();
+    for (const AesCard& card : others_) names += " + " + card.device.name();
+    return names;
+  }
+  PageCipher& pages() override { return group_; }
+  MessageCipher& messages() override { return group_; }
   RsaEngine& rsa() override { return *rsa_; }
   GpuRandom& random() override { return *random_; }
   Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
 
  private:
-  Device device_;
+  AesCard first_;
+  const Device& device_ = first_.device;
   std::unique_ptr<GpuRandom> random_ = make_gpu_random(device_);
+  std::list<AesCard> others_;
+  CardGroup group_;
   KernelCatalog kernels_;
-  std::unique_ptr<GpuPageCipher> pages_;
   std::unique_ptr<RsaEngine> rsa_;
 };
 
 }  // namespace
 
-std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, RsaBackend rsa_backend) {
-  return std::make_unique<CudaBackend>(buffers, rsa_backend);
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, const EngineOptions& options) {
+  return std::make_unique<CudaBackend>(buffers, options);
 }
 
 #else
 
-std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& /*buffers*/, RsaBackend /*rsa_backend*/) {
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& /*buffers*/, const EngineOptions& /*options*/) {
   throw GpuError("this program was built without the CUDA Toolkit");
 }
 

@@ -6,7 +6,7 @@
 #include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
-#include "gpu/bignum/rsa_backend.hpp"
+#include "gpu/engine.hpp"
 #include "gpu/random/generator.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
@@ -25,7 +25,7 @@ class GpuBackend {
   virtual Pin pin(MutableBytes memory) = 0;
 };
 
-// Starts this machine's first card, or throws a GpuError that says why there is none.
-std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, RsaBackend rsa_backend);
+// Starts the cards that the options name, or throws a GpuError that says why it cannot.
+std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, const EngineOptions& options);
 
 }  // namespace gpucryptfs

@@ -7,8 +7,8 @@
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "gpu/aes/message_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
+#include "gpu/aes_router.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/dispatcher.hpp"
 
@@ -24,13 +24,12 @@ struct Counter {
 };
 
 struct Counters {
-  Counter bytes_encrypted;
-  Counter bytes_decrypted;
   Counter rsa_public_operations;
   Counter rsa_private_operations;
 
   [[nodiscard]] WorkDone of(std::atomic<uint64_t> Counter::* side) const {
-    return {bytes_encrypted.*side, bytes_decrypted.*side, rsa_public_operations.*side, rsa_private_operations.*side};
+    return {.rsa_public_operations = rsa_public_operations.*side,
+            .rsa_private_operations = rsa_private_operations.*side};
   }
 };
 
@@ -39,7 +38,6 @@ struct Cost {
   std::chrono::nanoseconds item_time;
   size_t smallest_gpu_batch;
 };
-constexpr Cost kPageCost{1us, 64};
 constexpr Cost kRsaPublicCost{30us, 64};
 constexpr Cost kRsaPrivateCost{700us, 16};
 
@@ -54,65 +52,14 @@ void dispatch(Dispatcher& dispatcher, const Cost& cost, size_t items, Counter& c
   }
 }
 
-uint64_t plain_size(std::span<const PageRun> runs) {
-  uint64_t size = 0;
-  for (const PageRun& run : runs) size += run.plain_size();
-  return size;
-}
-
 // What the routing classes below have in common.
 struct Sides {
   Sides(EngineChoice choice, GpuStarter starter) : dispatcher(choice, std::move(starter)) {}
 
   std::unique_ptr<PageCipher> cpu_pages = make_cpu_page_cipher();
-  std::unique_ptr<MessageCipher> cpu_messages = make_cpu_message_cipher();
   std::unique_ptr<RsaEngine> cpu_rsa = make_cpu_rsa(*cpu_pages);
   Counters counters;
   Dispatcher dispatcher;
-};
-
-class RoutedPages final : public PageCipher {
- public:
-  explicit RoutedPages(Sides& sides) : sides_(sides) {}
-
-  void encrypt(std::span<const PageRun> runs, ByteView ivs) override {
-    dispatch(
-        sides_.dispatcher, kPageCost, ivs.size() / kPageIvSize, sides_.counters.bytes_encrypted, plain_size(runs),
-        [&](GpuBackend& gpu) { gpu.pages().encrypt(runs, ivs); }, [&] { sides_.cpu_pages->encrypt(runs, ivs); });
-  }
-
-  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
-    dispatch(
-        sides_.dispatcher, kPageCost, states.size(), sides_.counters.bytes_decrypted, plain_size(runs),
-        [&](GpuBackend& gpu) { gpu.pages().decrypt(runs, states); }, [&] { sides_.cpu_pages->decrypt(runs, states); });
-  }
-
- private:
-  Sides& sides_;
-};
-
-class RoutedMessages final : public MessageCipher {
- public:
-  explicit RoutedMessages(Sides& sides) : sides_(sides) {}
-
-  void encrypt(std::span<const AesMessage> messages) override {
-    route(aes::Direction::encrypt, messages, sides_.counters.bytes_encrypted);
-  }
-  void decrypt(std::span<const AesMessage> messages) override {
-    route(aes::Direction::decrypt, messages, sides_.counters.bytes_decrypted);
-  }
-
- private:
-  void route(aes::Direction direction, std::span<const AesMessage> messages, Counter& counter) {
-    uint64_t size = 0;
-    for (const AesMessage& message : messages) size += message.input.size();
-    dispatch(
-        sides_.dispatcher, kPageCost, size / kPageSize, counter, size,
-        [&](GpuBackend& gpu) { transform(gpu.messages(), direction, messages); },
-        [&] { transform(*sides_.cpu_messages, direction, messages); });
-  }
-
-  Sides& sides_;
 };
 
 // Unsealed at once on the side that takes lone operations, which also checks the seal, and on the other at first use.
@@ -201,26 +148,25 @@ EngineChoice default_engine_choice() {
 }
 
 struct Engine::Parts : Sides {
-  using Sides::Sides;
+  Parts(const EngineOptions& options, GpuStarter starter)
+      : Sides(options.choice, std::move(starter)), aes(dispatcher, std::max<size_t>(options.gpus.size(), 1)) {}
 
-  RoutedPages pages{*this};
-  RoutedMessages messages{*this};
+  AesRouter aes;
   RoutedRsa rsa{*this};
   std::atomic<bool> warned_of_noise = false;
 };
 
 Engine::Engine(const EngineOptions& options)
-    : Engine(options,
-             [options](const HostBuffers& buffers) { return start_cuda_backend(buffers, options.rsa_backend); }) {}
+    : Engine(options, [options](const HostBuffers& buffers) { return start_cuda_backend(buffers, options); }) {}
 Engine::Engine(const EngineOptions& options, GpuStarter starter)
-    : parts_(std::make_unique<Parts>(options.choice, std::move(starter))) {}
+    : parts_(std::make_unique<Parts>(options, std::move(starter))) {}
 Engine::~Engine() = default;
 
 bool Engine::start_gpu() { return parts_->dispatcher.start_gpu(); }
 void Engine::start_gpu_in_background() { parts_->dispatcher.start_gpu_in_background(); }
 bool Engine::gpu_running() const { return parts_->dispatcher.gpu_running(); }
-PageCipher& Engine::pages() { return parts_->pages; }
-MessageCipher& Engine::messages() { return parts_->messages; }
+PageCipher& Engine::pages() { return parts_->aes; }
+MessageCipher& Engine::messages() { return parts_->aes; }
 RsaEngine& Engine::rsa() { return parts_->rsa; }
 std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
 
@@ -246,6 +192,7 @@ EngineReport Engine::report() const {
   EngineReport report{.choice = parts_->dispatcher.choice(),
                       .on_gpu = parts_->counters.of(&Counter::on_gpu),
                       .on_cpu = parts_->counters.of(&Counter::on_cpu)};
+  parts_->aes.describe(report);
   parts_->dispatcher.describe(report);
   return report;
 }

@@ -12,6 +12,7 @@ struct CipherName {
 constexpr std::array kCipherNames{
     CipherName{"aes-256-gcm", PageMode::aes_256_gcm},
     CipherName{"aes-256-ctr", PageMode::aes_256_gcm},
+    CipherName{"aes-256-cbc", PageMode::aes_256_cbc},
 };
 
 }  // namespace

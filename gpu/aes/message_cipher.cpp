@@ -1,6 +1,7 @@
 #include "gpu/aes/message_cipher.hpp"
 
 #include "common/error.hpp"
+#include "gpu/aes/message_batch.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -46,15 +47,11 @@ AesIv advance_counter(const AesIv& counter, uint64_t blocks) {
 namespace aes {
 
 AesMessage part_of(const AesMessage& message, Direction direction, size_t offset, size_t size) {
+  const Task task = task_for(message, direction).part(offset, size);
   AesMessage part = message;
-  part.input = message.input.subspan(offset, std::min(size, message.input.size() - offset));
-  part.output += offset;
-  if (message.mode == AesMode::ctr) {
-    part.iv = advance_counter(message.iv, offset / kAesBlockSize);
-  } else if (message.mode != AesMode::ecb && offset != 0) {
-    const uint8_t* ciphertext = direction == Direction::encrypt ? part.output : part.input.data();
-    std::copy_n(ciphertext - kAesBlockSize, kAesBlockSize, part.iv.begin());
-  }
+  part.iv = task.iv;
+  part.input = task.input;
+  part.output = task.output;
   return part;
 }
 

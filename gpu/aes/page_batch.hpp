@@ -25,7 +25,7 @@ struct PageBatch {
   uint32_t page_count;
 };
 
-// Writes a job for each page of `runs`, and returns how many keys it wrote: at most one a run. `ivs` is empty for
+// Writes a job for each page of `runs`, and returns how many keys it wrote: at most two a run. `ivs` is empty for
 // decryption.
 size_t describe_pages(std::span<const PageRun> runs, ByteView ivs, PageJob* jobs, Key* keys);
 

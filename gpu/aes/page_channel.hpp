@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "gpu/aes/gcm_kernel.hpp"
+#include "gpu/aes/page_kernels.hpp"
 
 namespace gpucryptfs::aes {
 
@@ -32,11 +32,11 @@ class PageChannel {
   static constexpr size_t kMostPages = 1024;
   static constexpr size_t kMostStagedPages = 256;
 
-  PageChannel(const Device& device, const GcmKernel& kernel);
+  PageChannel(const Device& device, const PageKernels& kernel);
   PageChannel(const PageChannel&) = delete;
   PageChannel& operator=(const PageChannel&) = delete;
 
-  // Queues a chunk of 1 to kMostPages pages, or to kMostStagedPages if any end is staged. Encryption passes `ivs`, and
+  // Queues a chunk of 1 to kMostPages pages of one mode, or to kMostStagedPages if any end is staged. Encryption passes `ivs`, and
   // decryption `states`. Their memory and the runs' is in use until finish or abandon.
   void begin(Direction direction, std::span<const RoutedRun> chunk, ByteView ivs, std::span<PageState> states);
   // Waits for the chunk, if there is one, and delivers its results.
@@ -48,7 +48,7 @@ class PageChannel {
   // In mapped memory, so that a chunk costs one call to the driver.
   struct Control {
     PageJob jobs[kMostPages];
-    Key keys[kMostPages];
+    Key keys[2 * kMostPages];
     PageState states[kMostPages];
   };
   struct Move {
@@ -64,7 +64,7 @@ class PageChannel {
   void forget_chunk();
 
   const Device& device_;
-  const GcmKernel& kernel_;
+  const PageKernels& kernel_;
   PinnedMemory control_;
   // Made at first use. Each has a half for input and a half for output.
   std::optional<PinnedMemory> staging_;

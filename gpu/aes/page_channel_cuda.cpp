@@ -11,7 +11,7 @@ constexpr std::chrono::microseconds kPollTime{50};
 
 }  // namespace
 
-PageChannel::PageChannel(const Device& device, const GcmKernel& kernel)
+PageChannel::PageChannel(const Device& device, const PageKernels& kernel)
     : device_(device), kernel_(kernel), control_(device, sizeof(Control)), stream_(device) {}
 
 void PageChannel::begin(Direction direction, std::span<const RoutedRun> chunk, ByteView ivs,
@@ -28,7 +28,7 @@ void PageChannel::begin(Direction direction, std::span<const RoutedRun> chunk, B
   }
   key_count_ = describe_pages(placed_, ivs, control().jobs, control().keys);
   auto& mapped = *reinterpret_cast<Control*>(control_.mapped());
-  kernel_.enqueue(stream_, direction, {mapped.jobs, mapped.keys, mapped.states, static_cast<uint32_t>(page_count_)});
+  kernel_.enqueue(stream_, chunk.front().run.key->mode, direction, {mapped.jobs, mapped.keys, mapped.states, static_cast<uint32_t>(page_count_)});
   for (const Move& move : copies_out_) stream_.copy(move.to, move.from, move.size);
 }
 

@@ -16,6 +16,18 @@ struct Page {
   [[nodiscard]] uint8_t* tag() const { return data() + plain.size(); }
 };
 
+// Up to `count` of a run's pages, from its `first` on.
+inline PageRun part_of(const PageRun& run, size_t first, size_t count) {
+  PageRun part = run;
+  part.page_count = std::min(count, run.page_count - first);
+  if (first == 0) return part;
+  part.first_page += first;
+  part.prefix_size = 0;
+  part.stored += first * kPageSize;
+  part.plain += first * kPageDataSize - run.prefix_size;
+  return part;
+}
+
 // Calls visit(page, its index in the batch). It touches no page, so the runs may be in the card's memory.
 template <typename Visit>
 void for_each_page(std::span<const PageRun> runs, Visit visit) {

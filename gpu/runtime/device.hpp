@@ -30,12 +30,15 @@ class Device {
   [[nodiscard]] unsigned multiprocessors() const { return multiprocessors_; }
   // The most that a block can ask for.
   [[nodiscard]] size_t shared_memory_limit() const { return shared_memory_limit_; }
+  // Whether kernels find pinned memory at the host's own addresses, whichever card it was pinned for.
+  [[nodiscard]] bool shares_host_addresses() const { return shares_host_addresses_; }
 
  private:
   int ordinal_;
   std::string name_;
   unsigned multiprocessors_ = 0;
   size_t shared_memory_limit_ = 0;
+  bool shares_host_addresses_ = false;
 };
 
 // A queue of work, for one thread at a time. Destruction waits for it, so declare it after the memory that it uses.

@@ -16,10 +16,11 @@ Device::Device(int ordinal) : ordinal_(ordinal) {
     throw GpuError("the NVIDIA driver is too old for CUDA " + std::to_string(CUDART_VERSION / 1000));
   }
   cudaDeviceProp properties{};
-  check_cuda(cudaGetDeviceProperties(&properties, ordinal), "cannot find a GPU");
+  check_cuda(cudaGetDeviceProperties(&properties, ordinal), "cannot find GPU " + std::to_string(ordinal));
   name_ = properties.name;
   multiprocessors_ = properties.multiProcessorCount;
   shared_memory_limit_ = properties.sharedMemPerBlockOptin;
+  shares_host_addresses_ = properties.canUseHostPointerForRegisteredMem != 0;
   make_current();
 }
 

@@ -21,7 +21,10 @@ std::string name_of_variant(const testing::TestParamInfo<Variant>& variant) {
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(, MountTest, testing::Values(Variant{.engine = "cpu"}, Variant{.engine = "gpu"}),
+INSTANTIATE_TEST_SUITE_P(, MountTest,
+                         testing::Values(Variant{.engine = "cpu"}, Variant{.engine = "gpu"},
+                                         Variant{.engine = "cpu", .cipher = "aes-256-cbc"},
+                                         Variant{.engine = "gpu", .cipher = "aes-256-cbc"}),
                          name_of_variant);
 
 std::string program_path() {

@@ -1,5 +1,5 @@
 // The kernel alone: pages, keys and descriptors all lie in the card's memory.
-#include "gpu/aes/gcm_kernel.hpp"
+#include "gpu/aes/page_kernels.hpp"
 #include "tools/bench/aes_bench.hpp"
 
 namespace gpucryptfs {
@@ -8,7 +8,7 @@ void measure_in_gpu_memory(PageSample& sample, size_t run_pages, const std::stri
   // Enough that the wait for the last is a small part of the time.
   constexpr int kLaunches = 8;
   const Device device;
-  const aes::GcmKernel kernel(device);
+  const aes::PageKernels kernel(device);
   const MutableBytes host_plain = sample.plain->bytes();
   const MutableBytes host_stored = sample.stored->bytes();
   std::vector<aes::PageJob> host_jobs(sample.pages);
@@ -33,7 +33,7 @@ void measure_in_gpu_memory(PageSample& sample, size_t run_pages, const std::stri
                            MutableBytes result) {
     stream.zero(output.data(), output.size());
     const double seconds = median_seconds([&] {
-      for (int i = 0; i < kLaunches; ++i) kernel.enqueue(stream, direction, batch);
+      for (int i = 0; i < kLaunches; ++i) kernel.enqueue(stream, PageMode::aes_256_gcm, direction, batch);
       stream.wait();
     });
     const double gigabytes = kLaunches * static_cast<double>(plain.size()) / 1e9;

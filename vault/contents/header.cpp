@@ -70,9 +70,12 @@ PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, const 
   std::string info = "gpucryptfs 1 file";
   info += text_of(file_id);
   info += static_cast<char>(keys.page_mode());
-  PageKey key{.mode = keys.page_mode()};
-  hkdf_sha256(file_secret, keys.content_salt(), bytes_of(info), key.cipher_key);
-  return key;
+  Secret<2 * Key256::size()> derived;
+  // GCM needs only the first key, which does not depend on how much is derived.
+  const size_t size = keys.page_mode() == PageMode::aes_256_cbc ? derived.size() : Key256::size();
+  hkdf_sha256(file_secret, keys.content_salt(), bytes_of(info), MutableBytes(derived).first(size));
+  return {keys.page_mode(), Key256(ByteView(derived).first(Key256::size())),
+          Key256(ByteView(derived).last(Key256::size()))};
 }
 
 Error file_damage(std::string_view label, std::string_view finding) {

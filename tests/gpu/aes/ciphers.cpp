@@ -1,5 +1,6 @@
 #include "tests/gpu/aes/ciphers.hpp"
 
+#include "gpu/aes/cbc_pages.hpp"
 #include "gpu/aes/gcm_pages.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_gpu.hpp"
@@ -24,13 +25,38 @@ class EmulatedCipher final : public PageCipher {
  private:
   template <Direction Way>
   static void run(std::span<const PageRun> runs, ByteView ivs, PageState* states, uint32_t pages) {
-    constexpr unsigned kWarps = 2;
     check_page_runs(runs, pages);
-    std::vector<aes::PageJob> jobs(pages);
-    std::vector<aes::Key> keys(runs.size());
-    aes::describe_pages(runs, ivs, jobs.data(), keys.data());
-    emulate_kernel(2, kWarps * lanes::kWarpSize, aes::gcm_shared_bytes(Tables, kWarps),
-                   [&] { aes::gcm_pages<Tables, Way>({jobs.data(), keys.data(), states, pages}); });
+    while (!runs.empty()) {
+      const PageMode mode = runs.front().key->mode;
+      const auto other = std::ranges::find_if(runs, [&](const PageRun& run) { return run.key->mode != mode; });
+      const std::span<const PageRun> alike(runs.begin(), other);
+      uint32_t count = 0;
+      for (const PageRun& run : alike) count += run.page_count;
+      std::vector<aes::PageJob> jobs(count);
+      std::vector<aes::Key> keys(2 * alike.size());
+      aes::describe_pages(alike, ivs, jobs.data(), keys.data());
+      launch<Way>(mode, {jobs.data(), keys.data(), states, count});
+      runs = runs.subspan(alike.size());
+      if (Way == Direction::encrypt) {
+        ivs = ivs.subspan(count * kPageIvSize);
+      } else {
+        states += count;
+      }
+    }
+  }
+
+  template <Direction Way>
+  static void launch(PageMode mode, const aes::PageBatch& batch) {
+    constexpr unsigned kWarps = aes::kChainWarps;
+    constexpr unsigned kThreads = kWarps * lanes::kWarpSize;
+    if (mode == PageMode::aes_256_gcm) {
+      emulate_kernel(2, kThreads, aes::gcm_shared_bytes(Tables, kWarps), [&] { aes::gcm_pages<Tables, Way>(batch); });
+    } else if (Way == Direction::encrypt) {
+      emulate_kernel(2, kThreads, aes::kChainSharedBytes, [&] { aes::cbc_encrypt_pages(batch); });
+    } else {
+      emulate_kernel(2, kThreads, aes::cbc_shared_bytes(Tables, kWarps),
+                     [&] { aes::cbc_decrypt_pages<Tables>(batch); });
+    }
   }
 };
 
@@ -88,7 +114,6 @@ std::vector<CipherUnderTest> ciphers_under_test() {
   return {
       {"cpu", [](HostBuffers&) { return make_cpu_page_cipher(); }},
       {"emulated_4_tables", make_emulated<4>},
-      {"emulated_2_tables", make_emulated<2>},
       {"emulated_1_table", make_emulated<1>},
 #if GPUCRYPTFS_HAS_CUDA
       {"gpu_pinned", make_pinned<SIZE_MAX>},

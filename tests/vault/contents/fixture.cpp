@@ -3,8 +3,16 @@
 #include <fcntl.h>
 
 #include "common/random.hpp"
+#include "keywrap/cipher_names.hpp"
 
 namespace gpucryptfs {
+
+PageMode BareKeySet::page_mode() const {
+  const char* name = std::getenv("GPUCRYPTFS_TEST_CIPHER");
+  const std::optional<PageMode> mode = find_cipher(name == nullptr ? "aes-256-gcm" : name);
+  if (!mode) throw Error("GPUCRYPTFS_TEST_CIPHER names no cipher");
+  return *mode;
+}
 
 std::optional<Key256> BareKeySet::header_key(uint32_t generation) const {
   return generation == 1 ? std::optional(key_) : std::nullopt;

@@ -15,7 +15,8 @@ namespace gpucryptfs {
 class BareKeySet final : public KeySet {
  public:
   [[nodiscard]] uint32_t id() const override { return 0; }
-  [[nodiscard]] PageMode page_mode() const override { return PageMode::aes_256_gcm; }
+  // The cipher that $GPUCRYPTFS_TEST_CIPHER names, else GCM.
+  [[nodiscard]] PageMode page_mode() const override;
   [[nodiscard]] size_t wrapped_size() const override { return 384; }
   [[nodiscard]] const Key256& name_key() const override { return key_; }
   [[nodiscard]] const Key256& content_salt() const override { return key_; }

@@ -1,0 +1,116 @@
+// What the kernels share in which a warp takes one page at a time.
+//
+// A stored page is 256 slots of 16 bytes: the prefix, the IV, the data, the tag. GHASH's input has the same shape, with
+// zeros for the prefix (leading zeros leave a hash as it is), the page number for the IV and the lengths for the tag.
+// So slot s weighs H^(256 - s), whatever the prefix. Lane n takes slots n, n + 32, and so on.
+//
+// The page is worked on in shared memory. Its input is read once, so what is decrypted is what was checked, and plain
+// data leaves only after the check. All lanes of a warp call each function together, with the same arguments.
+#pragma once
+
+#include "gpu/aes/ghash.hpp"
+#include "gpu/aes/key_schedule.hpp"
+#include "gpu/aes/page_batch.hpp"
+#include "gpu/aes/warp_copy.hpp"
+#include "gpu/aes/warp_share.hpp"
+
+namespace gpucryptfs::aes {
+
+inline constexpr unsigned kSlots = kPageSize / kBlockSize;
+inline constexpr unsigned kTagSlot = kSlots - 1;
+inline constexpr unsigned kTagLane = kTagSlot % lanes::kWarpSize;
+
+// Each warp's share of shared memory, after the tables.
+struct Workspace {
+  Block slot[kSlots];
+  RoundKeys keys;
+  // Needed once a page, so not worth registers.
+  Element lane_weight[lanes::kWarpSize];  // H^(32 - lane)
+  Element iv_length_term;                 // H times the block that holds the IV's length
+};
+
+GPUCRYPTFS_DEVICE Element iv_length_block() { return element_of(big_endian_pair(0, 8 * kPageIvSize)); }
+
+class PageHash {
+ public:
+  GPUCRYPTFS_DEVICE explicit PageHash(Workspace& workspace) : own_(workspace) {}
+
+  GPUCRYPTFS_DEVICE void set_key(const Element& hash_key) {
+    own_.lane_weight[lanes::lane_index()] = descending_powers(hash_key);
+    if (lanes::lane_index() == 0) own_.iv_length_term = hash_key * iv_length_block();
+    lanes::sync_warp();
+  }
+
+  // SP 800-38D's J0. It is secret, and so is where its last 32 bits wrap.
+  [[nodiscard]] GPUCRYPTFS_DEVICE Block first_counter(const Block& iv) const {
+    return block_of(element_of(iv) * own_.lane_weight[lanes::kWarpSize - 2] + own_.iv_length_term);
+  }
+
+  // GHASH of the job's number, the data slots and `lengths`. A lane reads only its own slots.
+  [[nodiscard]] GPUCRYPTFS_DEVICE Block of_page(const PageJob& job, const Block& lengths) const {
+    const unsigned iv_slot = job.prefix_size / kBlockSize;
+    const auto input = [&](unsigned slot) {
+      if (slot > iv_slot && slot < kTagSlot) return element_of(own_.slot[slot]);
+      if (slot == kTagSlot) return element_of(lengths);
+      return slot == iv_slot ? element_of(big_endian_pair(job.number, 0)) : Element{};
+    };
+    const Element row_weight = own_.lane_weight[0];
+    Element sum = input(lanes::lane_index());
+#pragma unroll 1
+    for (unsigned row = lanes::kWarpSize; row < kSlots; row += lanes::kWarpSize) {
+      sum = sum * row_weight + input(row + lanes::lane_index());
+    }
+    return block_of(sum_over_warp(sum * own_.lane_weight[lanes::lane_index()]));
+  }
+
+ private:
+  Workspace& own_;
+};
+
+// Stored bytes are public, so this may stop early.
+GPUCRYPTFS_DEVICE bool is_blank(const Workspace& own, unsigned iv_slot) {
+  for (unsigned row = iv_slot; row < kSlots; row += lanes::kWarpSize) {
+    const unsigned slot = row + lanes::lane_index();
+    if (lanes::any(slot < kSlots && !is_zero(own.slot[slot]))) return false;
+  }
+  return true;
+}
+
+// `open` decrypts the data slots in place, and gives the right tag to kTagLane.
+template <typename Open>
+GPUCRYPTFS_DEVICE PageState decrypt_page(Workspace& own, const PageJob& job, Open open) {
+  const unsigned iv_slot = job.prefix_size / kBlockSize;
+  copy_blocks(&own.slot[iv_slot], job.stored, kSlots - iv_slot);
+  PageState state = PageState::blank;
+  if (!is_blank(own, iv_slot)) {
+    const Block difference = open(own.slot[iv_slot]) ^ own.slot[kTagSlot];
+    const bool matches = (lanes::ballot(is_zero(difference)) >> kTagLane & 1) != 0;
+    state = matches ? PageState::intact : PageState::damaged;
+  }
+  if (state != PageState::intact) {
+    lanes::sync_warp();
+    for (unsigned slot = lanes::lane_index(); slot < kSlots; slot += lanes::kWarpSize) own.slot[slot] = {};
+  }
+  copy_blocks(job.plain, &own.slot[iv_slot + 1], kTagSlot - iv_slot - 1);
+  return state;
+}
+
+// Gives a warp its share of the batch. `worker` has set_key(keys), and encrypt(job) or decrypt(job).
+template <Direction Way, typename Worker>
+GPUCRYPTFS_DEVICE void work_on_pages(const PageBatch& batch, Worker& worker) {
+  const Share share = share_of(batch.page_count);
+  uint32_t key_index = UINT32_MAX;
+  for (unsigned page = share.first; page < share.end; ++page) {
+    const PageJob job = batch.jobs[page];
+    if (job.key_index != key_index) worker.set_key(&batch.keys[job.key_index]);
+    key_index = job.key_index;
+    if constexpr (Way == Direction::encrypt) {
+      worker.encrypt(job);
+    } else {
+      const PageState state = worker.decrypt(job);
+      if (lanes::lane_index() == 0) batch.states[page] = state;
+    }
+  }
+}
+
+}  // namespace gpucryptfs::aes

@@ -1,0 +1,224 @@
+#include "gpu/aes_router.hpp"
+
+#include <future>
+
+#include "gpu/aes/message_cipher_cpu.hpp"
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "gpu/aes/page_walk.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using aes::Direction;
+
+// A core encrypts this much in the time of a round trip to the card.
+constexpr size_t kSmallestGpuCall = 64 * kPageDataSize;
+constexpr size_t kCoreBytesPerNanosecond = 4;
+
+// In the serial modes a message has one lane, which is about this many times slower than a core.
+constexpr size_t kLanesPerCore = 128;
+// With the choice `gpu`, even a lone serial message goes there if it is no longer than this.
+constexpr size_t kLongestLoneChain = 64 * kKiB;
+
+// A call gets a thread for each share of this size, which repays starting it.
+constexpr size_t kBytesPerThread = 16 * kMiB;
+// One thread's slice drains while the other's fills.
+constexpr size_t kThreadsPerCard = 2;
+// A card's slices shrink towards the end of a call, so that all finish together.
+constexpr size_t kLargestGpuSlice = 64 * kMiB;
+constexpr size_t kSmallestGpuSlice = 8 * kMiB;
+constexpr size_t kCpuSlice = kMiB;
+
+// A call's pages or messages, or what is left of them. `take` removes about `wanted` bytes from the front, and keeps
+// what it returns in `store`.
+struct Pages {
+  using Item = PageRun;
+
+  Direction direction;
+  std::span<const PageRun> runs;
+  ByteView ivs;
+  std::span<PageState> states;
+  size_t pages_taken = 0;  // Of the first run.
+
+  [[nodiscard]] bool empty() const { return runs.empty(); }
+  [[nodiscard]] size_t size() const {
+    size_t size = 0;
+    for (const PageRun& run : runs) size += run.plain_size();
+    return size;
+  }
+
+  Pages take(size_t wanted, std::vector<PageRun>& store) {
+    const size_t most = wanted / kPageSize;
+    size_t count = 0;
+    while (count < most && !runs.empty()) {
+      const size_t pages = store.emplace_back(aes::part_of(runs.front(), pages_taken, most - count)).page_count;
+      count += pages;
+      pages_taken += pages;
+      if (pages_taken < runs.front().page_count) break;
+      runs = runs.subspan(1);
+      pages_taken = 0;
+    }
+    const Pages front{direction, store, ivs.first(std::min(ivs.size(), count * kPageIvSize)),
+                      states.first(std::min(states.size(), count))};
+    ivs = ivs.subspan(front.ivs.size());
+    states = states.subspan(front.states.size());
+    return front;
+  }
+
+  void run_on(PageCipher& pages, MessageCipher& /*messages*/) const {
+    direction == Direction::encrypt ? pages.encrypt(runs, ivs) : pages.decrypt(runs, states);
+  }
+  void run_on(GpuBackend& gpu) const { run_on(gpu.pages(), gpu.messages()); }
+};
+
+struct Messages {
+  using Item = AesMessage;
+
+  Direction direction;
+  std::span<const AesMessage> messages;
+  size_t bytes_taken = 0;  // Of the first message.
+
+  [[nodiscard]] bool empty() const { return messages.empty(); }
+  [[nodiscard]] size_t size() const {
+    size_t size = 0;
+    for (const AesMessage& message : messages) size += message.input.size();
+    return size;
+  }
+
+  Messages take(size_t wanted, std::vector<AesMessage>& store) {
+    for (size_t size = 0; size < wanted && !messages.empty();) {
+      const AesMessage& first = messages.front();
+      const bool indivisible = first.mode == AesMode::gcm || is_serial(first.mode, direction);
+      store.push_back(indivisible ? first : part_of(first, direction, bytes_taken, round_up(wanted - size, kPageSize)));
+      size += store.back().input.size();
+      bytes_taken += store.back().input.size();
+      if (bytes_taken < first.input.size()) break;
+      messages = messages.subspan(1);
+      bytes_taken = 0;
+    }
+    return {direction, store};
+  }
+
+  void run_on(PageCipher& /*pages*/, MessageCipher& cipher) const { transform(cipher, direction, messages); }
+  void run_on(GpuBackend& gpu) const { transform(gpu.messages(), direction, messages); }
+};
+
+// The size above which a serial message would keep the card waiting for its one lane.
+size_t longest_chain_for_gpu(std::span<const AesMessage> messages) {
+  std::vector<size_t> sizes;
+  for (const AesMessage& message : messages) {
+    if (is_serial(message.mode, Direction::encrypt)) sizes.push_back(message.input.size());
+  }
+  std::ranges::sort(sizes);
+  size_t longest = 0;
+  size_t total = 0;
+  for (const size_t size : sizes) {
+    total += size;
+    if (total >= size * kLanesPerCore) longest = size;
+  }
+  return longest;
+}
+
+}  // namespace
+
+AesRouter::AesRouter(Dispatcher& dispatcher, size_t cards)
+    : dispatcher_(dispatcher),
+      cards_(cards),
+      cpu_pages_(make_cpu_page_cipher()),
+      cpu_messages_(make_cpu_message_cipher()) {}
+
+template <typename Work>
+void AesRouter::run(const Work& work, Side preferred) {
+  const size_t size = work.size();
+  const bool on_gpu =
+      preferred == Side::gpu &&
+      dispatcher_.try_gpu(size >= kSmallestGpuCall, std::chrono::nanoseconds(size / kCoreBytesPerNanosecond),
+                          [&](GpuBackend& gpu) { work.run_on(gpu); });
+  if (!on_gpu) work.run_on(*cpu_pages_, *cpu_messages_);
+  bytes_done_[static_cast<size_t>(on_gpu ? Side::gpu : Side::cpu)][static_cast<size_t>(work.direction)] += size;
+}
+
+// Each thread takes another slice when it has finished one.
+template <typename Work>
+void AesRouter::share(Work work, size_t gpu_threads, size_t cpu_threads) {
+  std::mutex mutex;  // Guards `work` and the next two.
+  size_t left = work.size();
+  bool tags_match = true;
+  const auto serve = [&](Side side) {
+    std::vector<typename Work::Item> store;
+    for (std::unique_lock lock(mutex); !work.empty(); store.clear()) {
+      const size_t gpu_slice = std::clamp(left / (4 * gpu_threads), kSmallestGpuSlice, kLargestGpuSlice);
+      const Work slice = work.take(side == Side::gpu ? gpu_slice : kCpuSlice, store);
+      left -= slice.size();
+      lock.unlock();
+      try {
+        run(slice, side);
+        lock.lock();
+      } catch (const Error& error) {
+        if (error.failure() != Failure::damage) throw;
+        lock.lock();
+        tags_match = false;
+      }
+    }
+  };
+  // Each waits for its thread when it goes, also when another has thrown.
+  std::vector<std::future<void>> others;
+  for (size_t i = 1; i < gpu_threads + cpu_threads; ++i) {
+    others.push_back(std::async(std::launch::async, serve, i < gpu_threads ? Side::gpu : Side::cpu));
+  }
+  serve(Side::gpu);
+  for (std::future<void>& other : others) other.get();
+  if (!tags_match) aes::throw_tag_mismatch();
+}
+
+template <typename Work>
+void AesRouter::route(Work work) {
+  const size_t threads = work.size() / kBytesPerThread;
+  if (threads < 2 || !dispatcher_.gpu_running()) return run(work, Side::gpu);
+  const size_t gpu_threads = std::min(threads, kThreadsPerCard * cards_);
+  const size_t cores = dispatcher_.choice() == EngineChoice::automatic ? std::thread::hardware_concurrency() : 0;
+  // The cards' threads mostly sleep, so they leave all cores but one.
+  const size_t cpu_threads = std::min(threads - gpu_threads, std::max<size_t>(cores, 1) - 1);
+  if (cards_ == 1 && cpu_threads == 0) return run(work, Side::gpu);
+  share(work, gpu_threads, cpu_threads);
+}
+
+void AesRouter::encrypt(std::span<const PageRun> runs, ByteView ivs) {
+  check_page_runs(runs, ivs.size() / kPageIvSize);
+  route(Pages{Direction::encrypt, runs, ivs, {}});
+}
+
+void AesRouter::decrypt(std::span<const PageRun> runs, std::span<PageState> states) {
+  check_page_runs(runs, states.size());
+  route(Pages{Direction::decrypt, runs, {}, states});
+}
+
+void AesRouter::encrypt(std::span<const AesMessage> messages) {
+  check_messages(messages);
+  const size_t longest =
+      std::max(longest_chain_for_gpu(messages), dispatcher_.choice() == EngineChoice::gpu ? kLongestLoneChain : 0);
+  std::vector<AesMessage> long_chains;
+  std::vector<AesMessage> others;
+  for (const AesMessage& message : messages) {
+    const bool too_long = is_serial(message.mode, Direction::encrypt) && message.input.size() > longest;
+    (too_long ? long_chains : others).push_back(message);
+  }
+  if (!others.empty()) route(Messages{Direction::encrypt, others});
+  if (!long_chains.empty()) run(Messages{Direction::encrypt, long_chains}, Side::cpu);
+}
+
+void AesRouter::decrypt(std::span<const AesMessage> messages) {
+  check_messages(messages);
+  route(Messages{Direction::decrypt, messages});
+}
+
+void AesRouter::describe(EngineReport& report) const {
+  for (const Side side : {Side::gpu, Side::cpu}) {
+    WorkDone& done = side == Side::gpu ? report.on_gpu : report.on_cpu;
+    const auto& bytes = bytes_done_[static_cast<size_t>(side)];
+    done.bytes_encrypted = bytes[static_cast<size_t>(Direction::encrypt)];
+    done.bytes_decrypted = bytes[static_cast<size_t>(Direction::decrypt)];
+  }
+}
+
+}  // namespace gpucryptfs
