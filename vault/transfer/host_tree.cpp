@@ -70,7 +70,7 @@ void copy_attributes(const struct stat& status, std::vector<PlainXattr> xattrs, 
   };
   const bool has_owner = geteuid() == 0 && attempt([&] { sink.set_owner(status.st_uid, status.st_gid); });
 
-  std::ranges::stable_partition(xattrs, std::not_fn(is_acl_name), &PlainXattr::name);
+  std::ranges::partition(xattrs, std::not_fn(is_acl_name), &PlainXattr::name);
   for (const PlainXattr& xattr : xattrs) {
     attempt([&] {
       try {

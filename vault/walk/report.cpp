@@ -72,9 +72,9 @@ void TreeReport::count(mode_t type, uint64_t bytes) {
 std::vector<Finding> TreeReport::findings() const {
   const std::lock_guard lock(mutex_);
   std::vector<Finding> sorted = findings_;
-  std::ranges::stable_sort(sorted, {}, [](const Finding& finding) {
-    return std::tuple<std::string_view, std::string_view, uint64_t>(finding.path, finding.stored_path,
-                                                                    finding.bytes ? finding.bytes->begin : 0);
+  std::ranges::sort(sorted, {}, [](const Finding& finding) {
+    return std::tuple<std::string_view, std::string_view, uint64_t, std::string_view>(
+        finding.path, finding.stored_path, finding.bytes ? finding.bytes->begin : 0, finding.message);
   });
   return sorted;
 }

@@ -72,7 +72,8 @@ TEST_F(ResealTest, ABadSectorCostsOnlyItsOwnPage) {
   int reads = 0;
   disk.set_hook([&](SimulatedDisk::Call call) {
     if (call != SimulatedDisk::Call::read) return;
-    if (++reads == 2 || reads == 5 || reads == 6) throw os_error("simulated", EIO);
+    ++reads;
+    if (reads == 2 || reads == 5 || reads == 6) throw os_error("simulated", EIO);
   });
   Bytes found(plain.size());
   const Inspection inspection = inspect_file(start_writer()->context(), disk.open(), "file",
