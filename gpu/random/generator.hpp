@@ -18,7 +18,7 @@ class NoiseError : public GpuError {
 };
 
 // Thread-safe. Every call takes a new seed, from fresh kernel bytes and fresh noise that has passed its health tests,
-// or throws a NoiseError. That takes about half a millisecond, so ask for much at a time.
+// or throws a NoiseError. Gathering the noise is slow, so ask for much at a time.
 class GpuRandom {
  public:
   virtual ~GpuRandom() = default;

@@ -11,7 +11,7 @@ namespace gpucryptfs {
 namespace rng {
 namespace {
 
-// About what a seed takes. Waking from sleep would add a tenth.
+// Long enough for a seed, so that a call does not also pay for waking from sleep.
 constexpr std::chrono::microseconds kSpin{1000};
 // Up to this size, output reaches the host through memory that we wipe. The driver's own staging is not wiped.
 constexpr size_t kSmallSize = 256 * kKiB;

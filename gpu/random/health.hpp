@@ -23,7 +23,7 @@ inline constexpr unsigned kProportionWindow = 512;
 inline constexpr unsigned kProportionCutoff = 484;
 
 // Ideal bits fail FIPS 140-2's tests about once in 1,000 rounds. A round that fails is thrown away, and this many in a
-// row are an alarm: a false one has odds of 2^-60, and a century holds fewer than 2^44 rounds.
+// row are an alarm: a false one has odds of 2^-60, and a century at 10,000 rounds a second has 2^45.
 inline constexpr unsigned kFailuresForAlarm = 6;
 
 GPUCRYPTFS_DEVICE uint32_t bit_if(bool failed, uint32_t test) { return static_cast<uint32_t>(failed) * test; }

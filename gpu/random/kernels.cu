@@ -5,7 +5,7 @@
 namespace gpucryptfs::rng {
 namespace {
 
-// With 128 registers a thread, the round keys stay out of the table look-ups' way.
+// Four for each scheduler, with two blocks in flight each, to hide the wait for look-ups.
 constexpr unsigned kWarps = 16;
 
 __global__ void __launch_bounds__(kRows) seeding_kernel(uint8_t* samples, SeedExchange* exchange, Hash* seed) {

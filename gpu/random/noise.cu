@@ -5,7 +5,7 @@
 namespace gpucryptfs {
 namespace {
 
-// The entropy credit was assessed for this kernel in this shape. Assess any change anew, as docs/random.md describes.
+// An assessment of the entropy holds for one kernel in one shape. Assess any change anew, as docs/random.md describes.
 constexpr unsigned kWarpsPerBlock = 4;
 static_assert(rng::kRows % kWarpsPerBlock == 0);
 

@@ -10,7 +10,7 @@ inline constexpr unsigned kRows = 160;
 inline constexpr unsigned kRowSize = 1024;
 inline constexpr unsigned kRoundSize = kRows * kRowSize;
 
-// In bits of min-entropy. At most half of the lowest estimate in docs/random.md.
+// In bits of min-entropy. It must be at most half of the lowest estimate: see docs/random.md.
 inline constexpr double kCreditPerSample = 0.25;
 
 // Each row is conditioned to one AES block, which has full entropy if 64 bits more went in (SP 800-90C).
