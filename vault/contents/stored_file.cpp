@@ -53,11 +53,13 @@ class DiskFile final : public StoredFile {
   void wait_for_writeback(uint64_t offset, uint64_t length) override {
     // An error here is an earlier write's, and the kernel will not report it again at fsync.
     if (sync_file_range(number(), offset, length, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 && !is_unsupported(errno)) {
-      throw os_error("cannot write a stored file to the disk");
+      fail_writeback();
     }
   }
 
-  void sync() override { check_os(fsync(number()), "cannot write a stored file to the disk"); }
+  void sync() override {
+    if (fsync(number()) < 0) fail_writeback();
+  }
 
   void set_modification_time(timespec time) override {
     const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, time};
@@ -69,6 +71,15 @@ class DiskFile final : public StoredFile {
 
  private:
   [[nodiscard]] int number() const { return file_->get(); }
+
+  // The kernel keeps the pages that it could not write, as if it had. Reads would show what the disk lacks, and ext4
+  // would lose the next write to such a page, though its fsync succeeds. So they are dropped.
+  [[noreturn]] void fail_writeback() const {
+    const int error_number = errno;
+    sync_file_range(number(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+    posix_fadvise(number(), 0, 0, POSIX_FADV_DONTNEED);
+    throw os_error("cannot write a stored file to the disk", error_number);
+  }
 
   // Returns whether the store supports `mode`.
   bool allocate(int mode, uint64_t offset, uint64_t length) {
