@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "daemon/status.hpp"
 #include "daemon/supervisor.hpp"
@@ -64,6 +65,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
         return unlock(request, config, engine, fixed_status);
       },
       VaultOptions{.writable = !options.read_only, .strict = options.strict});
+  if (!all_keys_are_locked()) log_warning("keys cannot be locked in memory, and may be swapped out; raise 'ulimit -l'");
   umask(0);  // Each request brings its caller's.
   check_os(chdir("/"), "cannot leave the working directory");
 

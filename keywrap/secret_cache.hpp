@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "common/digest.hpp"
+#include "common/locked_memory.hpp"
 #include "keywrap/key_set.hpp"
 
 namespace gpucryptfs {
@@ -23,12 +24,13 @@ class SecretCache {
     Digest name;  // A hash of the whole wrapped secret, a twelfth of its size.
     Key256 secret;
   };
+  using Entries = std::list<Entry, LockedAllocator<Entry>>;
 
   const size_t capacity_;
 
   std::mutex mutex_;
-  std::list<Entry> entries_;  // The most recently used first.
-  std::map<Digest, std::list<Entry>::iterator> by_name_;
+  Entries entries_;  // The most recently used first.
+  std::map<Digest, Entries::iterator> by_name_;
 };
 
 }  // namespace gpucryptfs

@@ -32,7 +32,7 @@ FreshSecret SecretPool::take() {
     forks_at_filling_ = forks;
   }
   if (ready_.empty()) {
-    ready_ = keys_.make_secrets(next_batch_size_);
+    std::ranges::move(keys_.make_secrets(next_batch_size_), std::back_inserter(ready_));
     next_batch_size_ =
         std::min(kGrowth * next_batch_size_, engine_.gpu_running() ? kLargestGpuBatch : kLargestCpuBatch);
   }

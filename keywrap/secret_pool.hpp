@@ -1,6 +1,7 @@
 // File secrets that are wrapped ahead of need, so that RSA runs in batches.
 #pragma once
 
+#include "common/locked_memory.hpp"
 #include "keywrap/generation_keys.hpp"
 
 namespace gpucryptfs {
@@ -17,7 +18,7 @@ class SecretPool {
   GenerationKeys& keys_;
 
   std::mutex mutex_;
-  std::vector<FreshSecret> ready_;
+  std::vector<FreshSecret, LockedAllocator<FreshSecret>> ready_;
   size_t next_batch_size_ = 1;
   uint64_t forks_at_filling_ = 0;
 };

@@ -3,15 +3,17 @@
 
 #include <map>
 
+#include "common/locked_memory.hpp"
 #include "keywrap/secret_cache.hpp"
 #include "keywrap/secret_pool.hpp"
 
 namespace gpucryptfs {
 
 // By number. Never empty.
-using Generations = std::map<uint32_t, GenerationKeys>;
+using Generations =
+    std::map<uint32_t, GenerationKeys, std::less<>, LockedAllocator<std::pair<const uint32_t, GenerationKeys>>>;
 
-class TreeKeySet final : public KeySet {
+class TreeKeySet final : public KeySet, public InLockedMemory {
  public:
   TreeKeySet(const Engine& engine, const VaultSettings& settings, const Key256& name_key, const Key256& content_salt,
              Generations generations);

@@ -5,6 +5,10 @@
 #include <openssl/evp.h>
 #include <openssl/rsa.h>
 
+#include <atomic>
+#include <optional>
+
+#include "common/locked_memory.hpp"
 #include "gpu/bignum/openssl_key.hpp"
 #include "gpu/bignum/rsa_key.hpp"
 
@@ -100,16 +104,21 @@ class CpuPrivateKey final : public RsaPrivateKey {
       : public_key_(public_key), key_(to_openssl_key(public_key, crt_values)), check_(public_key) {}
 
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
+    // At its first use, OpenSSL copies the primes into Montgomery contexts, which it keeps.
+    std::optional<OpenSslLocks> contexts;
+    if (!was_used_) contexts.emplace();
     const PrivateOperation operation(key_);
     for_each_item(public_key_, inputs, outputs, outcomes, [&](ByteView input, MutableBytes output) {
       return operation.apply(input, output) && check_.passes(input, output);
     });
+    if (std::ranges::count(outcomes, RsaOutcome::done) > 0) was_used_ = true;
   }
 
  private:
   RsaPublicKey public_key_;
   OpenSslKey key_;
   ResultCheck check_;
+  std::atomic<bool> was_used_ = false;
 };
 
 class CpuRsa final : public RsaEngine {
@@ -126,6 +135,7 @@ class CpuRsa final : public RsaEngine {
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
     SecretBytes plain(kPageDataSize);
     unseal_rsa_key(cipher_, key, sealing_key, plain.data());
+    const OpenSslLocks numbers;
     return std::make_unique<CpuPrivateKey>(key.public_key, plain);
   }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/error.hpp"
+#include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "tools/cli/parser.hpp"
@@ -21,6 +22,7 @@ void occupy_standard_streams() {
 
 int run(int argc, const char* const* argv) {
   try {
+    protect_process_memory();
     occupy_standard_streams();
     if (const auto command = parse_command_line(argc, argv)) command->run();
     return 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -37,8 +38,8 @@ void SealedFile::log_excuse(std::string_view finding) const {
 }
 
 std::shared_ptr<const PageIo> SealedFile::pages_under(const Key256& secret) const {
-  return std::make_shared<PageIo>(context_.engine, context_.pipeline, store_, layout_,
-                                  derive_page_key(secret, header_->file_id, context_.keys));
+  return std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_.engine, context_.pipeline, store_, layout_,
+                                      derive_page_key(secret, header_->file_id, context_.keys));
 }
 
 std::shared_ptr<const PageIo> SealedFile::pages() const {

@@ -3,6 +3,7 @@
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 
+#include "common/locked_memory.hpp"
 #include "common/openssl.hpp"
 
 namespace gpucryptfs {
@@ -82,7 +83,12 @@ class Siv::Contexts {
   Block mac_of_zero_{};
 };
 
-Siv::Siv(const Key& key) : key_(key) {}
+struct Siv::LockedKey : InLockedMemory {
+  explicit LockedKey(const Key& key) : bytes(key) {}
+  Key bytes;
+};
+
+Siv::Siv(const Key& key) : key_(std::make_unique<LockedKey>(key)) {}
 Siv::~Siv() = default;
 
 Bytes Siv::seal(ByteView plain, Associated associated) const {
@@ -111,7 +117,10 @@ std::optional<Bytes> Siv::open(ByteView sealed, Associated associated) const {
 
 std::unique_ptr<Siv::Contexts> Siv::borrow() const {
   const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<Contexts>(key_);
+  if (idle_.empty()) {
+    const OpenSslLocks key_schedules;
+    return std::make_unique<Contexts>(key_->bytes);
+  }
   auto contexts = std::move(idle_.back());
   idle_.pop_back();
   return contexts;

@@ -27,11 +27,12 @@ class Siv {
 
  private:
   class Contexts;
+  struct LockedKey;
 
   std::unique_ptr<Contexts> borrow() const;
   void give_back(std::unique_ptr<Contexts> contexts) const;
 
-  Key key_;
+  const std::unique_ptr<const LockedKey> key_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Contexts>> idle_;  // At most one for each thread that was here at once.
 };
