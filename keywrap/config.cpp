@@ -67,13 +67,36 @@ std::array<uint8_t, Size> array_member(const Json& object, const char* name) {
   return bytes;
 }
 
+// Moves the MAC and the canonical text into `config`. Returns whether the checksum fits them.
+bool take_text(Json& document, Config& config) {
+  config.mac = array_member<sizeof(Digest)>(document, "mac");
+  const Digest checksum = array_member<sizeof(Digest)>(document, "checksum");
+  document.erase("mac");
+  document.erase("checksum");
+  config.canonical_text = document.dump();
+  return checksum == checksum_of(config);
+}
+
+Error newer_format(uint32_t format) {
+  return needs_newer_program(
+      fmt::format("it has the newer format {}, and this program reads {}", format, kFormatVersion));
+}
+
+bool has_wrong_checksum(Json document) {
+  try {
+    Config config;
+    return !take_text(document, config);
+  } catch (const Error&) {
+    return false;  // A newer format need not have one like ours.
+  }
+}
+
 void check_format(const Json& document) {
   const uint32_t format = number_member(document, "format");
   if (format == 0) throw damage_error("its format is 0");
-  if (format > kFormatVersion) {
-    throw needs_newer_program(
-        fmt::format("it has the newer format {}, and this program reads {}", format, kFormatVersion));
-  }
+  if (format <= kFormatVersion) return;
+  if (has_wrong_checksum(document)) throw DoubtfulFormat(newer_format(format));
+  throw newer_format(format);
 }
 
 VaultSettings parse_settings(const Json& document) {
@@ -146,7 +169,14 @@ std::vector<Generation> parse_generations(const Json& document, uint32_t rsa_bit
 
 }  // namespace
 
+void check_changeable(const Config& config) {
+  if (!config.has_unknown_parts) return;
+  throw Error("the vault's config has parts that a newer version added; upgrade gpucryptfs to change it",
+              Failure::failed, ENOTSUP);
+}
+
 void seal_config(Config& config, const Key256& master_key) {
+  check_changeable(config);
   config.canonical_text = json_of(config).dump();
   config.mac = mac_of(config, master_key);
 }
@@ -167,12 +197,7 @@ Config parse_config(std::string_view text) {
   check_format(document);
 
   Config config;
-  config.mac = array_member<sizeof(Digest)>(document, "mac");
-  const Digest checksum = array_member<sizeof(Digest)>(document, "checksum");
-  document.erase("mac");
-  document.erase("checksum");
-  config.canonical_text = document.dump();
-  if (checksum != checksum_of(config)) throw damage_error("its checksum does not match");
+  if (!take_text(document, config)) throw damage_error("its checksum does not match");
 
   config.vault_id = array_member<sizeof(config.vault_id)>(document, "vault_id");
   config.revision = number_member(document, "revision");
@@ -180,6 +205,7 @@ Config parse_config(std::string_view text) {
   config.slots = parse_slots(document);
   config.wrapped_tree_keys = bytes_member(document, "tree_keys", 2 * Key256::size() + kKeyWrapOverhead);
   config.generations = parse_generations(document, config.settings.rsa_bits);
+  config.has_unknown_parts = json_of(config) != document;
   return config;
 }
 

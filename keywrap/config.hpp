@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/digest.hpp"
+#include "common/error.hpp"
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
 #include "keywrap/slot.hpp"
@@ -44,9 +45,13 @@ struct Config {
   // What the MAC covers: the document as it was read or sealed, with any members that this version does not know.
   std::string canonical_text;
   Digest mac{};
+  // Whether the text has members or slots that the fields above lack, and that sealing it again would drop.
+  bool has_unknown_parts = false;
 };
 
-// Brings `canonical_text` and `mac` up to date with the other fields.
+// Throws if the config has unknown parts.
+void check_changeable(const Config& config);
+// Brings `canonical_text` and `mac` up to date with the other fields, if the config is changeable.
 void seal_config(Config& config, const Key256& master_key);
 [[nodiscard]] bool is_authentic(const Config& config, const Key256& master_key);
 
@@ -54,6 +59,12 @@ void seal_config(Config& config, const Key256& master_key);
 // ordinary one for what needs a newer program.
 std::string format_config(const Config& config);
 Config parse_config(std::string_view text);
+
+// What parsing throws for a newer format under a checksum that does not match, which one changed digit can cause.
+class DoubtfulFormat : public Error {
+ public:
+  explicit DoubtfulFormat(const Error& error) : Error(error) {}
+};
 
 // SHA-256 of the modulus, in hex.
 std::string fingerprint_of(const RsaPublicKey& key);

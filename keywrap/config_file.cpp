@@ -14,11 +14,9 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr off_t kMaxConfigSize = 4 * kMiB;
-
 void check_file(const struct stat& status) {
   if (!S_ISREG(status.st_mode)) throw damage_error("it is not a regular file");
-  if (status.st_size > kMaxConfigSize) throw damage_error("it is too large");
+  if (static_cast<uint64_t>(status.st_size) > kMaxConfigSize) throw damage_error("it is too large");
 }
 
 // Looks before it opens, since opening a planted device can act on it, and again after, in case of an exchange.
@@ -51,13 +49,16 @@ Error cannot_open(std::string_view vault_name, const std::string& cause, const E
 
 Error no_sound_copy(std::string_view vault_name, const Error& main, const Error& spare) {
   if (is_missing(main) && is_missing(spare)) {
-    return Error(fmt::format("{} is not a vault: it has no {}; check the path, or make one with 'gpucryptfs init'",
+    return Error(fmt::format("{} is not a vault: it has no {}; check the path, make one with 'gpucryptfs init', or "
+                             "restore a lost config with 'gpucryptfs key import'",
                              quote(vault_name), kConfigName),
                  Failure::failed, ENOENT);
   }
   if (is_too_new(spare)) return cannot_open(vault_name, spare.what(), spare);
   const Error& worst = is_missing(main) ? spare : main;
-  const char* advice = worst.failure() == Failure::damage ? "restore either from a backup" : "check its permissions";
+  const char* advice = worst.failure() == Failure::damage
+                           ? "restore either from a backup, or with 'gpucryptfs key import'"
+                           : "check its permissions";
   return cannot_open(
       vault_name, fmt::format("{}, and {}; {}", describe(kConfigName, main), describe(kSpareConfigName, spare), advice),
       worst);
@@ -68,24 +69,76 @@ Descriptor reopen(int directory, std::string_view action) {
   return Descriptor(check_os(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
 }
 
-void replace_copy(int directory, std::string_view vault_name, const char* name, std::string_view text) {
-  const std::string draft = std::string(name) + ".new";
-  const std::string what = quote(fmt::format("{}/{}", vault_name, name));
-  const std::string action = "cannot write " + what;
-  unlinkat(directory, draft.c_str(), 0);  // Left by a crash, if it is there at all.
-  const Descriptor file(
-      check_os(openat(directory, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action));
-  try {
-    write_fully(file.get(), bytes_of(text), what);
-    check_os(fsync(file.get()), action);
-    check_os(renameat(directory, draft.c_str(), directory, name), action);
-  } catch (...) {
-    unlinkat(directory, draft.c_str(), 0);
-    throw;
+// A store with no locks gets none, and still works.
+Descriptor lock_config(int directory, std::string_view vault_name) {
+  Descriptor lock = reopen(directory, "cannot open " + quote(vault_name));
+  flock(lock.get(), LOCK_EX);
+  return lock;
+}
+
+// A change made by root must not lock the vault's owner out.
+void inherit_access(int directory, const Descriptor& file) {
+  struct stat model{};
+  const auto is_copy = [&](const char* name) {
+    return fstatat(directory, name, &model, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(model.st_mode);
+  };
+  if (is_copy(kConfigName) || is_copy(kSpareConfigName)) {
+    fchmod(file.get(), (model.st_mode & DEFFILEMODE) | S_IRUSR);
+  } else if (fstat(directory, &model) < 0) {
+    return;
   }
-  // Some stores cannot sync a directory, and say EINVAL.
-  const Descriptor parent = reopen(directory, action);
-  if (fsync(parent.get()) < 0 && errno != EINVAL) throw os_error(action);
+  // Not every user may, and not every store can.
+  [[maybe_unused]] const int result = fchown(file.get(), model.st_uid, model.st_gid);
+}
+
+// A copy's next text, on the disk under another name. It is removed unless it has taken the copy's place.
+class Draft {
+ public:
+  Draft(int directory, std::string_view vault_name, const char* name)
+      : directory_(directory),
+        name_(name),
+        draft_name_(name_ + ".new"),
+        what_(quote(fmt::format("{}/{}", vault_name, name))),
+        action_("cannot write " + what_) {
+    remove();  // Left by a crash, if it is there at all.
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() { remove(); }
+
+  void write(std::string_view text) const {
+    const Descriptor file(
+        check_os(openat(directory_, draft_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action_));
+    inherit_access(directory_, file);
+    write_fully(file.get(), bytes_of(text), what_);
+    check_os(fsync(file.get()), action_);
+  }
+
+  void put_in_place() const {
+    check_os(renameat(directory_, draft_name_.c_str(), directory_, name_.c_str()), action_);
+    // Some stores cannot sync a directory, and say EINVAL.
+    const Descriptor parent = reopen(directory_, action_);
+    if (fsync(parent.get()) < 0 && errno != EINVAL) throw os_error(action_);
+  }
+
+ private:
+  void remove() const { unlinkat(directory_, draft_name_.c_str(), 0); }
+
+  const int directory_;
+  const std::string name_;
+  const std::string draft_name_;
+  const std::string what_;
+  const std::string action_;
+};
+
+std::optional<Config> read_copy_if_sound(int directory, const char* name) {
+  try {
+    return read_copy(directory, name);
+  } catch (const Error& error) {
+    if (is_missing(error) || error.failure() == Failure::damage) return std::nullopt;
+    if (dynamic_cast<const DoubtfulFormat*>(&error) != nullptr) return std::nullopt;
+    throw Error(fmt::format("cannot replace {}: {}", name, error.what()), error.failure(), error.error_number());
+  }
 }
 
 }  // namespace
@@ -95,6 +148,12 @@ Config read_config_copy(int vault_directory, const char* name) { return read_cop
 Config read_config(int vault_directory, std::string_view vault_name) {
   try {
     return read_copy(vault_directory, kConfigName);
+  } catch (const DoubtfulFormat& main) {
+    throw cannot_open(vault_name,
+                      fmt::format("{}; but its checksum does not match, so if no newer version has used the vault, {} "
+                                  "is merely damaged: copy {} in its place",
+                                  main.what(), kConfigName, kSpareConfigName),
+                      main);
   } catch (const Error& main) {
     // A spare in the older format would describe a vault that is no more.
     if (is_too_new(main)) throw cannot_open(vault_name, main.what(), main);
@@ -113,15 +172,48 @@ Config read_config(int vault_directory, std::string_view vault_name) {
 void write_config(int vault_directory, std::string_view vault_name, const Config& config) {
   const std::string text = format_config(config);
   parse_config(text);  // Never replace a config with one that we would refuse.
-  // The spare goes first, so that it never lacks a key under which files are already being written.
-  replace_copy(vault_directory, vault_name, kSpareConfigName, text);
-  replace_copy(vault_directory, vault_name, kConfigName, text);
+  // Both are written before either counts, so that a full disk changes nothing.
+  const Draft spare(vault_directory, vault_name, kSpareConfigName);
+  const Draft main(vault_directory, vault_name, kConfigName);
+  spare.write(text);
+  main.write(text);
+  // The spare goes first: it never lacks a key under which files are being written, nor keeps a retired password.
+  spare.put_in_place();
+  main.put_in_place();
+}
+
+void replace_config(int vault_directory, std::string_view vault_name, const Config& config, const ConfigCheck& check) {
+  const Descriptor lock = lock_config(vault_directory, vault_name);
+  std::optional<Config> present = read_copy_if_sound(vault_directory, kConfigName);
+  if (!present) present = read_copy_if_sound(vault_directory, kSpareConfigName);
+  check(present);
+  write_config(vault_directory, vault_name, config);
+}
+
+void commit_config(int vault_directory, std::string_view vault_name, Config& config, const Key256& master_key) {
+  const Digest mac_as_read = config.mac;
+  ++config.revision;
+  seal_config(config, master_key);
+  replace_config(vault_directory, vault_name, config, [&](const std::optional<Config>& present) {
+    if (present && present->mac == mac_as_read) return;
+    throw Error(fmt::format("the keys of {} were changed meanwhile; try again", quote(vault_name)), Failure::failed,
+                EAGAIN);
+  });
+}
+
+std::vector<std::string> other_config_copies(int vault_directory) {
+  std::vector<std::string> names = list_directory(vault_directory, "the vault");
+  std::erase_if(names, [](const std::string& name) {
+    return name == kConfigName || name == kSpareConfigName || !name.starts_with("gpucryptfs") ||
+           name.find(".conf") == std::string::npos;
+  });
+  std::ranges::sort(names);
+  return names;
 }
 
 void write_first_config(int vault_directory, std::string_view vault_name, const Config& config,
                         const std::function<void()>& announce) {
-  const Descriptor lock = reopen(vault_directory, "cannot open " + quote(vault_name));
-  flock(lock.get(), LOCK_EX);  // A store with no locks still gets its vault.
+  const Descriptor lock = lock_config(vault_directory, vault_name);
   if (faccessat(vault_directory, kSpareConfigName, F_OK, 0) == 0) {
     throw Error(quote(vault_name) + " is a vault already; give a new or an empty directory", Failure::failed, EEXIST);
   }

@@ -70,10 +70,10 @@ SecretBytes output_of(const std::string& command) {
   throw Error("the password command " + ending + "; run it by itself to see why");
 }
 
-Credential read_standard_input() {
+Credential read_standard_input(
+    const char* if_missing = "no password was given; type or pipe one, or use --passfile or --password-command") {
   const SecretBytes line = read_first_line(STDIN_FILENO, "the password from standard input");
-  if (line.empty())
-    throw usage_error("no password was given; type or pipe one, or use --passfile or --password-command");
+  if (line.empty()) throw usage_error(if_missing);
   return parse_password(line);
 }
 
@@ -100,13 +100,23 @@ PasswordOptions::PasswordOptions(Arguments& arguments) {
   arguments.text("--password-command", "COMMAND", command_, "Take the password from this shell command's first line");
 }
 
+PasswordOptions::PasswordOptions(Arguments& arguments, Second /*second*/) : is_second_(true) {
+  arguments.text("--new-passfile", "FILE", file_, "Take the new password from this file's first line");
+  arguments.text("--new-password-command", "COMMAND", command_,
+                 "Take the new password from this shell command's first line");
+}
+
 bool PasswordOptions::prompts() const { return !given() && isatty(STDIN_FILENO) != 0; }
 
 Credential PasswordOptions::read() const {
-  if (file_ && command_) throw too_many_sources();
+  if (file_ && command_) {
+    throw is_second_ ? usage_error("give only one of --new-passfile and --new-password-command") : too_many_sources();
+  }
   if (file_) return parse_password(read_secret_file(*file_, "password", read_first_line));
   if (command_) return parse_password(output_of(*command_));
-  return prompts() ? ask("Password: ") : read_standard_input();
+  if (prompts()) return ask("Password: ");
+  return is_second_ ? read_standard_input("no new password was given; type or pipe one, or use --new-passfile")
+                    : read_standard_input();
 }
 
 Credential PasswordOptions::read_new() const {
@@ -116,6 +126,13 @@ Credential PasswordOptions::read_new() const {
   }
   if (is_weak(password.bytes)) log_warning("this password is easy to guess; five or more random words are far safer");
   return password;
+}
+
+void warn_if_cheap(const PasswordCost& cost) {
+  // The least that RFC 9106 recommends.
+  constexpr uint32_t kAdvisedMemoryMib = 64;
+  if (cost.memory_mib >= kAdvisedMemoryMib) return;
+  log_warning(fmt::format("a --kdf-memory below {} makes the password cheap to guess", kAdvisedMemoryMib));
 }
 
 UnlockOptions::UnlockOptions(Arguments& arguments) : password_(arguments) {

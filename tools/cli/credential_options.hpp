@@ -1,7 +1,7 @@
 // Where a command gets its password or recovery key. Reading one starts no thread, so a fork may follow.
 #pragma once
 
-#include "keywrap/credential.hpp"
+#include "keywrap/slot.hpp"
 #include "tools/cli/command.hpp"
 
 namespace gpucryptfs {
@@ -10,6 +10,9 @@ namespace gpucryptfs {
 class PasswordOptions {
  public:
   explicit PasswordOptions(Arguments& arguments);
+  // --new-passfile and --new-password-command, for a command that also unlocks.
+  struct Second {};
+  PasswordOptions(Arguments& arguments, Second second);
   PasswordOptions(const PasswordOptions&) = delete;
   PasswordOptions& operator=(const PasswordOptions&) = delete;
 
@@ -21,11 +24,14 @@ class PasswordOptions {
  private:
   [[nodiscard]] bool prompts() const;
 
+  bool is_second_ = false;
   std::optional<std::string> file_;
   std::optional<std::string> command_;
 };
 
-// The same and --recovery-key-file, for every command that unlocks a vault.
+void warn_if_cheap(const PasswordCost& cost);
+
+// PasswordOptions and --recovery-key-file, for every command that unlocks a vault.
 class UnlockOptions {
  public:
   explicit UnlockOptions(Arguments& arguments);

@@ -1,11 +1,8 @@
 #include "vault/check/config_check.hpp"
 
-#include <fcntl.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include "keywrap/config_file.hpp"
-#include "vault/tree/store_calls.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {
@@ -40,16 +37,6 @@ bool may_hold_only_keys(const ConfigCopy& copy, const Config& in_force) {
          copy.config->generations.back().number > in_force.generations.back().number;
 }
 
-void rewrite(const Descriptor& directory, const std::filesystem::path& vault, const ConfigCopy& good) {
-  const std::optional<struct stat> before = status_at(directory.get(), good.name);
-  write_config(directory.get(), vault.native(), *good.config);
-  if (geteuid() != 0 || !before) return;
-  // A repair by root must not lock the vault's owner out.
-  for (const char* name : {kConfigName, kSpareConfigName}) {
-    std::ignore = fchownat(directory.get(), name, before->st_uid, before->st_gid, AT_SYMLINK_NOFOLLOW);
-  }
-}
-
 }  // namespace
 
 void check_config(const std::filesystem::path& vault, const Key256& master_key, bool repair, TreeReport& report) {
@@ -70,7 +57,7 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
     finding.message += "; it has a newer key generation, and is left alone";
   } else if (repair && finding.kind != Finding::Kind::failed) {
     try {
-      rewrite(directory, vault, good);
+      write_config(directory.get(), vault.native(), *good.config);
       finding.kind = Finding::Kind::repaired;
       finding.message += std::string("; replaced by a copy of ") + good.name;
     } catch (const Error& error) {

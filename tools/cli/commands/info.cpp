@@ -4,25 +4,13 @@
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/mount_facts.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/slot_facts.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-Facts facts_of(const Slot& slot) {
-  Facts facts;
-  facts.number("id", slot.id).text("kind", name_of(slot.kind));
-  if (slot.kind == CredentialKind::password) {
-    facts.number("memory_mib", slot.cost.memory_mib)
-        .number("passes", slot.cost.passes)
-        .number("lanes", slot.cost.lanes);
-  }
-  return facts;
-}
-
 void add_config_facts(Facts& facts, const Config& config) {
-  std::vector<Facts> slots(config.slots.size());
-  std::ranges::transform(config.slots, slots.begin(), facts_of);
   const Generation& newest = config.generations.back();
   facts.text("vault_id", to_hex(config.vault_id))
       .number("format", kFormatVersion)
@@ -31,7 +19,7 @@ void add_config_facts(Facts& facts, const Config& config) {
       .number("key_generation", newest.number)
       .text("key_fingerprint", fingerprint_of(newest.rsa.public_key))
       .flag("fast_open", config.settings.fast_open)
-      .list("slots", std::move(slots));
+      .list("slots", facts_of_slots(config));
 }
 
 class InfoCommand final : public Command {

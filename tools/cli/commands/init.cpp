@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "common/error.hpp"
-#include "common/log.hpp"
 #include "common/text.hpp"
 #include "keywrap/cipher_names.hpp"
 #include "keywrap/config_file.hpp"
@@ -17,9 +16,6 @@
 
 namespace gpucryptfs {
 namespace {
-
-// The least that RFC 9106 recommends.
-constexpr uint32_t kAdvisedMemoryMib = 64;
 
 PageMode parse_cipher(const std::string& name) {
   if (const auto cipher = find_cipher(name)) return *cipher;
@@ -65,9 +61,7 @@ class InitCommand final : public Command {
     Vault::check_place(path_);
     Engine engine(engine_.options());
     const Credential password = password_.read_new();
-    if (cost_.memory_mib < kAdvisedMemoryMib) {
-      log_warning(fmt::format("a --kdf-memory below {} makes the password cheap to guess", kAdvisedMemoryMib));
-    }
+    warn_if_cheap(cost_);
     const NewKeys keys = create_keys(engine, settings_, password, cost_);
 
     // If the recovery key cannot be shown, that must be an error, which undoes the vault.

@@ -1,0 +1,219 @@
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+
+#include "common/text.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+#include "tests/support/test_data.hpp"
+#include "tests/tools/shell_test.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::IsSubstring;
+
+class Key : public ShellTest {
+ protected:
+  static constexpr const char* kAdd = "gpucryptfs key add vault --passfile pw --new-passfile second --kdf-memory 8";
+  static constexpr const char* kPasswd = "gpucryptfs key passwd vault --passfile pw --new-passfile second";
+  static constexpr const char* kExport = "gpucryptfs key export vault --passfile pw --out vault.key";
+  static constexpr const char* kImport = "gpucryptfs key import vault vault.key --passfile pw";
+
+  void SetUp() override {
+    make_vault();
+    store("file", bytes_of("contents"));
+    save("second", "another long password\n");
+    save("third", "and yet one more of them\n");
+  }
+
+  bool opens_with(const std::string& source) {
+    const Outcome outcome = run("gpucryptfs cat vault file " + source);
+    EXPECT_TRUE(outcome.status == 12 || (outcome.status == 0 && outcome.output == "contents")) << outcome.errors;
+    return outcome.status == 0;
+  }
+
+  void expect_outdating(const std::string& command) {
+    const Outcome outcome = run(command);
+    EXPECT_EQ(outcome.status, 0) << outcome.errors;
+    EXPECT_PRED_FORMAT2(IsSubstring, "exported key file is now out of date", outcome.errors);
+  }
+
+  const fs::path main = home / "vault" / kConfigName;
+  const fs::path spare = home / "vault" / kSpareConfigName;
+};
+
+TEST_F(Key, SeveralPasswordsComeAndGoButTheLastSlotStays) {
+  expect_outdating(kAdd);
+  succeed("cat second third | gpucryptfs key add vault --kdf-memory 9");
+  EXPECT_EQ(succeed("gpucryptfs key list vault"),
+            "slot 0: password (Argon2id: 8 MiB, 3 passes, 4 lanes)\nslot 1: recovery-key\n"
+            "slot 2: password (Argon2id: 8 MiB, 3 passes, 4 lanes)\n"
+            "slot 3: password (Argon2id: 9 MiB, 3 passes, 4 lanes)\n");
+  for (const char* name : {"pw", "second", "third"}) EXPECT_TRUE(opens_with(fmt::format("--passfile {}", name)));
+
+  for (const int slot : {0, 1, 2})
+    expect_outdating(fmt::format("gpucryptfs key remove vault {} --passfile third", slot));
+  expect_refusal("gpucryptfs key remove vault 3 --passfile third", 1, "the last");
+  fs::remove(main);
+  EXPECT_TRUE(opens_with("--passfile third"));
+  for (const char* source : {"--passfile pw", "--passfile second", "--recovery-key-file init.txt"}) {
+    EXPECT_FALSE(opens_with(source)) << source;
+  }
+}
+
+TEST_F(Key, PasswdRetiresThePasswordGivenFromBothCopies) {
+  succeed(kAdd);
+  fs::copy(main, home / "vault/gpucryptfs (conflicted copy).conf");
+  const Outcome outcome = run("gpucryptfs key passwd vault --passfile second --new-passfile third");
+  EXPECT_EQ(outcome.output, "Changed the password of slot 2.\n");
+  EXPECT_PRED_FORMAT2(IsSubstring, "'gpucryptfs (conflicted copy).conf' in the vault", outcome.errors);
+  for (const bool through_spare : {false, true}) {
+    if (through_spare) fs::remove(main);
+    EXPECT_FALSE(opens_with("--passfile second"));
+    EXPECT_TRUE(opens_with("--passfile third") && opens_with("--passfile pw"));
+  }
+  expect_outdating(kPasswd);
+  EXPECT_EQ(read_file(main), read_file(spare));
+}
+
+TEST_F(Key, ARecoveryKeySetsAForgottenPasswordAnew) {
+  succeed("gpucryptfs key add vault --passfile pw --new-recovery-key >new-key.txt");
+  succeed("gpucryptfs key passwd vault --recovery-key-file new-key.txt --new-passfile second");
+  EXPECT_FALSE(opens_with("--passfile pw"));
+  succeed("gpucryptfs key add vault --passfile second --new-passfile third --kdf-memory 8");
+  const std::string passwd = "gpucryptfs key passwd vault --recovery-key-file init.txt --new-passfile pw";
+  expect_refusal(passwd, 2, "--slot");
+  succeed(passwd + " --slot 3");
+  EXPECT_TRUE(opens_with("--passfile pw") && opens_with("--passfile second"));
+  EXPECT_FALSE(opens_with("--passfile third"));
+}
+
+TEST_F(Key, BadInputGetsOneLineAndChangesNothing) {
+  std::string mistyped(text_of(read_file(home / "init.txt")));
+  mistyped = mistyped.substr(mistyped.find("\n    ") + 5, 69);
+  mistyped[0] = mistyped[0] == 'A' ? 'B' : 'A';
+  save("mistyped", mistyped);
+  expect_refusal("gpucryptfs key passwd vault --recovery-key-file mistyped --new-passfile second", 12, "mistyped");
+  for (const char* command : {"add vault", "passwd vault", "remove vault 1", "export vault --out x"}) {
+    expect_refusal(fmt::format("gpucryptfs key {} --passfile second", command), 12, "wrong password");
+  }
+  expect_refusal("gpucryptfs key add vault --passfile pw --new-passfile pw", 1, "slot 0 has this password");
+  expect_refusal("gpucryptfs key add vault --passfile pw", 2, "no new password");
+  expect_refusal("gpucryptfs key add vault --kdf-memory 7", 2, "8 to 4096");
+  expect_refusal("gpucryptfs key add vault --new-recovery-key --new-passfile pw", 2, "no new password");
+  expect_refusal("gpucryptfs key remove vault 5", 2, "no slot 5");
+  expect_refusal("gpucryptfs key remove vault one", 2, "not a number");
+  expect_refusal("gpucryptfs key passwd vault --slot 1", 2, "holds no password");
+  expect_refusal("gpucryptfs key export vault", 2, "--out");
+  expect_refusal("gpucryptfs key export vault --out pw", 1, "exists already");
+  expect_refusal("gpucryptfs key import vault pw", 4, "key export");
+  expect_refusal("gpucryptfs key import vault /dev/zero", 4, "too large");
+  // As on a full disk. The message goes through a pipe, which has no such limit.
+  EXPECT_PRED_FORMAT2(IsSubstring, "cannot write",
+                      succeed(fmt::format("(trap '' XFSZ; ulimit -f 1; {} 2>&1) | cat", kPasswd)));
+  EXPECT_TRUE(opens_with("--passfile pw"));
+  EXPECT_FALSE(fs::exists(spare.native() + ".new"));
+}
+
+TEST_F(Key, AKillAtEveryStepLeavesTheOldOrTheNewConfig) {
+  if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
+  const Bytes old_config = read_file(main);
+  std::set<bool> seen;
+  for (const char* call : {"unlinkat", "write", "fsync", "/^renameat"}) {
+    for (int count = 1;; ++count) {
+      SCOPED_TRACE(fmt::format("{} number {}", call, count));
+      for (const fs::path& copy : {main, spare}) write_file(copy, old_config);
+      const std::string tracer =
+          fmt::format("strace -o /dev/null -e trace='{0}' -e inject='{0}':signal=KILL:when={1}", call, count);
+      const Outcome outcome = run(fmt::format("{} {}; echo $? >&2", tracer, kPasswd));
+      const bool is_new = opens_with("--passfile second");
+      EXPECT_NE(opens_with("--passfile pw"), is_new);
+      // The spare is never behind.
+      EXPECT_TRUE(!is_new || read_file(spare) == read_file(main));
+      if (!outcome.errors.ends_with(fmt::format("{}\n", 128 + SIGKILL))) {
+        EXPECT_TRUE(is_new && count > 1) << outcome.errors;
+        break;
+      }
+      seen.insert(is_new);
+    }
+  }
+  EXPECT_EQ(seen.size(), 2U);
+}
+
+TEST_F(Key, AChangeMadeDuringThePromptIsNotLost) {
+  const Outcome outcome = run(fmt::format(
+      "gpucryptfs key passwd vault --passfile pw --new-password-command '{} >/dev/null 2>&1; cat third'", kAdd));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_PRED_FORMAT2(IsSubstring, "changed meanwhile", outcome.errors);
+  EXPECT_TRUE(opens_with("--passfile pw") && opens_with("--passfile second"));
+}
+
+TEST_F(Key, AChangeByRootKeepsTheConfigsOwnerAndMode) {
+  if (chown(main.c_str(), 4321, 4322) != 0) GTEST_SKIP() << "cannot give a file away";
+  chmod(main.c_str(), 0640);
+  succeed(kPasswd);
+  EXPECT_EQ(succeed("stat -c '%u %g %a' vault/gpucryptfs.conf*"), "4321 4322 640\n4321 4322 640\n");
+}
+
+TEST_F(Key, AConfigWithPartsFromANewerVersionIsReadAndCopiedButNeverRewritten) {
+  Config config = parse_config(text_of(read_file(main)));
+  const Key256 master_key = unlock_master_key(config, parse_password(bytes_of(kPassword)));
+  const std::string known = config.canonical_text;
+  for (const auto& [after, addition] : {std::pair{"{", R"("added":1,)"},
+                                        {R"("slots":[{)", R"("added":1,)"},
+                                        {R"("generations":[{)", R"("added":1,)"},
+                                        {R"("slots":[)", R"({"id":9,"kind":"token"},)"}}) {
+    config.canonical_text = std::string(known).insert(known.find(after) + std::string_view(after).size(), addition);
+    config.mac = hmac_sha256(derive_key(master_key, "gpucryptfs 1 config mac"), {bytes_of(config.canonical_text)});
+    write_file(main, bytes_of(format_config(config)));
+    EXPECT_TRUE(opens_with("--passfile pw"));
+    for (const char* command : {kAdd, kPasswd, "gpucryptfs key remove vault 1"}) expect_refusal(command, 1, "upgrade");
+    Config parsed = parse_config(text_of(read_file(main)));
+    EXPECT_THROW(seal_config(parsed, master_key), Error);
+  }
+  succeed(kExport);
+  EXPECT_EQ(read_file(home / "vault.key"), read_file(main));
+}
+
+TEST_F(Key, ADamagedFormatNumberPointsToTheSpare) {
+  succeed(R"(sed -i 's/"format": 1/"format": 3/' vault/gpucryptfs.conf)");
+  expect_refusal("gpucryptfs key list vault", 1, "copy gpucryptfs.conf.spare in its place");
+}
+
+TEST_F(Key, AnExportedFileBringsBackAVaultThatHasLostBothCopies) {
+  succeed(kExport);
+  EXPECT_EQ(fs::status(home / "vault.key").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  for (const char* loss : {"rm vault/gpucryptfs.conf*", "truncate -s 100 vault/gpucryptfs.conf*", "true"}) {
+    succeed(loss);
+    expect_refusal("gpucryptfs key import vault vault.key --passfile second", 12, "wrong password");
+    succeed(kImport);
+    EXPECT_TRUE(opens_with("--passfile pw") && opens_with("--recovery-key-file init.txt"));
+    EXPECT_EQ(read_file(main), read_file(spare));
+  }
+  succeed("rm vault/gpucryptfs.conf*");
+  expect_refusal("gpucryptfs key list vault", 1, "key import");
+  succeed("sed 's/$/\\r/' vault.key | iconv -t UTF-16 | gpucryptfs key import vault /dev/stdin --passfile pw");
+  EXPECT_TRUE(opens_with("--passfile pw"));
+}
+
+TEST_F(Key, ImportRefusesAnOutdatedFileAndAnotherVaults) {
+  succeed(kExport);
+  succeed(kPasswd);
+  expect_refusal(kImport, 1, "retired passwords");
+  succeed(std::string(kImport) + " --force");
+  EXPECT_TRUE(opens_with("--passfile pw"));
+
+  succeed("gpucryptfs init other --rsa-bits 2048 --kdf-memory 8 --passfile pw; mkdir elsewhere");
+  expect_refusal("gpucryptfs key import other vault.key --passfile pw", 1, "another vault's");
+  expect_refusal("gpucryptfs key import elsewhere vault.key --passfile pw", 1, "does not look like a vault");
+  succeed("rm vault/gpucryptfs.conf*");
+  expect_refusal("gpucryptfs key import vault other/gpucryptfs.conf --passfile pw", 1, "none of the vault's names");
+}
+
+}  // namespace
+}  // namespace gpucryptfs

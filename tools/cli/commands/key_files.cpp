@@ -1,0 +1,123 @@
+// key export and key import.
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "common/text.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/key_file.hpp"
+#include "keywrap/unlock.hpp"
+#include "tools/cli/credential_options.hpp"
+#include "tools/cli/output.hpp"
+#include "tools/cli/slot_facts.hpp"
+#include "vault/names/name_cipher.hpp"
+#include "vault/names/stored_name.hpp"
+#include "vault/tree/side_file.hpp"
+#include "vault/tree/store_calls.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+std::string json_for(const std::string& file, const Config& config) {
+  return Facts().text("file", file).number("revision", config.revision).list("slots", facts_of_slots(config)).as_json();
+}
+
+class ExportCommand final : public Command {
+ public:
+  explicit ExportCommand(Arguments& arguments) : unlock_(arguments) {
+    arguments.positional("VAULT", path_, "The vault's directory");
+    arguments.text("--out", "FILE", file_, "The key file to make");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    if (!file_) throw usage_error("--out is required; see 'gpucryptfs key export --help'");
+    const Config config = read_config(open_vault_directory(path_).get(), path_);
+    if (struct stat status{}; lstat(file_->c_str(), &status) == 0) {
+      throw Error(quote(*file_) + " exists already; give a new name", Failure::failed, EEXIST);
+    }
+    unlock_master_key(config, unlock_.read());  // So that the copy is known to be sound, and its owner can open it.
+    write_key_file(*file_, config);
+    print(json_ ? json_for(*file_, config)
+                : fmt::format("Wrote {}. It opens with the vault's present passwords and recovery keys. Keep it apart "
+                              "from the vault.\n",
+                              quote(*file_)));
+  }
+
+ private:
+  std::string path_;
+  UnlockOptions unlock_;
+  std::optional<std::string> file_;
+  bool json_ = false;
+};
+
+// Whether the root has entries, none of which these keys can name.
+bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256& master_key) {
+  Engine engine({EngineChoice::cpu});
+  const NameCipher cipher(open_key_set(engine, config, master_key)->name_key());
+  bool has_entries = false;
+  for (const std::string& name : list_directory(root.get(), "the vault's root")) {
+    const std::optional<StoredNameParts> parts = split_stored_name(name);
+    const auto sealed = parts ? read_spelling(root.get(), parts->spelling, kLongestSpelledName) : std::nullopt;
+    if (!sealed || sealed->size() <= Siv::kTagSize + sizeof(DirectoryId)) continue;
+    if (cipher.open_name(*sealed)) return false;
+    has_entries = true;
+  }
+  return has_entries;
+}
+
+class ImportCommand final : public Command {
+ public:
+  explicit ImportCommand(Arguments& arguments) : unlock_(arguments) {
+    arguments.positional("VAULT", path_, "The vault's directory");
+    arguments.positional("FILE", file_, "A file that 'key export' wrote");
+    arguments.flag("--force", force_, "Replace a config that differs, or trust that the file is this vault's");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    const Descriptor directory = open_vault_directory(path_);
+    const Config config = read_key_file(file_);
+    const Descriptor root = open_subdirectory(directory.get(), "tree", IfMissing::leave);
+    if (!root && !force_) throw refusal(quote(path_) + " has no 'tree', so it does not look like a vault");
+    const Key256 master_key = unlock_master_key(config, unlock_.read());
+    if (!force_ && is_foreign_tree(root, config, master_key)) throw refusal("its keys open none of the vault's names");
+    replace_config(directory.get(), path_, config, [&](const std::optional<Config>& present) {
+      if (present && !force_) check_replaceable(*present, config, master_key);
+    });
+    print(json_ ? json_for(file_, config)
+                : fmt::format("Restored the keys of {}. It opens with the passwords and recovery keys that it had when "
+                              "the file was exported.\n",
+                              quote(path_)));
+  }
+
+ private:
+  [[nodiscard]] Error refusal(const std::string& cause) const {
+    return Error(fmt::format("{} was not imported: {}; check both paths, or insist with --force", quote(file_), cause));
+  }
+
+  void check_replaceable(const Config& present, const Config& imported, const Key256& master_key) const {
+    if (present.vault_id != imported.vault_id) throw refusal("it is another vault's");
+    const bool is_same = present.canonical_text == imported.canonical_text;
+    if (is_same || (present.revision < imported.revision && is_authentic(present, master_key))) return;
+    throw refusal(present.generations.back().number > imported.generations.back().number
+                      ? "the vault's own config has newer keys, without which newer files would be lost"
+                      : "the vault's own config has changed since, and retired passwords would work again");
+  }
+
+  std::string path_;
+  std::string file_;
+  UnlockOptions unlock_;
+  bool force_ = false;
+  bool json_ = false;
+};
+
+const Registered<ExportCommand> export_command({.name = "key export",
+                                                .summary = "Copy a vault's sealed keys to a file, for safe keeping",
+                                                .example = "gpucryptfs key export vault --out vault.key"});
+const Registered<ImportCommand> import_command({.name = "key import",
+                                                .summary = "Restore a vault's config from an exported key file",
+                                                .example = "gpucryptfs key import vault vault.key"});
+
+}  // namespace
+}  // namespace gpucryptfs
