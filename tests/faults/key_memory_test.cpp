@@ -1,0 +1,152 @@
+// Where a running program's keys can and cannot end up.
+#include <csignal>
+#include <fstream>
+#include <map>
+
+#include "common/text.hpp"
+#include "gpu/bignum/rsa_key.hpp"
+#include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/generation_keys.hpp"
+#include "keywrap/unlock.hpp"
+#include "tests/daemon/mount_fixture.hpp"
+#include "vault/contents/header.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+struct Memory {
+  std::string locked;  // And marked to be left out of dumps.
+  std::string heap;    // The main thread's.
+};
+
+Memory memory_of(pid_t process) {
+  const Path directory = "/proc/" + std::to_string(process);
+  const Descriptor contents = open_file(directory / "mem", O_RDONLY);
+  Memory memory;
+  std::ifstream map(directory / "smaps");
+  std::string heading;
+  for (std::string line; std::getline(map, line);) {
+    if (line[line.find(' ') - 1] != ':') heading = line;
+    const bool is_locked = line.find(" lo") != std::string::npos && line.find(" dd") != std::string::npos;
+    if (!line.starts_with("VmFlags:") || !(is_locked || heading.ends_with("[heap]"))) continue;
+    const uint64_t start = std::stoull(heading, nullptr, 16);
+    const uint64_t end = std::stoull(heading.substr(heading.find('-') + 1), nullptr, 16);
+    (is_locked ? memory.locked : memory.heap) += text_of(read_at(contents, start, end - start));
+  }
+  return memory;
+}
+
+bool holds(const std::string& text, ByteView secret) { return text.find(text_of(secret)) != std::string::npos; }
+
+class KeyMemoryTest : public VaultFixture {
+ protected:
+  // Those that a mount needs, with the keys of one stored file.
+  std::map<std::string, Bytes> working_keys(const Path& stored_file) {
+    const auto keys = open_key_set(engine_, config(), master_key());
+    const Header header = decode_header(ByteView(read_file(stored_file)).first(header_size(*keys)), *keys, "");
+    const Key256 secret = keys->unwrap(header.secret);
+    Secret<64> names_key;
+    hkdf_sha256(keys->name_key(), {}, bytes_of("gpucryptfs 1 entry names"), names_key);
+    const auto copy = [](ByteView key) { return Bytes(key.begin(), key.end()); };
+    return {{"name key", copy(keys->name_key())},
+            {"entry names key", copy(ByteView(names_key).last(32))},
+            {"content salt", copy(keys->content_salt())},
+            {"header key", copy(keys->header_key(1).value())},
+            {"file secret", copy(secret)},
+            {"page key", copy(derive_page_key(secret, header.file_id, *keys).cipher_key)},
+            {"prime", low_limbs_of_prime()}};
+  }
+
+  [[nodiscard]] Config config() const { return read_config(open_file(vault_, O_RDONLY).get(), "vault"); }
+  [[nodiscard]] Credential password() const { return parse_password(read_file(password_file_)); }
+  [[nodiscard]] Key256 master_key() const { return unlock_master_key(config(), password()); }
+
+ private:
+  // As OpenSSL holds them on a little-endian machine.
+  Bytes low_limbs_of_prime() {
+    const Generation generation = config().generations.back();
+    const auto key = aes_key_unwrap(derive_key(master_key(), "gpucryptfs 1 config keys"), generation.wrapped_key);
+    Bytes values(kPageDataSize);
+    unseal_rsa_key(engine_.pages(), generation.rsa, sealing_key_of(Key256(key.value())), values.data());
+    const auto end = std::make_reverse_iterator(values.begin() + generation.rsa.public_key.size() / 2);
+    return {end, end + 32};
+  }
+
+  Engine engine_{{EngineChoice::cpu}};
+};
+
+TEST_F(KeyMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can read a daemon's memory";
+  mount();
+  write_file(plain_ / "file", bytes_of("contents"));
+  remount();  // So that the private key is needed.
+  const Descriptor file = open_file(plain_ / "file", O_RDONLY);
+  EXPECT_EQ(text_of(read_at(file, 0, 8)), "contents");
+
+  const Memory memory = memory_of(static_cast<pid_t>(status().process_id));
+  ASSERT_FALSE(memory.heap.empty());
+  for (const auto& [name, key] : working_keys(stored_path_of(plain_ / "file"))) {
+    EXPECT_TRUE(holds(memory.locked, key)) << name;
+    EXPECT_FALSE(holds(memory.heap, key)) << name;
+  }
+  EXPECT_FALSE(holds(memory.locked + memory.heap, password().bytes));
+  EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));
+}
+
+TEST_F(KeyMemoryTest, AMountWorksWithOneWarningWhereNothingCanBeLocked) {
+  launcher_ = {"prlimit", "--memlock=0"};
+  if (geteuid() == 0) launcher_.insert(launcher_.end(), {"setpriv", "--bounding-set=-ipc_lock"});
+  const std::unique_ptr<Program> daemon = mount_in_foreground();
+  write_file(plain_ / "file", bytes_of("contents"));
+  EXPECT_EQ(read_text(plain_ / "file"), "contents");
+  unmount();
+  const std::string log = daemon->errors().text();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "ulimit -l", log);
+  EXPECT_EQ(std::ranges::count(log, '\n'), 1) << log;
+}
+
+TEST_F(KeyMemoryTest, ACrashLeavesNoCore) {
+  if (!read_text("/proc/sys/kernel/core_pattern").starts_with("core")) GTEST_SKIP() << "cores go elsewhere";
+  const Path scratch = directory_ / "scratch";
+  std::filesystem::create_directory(scratch);
+  const auto crash = [&](const Words& program) {
+    Words command{"env", "-C", scratch, "prlimit", "--core=unlimited"};
+    command.insert(command.end(), program.begin(), program.end());
+    return run(command).status;
+  };
+  const int ours = crash({program_path(), "cat", vault_, "file", "--password-command", "kill -ABRT $PPID"});
+  EXPECT_TRUE(std::filesystem::is_empty(scratch));
+  crash({"sh", "-c", "kill -ABRT $$"});
+  if (std::filesystem::is_empty(scratch)) GTEST_SKIP() << "no program dumps core here";
+  EXPECT_EQ(ours, 128 + SIGABRT);
+}
+
+TEST_F(KeyMemoryTest, NoMessageHoldsAKeyOrThePassword) {
+  mount();
+  write_file(plain_ / "file", seeded_bytes(10'000, 1));
+  const Path stored = stored_path_of(plain_ / "file");
+  unmount();
+  std::map<std::string, Bytes> secrets = working_keys(stored);
+  secrets["password"].assign(read_file(password_file_).size() - 1, 0);
+  std::ranges::copy(password().bytes, secrets["password"].begin());
+  write_at(open_file(stored, O_WRONLY), 5000, bytes_of("damage"));
+
+  const std::unique_ptr<Program> daemon = mount_in_foreground();
+  EXPECT_THROW(read_file(plain_ / "file"), Error);
+  std::string said = run_gpucryptfs({"status", plain_}).output + run_gpucryptfs({"info", vault_}).output;
+  unmount();
+  said += daemon->errors().text();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "damaged", said);
+  said += run_gpucryptfs({"cat", vault_, "file", "--recovery-key-file", password_file_}).errors;
+  said += run_gpucryptfs({"cat", vault_, "file", "--password-command", "false " + read_text(password_file_)}).errors;
+  said += run_gpucryptfs({"key", "import", vault_, password_file_}).errors;
+  for (const auto& [name, secret] : secrets) {
+    for (const std::string& form : {std::string(text_of(secret)), escape(text_of(secret)), to_hex(secret)}) {
+      EXPECT_FALSE(holds(said, bytes_of(form))) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpucryptfs

@@ -1,0 +1,200 @@
+// Stores that are full, that fail, or that are writing back, under real mounts.
+#include "tests/faults/store_fixture.hpp"
+#include "tests/faults/workload.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+
+void write_synced(const Path& path, ByteView contents) {
+  const Descriptor file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+  write_at(file, 0, contents);
+  check_os(fsync(file.get()), "fsync");
+}
+
+class FullDiskTest : public StoreFixture, public testing::WithParamInterface<StoreKind> {
+ protected:
+  [[nodiscard]] StoreKind store_kind() const override { return GetParam(); }
+
+  const Path filler_ = vault_ / "filler";
+};
+
+TEST_P(FullDiskTest, WritersGetEnospcAndResumeWithNoRemount) {
+  Workload workload(plain_, 4);
+  for (int round = 0; round < fault_rounds(5) && !HasFailure(); ++round) {
+    SCOPED_TRACE(round);
+    workload.start();
+    workload.let_run(30);
+    const Error full = error_from([&] { write_synced(plain_ / "large", Bytes(kStoreSize, 1)); });
+    EXPECT_EQ(full.error_number(), ENOSPC) << full.what();
+    // The writers keep making room, which is taken from them again.
+    for (int turn = 0; turn < 10; ++turn, workload.let_run(20)) fill_up_with(filler_);
+    for (const int error : workload.stop()) EXPECT_EQ(error, ENOSPC);
+    fill_up_with(filler_);
+    workload.check();
+
+    if (round % 2 == 1) {
+      unmount_after_failure();
+      if (ext4_) ext4_->restart();
+      fill_up_with(filler_);
+      mount();
+    }
+    workload.check_and_adopt();
+    fs::remove(plain_ / "large");
+    fs::resize_file(filler_, 0);
+    workload.run_unharmed(60);
+    workload.check_and_adopt();
+  }
+  remount();
+  workload.check();
+}
+
+TEST_P(FullDiskTest, AVaultOnAFullDiskMountsAndCanBeReadEmptiedAndDeleted) {
+  const Bytes contents = seeded_bytes(300'000, 5);
+  const std::string long_name(100, 'd');
+  for (const char* name : {"kept", "replaced", "emptied", "cut", long_name.c_str()})
+    write_file(plain_ / name, contents);
+  const std::vector<std::function<void()>> ways_to_make_room{
+      [&] { open_file(plain_ / "replaced", O_WRONLY | O_TRUNC); },
+      [&] { fs::resize_file(plain_ / "emptied", 0); },
+      [&] { fs::resize_file(plain_ / "cut", 10'000); },
+      [&] { fs::remove(plain_ / long_name); },
+  };
+  for (const auto& make_room : ways_to_make_room) {
+    unmount_after_failure();
+    fill_up_with(filler_);
+    mount();
+    EXPECT_TRUE(read_file(plain_ / "kept") == contents);
+    EXPECT_EQ(error_from([&] { write_synced(plain_ / "new", contents); }).error_number(), ENOSPC);
+    fs::remove(plain_ / "new");
+    fill_up_with(filler_);
+    make_room();
+    write_synced(plain_ / "new", ByteView(contents).first(100'000));
+    fs::remove(plain_ / "new");
+  }
+  remount();
+  EXPECT_EQ(names_in(plain_), (std::set<std::string>{"kept", "replaced", "emptied", "cut"}));
+  EXPECT_EQ(read_text(plain_ / "replaced") + read_text(plain_ / "emptied"), "");
+  EXPECT_TRUE(std::ranges::equal(read_file(plain_ / "cut"), ByteView(contents).first(10'000)));
+}
+
+INSTANTIATE_TEST_SUITE_P(, FullDiskTest, testing::Values(StoreKind::ext4, StoreKind::tmpfs),
+                         [](const auto& kind) { return kind.param == StoreKind::ext4 ? "ext4" : "tmpfs"; });
+
+using FailingStoreTest = StoreFixture;
+
+TEST_F(FailingStoreTest, EveryWriterHearsOfADeadStoreAndNothingSyncedIsLost) {
+  Workload workload(plain_, 6);
+  for (int round = 0; round < fault_rounds(6) && !HasFailure(); ++round) {
+    SCOPED_TRACE(round);
+    workload.start();
+    workload.let_run(20 + 15 * (round % 8));
+    workload.stop_trusting_syncs();
+    ext4_->cut_power();
+    workload.wait_for_errors();
+    EXPECT_TRUE(mounted() && status().process_id != 0);
+    EXPECT_NE(unmount_after_failure().status, 0);
+    ext4_->restart();
+    mount();
+    workload.check_and_adopt();
+  }
+}
+
+// The store takes the write, and learns only at writeback that the disk will not. It says so once, and then keeps
+// the pages in its cache as if they were written.
+TEST_F(FailingStoreTest, AWriteThatTheDiskRefusesIsNeverAcknowledged) {
+  const Path path = plain_ / "file";
+  FileHistory history(seeded_bytes(50'000, 7));
+  write_synced(path, history.latest());
+  {
+    const Descriptor writer = open_file(path, O_WRONLY);
+    const Descriptor bystander = open_file(path, O_RDWR);
+    check_os(fallocate(writer.get(), FALLOC_FL_KEEP_SIZE, 0, kMiB), "fallocate");
+    ext4_->break_unwritten_blocks(open_file(stored_path_of(path), O_RDONLY));
+    const Edit& append = history.begin({Edit::Kind::write, 50'000, 500'000, seeded_bytes(500'000, 8)});
+    write_at(writer, append.offset, append.data);
+    EXPECT_NE(errno_of(fsync(writer.get())), 0);
+    ext4_->mend_blocks();
+    for (const Descriptor* handle : {&bystander, &writer, &bystander}) EXPECT_NE(errno_of(fsync(handle->get())), 0);
+    write_synced(plain_ / "other", append.data);
+  }
+  unmount_after_failure();
+  ext4_->restart();
+  mount();
+  EXPECT_TRUE(history.explains(read_file(path)));
+  EXPECT_TRUE(read_file(plain_ / "other") == seeded_bytes(500'000, 8));
+  write_synced(path, history.latest());
+}
+
+// What a program does next: it opens the file again, writes the same again, and trusts that fsync.
+TEST_F(FailingStoreTest, WhatIsWrittenAgainAfterAFailureLasts) {
+  const Path path = plain_ / "file";
+  const Bytes contents = seeded_bytes(500'000, 9);
+  write_synced(path, ByteView(contents).first(50'000));
+  const auto append_and_sync = [&] {
+    const Descriptor file = open_file(path, O_WRONLY);
+    write_at(file, 50'000, ByteView(contents).subspan(50'000));
+    return errno_of(fsync(file.get()));
+  };
+  check_os(fallocate(open_file(path, O_WRONLY).get(), FALLOC_FL_KEEP_SIZE, 0, kMiB), "fallocate");
+  ext4_->break_unwritten_blocks(open_file(stored_path_of(path), O_RDONLY));
+  EXPECT_NE(append_and_sync(), 0);
+  ext4_->mend_blocks();
+  EXPECT_EQ(append_and_sync(), 0);
+  ext4_->cut_power();
+  unmount_after_failure();
+  ext4_->restart();
+  mount();
+  EXPECT_TRUE(read_file(path) == contents);
+}
+
+using WritebackTest = StoreFixture;
+
+// A page that changes on its way to the disk can tear. That is rare, but the change itself is easy to see: the disk
+// then gets the new page from a writeback that began before there was one.
+TEST_F(WritebackTest, SmallOverwritesLeaveAPageAloneOnItsWayToTheDisk) {
+  constexpr size_t kPage = 4096;
+  const Path path = plain_ / "file";
+  write_synced(path, seeded_bytes(3 * kPage, 10));
+  const Descriptor file = open_file(path, O_WRONLY);
+  const Descriptor stored = open_file(stored_path_of(path), O_RDONLY);
+  // Goes to the disk first, so that the page waits behind it.
+  const Bytes ballast(2 * kMiB, 1);
+  write_synced(vault_ / "ballast", ballast);
+  const Descriptor ballast_file = open_file(vault_ / "ballast", O_WRONLY);
+
+  const int rounds = fault_rounds(1000);
+  int changed_on_the_way = 0;
+  for (int round = 0; round < rounds; ++round) {
+    const int page = round % 3;
+    const int block = Ext4Image::block_of(stored, page);
+    const auto overwrite = [&] {
+      write_at(file, page * kPage + round % 1000, seeded_bytes(10, round));
+      check_os(close(dup(file.get())), "close");  // Flushes.
+    };
+    overwrite();
+    const Bytes before = read_at(stored, page * kPage, kPage);
+    write_at(ballast_file, 0, ballast);
+    for (const Descriptor* dirty : {&ballast_file, &stored}) {
+      check_os(sync_file_range(dirty->get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE), "writeback");
+    }
+    overwrite();
+    const Bytes after = read_at(stored, page * kPage, kPage);
+    ASSERT_TRUE(after != before);
+
+    Bytes on_disk;
+    // Again only if the kernel has begun another writeback meanwhile, in whose midst we may have looked.
+    for (int attempt = 0; attempt < 2 && on_disk != before && on_disk != after; ++attempt) {
+      check_os(sync_file_range(stored.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE), "writeback");
+      on_disk = ext4_->read_block(block);
+    }
+    ASSERT_TRUE(on_disk == before || on_disk == after) << "the page is torn in round " << round;
+    changed_on_the_way += on_disk == after ? 1 : 0;
+  }
+  // The kernel's own writeback, or another program's sync, accounts for a few.
+  EXPECT_LE(changed_on_the_way, rounds / 50);
+}
+
+}  // namespace
+}  // namespace gpucryptfs
