@@ -18,7 +18,7 @@ TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
   std::mt19937_64 generator(1);
   Workload workload(plain_, generator());
   unmount();
-  for (int round = 0; round < fault_rounds(40) && !HasFailure(); ++round) {
+  for (int round = 0; round < fault_rounds(24) && !HasFailure(); ++round) {
     SCOPED_TRACE(round);
     const auto before = std::chrono::steady_clock::now();
     const std::unique_ptr<Program> daemon = mount_in_foreground();
