@@ -3,6 +3,7 @@ project(gpucryptfs VERSION 0.1.0 LANGUAGES CXX)
 
 set(GPUCRYPTFS_CUDA AUTO CACHE STRING "Build the GPU engine: ON, OFF, or AUTO (when the CUDA Toolkit is found)")
 option(GPUCRYPTFS_ALL_ARCHITECTURES "Carry code for every supported GPU, as a release does" OFF)
+option(GPUCRYPTFS_PRECOMPILE "Precompile common headers, for builds that start from nothing" OFF)
 option(GPUCRYPTFS_TESTS "Build the tests" ON)
 option(GPUCRYPTFS_WERROR "Treat compiler warnings as errors" ON)
 
@@ -31,6 +32,13 @@ add_subdirectory(keywrap)
 add_subdirectory(vault)
 add_subdirectory(daemon)
 add_subdirectory(tools)
+
+if(GPUCRYPTFS_PRECOMPILE)
+  # The smaller targets would not earn back the time that it takes.
+  foreach(target gpucryptfs_gpu gpucryptfs_keywrap gpucryptfs_vault gpucryptfs_daemon gpucryptfs)
+    target_precompile_headers(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp>)
+  endforeach()
+endif()
 
 if(GPUCRYPTFS_TESTS)
   enable_testing()
