@@ -33,9 +33,8 @@ TEST_F(RsaCommands, MessagesPassBothWays) {
   for (const std::string& message : {std::string(), std::string("\0a\n", 3), std::string(190, '\xff')}) {
     save("message", message);
     for (const std::string key : {"key", "public", "old", "old.public"}) {
-      EXPECT_EQ(
-          succeed("gpucryptfs rsa encrypt --key " + key + " <message | openssl pkeyutl -decrypt -inkey key" + kOaep),
-          message);
+      succeed("gpucryptfs rsa encrypt <message >sealed --key " + key);
+      EXPECT_EQ(succeed("openssl pkeyutl -decrypt -inkey key -in sealed" + kOaep), message);
     }
     succeed("openssl pkeyutl -encrypt -pubin -inkey public -in message -out sealed" + kOaep);
     for (const std::string key : {"key", "old"})

@@ -52,6 +52,7 @@ class KeygenTimer {
     }
     const size_t threads = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, keys.size());
     std::vector<std::future<void>> checks;
+    checks.reserve(threads);
     for (size_t first = 0; first < threads; ++first) {
       checks.push_back(std::async(std::launch::async, [=, this] {
         for (size_t i = first; i < keys.size(); i += threads) check_works(keys[i]);
