@@ -28,7 +28,7 @@ GPUCRYPTFS_DEVICE void cbc_encrypt_pages(const PageBatch& batch) {
     Element hash = element_of(big_endian_pair(job.number, 0));
     ChainWalk walk(workspace, {job.plain, job.stored + kPageIvSize, real_page ? size / kBlockSize : 0});
     walk.run([&](const Block& plain, bool real) {
-      const Element product = hash * hash_key;
+      const Element product = unrolled_product(hash, hash_key);
       last = cipher.encrypt(last ^ plain);
       if (real) hash = product + element_of(last);
       return last;
@@ -104,7 +104,7 @@ GPUCRYPTFS_DEVICE void cbc_decrypt_pages(const PageBatch& batch) {
   InverseCipher<Tables>::fill_tables();
   auto& workspace = own_workspace<CbcWorkspace>(inverse_tables_size(Tables));
   CbcWarp<Tables> cbc(workspace);
-  work_on_pages<Direction::decrypt>(batch, cbc);
+  work_on_pages<Direction::decrypt>(batch, workspace.page, cbc);
   wipe_workspace(workspace);
 }
 

@@ -11,6 +11,9 @@
 
 namespace gpucryptfs::aes {
 
+// What the copy engines carry is cut into this many chunks or more, or the two directions would hardly overlap.
+inline constexpr size_t kFewestCopiedChunks = 8;
+
 // Channels are made as they are needed, up to the limit. Thread-safe.
 template <typename Channel>
 class ChannelPool {

@@ -82,7 +82,7 @@ GPUCRYPTFS_DEVICE void gcm_pages(const PageBatch& batch) {
   Cipher<Tables>::fill_tables();
   auto& workspace = own_workspace<Workspace>(Tables * kTableSize);
   GcmWarp<Tables, Way> gcm(workspace);
-  work_on_pages<Way>(batch, gcm);
+  work_on_pages<Way>(batch, workspace, gcm);
   wipe_workspace(workspace);
 }
 

@@ -79,14 +79,35 @@ GPUCRYPTFS_DEVICE Element reduce(Element low, Element high) {
   return low;
 }
 
-GPUCRYPTFS_DEVICE Element operator*(const Element& left, const Element& right) {
-  const auto& a = left.word;
-  const auto& b = right.word;
-  const WideProduct low = carryless_product(a[0], a[1], b[0], b[1]);
-  const WideProduct high = carryless_product(a[2], a[3], b[2], b[3]);
-  const WideProduct sum = carryless_product(a[0] ^ a[2], a[1] ^ a[3], b[0] ^ b[2], b[1] ^ b[3]);
+// Karatsuba again, from the products of the low halves, of the high halves, and of the halves' sums.
+GPUCRYPTFS_DEVICE Element combine(const WideProduct& low, const WideProduct& high, const WideProduct& sum) {
   return reduce(words_of(low.low, low.high ^ sum.low ^ low.low ^ high.low),
                 words_of(high.low ^ sum.high ^ low.high ^ high.high, high.high));
+}
+
+// For inner loops: the compiler prepares a `right` that does not change only once.
+GPUCRYPTFS_DEVICE Element unrolled_product(const Element& left, const Element& right) {
+  const auto& a = left.word;
+  const auto& b = right.word;
+  return combine(carryless_product(a[0], a[1], b[0], b[1]), carryless_product(a[2], a[3], b[2], b[3]),
+                 carryless_product(a[0] ^ a[2], a[1] ^ a[3], b[0] ^ b[2], b[1] ^ b[3]));
+}
+
+// A third of the code, and so few registers that no secret is spilled to the card's memory.
+GPUCRYPTFS_DEVICE Element operator*(Element left, Element right) {
+  const auto turned = [](const Element& e) {
+    return Element{{e.word[2], e.word[3], e.word[0] ^ e.word[2], e.word[1] ^ e.word[3]}};
+  };
+  WideProduct parts[3] = {};
+#pragma unroll 1
+  for (unsigned step = 0; step < 3; ++step) {
+    parts[0] = parts[1];
+    parts[1] = parts[2];
+    parts[2] = carryless_product(left.word[0], left.word[1], right.word[0], right.word[1]);
+    left = turned(left);
+    right = turned(right);
+  }
+  return combine(parts[0], parts[1], parts[2]);
 }
 
 // All lanes take part in these.

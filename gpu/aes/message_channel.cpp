@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/secret.hpp"
+#include "gpu/aes/channel_pool.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
 namespace gpucryptfs::aes {
@@ -40,8 +41,7 @@ size_t MessageChannel::add(const Task& task, size_t offset) {
 
   size_t room = std::min(sizes_.chunk - size_, (kMostJobs - batch_.job_count) * job_size);
   if (staged) room = std::min(room, sizes_.staged - staged_size_);
-  // A call that the copy engines carry needs several chunks, or the two directions would not overlap.
-  if (large) room = std::min(room, round_up(task.input.size() / 8, kSmallestJob));
+  if (large) room = std::min(room, round_up(task.input.size() / kFewestCopiedChunks, kSmallestJob));
   size_t size = std::min(left, room);
   if (size < left || (size > kSmallestJob && size % kBlockSize != 0)) size -= size % kSmallestJob;
   if (size == 0 || (large && in_use_)) return 0;

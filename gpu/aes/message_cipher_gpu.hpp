@@ -43,7 +43,7 @@ struct ChunkSizes {
   // A warp's share of what the copy engines move.
   size_t copied_job = 16 * kKiB;
   // The copy engines fill the bus better than a kernel does, but each copy costs a call to the driver and some latency.
-  size_t smallest_copied_message = 4 * kMiB;
+  size_t smallest_copied_message = 16 * kMiB;
 };
 
 std::unique_ptr<MessageCipher> make_queued_message_cipher(std::function<std::unique_ptr<JobQueue>()> make_queue,

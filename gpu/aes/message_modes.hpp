@@ -167,20 +167,20 @@ GPUCRYPTFS_DEVICE void inverse_modes(const MessageBatch& batch) {
 GPUCRYPTFS_DEVICE void hash_modes(const MessageBatch& batch) {
   for_each_job<Cipher<1>>(batch, kTableSize, [](const Cipher<1>& cipher, MessageJob& job) {
     Element power = element_of(cipher.encrypt({}));
-    const Element lane_weight = descending_powers(power);
+    Element lane_weight = descending_powers(power);
     const Element row_weight = element_of_lane(lane_weight, 0);
+    for (uint64_t exponent = job.blocks_after; exponent != 0; exponent /= 2) {
+      if (exponent % 2 != 0) lane_weight = lane_weight * power;
+      power = power * power;
+    }
     const Block* input = job.input;
     const auto blocks = static_cast<int>(job.blocks);
     const auto zeros = static_cast<int>((0 - job.blocks) % lanes::kWarpSize);
     Element hash{};
     for (int i = static_cast<int>(lanes::lane_index()) - zeros; i < blocks; i += lanes::kWarpSize) {
-      hash = hash * row_weight + element_of(i < 0 ? Block{} : input[i]);
+      hash = unrolled_product(hash, row_weight) + element_of(i < 0 ? Block{} : input[i]);
     }
     hash = sum_over_warp(hash * lane_weight);
-    for (uint64_t exponent = job.blocks_after; exponent != 0; exponent /= 2) {
-      if (exponent % 2 != 0) hash = hash * power;
-      power = power * power;
-    }
     if (lanes::lane_index() == 0) job.iv = block_of(hash);
   });
 }

@@ -29,15 +29,15 @@ struct RoutedRun {
 // For one thread at a time.
 class PageChannel {
  public:
-  static constexpr size_t kMostPages = 1024;
+  static constexpr size_t kMostPages = 2048;
   static constexpr size_t kMostStagedPages = 256;
 
   PageChannel(const Device& device, const PageKernels& kernel);
   PageChannel(const PageChannel&) = delete;
   PageChannel& operator=(const PageChannel&) = delete;
 
-  // Queues a chunk of 1 to kMostPages pages of one mode, or to kMostStagedPages if any end is staged. Encryption passes `ivs`, and
-  // decryption `states`. Their memory and the runs' is in use until finish or abandon.
+  // Queues a chunk of 1 to kMostPages pages of one mode, or to kMostStagedPages if any end is staged. Encryption passes
+  // `ivs`, and decryption `states`. Their memory and the runs' is in use until finish or abandon.
   void begin(Direction direction, std::span<const RoutedRun> chunk, ByteView ivs, std::span<PageState> states);
   // Waits for the chunk, if there is one, and delivers its results.
   void finish();

@@ -15,7 +15,7 @@ using aes::Route;
 using aes::RoutedRun;
 
 // The copy engines fill the bus better than a kernel does, but each copy costs a call to the driver and some latency.
-constexpr size_t kFewestCopiedPages = 2048;
+constexpr size_t kFewestCopiedPages = 4096;
 
 // Removes up to `most` pages from the front of `rest`, and returns them.
 RoutedRun take_pages(RoutedRun& rest, size_t most) {
@@ -69,6 +69,7 @@ class CudaPageCipher final : public GpuPageCipher {
       const End plain = plain_place == Plain::on_card ? End{Route::direct, run.plain}
                                                       : route_of({run.plain, run.plain_size()}, run.page_count);
       if (stored.route == Route::staged || plain.route == Route::staged) chunk_limit = PageChannel::kMostStagedPages;
+      if (stored.route == Route::copied) chunk_limit = std::min(chunk_limit, run.page_count / aes::kFewestCopiedChunks);
       routed.push_back({run, stored, plain});
     }
 

@@ -24,7 +24,8 @@ inline constexpr unsigned kTagLane = kTagSlot % lanes::kWarpSize;
 struct Workspace {
   Block slot[kSlots];
   RoundKeys keys;
-  // Needed once a page, so not worth registers.
+  // Registers are too few to hold these through a multiplication.
+  PageJob job;
   Element lane_weight[lanes::kWarpSize];  // H^(32 - lane)
   Element iv_length_term;                 // H times the block that holds the IV's length
 };
@@ -58,7 +59,7 @@ class PageHash {
     Element sum = input(lanes::lane_index());
 #pragma unroll 1
     for (unsigned row = lanes::kWarpSize; row < kSlots; row += lanes::kWarpSize) {
-      sum = sum * row_weight + input(row + lanes::lane_index());
+      sum = unrolled_product(sum, row_weight) + input(row + lanes::lane_index());
     }
     return block_of(sum_over_warp(sum * own_.lane_weight[lanes::lane_index()]));
   }
@@ -97,11 +98,14 @@ GPUCRYPTFS_DEVICE PageState decrypt_page(Workspace& own, const PageJob& job, Ope
 
 // Gives a warp its share of the batch. `worker` has set_key(keys), and encrypt(job) or decrypt(job).
 template <Direction Way, typename Worker>
-GPUCRYPTFS_DEVICE void work_on_pages(const PageBatch& batch, Worker& worker) {
+GPUCRYPTFS_DEVICE void work_on_pages(const PageBatch& batch, Workspace& own, Worker& worker) {
   const Share share = share_of(batch.page_count);
   uint32_t key_index = UINT32_MAX;
   for (unsigned page = share.first; page < share.end; ++page) {
-    const PageJob job = batch.jobs[page];
+    lanes::sync_warp();
+    if (lanes::lane_index() == 0) own.job = batch.jobs[page];
+    lanes::sync_warp();
+    const PageJob& job = own.job;
     if (job.key_index != key_index) worker.set_key(&batch.keys[job.key_index]);
     key_index = job.key_index;
     if constexpr (Way == Direction::encrypt) {

@@ -55,6 +55,8 @@ class Stream {
   void copy(void* to, const void* from, size_t size);
   void zero(void* device_memory, size_t size);
 
+  // Whether all queued work is done.
+  bool is_idle();
   // Returns once all queued work is done. It polls for at most `spin`, and then sleeps.
   void wait(std::chrono::microseconds spin = {});
   // For clean-up: waits, and ignores failure.

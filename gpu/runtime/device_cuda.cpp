@@ -48,15 +48,22 @@ void Stream::zero(void* device_memory, size_t size) {
   check_cuda(cudaMemsetAsync(device_memory, 0, size, stream_), "cannot clear GPU memory");
 }
 
+constexpr std::string_view kWaitAction = "the GPU failed";
+
+bool Stream::is_idle() {
+  const cudaError_t state = cudaStreamQuery(stream_);
+  if (state == cudaErrorNotReady) return false;
+  check_cuda(state, kWaitAction);
+  return true;
+}
+
 void Stream::wait(std::chrono::microseconds spin) {
-  constexpr std::string_view kAction = "the GPU failed";
   const auto deadline = std::chrono::steady_clock::now() + spin;
   do {
-    const cudaError_t state = cudaStreamQuery(stream_);
-    if (state != cudaErrorNotReady) return check_cuda(state, kAction);
+    if (is_idle()) return;
   } while (std::chrono::steady_clock::now() < deadline);
-  check_cuda(cudaEventRecord(done_, stream_), kAction);
-  check_cuda(cudaEventSynchronize(done_), kAction);
+  check_cuda(cudaEventRecord(done_, stream_), kWaitAction);
+  check_cuda(cudaEventSynchronize(done_), kWaitAction);
 }
 
 void Stream::drain() noexcept { cudaStreamSynchronize(stream_); }

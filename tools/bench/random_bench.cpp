@@ -7,7 +7,8 @@
 #include <thread>
 
 #include "gpu/random/card_generator.hpp"
-#include "tools/bench/aes_bench.hpp"
+#include "tools/bench/report.hpp"
+#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -38,6 +38,8 @@ struct BenchOptions {
   std::string directory;
   // Of those files, in bytes. Zero leaves it to the benchmark.
   uint64_t size = 0;
+  // Compare other designs than the product's instead, where a benchmark has any.
+  bool variants = false;
 };
 
 // It checks the results that it times, and throws if one is wrong. With the engine `gpu` and no GPU it throws too.

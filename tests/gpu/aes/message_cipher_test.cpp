@@ -242,7 +242,7 @@ TEST_P(Messages, EqualOpensslAtAwkwardLengthsAndOffsets) {
 
 TEST_P(Messages, SpanSeveralChunks) {
   const bool large = on_gpu() && !GetParam().starts_with("gpu_small");
-  const size_t size = (large ? 9 * kMiB : 40 * kKiB) + 21;
+  const size_t size = (large ? 17 * kMiB : 40 * kKiB) + 21;
   MessageSet(buffers_, {{ecb, size, 16}, {ctr, size, 24, 1}, {ctr, size}, {gcm, size, 32, 0, 0, 16, 5000}})
       .expect_round_trip(*cipher_);
   MessageSet chained(buffers_, {{cbc, size, 24}, {cfb, size, 16, 0, 5}});

@@ -51,6 +51,7 @@ class BenchCommand final : public Command {
   explicit BenchCommand(Arguments& arguments) : engine_(arguments) {
     arguments.optional_positional("NAME", name_, "One of " + benchmark_names() + " (default: all)");
     arguments.flag("--quick", quick_, "Use small sizes and few rounds");
+    arguments.flag("--variants", variants_, "With aes: compare kernel and pipeline designs, on a GPU");
     arguments.text("--dir,--directory", "DIR", directory_, "Where to make files (default: $TMPDIR, else /tmp)");
     arguments.size("--size", size_, "How large to make them");
     arguments.json_flag(json_);
@@ -60,10 +61,12 @@ class BenchCommand final : public Command {
     if (!name_.empty() && !all_benchmarks().contains(name_)) {
       throw usage_error("unknown benchmark " + quote(name_) + "; choose from " + benchmark_names());
     }
+    if (variants_ && name_ != "aes") throw usage_error("only one benchmark has variants; run bench aes --variants");
     const BenchOptions options{.engine = engine_.options(),
                                .quick = quick_,
                                .directory = directory_ ? *directory_ : std::filesystem::temp_directory_path().string(),
-                               .size = size_};
+                               .size = size_,
+                               .variants = variants_};
     Facts results;
     for (const auto& [name, benchmark] : all_benchmarks()) {
       if (!name_.empty() && name != name_) continue;
@@ -81,6 +84,7 @@ class BenchCommand final : public Command {
   std::optional<std::string> directory_;
   uint64_t size_ = 0;
   bool quick_ = false;
+  bool variants_ = false;
   bool json_ = false;
 };
 

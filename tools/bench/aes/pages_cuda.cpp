@@ -1,18 +1,24 @@
-// The kernel alone: pages, keys and descriptors all lie in the card's memory.
+// The page kernels alone: pages, keys and descriptors all lie in the card's memory.
 #include "gpu/aes/page_kernels.hpp"
-#include "tools/bench/aes_bench.hpp"
+#include "tools/bench/aes/aes_bench.hpp"
 
 namespace gpucryptfs {
 
-void measure_in_gpu_memory(PageSample& sample, size_t run_pages, const std::string& keys, BenchReport& report) {
-  // Enough that the wait for the last is a small part of the time.
-  constexpr int kLaunches = 8;
-  const Device device;
+double median_seconds_on(Stream& stream, int launches, const std::function<void()>& enqueue) {
+  const double seconds = median_seconds([&] {
+    for (int i = 0; i < launches; ++i) enqueue();
+    stream.wait(std::chrono::seconds(1));
+  });
+  return seconds / launches;
+}
+
+void measure_pages_in_gpu_memory(const Device& device, PageSample& sample, size_t run_pages, BenchReport& report) {
+  const std::string keys = run_pages == sample.pages ? "one key" : "a key each " + std::to_string(run_pages * kPageSize / kKiB) + " KiB";
   const aes::PageKernels kernel(device);
   const MutableBytes host_plain = sample.plain->bytes();
   const MutableBytes host_stored = sample.stored->bytes();
   std::vector<aes::PageJob> host_jobs(sample.pages);
-  std::vector<aes::Key> host_keys(sample.pages / run_pages);
+  std::vector<aes::Key> host_keys(2 * sample.pages / run_pages);
 
   const DeviceMemory plain(device, host_plain.size());
   const DeviceMemory stored(device, host_stored.size());
@@ -32,12 +38,9 @@ void measure_in_gpu_memory(PageSample& sample, size_t run_pages, const std::stri
   const auto measure = [&](aes::Direction direction, const std::string& verb, const DeviceMemory& output,
                            MutableBytes result) {
     stream.zero(output.data(), output.size());
-    const double seconds = median_seconds([&] {
-      for (int i = 0; i < kLaunches; ++i) kernel.enqueue(stream, PageMode::aes_256_gcm, direction, batch);
-      stream.wait();
-    });
-    const double gigabytes = kLaunches * static_cast<double>(plain.size()) / 1e9;
-    report.add("gcm " + verb + ", GPU memory, " + keys, "gpu", gigabytes / seconds, "GB/s");
+    const double seconds = median_seconds_on(stream, kLaunchesPerPass, [&] { kernel.enqueue(stream, sample.mode, direction, batch); });
+    const double gigabytes = static_cast<double>(plain.size()) / 1e9;
+    report.add(sample.name() + " " + verb + ", GPU memory, " + keys, "gpu", gigabytes / seconds, "GB/s");
     stream.copy(result.data(), output.data(), output.size());
     stream.wait();
   };

@@ -1,0 +1,163 @@
+#include "tools/bench/aes/aes_bench.hpp"
+
+#include <fmt/core.h>
+
+#include <ctime>
+#include <future>
+#include <thread>
+
+#include "common/error.hpp"
+#include "gpu/aes/message_cipher_cpu.hpp"
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "keywrap/cipher_names.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using aes::Direction;
+
+// As a mount calls.
+constexpr size_t kPipelineCall = kMiB;
+constexpr size_t kPipelineThreads = 8;
+
+// Calls `work` for each index below `count`, sharing them among threads.
+void on_threads(size_t threads, size_t count, const std::function<void(size_t)>& work) {
+  std::vector<std::future<void>> shares;
+  shares.reserve(threads);
+  for (size_t thread = 0; thread < threads; ++thread) {
+    shares.push_back(std::async(std::launch::async, [&, thread] {
+      for (size_t i = thread; i < count; i += threads) work(i);
+    }));
+  }
+  for (auto& share : shares) share.get();
+}
+
+// Who works on host memory, and in what calls.
+struct Runner {
+  std::string name;
+  PageCipher& pages;
+  MessageCipher& messages;
+  size_t call_size;
+  size_t threads;
+
+  // Of one pass, in which `call` is called for each index below `calls`.
+  void measure(const std::string& work, size_t bytes, size_t calls, const std::function<void(size_t)>& call,
+               BenchReport& report) const {
+    const std::string title = fmt::format("{}, host memory, calls of {} MiB", work, call_size / kMiB);
+    const std::string who = fmt::format("{}, {} thread{}", name, threads, threads == 1 ? "" : "s");
+    const double gigabytes = static_cast<double>(bytes) / 1e9;
+    const std::clock_t before = std::clock();
+    const double seconds = median_seconds([&] { on_threads(threads, calls, call); });
+    const double cpu_seconds = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / (kTimedPasses + 1);
+    report.add(title, who, gigabytes / seconds, "GB/s");
+    report.add(title + ", CPU time", who, 1e3 * cpu_seconds / gigabytes, "ms/GB");
+  }
+
+  void measure(PageSample& sample, BenchReport& report) const {
+    const size_t count = call_size / kPageSize;
+    const size_t iv_bytes = count * kPageIvSize;
+    const auto runs = sample.runs(count, sample.stored->bytes().data(), sample.plain->bytes().data());
+    const auto encrypt = [&](size_t i) { pages.encrypt({&runs[i], 1}, {&sample.ivs[i * iv_bytes], iv_bytes}); };
+    const auto decrypt = [&](size_t i) { pages.decrypt({&runs[i], 1}, {&sample.states[i * count], count}); };
+    const size_t bytes = sample.pages * kPageDataSize;
+    sample.checking_stored([&] { measure(sample.name() + " encrypt", bytes, runs.size(), encrypt, report); });
+    sample.checking_plain([&] { measure(sample.name() + " decrypt", bytes, runs.size(), decrypt, report); });
+  }
+
+  // The sample is one CTR message.
+  void measure(MessageSample& sample, BenchReport& report) const {
+    const auto encrypt = [&](size_t i) {
+      const AesMessage part = part_of(sample.messages.front(), Direction::encrypt, i * call_size, call_size);
+      messages.encrypt({&part, 1});
+    };
+    sample.checking([&] { measure("ctr", sample.size, sample.size / call_size, encrypt, report); });
+  }
+};
+
+// An engine's buffers are pinned for that engine alone, so each gets samples of its own.
+void measure_on_host(Engine& engine, const std::vector<Runner>& runners, std::initializer_list<PageMode> modes,
+                     size_t size, BenchReport& report) {
+  {
+    MessageSample sample(engine, size);
+    sample.choose(AesMode::ctr, Direction::encrypt, size);
+    for (const Runner& runner : runners) runner.measure(sample, report);
+  }
+  PageSample sample(engine, size / kPageSize);
+  for (const PageMode mode : modes) {
+    sample.choose(mode, sample.pages);
+    for (const Runner& runner : runners) runner.measure(sample, report);
+  }
+}
+
+#if GPUCRYPTFS_HAS_CUDA
+
+int first_gpu(const BenchOptions& options) { return options.engine.gpus.empty() ? 0 : options.engine.gpus.front(); }
+
+void measure_on_card(Engine& engine, const BenchOptions& options, size_t size, BenchReport& report) {
+  const Device device(first_gpu(options));
+  {
+    MessageSample sample(engine, size);
+    if (options.variants) return measure_variants(device, sample, options.directory, report);
+    measure_messages_in_gpu_memory(device, sample, report);
+    measure_overlap(device, sample, options.directory, report);
+  }
+  PageSample sample(engine, size / kPageSize);
+  const auto measure = [&](PageMode mode, size_t pages_per_key) {
+    sample.choose(mode, pages_per_key);
+    measure_pages_in_gpu_memory(device, sample, pages_per_key, report);
+  };
+  for (const size_t pages_per_key : {sample.pages, size_t{16}, size_t{1}})
+    measure(PageMode::aes_256_gcm, pages_per_key);
+  measure(PageMode::aes_256_cbc, 16);
+}
+
+#endif
+
+void run_aes_benchmark(const BenchOptions& options, BenchReport& report) {
+  const size_t full_size = options.variants ? 128 * kMiB : 512 * kMiB;
+  const size_t quick_size = options.variants ? 16 * kMiB : 4 * kMiB;
+  const size_t size = options.quick ? quick_size : full_size;
+  Engine chosen(options.engine);
+  const bool has_gpu = chosen.start_gpu();
+  const EngineReport state = chosen.report();
+  if (options.variants && !has_gpu) throw Error("the variants need a GPU: " + state.reason_for_no_gpu);
+  report.note("gpu", has_gpu ? state.gpu_name : "none: " + state.reason_for_no_gpu);
+  report.note("method", fmt::format("AES-256 on {} MiB of random data, counting plain bytes; median of {} passes; "
+                                    "host memory is pinned for the GPU; every output is compared with OpenSSL's",
+                                    size / kMiB, kTimedPasses));
+  if (options.variants)
+    report.note("pipeline", "unless a row says otherwise: 4 streams, pinned chunks of 4 MiB, depth first, in order");
+
+  // This one gives no work to the CPU, and throws if the GPU fails.
+  EngineOptions strict = options.engine;
+  strict.choice = has_gpu ? EngineChoice::gpu : EngineChoice::cpu;
+  Engine engine(strict);
+#if GPUCRYPTFS_HAS_CUDA
+  if (has_gpu) measure_on_card(engine, options, size, report);
+#endif
+  if (options.variants) return;
+
+  std::vector<Runner> runners;
+  if (has_gpu) {
+    runners.push_back({"gpu", engine.pages(), engine.messages(), size, 1});
+    runners.push_back({"gpu", engine.pages(), engine.messages(), kPipelineCall, 1});
+    runners.push_back({"gpu", engine.pages(), engine.messages(), kPipelineCall, kPipelineThreads});
+  }
+  const auto cpu_pages = make_cpu_page_cipher();
+  const auto cpu_messages = make_cpu_message_cipher();
+  runners.push_back({"cpu", *cpu_pages, *cpu_messages, kPipelineCall, 1});
+  if (const size_t cores = std::thread::hardware_concurrency(); cores > 1) {
+    runners.push_back({"cpu", *cpu_pages, *cpu_messages, kPipelineCall, cores});
+  }
+  measure_on_host(engine, runners, {PageMode::aes_256_gcm, PageMode::aes_256_cbc}, size, report);
+
+  if (!has_gpu || state.choice != EngineChoice::automatic) return;
+  measure_on_host(chosen, {{"gpu with cores", chosen.pages(), chosen.messages(), size, 1}}, {PageMode::aes_256_gcm},
+                  size, report);
+  if (!chosen.gpu_running()) throw Error("the GPU failed in the benchmark: " + chosen.report().reason_for_no_gpu);
+}
+
+const RegisteredBenchmark registered("aes", run_aes_benchmark);
+
+}  // namespace
+}  // namespace gpucryptfs
