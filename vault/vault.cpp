@@ -140,6 +140,8 @@ Vault::~Vault() = default;
 
 void Vault::close() {
   contents_->close();
+  // Closing is not enough while a forked child holds a copy of the descriptor.
+  if (lock_) flock(lock_.get(), LOCK_UN);
   lock_ = {};
 }
 
