@@ -1,0 +1,122 @@
+// The C library's calls on open files.
+#include "common/text.hpp"
+#include "tools/library/handles.hpp"
+
+using namespace gpucryptfs;
+
+namespace {
+
+// Longer reads go through the pipeline, whose workers decrypt several batches at once.
+constexpr size_t kLongestDirectRead = 4 * kMiB;
+
+FileHandle open_or_create(Tree& tree, std::string_view path, unsigned flags) {
+  if ((flags & GPUCRYPTFS_FILE_CREATE) != 0) {
+    if (path.empty() || path.ends_with('/')) throw os_error("cannot create " + quote(path), EISDIR);
+    const LastName last = find_last_name(tree, path);
+    try {
+      return tree.create(last.directory, last.name, {.mode = 0666}).file;
+    } catch (const Error& error) {
+      if (error.error_number() != EEXIST || (flags & GPUCRYPTFS_FILE_EXCLUSIVE) != 0) throw;
+    }
+  }
+  const Access writing = (flags & GPUCRYPTFS_FILE_TRUNCATE) != 0 ? Access::replace : Access::write;
+  return tree.open(tree.resolve(path).node, flags == 0 ? Access::read : writing);
+}
+
+File& writable_file_of(gpucryptfs_file* file) {
+  File& open = file_of(file);
+  if (!file->writable) throw os_error("cannot change a file that is open for reading", EBADF);
+  return open;
+}
+
+// Comes first, so that every `done` is right whatever fails.
+std::span<gpucryptfs_range> begin_batch(gpucryptfs_range* ranges, size_t count) {
+  if (count == 0) return {};
+  const std::span batch(not_null(ranges, "ranges"), count);
+  for (gpucryptfs_range& range : batch) range.done = 0;
+  for (const gpucryptfs_range& range : batch) {
+    if (range.length > 0) not_null(range.destination, "destination");
+  }
+  return batch;
+}
+
+void read_range(File& file, gpucryptfs_range& range) {
+  const PieceSink copy = [&](std::span<const ByteView> pieces) {
+    for (const ByteView piece : pieces) {
+      std::ranges::copy(piece, static_cast<uint8_t*>(range.destination) + range.done);
+      range.done += piece.size();
+    }
+  };
+  if (range.length > kLongestDirectRead) return file.stream(range.offset, range.length, copy);
+  if (range.length > 0) file.read(range.offset, range.length, copy);
+}
+
+}  // namespace
+
+gpucryptfs_status gpucryptfs_file_open(gpucryptfs_vault* vault, const char* path, unsigned flags,
+                                       gpucryptfs_file** file) {
+  return as_status([&] {
+    *not_null(file, "file") = nullptr;
+    check_flags(flags,
+                GPUCRYPTFS_FILE_WRITE | GPUCRYPTFS_FILE_CREATE | GPUCRYPTFS_FILE_EXCLUSIVE | GPUCRYPTFS_FILE_TRUNCATE);
+    const bool writable = (flags & GPUCRYPTFS_FILE_WRITE) != 0;
+    if (flags != 0 && !writable) throw usage_error("these flags need GPUCRYPTFS_FILE_WRITE too");
+    FileHandle handle = open_or_create(tree_of(vault), not_null(path, "path"), flags);
+    *file = std::make_unique<gpucryptfs_file>(gpucryptfs_file{vault->unlocked, std::move(handle), writable}).release();
+  });
+}
+
+gpucryptfs_status gpucryptfs_file_stat(gpucryptfs_file* file, gpucryptfs_attributes* attributes) {
+  return as_status([&] {
+    const uint64_t size = file_of(file).size();
+    *not_null(attributes, "attributes") =
+        attributes_for_c(file->unlocked->vault->tree().attributes(file->handle.node()));
+    attributes->size = size;  // What can be read, even if another process has changed the file since.
+  });
+}
+
+gpucryptfs_status gpucryptfs_file_resize(gpucryptfs_file* file, uint64_t size) {
+  return as_status([&] { writable_file_of(file).resize(size); });
+}
+
+gpucryptfs_status gpucryptfs_file_flush(gpucryptfs_file* file) {
+  return as_status([&] { file_of(file).flush(); });
+}
+
+gpucryptfs_status gpucryptfs_file_sync(gpucryptfs_file* file) {
+  return as_status([&] { file_of(file).sync(); });
+}
+
+gpucryptfs_status gpucryptfs_file_close(gpucryptfs_file* file) {
+  if (file == nullptr || file->unlocked->is_inherited()) return GPUCRYPTFS_OK;
+  const std::unique_ptr<gpucryptfs_file> owned(file);
+  return as_status([&] {
+    if (file->writable) file->handle->flush();
+    file->handle = {};
+    release_vault(std::move(file->unlocked));
+  });
+}
+
+gpucryptfs_status gpucryptfs_read(gpucryptfs_file* file, uint64_t offset, void* destination, size_t length,
+                                  size_t* done) {
+  if (done == nullptr) return as_status([&] { not_null(done, "done"); });
+  gpucryptfs_range range{.offset = offset, .length = length, .destination = destination};
+  const gpucryptfs_status status = gpucryptfs_read_batch(file, &range, 1);
+  *done = range.done;
+  return status;
+}
+
+gpucryptfs_status gpucryptfs_read_batch(gpucryptfs_file* file, gpucryptfs_range* ranges, size_t count) {
+  return as_status([&] {
+    const std::span batch = begin_batch(ranges, count);
+    File& open = file_of(file);
+    for (gpucryptfs_range& range : batch) read_range(open, range);
+  });
+}
+
+gpucryptfs_status gpucryptfs_write(gpucryptfs_file* file, uint64_t offset, const void* source, size_t length) {
+  return as_status([&] {
+    File& open = writable_file_of(file);
+    if (length > 0) open.write(offset, {static_cast<const uint8_t*>(not_null(source, "source")), length});
+  });
+}

@@ -1,0 +1,130 @@
+/* libgpucryptfs: the files of a vault, with no mount and no root. docs/library.md is the manual.
+ *
+ * Every call may come from any thread, but nothing may use a handle while or after it is closed. Paths in a vault start
+ * at its root. In a forked child the parent's handles serve only gpucryptfs_vault_master_key; closing them there does
+ * nothing, so the parent's writes are never touched. */
+#ifndef GPUCRYPTFS_H
+#define GPUCRYPTFS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using): this is C. */
+
+/* Calls return one of these. The values are never reused. */
+typedef enum gpucryptfs_status {
+  GPUCRYPTFS_OK = 0,
+  GPUCRYPTFS_ERROR_SYSTEM = 1, /* gpucryptfs_error_number tells which. */
+  GPUCRYPTFS_ERROR_USAGE = 2,
+  GPUCRYPTFS_ERROR_DAMAGE = 4, /* Stored data fails its check. */
+  GPUCRYPTFS_ERROR_GPU = 5,
+  GPUCRYPTFS_ERROR_WRONG_KEY = 12
+} gpucryptfs_status;
+
+/* Of this thread's latest failed call: one line for the user, valid until its next failure, and an errno. */
+const char* gpucryptfs_error_message(void);
+int gpucryptfs_error_number(void);
+
+/* Such as "0.1.0". */
+const char* gpucryptfs_version(void);
+
+/* Vaults */
+
+typedef struct gpucryptfs_vault gpucryptfs_vault;
+
+#define GPUCRYPTFS_MASTER_KEY_SIZE 32
+
+/* The flags of gpucryptfs_vault_open. The secret is a password unless one says otherwise, and with no engine named,
+ * $GPUCRYPTFS_ENGINE decides. */
+enum {
+  GPUCRYPTFS_VAULT_WRITABLE = 1, /* One writer at a time: beside a mount this fails with EBUSY, naming it. */
+  GPUCRYPTFS_VAULT_RECOVERY_KEY = 2,
+  GPUCRYPTFS_VAULT_MASTER_KEY = 4,
+  GPUCRYPTFS_VAULT_ENGINE_AUTO = 8,
+  GPUCRYPTFS_VAULT_ENGINE_GPU = 16,
+  GPUCRYPTFS_VAULT_ENGINE_CPU = 32
+};
+
+gpucryptfs_status gpucryptfs_vault_open(const char* directory, const void* secret, size_t secret_size, unsigned flags,
+                                        gpucryptfs_vault** vault);
+/* Lets another process open the vault without the cost of a password. No change of password revokes it. */
+gpucryptfs_status gpucryptfs_vault_master_key(gpucryptfs_vault* vault, uint8_t key[GPUCRYPTFS_MASTER_KEY_SIZE]);
+/* Frees the handle even if it fails, and accepts NULL. Files that are still open go on working. Once the last is
+ * closed, all changes are durable and another writer may come. */
+gpucryptfs_status gpucryptfs_vault_close(gpucryptfs_vault* vault);
+
+/* Names */
+
+typedef struct gpucryptfs_attributes {
+  uint64_t size;
+  uint64_t inode;
+  int64_t modified_seconds;
+  uint32_t modified_nanoseconds;
+  uint32_t mode; /* As st_mode. */
+} gpucryptfs_attributes;
+
+enum { GPUCRYPTFS_STAT_NO_FOLLOW = 1 };
+
+/* Symlinks are followed within the vault, and never out of it. */
+gpucryptfs_status gpucryptfs_stat(gpucryptfs_vault* vault, const char* path, unsigned flags,
+                                  gpucryptfs_attributes* attributes);
+
+/* Gets each name but "." and "..", in no order, and stops the listing by returning other than 0. It may call the
+ * library. */
+typedef int (*gpucryptfs_visitor)(void* context, const char* name);
+gpucryptfs_status gpucryptfs_list(gpucryptfs_vault* vault, const char* path, gpucryptfs_visitor visit, void* context);
+
+gpucryptfs_status gpucryptfs_make_directory(gpucryptfs_vault* vault, const char* path);
+/* A file, a symlink or an empty directory. */
+gpucryptfs_status gpucryptfs_remove(gpucryptfs_vault* vault, const char* path);
+/* Replaces `to` atomically. */
+gpucryptfs_status gpucryptfs_rename(gpucryptfs_vault* vault, const char* from, const char* to);
+
+/* Files */
+
+typedef struct gpucryptfs_file gpucryptfs_file;
+
+/* The flags of gpucryptfs_file_open, as those of open(2). All need WRITE, and a file can always be read. */
+enum {
+  GPUCRYPTFS_FILE_WRITE = 1,
+  GPUCRYPTFS_FILE_CREATE = 2,
+  GPUCRYPTFS_FILE_EXCLUSIVE = 4,
+  GPUCRYPTFS_FILE_TRUNCATE = 8
+};
+
+gpucryptfs_status gpucryptfs_file_open(gpucryptfs_vault* vault, const char* path, unsigned flags,
+                                       gpucryptfs_file** file);
+gpucryptfs_status gpucryptfs_file_stat(gpucryptfs_file* file, gpucryptfs_attributes* attributes);
+gpucryptfs_status gpucryptfs_file_resize(gpucryptfs_file* file, uint64_t size);
+/* Flushing shows this handle's writes to other processes, and reports any that failed. Syncing also waits for the disk.
+ */
+gpucryptfs_status gpucryptfs_file_flush(gpucryptfs_file* file);
+gpucryptfs_status gpucryptfs_file_sync(gpucryptfs_file* file);
+/* Flushes. Frees the handle even if that fails, and accepts NULL. */
+gpucryptfs_status gpucryptfs_file_close(gpucryptfs_file* file);
+
+typedef struct gpucryptfs_range {
+  uint64_t offset;
+  size_t length;
+  void* destination;
+  size_t done; /* Set by the call. Less than `length` only at the end of the file, or after a failure. */
+} gpucryptfs_range;
+
+/* Whatever fails, no unchecked byte reaches a destination, and its first `done` bytes are right. */
+gpucryptfs_status gpucryptfs_read(gpucryptfs_file* file, uint64_t offset, void* destination, size_t length,
+                                  size_t* done);
+gpucryptfs_status gpucryptfs_read_batch(gpucryptfs_file* file, gpucryptfs_range* ranges, size_t count);
+/* Writes all or fails. A gap before `offset` reads as zeros. */
+gpucryptfs_status gpucryptfs_write(gpucryptfs_file* file, uint64_t offset, const void* source, size_t length);
+
+/* NOLINTEND(modernize-use-using) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,101 @@
+#include "tools/library/handles.hpp"
+
+#include "common/log.hpp"
+#include "gpu/runtime/gpu_error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+thread_local std::string latest_message;
+thread_local int latest_number = 0;
+
+gpucryptfs_status record(gpucryptfs_status status, const char* message, int number) noexcept {
+  latest_number = number;
+  try {
+    latest_message = message;
+  } catch (const std::bad_alloc&) {
+    latest_message.clear();
+  }
+  return status;
+}
+
+gpucryptfs_status status_for(Failure failure) {
+  switch (failure) {
+    case Failure::usage:
+      return GPUCRYPTFS_ERROR_USAGE;
+    case Failure::damage:
+      return GPUCRYPTFS_ERROR_DAMAGE;
+    case Failure::wrong_key:
+      return GPUCRYPTFS_ERROR_WRONG_KEY;
+    default:
+      return GPUCRYPTFS_ERROR_SYSTEM;
+  }
+}
+
+void check_process(const UnlockedVault& unlocked) {
+  if (unlocked.is_inherited())
+    throw usage_error("this handle is the parent process's; open the vault again after a fork");
+}
+
+}  // namespace
+
+UnlockedVault::~UnlockedVault() {
+  try {
+    if (vault) vault->close();
+  } catch (const std::exception& error) {
+    log_error(error.what());
+  }
+}
+
+void release_vault(std::shared_ptr<UnlockedVault> unlocked) {
+  const std::shared_ptr<UnlockedVault> last = std::move(unlocked);
+  if (last.use_count() == 1) last->vault->close();
+}
+
+gpucryptfs_status status_of_exception() noexcept {
+  try {
+    throw;
+  } catch (const GpuError& error) {
+    return record(GPUCRYPTFS_ERROR_GPU, error.what(), EIO);
+  } catch (const Error& error) {
+    return record(status_for(error.failure()), error.what(), error.error_number());
+  } catch (const std::bad_alloc&) {
+    return record(GPUCRYPTFS_ERROR_SYSTEM, "out of memory", ENOMEM);
+  } catch (const std::exception& error) {
+    return record(GPUCRYPTFS_ERROR_SYSTEM, error.what(), EIO);
+  }
+}
+
+void check_flags(unsigned flags, unsigned known) {
+  if ((flags & ~known) != 0) throw usage_error("a flag is unknown to this version of libgpucryptfs");
+}
+
+gpucryptfs_attributes attributes_for_c(const Attributes& attributes) {
+  return {.size = static_cast<uint64_t>(attributes.st_size),
+          .inode = attributes.st_ino,
+          .modified_seconds = attributes.st_mtim.tv_sec,
+          .modified_nanoseconds = static_cast<uint32_t>(attributes.st_mtim.tv_nsec),
+          .mode = attributes.st_mode};
+}
+
+Tree& tree_of(gpucryptfs_vault* vault) {
+  check_process(*not_null(vault, "vault")->unlocked);
+  return vault->unlocked->vault->tree();
+}
+
+File& file_of(gpucryptfs_file* file) {
+  check_process(*not_null(file, "file")->unlocked);
+  return *file->handle;
+}
+
+LastName find_last_name(Tree& tree, std::string_view path) {
+  while (path.ends_with('/')) path.remove_suffix(1);
+  const size_t start = path.rfind('/') + 1;
+  return {tree.resolve(path.substr(0, start)).node, std::string(path.substr(start))};
+}
+
+}  // namespace gpucryptfs
+
+const char* gpucryptfs_error_message() { return gpucryptfs::latest_message.c_str(); }
+int gpucryptfs_error_number() { return gpucryptfs::latest_number; }
+const char* gpucryptfs_version() { return GPUCRYPTFS_VERSION; }
