@@ -1,0 +1,184 @@
+import errno
+import io
+import json
+import os
+import random
+import stat
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import numpy
+import pytest
+
+import gpucryptfs
+from conftest import DATA, PASSWORD, program, run
+from gpucryptfs.filesystem import VaultFileSystem
+
+
+def test_the_program_reads_what_the_library_wrote(directory):
+    assert program("cat", directory, "data") == DATA
+
+
+def test_unlocking(original, directory):
+    with gpucryptfs.Vault(directory, recovery_key=json.loads(original[1])["recovery_key"]) as vault:
+        assert vault.listdir() == ["data"]
+        with pytest.raises(OSError) as failure:
+            vault.open("new", "wb")
+        assert failure.value.errno == errno.EROFS
+    with pytest.raises(gpucryptfs.WrongPasswordError, match="wrong password"):
+        gpucryptfs.Vault(directory, "other")
+    with pytest.raises(FileNotFoundError):
+        gpucryptfs.Vault(directory / "absent", PASSWORD)
+
+
+def test_a_file_behaves_as_a_plain_one(vault, tmp_path):
+    dice = random.Random(2)
+    with vault.open("file", "w+b") as file, open(tmp_path / "plain", "w+b", buffering=0) as plain:
+        for _ in range(400):
+            size = dice.choice([0, 1, 4064, dice.randrange(20000)])
+            method, *arguments = dice.choice(
+                [
+                    ("write", dice.randbytes(size)),
+                    ("read", size),
+                    ("readline", size),
+                    ("readline",),
+                    ("seek", size),
+                    ("seek", size, os.SEEK_CUR),
+                    ("seek", 0, os.SEEK_END),
+                    ("truncate", 3 * size),
+                ]
+            )
+            assert getattr(file, method)(*arguments) == getattr(plain, method)(*arguments)
+            assert file.tell() == plain.tell()
+    with vault.open("file", "ab") as file:
+        file.seek(0)
+        file.write(b"end")
+    assert vault.open("file").read() == (tmp_path / "plain").read_bytes() + b"end"
+
+
+def test_names(vault):
+    name = os.fsdecode(b"folder/caf\xe9")
+    vault.mkdir("folder")
+    vault.replace("data", name)
+    assert vault.listdir("/folder/") == [os.path.basename(name)]
+    assert vault.stat(name).st_size == len(DATA)
+    assert stat.S_ISDIR(vault.stat("folder").st_mode)
+    vault.remove(name)
+    vault.remove("folder")
+    assert vault.listdir() == []
+
+
+@pytest.mark.parametrize(
+    ("exception", "action"),
+    [
+        (FileNotFoundError, lambda vault: vault.open("absent")),
+        (FileNotFoundError, lambda vault: vault.open("absent/file", "wb")),
+        (FileExistsError, lambda vault: vault.open("data", "xb")),
+        (IsADirectoryError, lambda vault: vault.open("/")),
+        (NotADirectoryError, lambda vault: vault.listdir("data")),
+        (io.UnsupportedOperation, lambda vault: vault.open("data").write(b"x")),
+        (ValueError, lambda vault: vault.open("data\0x")),
+        (ValueError, lambda vault: vault.open("data", "rt")),
+        (ValueError, lambda vault: vault.read_into("data", bytearray(1), -1)),
+        (ValueError, lambda vault: vault.read_into("data", numpy.zeros(8)[::2])),
+        (BufferError, lambda vault: vault.read_into("data", b"constant")),
+        (TypeError, lambda vault: vault.read_into("data", numpy.array([None]))),
+        (TypeError, lambda vault: vault.read_into("data", [0])),
+    ],
+)
+def test_failures_are_ordinary_exceptions(vault, exception, action):
+    with pytest.raises(exception):
+        action(vault)
+    assert vault.open("data").read() == DATA
+
+
+def test_batches_from_many_threads(vault):
+    def check(seed):
+        dice = random.Random(seed)
+        ranges = [(dice.randrange(len(DATA)), bytearray(dice.randrange(9000))) for _ in range(50)]
+        ranges += [(len(DATA) - 5, bytearray(9)), (2**62, bytearray(9)), (seed, bytearray(len(DATA)))]
+        for (offset, buffer), done in zip(ranges, file.read_batch(ranges), strict=True):
+            assert buffer[:done] == DATA[offset : offset + len(buffer)]
+
+    with vault.open("data") as file, ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(8)))
+
+
+class OnlyDlpack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_dlpack(vault):
+    array = numpy.zeros((4, 5), "int32")
+    assert vault.read_into("data", OnlyDlpack(array[1:]), 7) == 60
+    assert array.tobytes() == bytes(20) + DATA[7:67]
+    with pytest.raises(ValueError, match="contiguous"):
+        vault.read_into("data", OnlyDlpack(array.T))
+
+
+@pytest.mark.parametrize("length", [2**20, len(DATA)])
+def test_no_unchecked_byte_arrives(directory, length):
+    stored = max((directory / "tree").iterdir(), key=lambda path: path.stat().st_size)
+    damaged = bytearray(stored.read_bytes())
+    damaged[100 * 4096 + 50] ^= 1
+    stored.write_bytes(damaged)
+    buffer = numpy.zeros(length, "uint8")
+    with gpucryptfs.Vault(directory, PASSWORD) as vault, pytest.raises(gpucryptfs.DamageError) as failure:
+        vault.read_into("data", buffer)
+    assert failure.value.errno == errno.EIO
+    arrived = buffer.tobytes().rstrip(b"\0")
+    assert DATA.startswith(arrived)
+    assert len(arrived) < 100 * 4064
+
+
+def test_closing_a_vault_closes_its_files(vault, directory):
+    file = vault.open("new", "wb")
+    file.write(b"kept")
+    vault.close()
+    with pytest.raises(ValueError, match="closed"):
+        file.write(b"more")
+    with gpucryptfs.Vault(directory, PASSWORD, writable=True) as again:
+        assert again.open("new").read() == b"kept"
+
+
+def test_exit_closes_what_is_open(directory):
+    script = (
+        "import gpucryptfs, sys; f = gpucryptfs.Vault(*sys.argv[1:], writable=True).open('new', 'w'); f.write(b'x')"
+    )
+    run(sys.executable, "-c", script, directory, PASSWORD, cwd=os.path.dirname(gpucryptfs.__path__[0]))
+    assert program("cat", directory, "new") == b"x"
+    assert not list((directory / "markers").iterdir())
+
+
+@pytest.mark.skipif(not os.access("/dev/fuse", os.R_OK | os.W_OK), reason="needs FUSE")
+def test_beside_a_mount(directory, tmp_path):
+    plain = tmp_path / "plain"
+    plain.mkdir()
+    program("mount", directory, plain)
+    try:
+        with gpucryptfs.Vault(directory, PASSWORD) as vault:
+            for contents in (b"first", DATA[:10000]):
+                (plain / "live").write_bytes(contents)
+                assert vault.open("live").read() == contents
+        with pytest.raises(OSError, match=f"mounted at '{plain}'") as failure:
+            gpucryptfs.Vault(directory, PASSWORD, writable=True)
+        assert failure.value.errno == errno.EBUSY
+    finally:
+        run("gpucryptfs", "unmount", plain)
+
+
+def test_fsspec(vault):
+    fsspec.register_implementation("gpucryptfs", VaultFileSystem, clobber=True)
+    with fsspec.open("gpucryptfs://a/b/table.csv", "wt", vault=vault) as file:
+        file.write("x,y\n1,2\n")
+    files = VaultFileSystem(vault)
+    files.copy("a/b/table.csv", "a/copy.csv")
+    with pytest.raises(OSError, match="same file"):
+        files.copy("data", "data")
+    assert files.glob("**/*.csv") == ["a/b/table.csv", "a/copy.csv"]
+    assert files.get_mapper("a")["copy.csv"] == b"x,y\n1,2\n"
+    assert files.cat_file("/data", -9, -2) == DATA[-9:-2]
+    files.rm("a", recursive=True)
+    assert [(entry["name"], entry["size"]) for entry in files.ls("")] == [("data", len(DATA))]

@@ -1,0 +1,156 @@
+"""libgpucryptfs, as gpucryptfs.h declares it. ctypes releases the GIL for each call."""
+
+import atexit
+import ctypes
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from ._errors import DamageError, GpuError, WrongPasswordError
+
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+MASTER_KEY_SIZE = 32
+VAULT_WRITABLE, VAULT_RECOVERY_KEY, VAULT_MASTER_KEY = 1, 2, 4
+VAULT_ENGINES = {None: 0, "auto": 8, "gpu": 16, "cpu": 32}
+STAT_NO_FOLLOW = 1
+FILE_WRITE, FILE_CREATE, FILE_EXCLUSIVE, FILE_TRUNCATE = 1, 2, 4, 8
+_ERROR_USAGE = 2
+_EXCEPTIONS: dict[int, type[OSError]] = {4: DamageError, 5: GpuError, 12: WrongPasswordError}
+
+
+class Attributes(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint64),
+        ("inode", c_uint64),
+        ("modified_seconds", c_int64),
+        ("modified_nanoseconds", c_uint32),
+        ("mode", c_uint32),
+    )
+
+
+class Range(ctypes.Structure):
+    _fields_ = (("offset", c_uint64), ("length", c_size_t), ("destination", c_void_p), ("done", c_size_t))
+
+
+Visitor = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p)
+
+_PARAMETERS: dict[str, list[Any]] = {
+    "vault_open": [c_char_p, c_char_p, c_size_t, c_uint, POINTER(c_void_p)],
+    "vault_master_key": [c_void_p, c_char_p],
+    "vault_close": [c_void_p],
+    "stat": [c_void_p, c_char_p, c_uint, POINTER(Attributes)],
+    "list": [c_void_p, c_char_p, Visitor, c_void_p],
+    "make_directory": [c_void_p, c_char_p],
+    "remove": [c_void_p, c_char_p],
+    "rename": [c_void_p, c_char_p, c_char_p],
+    "file_open": [c_void_p, c_char_p, c_uint, POINTER(c_void_p)],
+    "file_stat": [c_void_p, POINTER(Attributes)],
+    "file_resize": [c_void_p, c_uint64],
+    "file_flush": [c_void_p],
+    "file_sync": [c_void_p],
+    "file_close": [c_void_p],
+    "read_batch": [c_void_p, POINTER(Range), c_size_t],
+    "write": [c_void_p, c_uint64, c_void_p, c_size_t],
+}
+
+
+def _raise_failure(status: Any, *_: Any) -> Any:
+    if status == 0:
+        return status
+    message = library.gpucryptfs_error_message().decode(errors="backslashreplace")
+    if status == _ERROR_USAGE:
+        raise ValueError(message)
+    raise _EXCEPTIONS.get(status, OSError)(library.gpucryptfs_error_number(), message)
+
+
+def _load() -> ctypes.CDLL:
+    bundled = Path(__file__).with_name("libgpucryptfs.so.1")
+    try:
+        loaded = ctypes.CDLL(str(bundled) if bundled.exists() else bundled.name)
+    except OSError as error:
+        raise ImportError(f"cannot load libgpucryptfs: {error}; install the package with pip") from error
+    loaded.gpucryptfs_error_message.restype = loaded.gpucryptfs_version.restype = c_char_p
+    for name, parameters in _PARAMETERS.items():
+        function = getattr(loaded, f"gpucryptfs_{name}")
+        function.argtypes = parameters
+        function.errcheck = _raise_failure
+    return loaded
+
+
+library = _load()
+
+
+def c_path(path: AnyPath) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError("embedded null byte")
+    return encoded
+
+
+def c_offset(number: int) -> int:
+    """ctypes would wrap a number that does not fit."""
+    number = operator.index(number)
+    if not 0 <= number < 2**63:
+        raise ValueError(f"{number} is not an offset or a size in a file")
+    return number
+
+
+class Handle:
+    """Owns a handle of the library, and never closes it under a call that another thread is making."""
+
+    def __init__(self, pointer: c_void_p, close: Callable[[c_void_p], object]) -> None:
+        self.pointer = pointer
+        self._process = os.getpid()
+        self._idle = threading.Condition()
+        self._calls = 0
+        self._closing = False
+        self._close = weakref.finalize(self, close, pointer)
+        # At exit, closing goes through `close`, which waits for the calls of daemon threads.
+        self._close.atexit = False  # type: ignore[misc, unused-ignore]
+        _open_handles.add(self)
+
+    @property
+    def inherited(self) -> bool:
+        return self._process != os.getpid()
+
+    @contextmanager
+    def use(self) -> Iterator[c_void_p]:
+        with self._idle:
+            if self._closing:
+                raise ValueError("I/O operation on a closed vault or file")
+            self._calls += 1
+        try:
+            yield self.pointer
+        finally:
+            with self._idle:
+                self._calls -= 1
+                self._idle.notify_all()
+
+    def close(self) -> None:
+        if self.inherited:
+            return
+        with self._idle:
+            self._closing = True
+            self._idle.wait_for(lambda: self._calls == 0)
+            # Calling the finalizer would do nothing once the interpreter has begun to exit.
+            pending = self._close.detach()
+        if pending is not None:
+            _, close, arguments, _ = pending
+            close(*arguments)
+
+
+_open_handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    with ExitStack() as stack:
+        for handle in list(_open_handles):
+            stack.callback(handle.close)

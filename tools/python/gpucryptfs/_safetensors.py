@@ -1,0 +1,160 @@
+"""The safetensors format: a header's length, the header in JSON, then the tensors' bytes with no gap."""
+
+import contextlib
+import json
+import math
+import posixpath
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._errors import SafetensorsError
+from ._file import File
+from ._tensors import DTYPES, allocate, describe, flat_bytes
+
+if TYPE_CHECKING:
+    from ._vault import Vault
+
+_LENGTH_SIZE = 8
+_LARGEST_HEADER = 100_000_000  # The format's own limit.
+_METADATA = "__metadata__"
+
+
+class _Stored(NamedTuple):
+    begin: int  # In the file.
+    end: int
+    code: str
+    shape: list[int]
+
+
+def _malformed(file: File, finding: str) -> SafetensorsError:
+    return SafetensorsError(f"{file.name!r} is malformed: {finding}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("a name is repeated")
+    return found
+
+
+def _read_object(file: File, length: int) -> dict[str, Any]:
+    if length > _LARGEST_HEADER:
+        raise _malformed(file, f"its header would have {length} bytes, so it may not be safetensors at all")
+    try:
+        found = json.loads(file.read(length).decode(), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise _malformed(file, f"its header is not valid JSON ({error})") from None
+    if not isinstance(found, dict):
+        raise _malformed(file, "its header is not a JSON object")
+    return found
+
+
+def _are_sizes(value: Any) -> bool:
+    return isinstance(value, list) and all(type(item) is int and 0 <= item < 2**63 for item in value)
+
+
+def _is_text_map(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(text, str) for pair in value.items() for text in pair)
+
+
+def _parse_tensor(file: File, name: str, entry: Any, start: int) -> _Stored:
+    if not isinstance(entry, dict):
+        raise _malformed(file, f"{name!r} is not a JSON object")
+    code, shape, offsets = (entry.get(key, "") for key in ("dtype", "shape", "data_offsets"))
+    if not isinstance(code, str) or code not in DTYPES:
+        raise _malformed(file, f"{name!r} has the unknown dtype {code!r}")
+    if not _are_sizes(shape) or len(shape) > 64 or not _are_sizes(offsets) or len(offsets) != 2:
+        raise _malformed(file, f"{name!r} lacks a valid shape or valid data_offsets")
+    if math.prod(shape) * DTYPES[code].bits != 8 * (offsets[1] - offsets[0]):
+        raise _malformed(file, f"the shape of {name!r} does not fit its data_offsets")
+    return _Stored(start + offsets[0], start + offsets[1], code, shape)
+
+
+def _read_header(file: File) -> dict[str, _Stored]:
+    length = int.from_bytes(file.read(_LENGTH_SIZE), "little")
+    start = _LENGTH_SIZE + length
+    if start > file.size:
+        raise _malformed(file, "it ends within its header, so it is cut short or not safetensors at all")
+    header = _read_object(file, length)
+    metadata = header.pop(_METADATA, None)
+    if metadata is not None and not _is_text_map(metadata):
+        raise _malformed(file, "its metadata is not a map of strings")
+    tensors = {name: _parse_tensor(file, name, entry, start) for name, entry in header.items()}
+    tensors = dict(sorted(tensors.items(), key=lambda item: item[1]))
+    end = start
+    for name, stored in tensors.items():
+        if stored.begin != end:
+            raise _malformed(file, f"{name!r} overlaps another tensor, or leaves a gap")
+        end = stored.end
+    if end != file.size:
+        raise _malformed(file, f"its tensors end at byte {end}, but it has {file.size}")
+    return tensors
+
+
+def _choose(path: str, known: Mapping[str, Any], names: Iterable[str] | None) -> list[str]:
+    """In the order of `known`."""
+    if names is None:
+        return list(known)
+    wanted = {names} if isinstance(names, str) else set(names)
+    if missing := wanted - known.keys():
+        raise KeyError(f"{path!r} has no tensor {min(missing)!r}")
+    return [name for name in known if name in wanted]
+
+
+def _load_file(vault: "Vault", path: str, device: Any, names: Iterable[str] | None) -> dict[str, Any]:
+    with vault.open(path) as file:
+        header = _read_header(file)
+        chosen = {name: header[name] for name in _choose(path, header, names)}
+        tensors = {name: allocate(stored.code, stored.shape, device) for name, stored in chosen.items()}
+        done = file.read_batch((stored.begin, flat_bytes(tensors[name])) for name, stored in chosen.items())
+        if done != [stored.end - stored.begin for stored in chosen.values()]:
+            raise _malformed(file, "it was cut short while being read")
+        return tensors
+
+
+def load(vault: "Vault", path: str, device: Any, names: Iterable[str] | None) -> dict[str, Any]:
+    if not path.endswith(".json"):
+        return _load_file(vault, path, device, names)
+    with vault.open(path) as index:
+        shard_of = _read_object(index, index.size).get("weight_map", "")
+        if not _is_text_map(shard_of):
+            raise _malformed(index, "it has no weight_map from tensors to files")
+    shards: dict[str, list[str]] = {}
+    for name in _choose(path, shard_of, names):
+        shards.setdefault(shard_of[name], []).append(name)
+    tensors: dict[str, Any] = {}
+    for shard, its_names in shards.items():
+        tensors |= _load_file(vault, posixpath.join(posixpath.dirname(path), shard), device, its_names)
+    return tensors
+
+
+def save(vault: "Vault", path: str, tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> None:
+    if metadata is not None and not _is_text_map(metadata):
+        raise TypeError("metadata must map strings to strings")
+    if any(not isinstance(name, str) or name == _METADATA for name in tensors):
+        raise ValueError(f"the names of tensors must be strings other than {_METADATA!r}")
+    described = {name: describe(name, tensor) for name, tensor in tensors.items()}
+    # Widest first, so that every tensor is aligned.
+    order = sorted(described, key=lambda name: (-DTYPES[described[name][0]].bits, name))
+    header: dict[str, Any] = {} if metadata is None else {_METADATA: dict(metadata)}
+    end = 0
+    for name in order:
+        code, shape = described[name]
+        begin, end = end, end + math.prod(shape) * DTYPES[code].bits // 8
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": [begin, end]}
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+
+    pending = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.partial")
+    try:
+        with vault.open(pending, "xb") as file:
+            file.write(len(text).to_bytes(_LENGTH_SIZE, "little") + text)
+            for name in order:
+                file.write(flat_bytes(tensors[name]))
+            file.sync()
+        vault.replace(pending, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            vault.remove(pending)
+        raise

@@ -1,0 +1,139 @@
+"""An unlocked vault."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from . import _native, _safetensors
+from ._file import File
+from ._native import AnyPath, c_path, library
+from ._session import Session, is_forked
+
+Engine = Literal["auto", "gpu", "cpu"]
+
+
+class Stat(NamedTuple):
+    """Named as in os.stat_result."""
+
+    st_mode: int
+    st_ino: int
+    st_size: int
+    st_mtime_ns: int
+
+    @property
+    def st_mtime(self) -> float:
+        return self.st_mtime_ns / 1e9
+
+
+class Vault:
+    """A vault that `gpucryptfs init` has made. Thread-safe. Paths in it start at its root.
+
+    Give a password or the recovery key. Only one process at a time can open it as `writable`, and a mount counts as
+    one. With no `engine`, $GPUCRYPTFS_ENGINE decides. Workers of `multiprocessing` can read from it.
+    """
+
+    def __init__(
+        self,
+        directory: AnyPath,
+        password: str | bytes | None = None,
+        *,
+        recovery_key: str | bytes | None = None,
+        writable: bool = False,
+        engine: Engine | None = None,
+    ) -> None:
+        secret = password if recovery_key is None else recovery_key
+        if secret is None or (password is not None and recovery_key is not None):
+            raise TypeError("give either a password or a recovery key")
+        if engine not in _native.VAULT_ENGINES:
+            raise ValueError(f"unknown engine {engine!r}; choose auto, gpu or cpu")
+        self._engine_flag = _native.VAULT_ENGINES[engine]
+        flags = self._engine_flag
+        flags |= _native.VAULT_WRITABLE if writable else 0
+        flags |= _native.VAULT_RECOVERY_KEY if recovery_key is not None else 0
+        self._session = Session(c_path(directory), secret.encode() if isinstance(secret, str) else secret, flags)
+
+    def __enter__(self) -> "Vault":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<gpucryptfs.Vault {os.fsdecode(self._session.directory)!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a pickled Vault would hold its master key, so only multiprocessing may pass one on")
+
+    def close(self) -> None:
+        """Closes its files too, and makes all changes durable."""
+        self._session.close()
+
+    def open(self, path: AnyPath, mode: str = "rb") -> File:
+        """The modes are the binary ones of the built-in `open`."""
+        return File(self._session, path, mode)
+
+    def read_into(self, path: AnyPath, destination: Any, offset: int = 0) -> int:
+        """As File.read_into."""
+        with self.open(path) as file:
+            return file.read_into(destination, offset)
+
+    def stat(self, path: AnyPath, *, follow_symlinks: bool = True) -> Stat:
+        found = _native.Attributes()
+        with self._session.use() as vault:
+            library.gpucryptfs_stat(vault, c_path(path), 0 if follow_symlinks else _native.STAT_NO_FOLLOW, found)
+        return Stat(found.mode, found.inode, found.size, found.modified_seconds * 10**9 + found.modified_nanoseconds)
+
+    def listdir(self, path: AnyPath = "") -> list[str]:
+        names: list[str] = []
+
+        def visit(_context: object, name: bytes) -> int:
+            names.append(os.fsdecode(name))
+            return 0
+
+        self._call(library.gpucryptfs_list, c_path(path), _native.Visitor(visit), None)
+        return sorted(names)
+
+    def mkdir(self, path: AnyPath) -> None:
+        self._call(library.gpucryptfs_make_directory, c_path(path))
+
+    def remove(self, path: AnyPath) -> None:
+        """A file, a symlink or an empty directory."""
+        self._call(library.gpucryptfs_remove, c_path(path))
+
+    def replace(self, source: AnyPath, target: AnyPath) -> None:
+        """As os.replace."""
+        self._call(library.gpucryptfs_rename, c_path(source), c_path(target))
+
+    def load_safetensors(
+        self, path: AnyPath, *, device: Any = None, names: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        """PyTorch tensors on `device`, or NumPy arrays if there is none: all, or only those with these `names`.
+
+        A path that ends in ".json" is the index of a sharded model.
+        """
+        return _safetensors.load(self, os.fsdecode(path), device, names)
+
+    def save_safetensors(
+        self, path: AnyPath, tensors: Mapping[str, Any], *, metadata: Mapping[str, str] | None = None
+    ) -> None:
+        """Takes PyTorch tensors and NumPy arrays. The file is replaced whole or not at all."""
+        _safetensors.save(self, os.fsdecode(path), tensors, metadata)
+
+    def _call(self, function: Callable[..., object], *arguments: object) -> None:
+        with self._session.use() as vault:
+            function(vault, *arguments)
+
+
+def _open_in_worker(directory: bytes, master_key: bytes, engine_flag: int) -> Vault:
+    vault = Vault.__new__(Vault)
+    vault._engine_flag = _native.VAULT_ENGINES["cpu"] if is_forked() else engine_flag
+    vault._session = Session(directory, master_key, _native.VAULT_MASTER_KEY | vault._engine_flag)
+    return vault
+
+
+def _pass_to_worker(vault: Vault) -> tuple[Callable[..., Vault], tuple[bytes, bytes, int]]:
+    return _open_in_worker, (vault._session.directory, vault._session.master_key(), vault._engine_flag)
+
+
+ForkingPickler.register(Vault, _pass_to_worker)
