@@ -261,9 +261,10 @@ TEST_P(Messages, CarryTheCounterThroughAll128Bits) {
 }
 
 TEST_P(Messages, ChainManyMessagesOfUnequalLengths) {
-  std::vector<MessageShape> shapes;
-  for (size_t i = 0; i < (on_gpu() ? 5000U : 140U); ++i)
-    shapes.push_back({i % 2 == 0 ? cbc : cfb, i * 37 % (on_gpu() ? 9000 : 200)});
+  std::vector<MessageShape> shapes(on_gpu() ? 5000 : 140);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    shapes[i] = {i % 2 == 0 ? cbc : cfb, i * 37 % (on_gpu() ? 9000 : 200)};
+  }
   MessageSet(buffers_, shapes).expect_encrypted_as_by_openssl(*cipher_);
 }
 
