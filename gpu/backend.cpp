@@ -4,6 +4,7 @@
 
 #include "gpu/aes/card_group.hpp"
 #include "gpu/aes/message_cipher_gpu.hpp"
+#include "gpu/bignum/modular_gpu.hpp"
 #include "gpu/bignum/rsa_gpu.hpp"
 #include "gpu/runtime/device.hpp"
 
@@ -49,6 +50,7 @@ class CudaBackend final : public GpuBackend {
   MessageCipher& messages() override { return group_; }
   RsaEngine& rsa() override { return *rsa_; }
   GpuRandom& random() override { return *random_; }
+  ModularEngine& modular() override { return *modular_; }
   Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
 
  private:
@@ -59,6 +61,7 @@ class CudaBackend final : public GpuBackend {
   CardGroup group_;
   KernelCatalog kernels_;
   std::unique_ptr<RsaEngine> rsa_;
+  std::unique_ptr<ModularEngine> modular_ = make_gpu_modular(device_, kernels_);
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "gpu/aes/message_cipher.hpp"
 #include "gpu/aes/page_cipher.hpp"
+#include "gpu/bignum/modular_engine.hpp"
 #include "gpu/bignum/rsa.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/random/generator.hpp"
@@ -22,6 +23,7 @@ class GpuBackend {
   virtual MessageCipher& messages() = 0;
   virtual RsaEngine& rsa() = 0;
   virtual GpuRandom& random() = 0;
+  virtual ModularEngine& modular() = 0;
   virtual Pin pin(MutableBytes memory) = 0;
 };
 

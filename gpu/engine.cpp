@@ -9,6 +9,7 @@
 #include "common/text.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/aes_router.hpp"
+#include "gpu/bignum/modular_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/dispatcher.hpp"
 
@@ -126,6 +127,27 @@ class RoutedRsa final : public RsaEngine {
   Sides& sides_;
 };
 
+class RoutedModular final : public ModularEngine {
+ public:
+  explicit RoutedModular(Sides& sides) : sides_(sides) {}
+
+  // A product takes a core less time than its operands take to reach the card. The rest cost about a private power.
+  void compute(const ModularWork& work) override {
+    const bool is_product =
+        work.operation == ModularOperation::multiply || work.operation == ModularOperation::barrett_multiply;
+    const size_t items = is_product ? 0 : work.count();
+    const auto on_gpu = [&](GpuBackend& gpu) { gpu.modular().compute(work); };
+    if (!sides_.dispatcher.try_gpu(items >= kRsaPrivateCost.smallest_gpu_batch, items * kRsaPrivateCost.item_time,
+                                   on_gpu)) {
+      on_cpu_->compute(work);
+    }
+  }
+
+ private:
+  Sides& sides_;
+  std::unique_ptr<ModularEngine> on_cpu_ = make_cpu_modular();
+};
+
 constexpr std::array<std::string_view, 3> kChoiceNames{"auto", "gpu", "cpu"};
 
 EngineChoice parse_choice_from(std::string_view source, std::string_view name) {
@@ -154,6 +176,7 @@ struct Engine::Parts : Sides {
   AesRouter aes;
   RoutedRsa rsa{*this};
   std::atomic<bool> warned_of_noise = false;
+  RoutedModular modular{*this};
 };
 
 Engine::Engine(const EngineOptions& options)
@@ -168,6 +191,7 @@ bool Engine::gpu_running() const { return parts_->dispatcher.gpu_running(); }
 PageCipher& Engine::pages() { return parts_->aes; }
 MessageCipher& Engine::messages() { return parts_->aes; }
 RsaEngine& Engine::rsa() { return parts_->rsa; }
+ModularEngine& Engine::modular() { return parts_->modular; }
 std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
 
 void Engine::fill_random(MutableBytes output) {

@@ -49,6 +49,7 @@ struct EngineReport {
 
 class GpuBackend;
 class HostBuffers;
+class ModularEngine;
 using GpuStarter = std::function<std::unique_ptr<GpuBackend>(const HostBuffers&)>;
 
 // Thread-safe. What it hands out must not outlive it. CUDA does not survive a fork, so fork before making one.
@@ -74,6 +75,7 @@ class Engine {
   // CBC and CFB encryption of a few long messages, which no GPU can spread out, runs on the CPU with every choice.
   MessageCipher& messages();
   RsaEngine& rsa();
+  ModularEngine& modular();  // gpu/bignum/modular_engine.hpp
 
   // Any host memory works with the calls above. These buffers spare the GPU a copy.
   std::unique_ptr<HostBuffer> allocate(size_t size);

@@ -4,6 +4,7 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
+#include "gpu/bignum/rsa_key.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/tree_key_set.hpp"
@@ -44,12 +45,7 @@ const char* why_refused(const Credential& credential) {
 
 }  // namespace
 
-void check_settings(const VaultSettings& settings) {
-  const uint32_t bits = settings.rsa_bits;
-  if (bits != 2048 && bits != 3072 && bits != 4096) {
-    throw usage_error(fmt::format("a vault's RSA key cannot have {} bits; choose 2048, 3072 or 4096", bits));
-  }
-}
+void check_settings(const VaultSettings& settings) { check_rsa_bits(settings.rsa_bits); }
 
 Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key) {
   engine.start_gpu();  // So that the private key is born on the card wherever there is one.

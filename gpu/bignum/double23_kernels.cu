@@ -1,7 +1,3 @@
 #include "gpu/bignum/shape_launch.hpp"
 
-namespace gpucryptfs {
-
-void add_double23_kernels(KernelCatalog& catalog) { bignum::add_shapes<bignum::OnCard>(catalog, bignum::RsaShapes{}); }
-
-}  // namespace gpucryptfs
+void gpucryptfs::add_double23_kernels(KernelCatalog& catalog) { bignum::add_shapes(catalog, bignum::Double23Shapes{}); }

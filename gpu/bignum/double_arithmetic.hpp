@@ -9,25 +9,21 @@
 // - A square leaves out the products that would be made twice.
 #pragma once
 
-#include "gpu/bignum/narrow_limbs.hpp"
+#include "gpu/bignum/montgomery.hpp"
 #include "gpu/bignum/subnormal_sums.hpp"
 
 namespace gpucryptfs::bignum {
 
-// Four spare bits let operands be as large as four times the modulus.
-constexpr unsigned limbs_for(unsigned bits, unsigned limb_bits) { return (bits + 4 + limb_bits - 1) / limb_bits; }
-constexpr unsigned limbs_in_lane(unsigned bits, unsigned limb_bits, unsigned lane_count) {
-  return (limbs_for(bits, limb_bits) + lane_count - 1) / lane_count;
-}
-
-// An arithmetic as modular.hpp asks for, for odd moduli of `Bits` bits.
 template <unsigned Bits, unsigned Lanes, unsigned LimbBits>
-class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits, Lanes), LimbBits> {
-  static constexpr unsigned kLimbs = limbs_in_lane(Bits, LimbBits, Lanes);
-  // Any lanes above these hold zeros.
-  static constexpr unsigned kUsedLanes = (limbs_for(Bits, LimbBits) + kLimbs - 1) / kLimbs;
-  using Base = NarrowLimbs<Lanes, kLimbs, LimbBits>;
+class NarrowDoubleProduct : public MontgomeryLimbs<Bits, Lanes, LimbBits> {
+  using Base = MontgomeryLimbs<Bits, Lanes, LimbBits>;
   using Lane = Team<Lanes>;
+
+ public:
+  using Base::kLimbs;
+  using Number = typename Base::Number;
+
+ protected:
   // A quotient is kept at the top of its word, where it needs no mask. The modulus's factors are scaled down to match.
   static constexpr unsigned kQuotientShift = 32 - LimbBits;
 
@@ -36,46 +32,11 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
   static constexpr uint64_t kLargestLimb = (1U << LimbBits) + (1U << 10);
   static_assert(2 * kLimbs * kLargestLimb * kLargestLimb + (uint64_t{1} << 32) < uint64_t{1} << 53);
 
- public:
-  using Number = typename Base::Number;
-  static constexpr unsigned kBits = Bits;
-  static constexpr unsigned kRadixBits = kUsedLanes * Base::kLaneBits;
-
-  // Each routine loads the limbs afresh. Held across calls, they would push registers on to the stack.
-  struct Modulus {
-    const uint8_t* bytes;
-    uint32_t negated_inverse;  // Of the lowest limb, and shifted as a quotient is. Only rank 0 has it.
-
-    [[nodiscard]] GPUCRYPTFS_DEVICE Number value() const { return Base::load(bytes, Bits / 8); }
-  };
-
-  static GPUCRYPTFS_DEVICE Modulus prepare(const uint8_t* bytes) {
-    const Number value = Base::load(bytes, Bits / 8);
-    // An odd number is its own inverse to 3 bits, and each of Newton's steps doubles that.
-    uint32_t inverse = value.limbs[0];
-    for (unsigned step = 0; step < 4; ++step) inverse *= 2 - value.limbs[0] * inverse;
-    return {bytes, (0 - inverse) << kQuotientShift};
-  }
-
-  // NOLINTBEGIN(performance-unnecessary-value-param): see GPUCRYPTFS_DEVICE_ROUTINE.
-  static GPUCRYPTFS_DEVICE_ROUTINE Number multiply(Number left, Number right, Modulus modulus) {
-    return product<false>(left, right, factors_of<kQuotientShift>(modulus.value()), modulus.negated_inverse);
-  }
-
-  static GPUCRYPTFS_DEVICE_ROUTINE Number square(Number number, unsigned times, Modulus modulus) {
-    const Factors factors = factors_of<kQuotientShift>(modulus.value());
-#pragma unroll 1
-    for (unsigned i = 0; i < times; ++i) number = product<true>(number, number, factors, modulus.negated_inverse);
-    return number;
-  }
-  // NOLINTEND(performance-unnecessary-value-param)
-
- private:
   struct Factors {
     Factor limbs[kLimbs];
   };
 
-  template <unsigned Shift = 0>
+  template <unsigned Shift = kQuotientShift>
   static GPUCRYPTFS_DEVICE Factors factors_of(const Number& number) {
     Factors factors;
 #pragma unroll
@@ -89,11 +50,11 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
   template <bool Squaring>
   static GPUCRYPTFS_DEVICE Number product(const Number& left, const Number& right, const Factors& modulus,
                                           uint32_t negated_inverse) {
-    const Factors factors = factors_of(left);
+    const Factors factors = factors_of<0>(left);
     uint64_t sums[kLimbs] = {};
     uint32_t next_limb = Lane::from(0, right.limbs[0]);  // Fetched a row ahead, to hide the shuffle.
 #pragma unroll 1
-    for (unsigned source = 0; source < kUsedLanes; ++source) {
+    for (unsigned source = 0; source < Base::kUsedLanes; ++source) {
 #pragma unroll
       for (unsigned i = 0; i < kLimbs; ++i) {
         const uint32_t limb = next_limb;
@@ -104,7 +65,7 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
           uint64_t& sum = sums[(i + j) % kLimbs];
           sum = multiply_add(factors.limbs[j], Squaring && j > i ? 2 * limb : limb, sum);
         }
-        const uint32_t quotient = Lane::from(0, static_cast<uint32_t>(sums[i]) * negated_inverse);
+        const uint32_t quotient = Lane::from(0, static_cast<uint32_t>(sums[i]) * (negated_inverse << kQuotientShift));
 #pragma unroll
         for (unsigned j = 0; j < kLimbs; ++j) {
           uint64_t& sum = sums[(i + j) % kLimbs];
@@ -118,6 +79,7 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
     return loose_limbs(sums);
   }
 
+ private:
   // A lane's carry is below 2^(53 - LimbBits). It goes into the first limb above, which leaves at most
   // 2^(53 - 2 * LimbBits) <= 2^9 for the second. The result fits the team, so rank 0 receives zero.
   static GPUCRYPTFS_DEVICE Number loose_limbs(const uint64_t (&sums)[kLimbs]) {
@@ -135,5 +97,8 @@ class DoubleArithmetic : public NarrowLimbs<Lanes, limbs_in_lane(Bits, LimbBits,
     return result;
   }
 };
+
+template <unsigned Bits, unsigned Lanes, unsigned LimbBits>
+using DoubleArithmetic = Montgomery<NarrowDoubleProduct<Bits, Lanes, LimbBits>>;
 
 }  // namespace gpucryptfs::bignum

@@ -9,6 +9,10 @@ KernelCatalog make_kernel_catalog(const Device& device, RsaBackend wanted) {
   check_cuda(cudaDeviceGetAttribute(&slowdown, cudaDevAttrSingleToDoublePrecisionPerfRatio, device.ordinal()),
              "cannot query the GPU");
   KernelCatalog catalog{.wanted = wanted, .multiprocessors = device.multiprocessors(), .fast_doubles = slowdown <= 4};
+  add_double52_kernels(catalog);
+  add_integer_kernels(catalog);
+  add_double_modular_kernels(catalog);
+  add_integer_modular_kernels(catalog);
   add_double23_kernels(catalog);
   return catalog;
 }

@@ -5,6 +5,10 @@
 
 namespace gpucryptfs {
 
+void add_double52_kernels(KernelCatalog& catalog);
+void add_integer_kernels(KernelCatalog& catalog);
+void add_double_modular_kernels(KernelCatalog& catalog);
+void add_integer_modular_kernels(KernelCatalog& catalog);
 void add_double23_kernels(KernelCatalog& catalog);
 
 }  // namespace gpucryptfs

@@ -2,7 +2,7 @@
 //
 // An `Arithmetic` spreads a Number over a team of kLanes lanes, and offers:
 //
-//   kBits, kRadixBits       m has exactly kBits bits. Montgomery's radix R is 2^kRadixBits, and at least 16m.
+//   kBits, kRadixBits       m has at most kBits bits. Montgomery's radix R is 2^kRadixBits, and at least 16m.
 //   load, store             from and to big-endian bytes
 //   pack, unpack            to and from kPackedWords words a lane
 //   power_of_two, add, subtract, select
@@ -23,9 +23,13 @@ class Modular {
   using Number = typename Arithmetic::Number;
   static constexpr unsigned kSize = Arithmetic::kBits / 8;
 
-  // `modulus` is kSize big-endian bytes, which must outlive this.
-  explicit GPUCRYPTFS_DEVICE Modular(const uint8_t* modulus) : modulus_(Arithmetic::prepare(modulus)) {}
+  // `modulus` is `size` big-endian bytes, which must outlive this. It has exactly `bits` bits, and that is public.
+  GPUCRYPTFS_DEVICE Modular(const uint8_t* modulus, unsigned size, unsigned bits)
+      : modulus_(Arithmetic::prepare(modulus, size)), bits_(bits) {}
+  explicit GPUCRYPTFS_DEVICE Modular(const uint8_t* modulus, unsigned size = kSize)
+      : Modular(modulus, size, 8 * size) {}
 
+  [[nodiscard]] GPUCRYPTFS_DEVICE const auto& prepared() const { return modulus_; }
   [[nodiscard]] GPUCRYPTFS_DEVICE Number modulus() const { return modulus_.value(); }
 
   [[nodiscard]] GPUCRYPTFS_DEVICE Number multiply(const Number& left, const Number& right) const {
@@ -44,9 +48,9 @@ class Modular {
   // R^2 mod m, below 4m. Multiplying by it turns a number into its residue.
   [[nodiscard]] GPUCRYPTFS_DEVICE Number radix_squared() const {
     // Doubling leads to the residue of 2, and squaring and doubling from there to that of 2^kRadixBits.
-    Number power = Arithmetic::power_of_two(Arithmetic::kBits - 1);
+    Number power = Arithmetic::power_of_two(bits_ - 1);
 #pragma unroll 1
-    for (unsigned exponent = Arithmetic::kBits - 1; exponent <= Arithmetic::kRadixBits; ++exponent) {
+    for (unsigned exponent = bits_ - 1; exponent <= Arithmetic::kRadixBits; ++exponent) {
       power = reduce(Arithmetic::add(power, power));
     }
     constexpr unsigned kTopBit = std::bit_floor(Arithmetic::kRadixBits);
@@ -58,11 +62,11 @@ class Modular {
     return power;
   }
 
-  // A number below 4m that is congruent to 2 * kSize big-endian bytes.
+  // A number below 4m that is congruent to big-endian bytes, twice as many as m fills.
   [[nodiscard]] GPUCRYPTFS_DEVICE Number load_wide(const uint8_t* bytes, const Number& radix_squared) const {
-    const Number shift = multiply(Arithmetic::power_of_two(Arithmetic::kBits), radix_squared);
-    const Number high = multiply(shift, Arithmetic::load(bytes, kSize));
-    return Arithmetic::add(high, Arithmetic::load(bytes + kSize, kSize));
+    const Number shift = multiply(Arithmetic::power_of_two(bits_), radix_squared);
+    const Number high = multiply(shift, Arithmetic::load(bytes, bits_ / 8));
+    return Arithmetic::add(high, Arithmetic::load(bytes + bits_ / 8, bits_ / 8));
   }
 
   // The number below m that a residue stands for.
@@ -72,6 +76,7 @@ class Modular {
 
  private:
   typename Arithmetic::Modulus modulus_;
+  unsigned bits_;
 };
 
 // Numbers that a team keeps in global memory. A warp's words are interleaved, so that each access is one whole line.
@@ -140,9 +145,9 @@ struct Exponent {
 
 // Raises a residue to a power, by fixed windows. The table's entry 0 must hold the residue of 1, and the rest of its
 // first 2^WindowBits entries are overwritten.
-template <unsigned WindowBits, typename Arithmetic, typename Table>
-GPUCRYPTFS_DEVICE auto power(const Modular<Arithmetic>& modular, const typename Arithmetic::Number& base,
-                             const Exponent& exponent, const Table& table) {
+template <unsigned WindowBits, typename Reducer, typename Table>
+GPUCRYPTFS_DEVICE auto power(const Reducer& modular, const typename Reducer::Number& base, const Exponent& exponent,
+                             const Table& table) {
   constexpr unsigned kEntries = 1U << WindowBits;
   auto result = base;
 #pragma unroll 1

@@ -41,12 +41,6 @@ class RawOperation {
 using PublicOperation = RawOperation<EVP_PKEY_encrypt_init, EVP_PKEY_encrypt>;
 using PrivateOperation = RawOperation<EVP_PKEY_decrypt_init, EVP_PKEY_decrypt>;
 
-bool below_in_constant_time(ByteView number, ByteView limit) {
-  uint32_t borrow = 0;
-  for (size_t i = number.size(); i-- > 0;) borrow = (uint32_t{number[i]} - limit[i] - borrow) >> 31U;
-  return borrow != 0;
-}
-
 // Calls `apply(input, output)`, which says whether it worked, for each input that is in range.
 template <typename Apply>
 void for_each_item(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes,

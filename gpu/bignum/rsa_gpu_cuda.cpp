@@ -2,9 +2,9 @@
 #include <deque>
 
 #include "gpu/bignum/keygen/keygen_gpu.hpp"
+#include "gpu/bignum/rsa_batch.hpp"
 #include "gpu/bignum/rsa_gpu.hpp"
 #include "gpu/bignum/rsa_key.hpp"
-#include "gpu/bignum/rsa_workspace.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kSmallBatch = 32;
 constexpr size_t kSmallWorkspaces = 4;
 constexpr size_t kSmallWorkspaceBytes = kMiB;
-constexpr size_t kLargeWorkspaceBytes = 60 * kMiB;
+constexpr size_t kLargeWorkspaceBytes = 76 * kMiB;
 
 // Lets the code that unseals on the host write to the card instead.
 class DevicePlainEnd final : public PageCipher {
@@ -80,8 +80,9 @@ class GpuRsa final : public RsaEngine {
   void run(const RsaBatch& batch) {
     check_rsa_batch(batch.key, batch.inputs, batch.outputs, batch.outcomes);
     const size_t count = batch.outcomes.size();
-    RsaWorkspace& workspace = count <= kSmallBatch ? small_[next_small_++ % kSmallWorkspaces] : large_;
-    workspace.run(kernels_.for_rsa(batch.key.bits(), count), batch);
+    BignumWorkspace& workspace = count <= kSmallBatch ? small_[next_small_++ % kSmallWorkspaces] : large_;
+    const RsaLauncher& launcher = kernels_.for_rsa(batch.key.bits(), count);
+    workspace.run(launcher, StagedRsaBatch(launcher, batch), count);
   }
 
   void check_gpu_supports(size_t bits) const {
@@ -93,8 +94,8 @@ class GpuRsa final : public RsaEngine {
   GpuRandom& random_;
   GpuPageCipher& cipher_;
   const KernelCatalog& kernels_;
-  RsaWorkspace large_;
-  std::deque<RsaWorkspace> small_;
+  BignumWorkspace large_;
+  std::deque<BignumWorkspace> small_;
   std::atomic<size_t> next_small_ = 0;
 };
 

@@ -10,6 +10,7 @@ inline constexpr unsigned kRsaBlockSize = 128;
 // All of it is in the card's memory, at multiples of 4. Sizes are for each item, where the modulus has n bytes.
 struct RsaJob {
   uint32_t count = 0;
+  uint32_t size = 0;  // n
   const uint8_t* modulus = nullptr;
   const uint8_t* inputs = nullptr;  // n
   uint8_t* outputs = nullptr;       // n

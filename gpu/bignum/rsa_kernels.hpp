@@ -4,7 +4,7 @@
 // They keep nothing between launches: Montgomery's constants are worked out from the key each time, in registers.
 #pragma once
 
-#include "gpu/bignum/modular.hpp"
+#include "gpu/bignum/power_methods.hpp"
 #include "gpu/bignum/rsa_job.hpp"
 #include "gpu/bignum/rsa_key.hpp"
 
@@ -29,40 +29,42 @@ struct Assignment {
   size_t item;
 };
 
-// The private power modulo each prime, one team for each.
-template <typename Arithmetic, unsigned WindowBits>
+// The private power modulo each prime, by one of power_methods.hpp.
+template <typename Arithmetic, typename Method>
 struct RsaHalves {
-  static constexpr unsigned kThreadsPerItem = 2 * Arithmetic::kLanes;
+  static constexpr unsigned kThreadsPerPrime = Method::kTeams * Arithmetic::kLanes;
+  static constexpr unsigned kThreadsPerItem = 2 * kThreadsPerPrime;
   // One more entry holds whatever must outlast a multiplication, which would otherwise be spilled to the stack.
-  static constexpr unsigned kSpareEntry = 1U << WindowBits;
+  static constexpr unsigned kSpareEntry = Method::kEntries;
   using Table = NumberTable<Arithmetic, kSpareEntry + 1>;
   static constexpr size_t kTableBytesPerThread = Table::kWordsPerThread * sizeof(uint32_t);
 
   static GPUCRYPTFS_DEVICE void run(const RsaJob& job) {
-    constexpr unsigned kHalf = Arithmetic::kBits / 8;
+    const unsigned half = job.size / 2;
     const Assignment<kThreadsPerItem> self(job.count);
     if (self.warp_is_idle) return;
     // Each of q's values follows p's.
-    const unsigned side = self.thread / Arithmetic::kLanes % 2 * kHalf;
-    const Modular<Arithmetic> modular(job.crt_values + offset_of(CrtValue::p, 2 * kHalf) + side);
+    const unsigned side = self.thread / kThreadsPerPrime % 2 * half;
+    const Modular<Arithmetic> modular(job.crt_values + offset_of(CrtValue::p, job.size) + side, half);
     const Table table(job.tables, self.thread);
 
     table.put(kSpareEntry, modular.radix_squared());
     table.put(0, modular.multiply(table.get(kSpareEntry), Arithmetic::power_of_two(0)));
-    auto number = modular.load_wide(job.inputs + self.item * 2 * kHalf, table.get(kSpareEntry));
+    auto number = modular.load_wide(job.inputs + self.item * job.size, table.get(kSpareEntry));
     table.put(kSpareEntry, modular.multiply(number, table.get(kSpareEntry)));  // The residue of the input, c.
 
     // With x = c r^e, c^d = x^(d-1) * c r^(e-1), so blinding needs no inverse. Random bytes serve as the residue of r
     // as they are. The exponent d is odd, being an inverse modulo an even number, so d-1 is d without its last bit.
-    const uint8_t* blind = job.blinds + self.item * kHalf;
-    number = modular.square(Arithmetic::load(blind, kHalf), kPublicSquarings);
+    const uint8_t* blind = job.blinds + self.item * half;
+    number = modular.square(Arithmetic::load(blind, half), kPublicSquarings);
     number = modular.multiply(number, table.get(kSpareEntry));
     table.put(kSpareEntry, number);  // c r^(e-1)
-    number = modular.multiply(number, Arithmetic::load(blind, kHalf));
-    const Exponent exponent{job.crt_values + offset_of(CrtValue::exponent_p, 2 * kHalf) + side, kHalf, 0xfe};
-    number = power<WindowBits>(modular, number, exponent, table);
+    number = modular.multiply(number, Arithmetic::load(blind, half));
+    const Exponent exponent{job.crt_values + offset_of(CrtValue::exponent_p, job.size) + side, half, 0xfe};
+    number = Method::raise(modular, number, exponent, table);
     number = modular.value_of(modular.multiply(number, table.get(kSpareEntry)));
-    Arithmetic::store(job.residues + self.item * 2 * kHalf + side, self.stores ? kHalf : 0, number);
+    const bool stores = self.stores && self.thread / Arithmetic::kLanes % Method::kTeams == 0;
+    Arithmetic::store(job.residues + self.item * job.size + side, stores ? half : 0, number);
   }
 };
 
@@ -76,22 +78,22 @@ struct RsaWhole {
     const Assignment<kThreadsPerItem> self(job.count);
     if (self.warp_is_idle) return;
     const bool is_private = job.crt_values != nullptr;
-    const uint8_t* input_bytes = job.inputs + self.item * kSize;
-    const Modular<Arithmetic> modular(job.modulus);
+    const uint8_t* input_bytes = job.inputs + self.item * job.size;
+    const Modular<Arithmetic> modular(job.modulus, job.size);
 
     const Number radix_squared = modular.radix_squared();
-    const Number base = is_private ? join(modular, radix_squared, job.crt_values, job.residues + self.item * kSize)
-                                   : Arithmetic::load(input_bytes, kSize);
+    const Number base = is_private ? join(modular, radix_squared, job, job.residues + self.item * job.size)
+                                   : Arithmetic::load(input_bytes, job.size);
     const Number squared = modular.square(modular.multiply(base, radix_squared), kPublicSquarings);
     const Number raised = modular.reduce(modular.multiply(squared, base));
 
-    const Number input = Arithmetic::load(input_bytes, kSize);
+    const Number input = Arithmetic::load(input_bytes, job.size);
     const Mask in_range = Arithmetic::subtract(input, modular.modulus()).negative;
     const Mask wrong =
         is_private ? Arithmetic::subtract(input, raised).negative | Arithmetic::subtract(raised, input).negative : 0;
     const Number result = Arithmetic::select(mask_from_bit(is_private), base, raised);
     const Number output = Arithmetic::select(in_range & ~wrong, result, {});
-    Arithmetic::store(job.outputs + self.item * kSize, self.stores ? kSize : 0, output);
+    Arithmetic::store(job.outputs + self.item * job.size, self.stores ? job.size : 0, output);
     if (self.stores && self.thread % kThreadsPerItem == 0) {
       const uint32_t checked = choose(wrong, code(RsaOutcome::check_failed), code(RsaOutcome::done));
       job.outcomes[self.item] = static_cast<RsaOutcome>(choose(in_range, checked, code(RsaOutcome::out_of_range)));
@@ -100,21 +102,20 @@ struct RsaWhole {
 
  private:
   using Number = typename Arithmetic::Number;
-  static constexpr unsigned kSize = Arithmetic::kBits / 8;
 
   static GPUCRYPTFS_DEVICE uint32_t code(RsaOutcome outcome) { return static_cast<uint32_t>(outcome); }
 
   // The Chinese remainder theorem: q * (1/q mod p) is 1 modulo p and 0 modulo q, so the result is
   // m_q + (m_p - m_q) * that, modulo n. Either prime may be the larger.
   static GPUCRYPTFS_DEVICE Number join(const Modular<Arithmetic>& modular, const Number& radix_squared,
-                                       const uint8_t* crt_values, const uint8_t* residues) {
-    const auto half = [](const uint8_t* bytes) { return Arithmetic::load(bytes, kSize / 2); };
+                                       const RsaJob& job, const uint8_t* residues) {
+    const auto half = [&](const uint8_t* bytes) { return Arithmetic::load(bytes, job.size / 2); };
     Number product = modular.multiply(radix_squared, radix_squared);
-    product = modular.multiply(product, half(crt_values + offset_of(CrtValue::q, kSize)));
-    product = modular.multiply(product, half(crt_values + offset_of(CrtValue::q_inverse, kSize)));
+    product = modular.multiply(product, half(job.crt_values + offset_of(CrtValue::q, job.size)));
+    product = modular.multiply(product, half(job.crt_values + offset_of(CrtValue::q_inverse, job.size)));
     const Number raised_p = Arithmetic::add(half(residues), modular.modulus());
-    product = modular.multiply(product, Arithmetic::subtract(raised_p, half(residues + kSize / 2)).value);
-    return modular.reduce(Arithmetic::add(modular.reduce(product), half(residues + kSize / 2)));
+    product = modular.multiply(product, Arithmetic::subtract(raised_p, half(residues + job.size / 2)).value);
+    return modular.reduce(Arithmetic::add(modular.reduce(product), half(residues + job.size / 2)));
   }
 };
 

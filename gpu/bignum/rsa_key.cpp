@@ -7,6 +7,12 @@
 
 namespace gpucryptfs {
 
+bool below_in_constant_time(ByteView number, ByteView limit) {
+  uint32_t borrow = 0;
+  for (size_t i = number.size(); i-- > 0;) borrow = (uint32_t{number[i]} - limit[i] - borrow) >> 31U;
+  return borrow != 0;
+}
+
 void check_rsa_bits(size_t bits) {
   if (bits < 2048 || bits > 8192 || bits % 1024 != 0) {
     throw usage_error(fmt::format("RSA keys of {} bits are not supported: use 2048 to 8192, in steps of 1024", bits));

@@ -14,6 +14,9 @@ constexpr size_t offset_of(CrtValue value, size_t modulus_size) {
   return static_cast<size_t>(value) * (modulus_size / 2);
 }
 
+// Of big-endian numbers of one width.
+bool below_in_constant_time(ByteView number, ByteView limit);
+
 // 2048 to 8192 bits, in steps of 1024. Anything else throws a usage error.
 void check_rsa_bits(size_t bits);
 // These also throw a damage error for what cannot be a key.

@@ -1,8 +1,8 @@
-// Turns the shapes of rsa_shapes.hpp into kernels. For CUDA files only.
+// Turns the shapes of shapes.hpp into kernels. For CUDA files only.
 #pragma once
 
 #include "gpu/bignum/kernel_sets.hpp"
-#include "gpu/bignum/rsa_shapes.hpp"
+#include "gpu/bignum/shapes.hpp"
 #include "gpu/runtime/cuda.hpp"
 
 namespace gpucryptfs::bignum {
@@ -14,10 +14,17 @@ __global__ void __launch_bounds__(kRsaBlockSize, Blocks) team_kernel(const __gri
 
 struct OnCard {
   template <typename Body, unsigned Blocks, typename Job>
-  static void run(Stream& stream, const Job& job) {
+  void run(const Job& job) const {
     const unsigned blocks = divide_rounding_up(job.count * Body::kThreadsPerItem, kRsaBlockSize);
     launch(team_kernel<Body, Blocks, Job>, {blocks, kRsaBlockSize}, stream, job);
   }
+
+  Stream& stream;
 };
+
+template <typename... Shapes>
+void add_shapes(KernelCatalog& catalog, std::tuple<Shapes...> /*shapes*/) {
+  (Shapes::template add_to<OnCard>(catalog), ...);
+}
 
 }  // namespace gpucryptfs::bignum

@@ -12,6 +12,12 @@
 
 namespace gpucryptfs::bignum {
 
+// A product cut at bit 52.
+struct ProductHalves {
+  uint64_t low;
+  uint64_t high;
+};
+
 #ifdef __CUDACC__
 
 using Factor = double;
@@ -36,10 +42,25 @@ GPUCRYPTFS_DEVICE uint64_t shift_add(uint64_t value, uint64_t sum) {
   return __double_as_longlong(__fma_rz(__longlong_as_double(value), 1.0 / (1U << Shift), __longlong_as_double(sum)));
 }
 
+// limb / 2^52, for a limb below 2^52.
+GPUCRYPTFS_DEVICE Factor make_wide_factor(uint64_t limb) {
+  double factor = __dadd_rn(__longlong_as_double(limb | uint64_t{0x3ff} << 52), -1.0);
+  asm volatile("" : "+d"(factor));
+  return factor;
+}
+
+// `word` is below 2^53. Rounding toward zero among subnormals cuts the product at bit 52, with no offset to take away
+// afterwards. What was cut off is exact in the fused multiply-add. Products with the same word share its scaling.
+GPUCRYPTFS_DEVICE ProductHalves multiply_halves(Factor factor, uint64_t word) {
+  const double high = __dmul_rz(factor, __longlong_as_double(word));
+  const double low = __fma_rn(factor, __dmul_rn(__longlong_as_double(word), 0x1p52), __dmul_rn(high, -0x1p52));
+  return {static_cast<uint64_t>(__double_as_longlong(low)), static_cast<uint64_t>(__double_as_longlong(high))};
+}
+
 #else
 
 struct Factor {
-  uint32_t limb;
+  uint64_t limb;
   unsigned shift;
 };
 
@@ -54,12 +75,19 @@ Factor make_factor(uint32_t limb) {
 }
 
 inline uint64_t multiply_add(Factor factor, uint32_t word, uint64_t sum) {
-  return exact_in_double(sum + uint64_t{factor.limb} * (word >> factor.shift));
+  return exact_in_double(sum + factor.limb * (word >> factor.shift));
 }
 
 template <unsigned Shift>
 uint64_t shift_add(uint64_t value, uint64_t sum) {
   return exact_in_double(sum + (value >> Shift));
+}
+
+inline Factor make_wide_factor(uint64_t limb) { return {exact_in_double(2 * limb) / 2, 52}; }
+
+inline ProductHalves multiply_halves(Factor factor, uint64_t word) {
+  const __uint128_t product = __uint128_t{factor.limb} * exact_in_double(word);
+  return {static_cast<uint64_t>(product) << 12 >> 12, static_cast<uint64_t>(product >> 52)};
 }
 
 #endif

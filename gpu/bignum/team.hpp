@@ -24,7 +24,9 @@ GPUCRYPTFS_DEVICE Mask mask_from_bit(uint32_t bit) {
 }
 
 // Both values are below 2^31.
-GPUCRYPTFS_DEVICE Mask mask_if_equal(uint32_t left, uint32_t right) { return mask_from_bit(((left ^ right) - 1) >> 31); }
+GPUCRYPTFS_DEVICE Mask mask_if_equal(uint32_t left, uint32_t right) {
+  return mask_from_bit(((left ^ right) - 1) >> 31);
+}
 
 GPUCRYPTFS_DEVICE uint32_t choose(Mask mask, uint32_t if_true, uint32_t if_false) {
   return (if_true & mask) | (if_false & ~mask);
@@ -42,10 +44,19 @@ struct Team {
 
   static GPUCRYPTFS_DEVICE unsigned rank() { return lanes::thread_index() % Lanes; }
 
-  static GPUCRYPTFS_DEVICE uint32_t from(unsigned source, uint32_t value) { return lanes::shuffle(value, source, Lanes); }
+  template <typename Word>
+  static GPUCRYPTFS_DEVICE Word from(unsigned source, Word value) {
+    return lanes::shuffle(value, source, Lanes);
+  }
   // Both go round: the lane above the highest is rank 0.
-  static GPUCRYPTFS_DEVICE uint32_t from_above(uint32_t value) { return from(rank() + 1, value); }
-  static GPUCRYPTFS_DEVICE uint32_t from_below(uint32_t value) { return from(rank() + Lanes - 1, value); }
+  template <typename Word>
+  static GPUCRYPTFS_DEVICE Word from_above(Word value) {
+    return from(rank() + 1, value);
+  }
+  template <typename Word>
+  static GPUCRYPTFS_DEVICE Word from_below(Word value) {
+    return from(rank() + Lanes - 1, value);
+  }
 
   // Bit n is the vote of rank n.
   static GPUCRYPTFS_DEVICE uint64_t ballot(bool vote) {

@@ -12,7 +12,7 @@ namespace gpucryptfs::bignum {
 // since nothing wipes the stack: `nvcc -Xptxas -v` tells.
 inline constexpr unsigned kKeygenBlocks = 3;
 
-// One shape serves a lone key and a batch, so its teams are between the narrow and the wide ones of rsa_shapes.hpp.
+// One shape serves a lone key and a batch, so its teams are between the narrow and the wide ones of shapes.hpp.
 using KeygenShapes =
     std::tuple<PrimePowers<DoubleArithmetic<1024, 8, 24>, 4>, PrimePowers<DoubleArithmetic<1536, 8, 24>, 4>,
                PrimePowers<DoubleArithmetic<2048, 8, 24>, 4>>;

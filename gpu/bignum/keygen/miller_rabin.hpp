@@ -20,6 +20,7 @@ template <typename Arithmetic, unsigned WindowBits, unsigned StepBytes = Arithme
 struct MillerRabin {
   using Number = typename Arithmetic::Number;
   static constexpr unsigned kSize = Arithmetic::kBits / 8;
+  static_assert(StepBytes >= 1 && StepBytes <= kSize);
   // A base is twice as wide as w, and is reduced, since drawing until one is below w would tell something of w.
   static constexpr unsigned kBaseSize = 2 * kSize;
   // One more entry holds what must outlast a multiplication, which would otherwise be spilled to the stack.
@@ -53,10 +54,7 @@ struct MillerRabin {
     return modular.multiply(number, table.get(kSpareEntry));
   }
 
- private:
-  static_assert(StepBytes >= 1 && StepBytes <= kSize);
-
-  // The table's entries 0 and 1 hold the residues of 1 and of the base.
+  // Here w may have leading zeros. The table's entries 0 and 1 hold the residues of 1 and of the base.
   static GPUCRYPTFS_DEVICE Mask passes_round(const Modular<Arithmetic>& modular, const uint8_t* w, const Table& table) {
     const Exponent exponent{w, kSize, 0xfe};
     Number raised = table.get(0);

@@ -1,5 +1,5 @@
 // Blinding leaves no trace in a result, so this looks at what the kernel works on.
-#include "gpu/bignum/rsa_shapes.hpp"
+#include "gpu/bignum/shapes.hpp"
 #include "tests/gpu/bignum/test_keys.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 #include "tests/support/test_data.hpp"
@@ -8,15 +8,16 @@ namespace gpucryptfs {
 namespace {
 
 TEST(RsaBlinding, EqualInputsShareNoTabledPowerAndGiveEqualResults) {
-  using Shape = std::tuple_element_t<0, bignum::RsaShapes>;
+  using Shape = std::tuple_element_t<0, bignum::Double52Shapes>;
   using Halves = Shape::Halves;
-  constexpr size_t kSize = Shape::kBits / 8;
-  const TestKey key = test_key(Shape::kBits);
+  constexpr size_t kSize = Shape::kTraits.bits / 8;
+  const TestKey key = test_key(Shape::kTraits.bits);
   const Bytes inputs(2 * kSize, 0x37);
   const Bytes blinds = seeded_bytes(kSize, 1);
   Bytes residues(2 * kSize);
   std::vector<uint32_t> tables(lanes::kWarpSize * Halves::Table::kWordsPerThread);
   const RsaJob job{.count = 2,
+                   .size = kSize,
                    .inputs = inputs.data(),
                    .crt_values = key.crt_values.data(),
                    .blinds = blinds.data(),

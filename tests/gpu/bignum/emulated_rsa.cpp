@@ -1,65 +1,102 @@
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 
 #include "common/random.hpp"
+#include "gpu/bignum/modular_gpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
-#include "gpu/bignum/rsa_shapes.hpp"
+#include "gpu/bignum/shapes.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-template <typename Body>
-void emulate(RsaJob job) {
-  const unsigned blocks = divide_rounding_up(job.count * Body::kThreadsPerItem, kRsaBlockSize);
-  std::vector<uint32_t> tables(blocks * kRsaBlockSize * Body::kTableBytesPerThread / sizeof(uint32_t), 0xa5a5a5a5);
-  job.tables = tables.data();
-  emulate_kernel(blocks, kRsaBlockSize, 0, [&] { Body::run(job); });
-}
+struct OnEmulator {
+  template <typename Body, unsigned Blocks, typename Job>
+  void run(Job job) const {
+    const unsigned blocks = divide_rounding_up(job.count * Body::kThreadsPerItem, kRsaBlockSize);
+    std::vector<uint32_t> tables(blocks * kRsaBlockSize * Body::kTableBytesPerThread / sizeof(uint32_t), 0xa5a5a5a5);
+    job.tables = tables.data();
+    emulate_kernel(blocks, kRsaBlockSize, 0, [&] { Body::run(job); });
+  }
+};
 
-template <typename Shape>
-void emulate_shape(const RsaJob& job) {
-  if (job.crt_values != nullptr) emulate<typename Shape::Halves>(job);
-  emulate<typename Shape::Whole>(job);
-}
+// The card's catalog, whose launchers only say which kernel: each has its twin at the same place in the lists here.
+class EmulatedKernels {
+ public:
+  explicit EmulatedKernels(RsaBackend backend) : catalog_{.wanted = backend} {
+    add_rsa(std::tuple_cat(bignum::Double52Shapes{}, bignum::Double23Shapes{}, bignum::IntegerShapes{}));
+    add_modular(std::tuple_cat(bignum::DoubleModularShapes{}, bignum::IntegerModularShapes{}));
+  }
 
-template <typename... Shapes>
-auto kernels_for(size_t bits, std::tuple<Shapes...> /*shapes*/) {
-  std::vector<void (*)(const RsaJob&)> kernels;
-  ((Shapes::kBits == bits ? kernels.push_back(emulate_shape<Shapes>) : void()), ...);
-  return kernels;
-}
+  void run(ShapeFor shape, const RsaJob& job) const {
+    const RsaLauncher& chosen = catalog_.for_rsa(size_t{8} * job.size, shape == ShapeFor::small_batches ? 1 : 1000);
+    rsa_.at (&chosen - catalog_.rsa.data())({}, job);
+  }
 
-void run(Teams teams, const RsaPublicKey& key, const uint8_t* crt_values, ByteView inputs, MutableBytes outputs,
+  void run(const ModularWork& work) const {
+    const ModularLauncher& chosen = catalog_.for_modular(work.operation, work.moduli.bits, work.count());
+    const PaddedModularWork padded(work, chosen.bits / 8);
+    Bytes outputs(work.count() * chosen.bits / 8);
+    Bytes inputs(3 * outputs.size());
+    padded.fill(0, work.count(), inputs.data());
+    modular_.at (&chosen - catalog_.modular.data())({}, padded.job(work.count(), {inputs.data(), outputs.data()}));
+    padded.deliver(0, work.count(), outputs.data());
+  }
+
+ private:
+  template <typename... Shapes>
+  void add_rsa(std::tuple<Shapes...> /*shapes*/) {
+    catalog_.rsa = {{Shapes::kTraits}...};
+    rsa_ = {Shapes::template run<OnEmulator>...};
+  }
+
+  template <typename... Shapes>
+  void add_modular(std::tuple<Shapes...> /*shapes*/) {
+    catalog_.modular = {{Shapes::kTraits, Shapes::Body::kOperations}...};
+    modular_ = {Shapes::template run<OnEmulator>...};
+  }
+
+  KernelCatalog catalog_;
+  std::vector<void (*)(const OnEmulator&, const RsaJob&)> rsa_;
+  std::vector<void (*)(const OnEmulator&, const ModularJob&)> modular_;
+};
+
+struct KernelChoice {
+  RsaBackend backend;
+  ShapeFor shape;
+};
+
+void run(KernelChoice choice, const RsaPublicKey& key, const uint8_t* crt_values, ByteView inputs, MutableBytes outputs,
          std::span<RsaOutcome> outcomes) {
   check_rsa_key(key);
   check_rsa_batch(key, inputs, outputs, outcomes);
   Bytes blinds(inputs.size() / 2);
   fill_from_kernel(blinds);
   Bytes residues(inputs.size());
-  const auto kernel = kernels_for(key.bits(), bignum::RsaShapes{}).at(static_cast<size_t>(teams));
-  kernel({.count = static_cast<uint32_t>(outcomes.size()),
-          .modulus = key.modulus.data(),
-          .inputs = inputs.data(),
-          .outputs = outputs.data(),
-          .outcomes = outcomes.data(),
-          .crt_values = crt_values,
-          .blinds = blinds.data(),
-          .residues = residues.data()});
+  EmulatedKernels(choice.backend)
+      .run(choice.shape, {.count = static_cast<uint32_t>(outcomes.size()),
+                          .size = static_cast<uint32_t>(key.size()),
+                          .modulus = key.modulus.data(),
+                          .inputs = inputs.data(),
+                          .outputs = outputs.data(),
+                          .outcomes = outcomes.data(),
+                          .crt_values = crt_values,
+                          .blinds = blinds.data(),
+                          .residues = residues.data()});
 }
 
 struct EmulatedPrivateKey final : RsaPrivateKey {
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
-    run(teams, public_key, crt_values.data(), inputs, outputs, outcomes);
+    run(choice, public_key, crt_values.data(), inputs, outputs, outcomes);
   }
 
-  Teams teams = Teams::narrow;
+  KernelChoice choice{};
   RsaPublicKey public_key;
   Bytes crt_values = Bytes(kPageDataSize);
 };
 
 class EmulatedRsa final : public RsaEngine {
  public:
-  EmulatedRsa(PageCipher& cipher, Teams teams) : cipher_(cipher), teams_(teams) {}
+  EmulatedRsa(PageCipher& cipher, KernelChoice choice) : cipher_(cipher), choice_(choice) {}
 
   SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
     return make_cpu_rsa(cipher_)->generate(bits, sealing_key);
@@ -67,7 +104,7 @@ class EmulatedRsa final : public RsaEngine {
 
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
     auto unsealed = std::make_unique<EmulatedPrivateKey>();
-    unsealed->teams = teams_;
+    unsealed->choice = choice_;
     unsealed->public_key = key.public_key;
     unseal_rsa_key(cipher_, key, sealing_key, unsealed->crt_values.data());
     return unsealed;
@@ -75,18 +112,32 @@ class EmulatedRsa final : public RsaEngine {
 
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
                     std::span<RsaOutcome> outcomes) override {
-    run(teams_, key, nullptr, inputs, outputs, outcomes);
+    run(choice_, key, nullptr, inputs, outputs, outcomes);
   }
 
  private:
   PageCipher& cipher_;
-  Teams teams_;
+  KernelChoice choice_;
+};
+
+class EmulatedModular final : public ModularEngine {
+ public:
+  explicit EmulatedModular(RsaBackend backend) : kernels_(backend) {}
+
+  void compute(const ModularWork& work) override { kernels_.run(work); }
+
+ private:
+  EmulatedKernels kernels_;
 };
 
 }  // namespace
 
-std::unique_ptr<RsaEngine> make_emulated_rsa(PageCipher& cipher, Teams teams) {
-  return std::make_unique<EmulatedRsa>(cipher, teams);
+std::unique_ptr<RsaEngine> make_emulated_rsa(PageCipher& cipher, RsaBackend backend, ShapeFor shape) {
+  return std::make_unique<EmulatedRsa>(cipher, KernelChoice{backend, shape});
+}
+
+std::unique_ptr<ModularEngine> make_emulated_modular(RsaBackend backend) {
+  return std::make_unique<EmulatedModular>(backend);
 }
 
 }  // namespace gpucryptfs

@@ -9,6 +9,7 @@
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/engine.hpp"
+#include "tests/gpu/bignum/backends.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 #include "tests/gpu/bignum/test_keys.hpp"
 #include "tests/gpu/support/test_device.hpp"
@@ -20,22 +21,28 @@ namespace {
 using enum RsaOutcome;
 using Outcomes = std::vector<RsaOutcome>;
 
-enum class Runner : uint8_t { openssl, emulator_narrow, emulator_wide, gpu };
+enum class Runner : uint8_t { openssl, emulator, emulator_small_batches, gpu };
 
 struct Setting {
   Runner runner;
   size_t bits;
+  RsaBackend backend = RsaBackend::automatic;
 };
 
 std::string name_of(const testing::TestParamInfo<Setting>& info) {
-  constexpr std::array kNames = {"openssl", "emulator_narrow", "emulator_wide", "gpu"};
-  return fmt::format("{}_{}", kNames.at(static_cast<size_t>(info.param.runner)), info.param.bits);
+  constexpr std::array kNames = {"openssl", "emulator", "emulator_small_batches", "gpu"};
+  const Setting& setting = info.param;
+  return fmt::format("{}_{}_{}", kNames.at(static_cast<size_t>(setting.runner)), name_of(setting.backend),
+                     setting.bits);
 }
 
-auto settings(std::initializer_list<Runner> runners, std::initializer_list<size_t> sizes) {
+// Each back end, at those of the sizes that it takes.
+auto on_card(std::initializer_list<size_t> sizes) {
   std::vector<Setting> all;
-  for (const Runner runner : runners) {
-    for (const size_t bits : sizes) all.push_back({runner, bits});
+  for (const BackendLimits& limits : kBackends) {
+    for (const size_t bits : sizes) {
+      if (bits <= limits.most_rsa_bits) all.push_back({Runner::gpu, bits, limits.backend});
+    }
   }
   return testing::ValuesIn(all);
 }
@@ -61,13 +68,15 @@ class RsaFixture : public testing::TestWithParam<Setting> {
   void SetUp() override {
     if (GetParam().runner == Runner::gpu) {
       SKIP_UNLESS_GPU();
-      engine_ = &gpu_.emplace(EngineOptions{.choice = EngineChoice::gpu}).rsa();
+      engine_ = &gpu_.emplace(EngineOptions{.choice = EngineChoice::gpu, .rsa_backend = GetParam().backend}).rsa();
       return;
     }
     if (GetParam().runner == Runner::openssl) {
       on_host_ = make_cpu_rsa(*cipher_);
     } else {
-      on_host_ = make_emulated_rsa(*cipher_, GetParam().runner == Runner::emulator_wide ? Teams::wide : Teams::narrow);
+      const bool small = GetParam().runner == Runner::emulator_small_batches;
+      on_host_ =
+          make_emulated_rsa(*cipher_, GetParam().backend, small ? ShapeFor::small_batches : ShapeFor::large_batches);
     }
     engine_ = on_host_.get();
   }
@@ -103,12 +112,21 @@ class RsaFixture : public testing::TestWithParam<Setting> {
   RsaEngine* engine_ = nullptr;
 };
 
-// Every shape of kernel. A private operation takes the emulator up to a second for each warp, so these make one each.
+// Every kind of kernel. A private operation takes the emulator up to a second for each warp, so these make one each.
 class RsaArithmetic : public RsaFixture {};
-INSTANTIATE_TEST_SUITE_P(All, RsaArithmetic,
-                         settings({Runner::openssl, Runner::emulator_narrow, Runner::emulator_wide, Runner::gpu},
-                                  {2048, 3072, 4096}),
+INSTANTIATE_TEST_SUITE_P(Host, RsaArithmetic,
+                         testing::Values(Setting{Runner::openssl, 2048}, Setting{Runner::openssl, 3072},
+                                         Setting{Runner::openssl, 8192},
+                                         Setting{Runner::emulator, 2048, RsaBackend::double52},
+                                         Setting{Runner::emulator, 3072, RsaBackend::double52},
+                                         Setting{Runner::emulator, 4096, RsaBackend::double52},
+                                         Setting{Runner::emulator, 2048, RsaBackend::double23},
+                                         Setting{Runner::emulator, 3072, RsaBackend::double23},
+                                         Setting{Runner::emulator, 2048, RsaBackend::int32},
+                                         Setting{Runner::emulator, 5120, RsaBackend::int32},
+                                         Setting{Runner::emulator_small_batches, 2048, RsaBackend::int32}),
                          name_of);
+INSTANTIATE_TEST_SUITE_P(Card, RsaArithmetic, on_card({2048, 3072, 4096, 5120, 8192}), name_of);
 
 TEST_P(RsaArithmetic, PublicPowersMatchOpenSslUnderAwkwardModuli) {
   for (Bytes modulus : {seeded_bytes(size(), 2), Bytes(size(), 0xff), Bytes(size()), runs_of_bits(size(), 3)}) {
@@ -130,8 +148,11 @@ TEST_P(RsaArithmetic, GivesTheKnownPrivatePower) {
 
 // The logic that all shapes share.
 class RsaBehaviour : public RsaFixture {};
-INSTANTIATE_TEST_SUITE_P(Host, RsaBehaviour, settings({Runner::openssl, Runner::emulator_narrow}, {2048}), name_of);
-INSTANTIATE_TEST_SUITE_P(Card, RsaBehaviour, settings({Runner::gpu}, {2048, 3072, 4096}), name_of);
+INSTANTIATE_TEST_SUITE_P(Host, RsaBehaviour,
+                         testing::Values(Setting{Runner::openssl, 2048},
+                                         Setting{Runner::emulator, 2048, RsaBackend::double52}),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Card, RsaBehaviour, on_card({2048, 3072, 4096, 5120, 8192}), name_of);
 
 TEST_P(RsaBehaviour, PrivatePowersAreRightWhicheverPrimeIsLarger) {
   for (const Primes primes : {Primes::ordinary, Primes::p_larger, Primes::q_larger}) {
@@ -198,7 +219,8 @@ TEST_P(RsaBehaviour, RefusesWhatCannotBeAKeyOrABatch) {
 
 // What only the real engines do.
 class RsaService : public RsaFixture {};
-INSTANTIATE_TEST_SUITE_P(All, RsaService, settings({Runner::openssl, Runner::gpu}, {2048}), name_of);
+INSTANTIATE_TEST_SUITE_P(All, RsaService, testing::Values(Setting{Runner::openssl, 2048}, Setting{Runner::gpu, 2048}),
+                         name_of);
 
 TEST_P(RsaService, AGeneratedKeyWorksHereAndWithOpenSsl) {
   const SealedRsaKey key = engine_->generate(bits(), sealing_key_);
@@ -224,7 +246,7 @@ TEST_P(RsaService, ThreadsShareAKey) {
 
 // Batches that the card gives to narrow teams, and takes in several rounds.
 class RsaBulk : public RsaFixture {};
-INSTANTIATE_TEST_SUITE_P(Card, RsaBulk, settings({Runner::gpu}, {2048, 3072, 4096}), name_of);
+INSTANTIATE_TEST_SUITE_P(Card, RsaBulk, on_card({2048, 3072, 4096, 5120, 8192}), name_of);
 
 TEST_P(RsaBulk, AwkwardKeysMatchOpenSsl) {
   for (const Primes primes : {Primes::p_larger, Primes::q_larger}) {
@@ -234,15 +256,15 @@ TEST_P(RsaBulk, AwkwardKeysMatchOpenSsl) {
 }
 
 TEST_P(RsaBulk, EachItemOfALongBatchKeepsItsPlace) {
-  constexpr size_t kCount = 40'003;
+  const size_t count = bits() > 4096 ? 7'003 : 40'003;
   const TestKey key = test_key(bits());
-  Bytes plain = seeded_bytes(kCount * size(), 6);
-  for (size_t i = 0; i < kCount; ++i) plain[i * size()] &= 0x7f;
+  Bytes plain = seeded_bytes(count * size(), 6);
+  for (size_t i = 0; i < count; ++i) plain[i * size()] &= 0x7f;
   Results raised = apply(key.public_key, plain);
   ASSERT_TRUE(raised.all_done());
 
-  Outcomes expected(kCount, done);
-  for (const size_t bad : {size_t{0}, kCount / 2, kCount - 2}) {
+  Outcomes expected(count, done);
+  for (const size_t bad : {size_t{0}, count / 2, count - 2}) {
     std::ranges::fill(std::span(raised.outputs).subspan(bad * size(), size()), 0xff);
     std::ranges::fill(std::span(plain).subspan(bad * size(), size()), 0);
     expected[bad] = out_of_range;

@@ -18,13 +18,17 @@ struct KnownKeys {
   std::array<int, 4> distances;
   std::string_view digest;
 };
-constexpr std::array<KnownKeys, 3> kKnownKeys = {{
+constexpr std::array<KnownKeys, 5> kKnownKeys = {{
     {2048, {508, 1948, -105, 1925}, "44ea169d203ca8a42a3da9959583aeddd76ebd7bf5fa3fb8dbd6695c7a63d3ff"},
     {3072, {3356, 1522, -3453, 2779}, "ab1fa22507f09e9a91285b3510f6d65eb3d6cf82d5ed0e97c02e5d219bdb4719"},
     {4096, {874, 1586, -1557, 365}, "ef18f74470ea25cb10debb9ea0d9f5d394fbe653c09bd8b5022ba7c556e6443a"},
+    {5120, {186, 982, -75, 53}, "b71f096d807f68811c4a462d00d2b3cbec6943956679012fab9578b3b9ff4025"},
+    {8192, {26, 2700, -2549, 2623}, "5ce17dc10af0809272f7502681272e630836b6e73569440283f263ba60877970"},
 }};
 
-const KnownKeys& known_keys(size_t bits) { return kKnownKeys.at(bits / 1024 - 2); }
+const KnownKeys& known_keys(size_t bits) {
+  return kKnownKeys.at(std::ranges::find(kKnownKeys, bits, &KnownKeys::bits) - kKnownKeys.begin());
+}
 
 void check(int result) { check_openssl(result, "cannot work out a test's number"); }
 

@@ -21,7 +21,7 @@ struct TestKey {
   }
 };
 
-// For 2048, 3072 and 4096 bits.
+// For 2048, 3072, 4096, 5120 and 8192 bits.
 TestKey test_key(size_t bits, Primes primes = Primes::ordinary);
 // The SHA-256 of the private power of 2 under the ordinary key, as worked out by Python's `pow`.
 Bytes known_digest(size_t bits);

@@ -6,6 +6,7 @@
 #include "gpu/aes/message_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/backend.hpp"
+#include "gpu/bignum/modular_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "tests/gpu/support/test_device.hpp"
 #include "tests/support/test_data.hpp"
@@ -34,6 +35,7 @@ class PretendGpu final : public GpuBackend, private GpuRandom {
   MessageCipher& messages() override { return unless_failing(*messages_); }
   RsaEngine& rsa() override { return unless_failing(*rsa_); }
   GpuRandom& random() override { return unless_failing<GpuRandom>(*this); }
+  ModularEngine& modular() override { return unless_failing(*modular_); }
   Pin pin(MutableBytes memory) override { return {Pin(), memory.data()}; }
 
  private:
@@ -53,6 +55,7 @@ class PretendGpu final : public GpuBackend, private GpuRandom {
   std::unique_ptr<PageCipher> pages_ = make_cpu_page_cipher();
   std::unique_ptr<MessageCipher> messages_ = make_cpu_message_cipher();
   std::unique_ptr<RsaEngine> rsa_ = make_cpu_rsa(*pages_);
+  std::unique_ptr<ModularEngine> modular_ = make_cpu_modular();
 };
 
 Engine pretend_engine(EngineChoice choice, Cues& cues) {

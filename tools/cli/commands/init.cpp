@@ -47,7 +47,8 @@ class InitCommand final : public Command {
         "--cipher", "NAME", [this](const std::string& name) { settings_.cipher = parse_cipher(name); },
         fmt::format("One of {} (default: {})", cipher_names(), name_of(settings_.cipher)));
     arguments.number("--rsa-bits", "N", settings_.rsa_bits,
-                     fmt::format("The size of the vault's RSA key (default: {})", settings_.rsa_bits));
+                     fmt::format("The size of the vault's RSA key: 2048 to 8192, in steps of 1024 (default: {})",
+                                 settings_.rsa_bits));
     arguments.number("--kdf-memory", "MIB", cost_.memory_mib,
                      fmt::format("The memory that each guess at the password costs (default: {})", cost_.memory_mib));
     arguments.flag("--fast-open", settings_.fast_open, "Wrap file keys with AES too: for many small files and no GPU");

@@ -1,5 +1,7 @@
-// Unsigned numbers as limbs of fewer than 32 bits, spread over a team: conversions, addition and subtraction.
+// Unsigned numbers as limbs spread over a team: conversions, addition and subtraction.
 #pragma once
+
+#include <type_traits>
 
 #include "gpu/bignum/team.hpp"
 
@@ -8,21 +10,24 @@ namespace gpucryptfs::bignum {
 // Each lane holds `Limbs` consecutive limbs. The whole warp makes each call together, and nothing that is done
 // depends on a number's value.
 //
-// A number is *exact* if every limb is below 2^LimbBits. It is *loose* if a lane's second limb may be up to 2^10 more,
-// which spares a multiplication the carry across the team. Arguments may be loose, and results are exact.
+// A number is *exact* if every limb is below 2^LimbBits. With limbs of fewer than 32 bits it may be *loose*: a
+// lane's second limb may be up to 2^10 more, which spares a multiplication the carry across the team. Arguments may be
+// loose, and results are exact.
 template <unsigned Lanes, unsigned Limbs, unsigned LimbBits>
-struct NarrowLimbs {
-  static_assert(Limbs >= 3 && LimbBits >= 22 && LimbBits <= 26);
+struct TeamLimbs {
+  static_assert(Limbs >= (LimbBits > 32 ? 2 : 3) && LimbBits >= 22 && LimbBits <= 52);
 
+  using Limb = std::conditional_t<LimbBits <= 32, uint32_t, uint64_t>;
   using Lane = Team<Lanes>;
   static constexpr unsigned kLanes = Lanes;
+  static constexpr unsigned kLimbs = Limbs;
   static constexpr unsigned kLaneBits = Limbs * LimbBits;
   static constexpr unsigned kPackedWords = (kLaneBits + 31) / 32;
-  static constexpr uint32_t kLimbMask = (1U << LimbBits) - 1;
+  static constexpr Limb kLimbMask = (uint64_t{1} << LimbBits) - 1;
 
   // One lane's share.
   struct Number {
-    uint32_t limbs[Limbs];
+    Limb limbs[Limbs];
   };
   // The same with no unused bits.
   struct Packed {
@@ -37,19 +42,20 @@ struct NarrowLimbs {
     Number result;
 #pragma unroll
     for (unsigned i = 0; i < Limbs; ++i) {
-      result.limbs[i] = Lane::rank() * Limbs + i == exponent / LimbBits ? 1U << exponent % LimbBits : 0;
+      result.limbs[i] = Lane::rank() * Limbs + i == exponent / LimbBits ? Limb{1} << exponent % LimbBits : 0;
     }
     return result;
   }
 
   static GPUCRYPTFS_DEVICE Number select(Mask mask, const Number& if_true, const Number& if_false) {
+    const auto wide = static_cast<Limb>(uint64_t{mask} << 32 | mask);
     Number result;
 #pragma unroll
-    for (unsigned i = 0; i < Limbs; ++i) result.limbs[i] = choose(mask, if_true.limbs[i], if_false.limbs[i]);
+    for (unsigned i = 0; i < Limbs; ++i) result.limbs[i] = (if_true.limbs[i] & wide) | (if_false.limbs[i] & ~wide);
     return result;
   }
 
-  // The sum must fit.
+  // Wraps round if the sum does not fit.
   static GPUCRYPTFS_DEVICE Number add(const Number& left, const Number& right) {
     return add_with_carry(exact(left), exact(right), 0).value;
   }
@@ -57,7 +63,7 @@ struct NarrowLimbs {
   static GPUCRYPTFS_DEVICE Difference subtract(const Number& left, const Number& right) {
     Number complement = exact(right);
 #pragma unroll
-    for (uint32_t& limb : complement.limbs) limb ^= kLimbMask;
+    for (Limb& limb : complement.limbs) limb ^= kLimbMask;
     const Sum sum = add_with_carry(exact(left), complement, 1);
     return {sum.value, ~mask_from_bit(sum.carry)};
   }
@@ -69,8 +75,10 @@ struct NarrowLimbs {
     for (unsigned i = 0; i < Limbs; ++i) {
       const unsigned word = i * LimbBits / 32;
       const unsigned shift = i * LimbBits % 32;
-      packed.words[word] |= source.limbs[i] << shift;
-      if (shift + LimbBits > 32) packed.words[word + 1] |= source.limbs[i] >> (32 - shift);
+      const uint64_t limb = source.limbs[i];
+      packed.words[word] |= static_cast<uint32_t>(limb << shift);
+      if (shift + LimbBits > 32) packed.words[word + 1] |= static_cast<uint32_t>(limb << shift >> 32);
+      if (shift + LimbBits > 64) packed.words[word + 2] |= static_cast<uint32_t>(limb >> 32 >> (32 - shift));
     }
     return packed;
   }
@@ -79,9 +87,9 @@ struct NarrowLimbs {
     Number number;
 #pragma unroll
     for (unsigned i = 0; i < Limbs; ++i) {
-      const unsigned word = i * LimbBits / 32;
-      const uint32_t next = word + 1 < kPackedWords ? packed.words[word + 1] : 0;
-      number.limbs[i] = lanes::funnel_right(packed.words[word], next, i * LimbBits) & kLimbMask;
+      Limb limb = word_from(packed, i * LimbBits);
+      if constexpr (LimbBits > 32) limb |= Limb{word_from(packed, i * LimbBits + 32)} << 32;
+      number.limbs[i] = limb & kLimbMask;
     }
     return number;
   }
@@ -122,38 +130,74 @@ struct NarrowLimbs {
     }
   }
 
+  // Ends a multiplication. Each lane's limbs are exact, but `carry` has left the last of them: it is below 2^40, and
+  // zero in the highest lane.
+  template <typename Carry>
+  static GPUCRYPTFS_DEVICE Number carry_across(Number number, Carry carry) {
+    constexpr unsigned kReached = LimbBits > 40 ? 1 : 2;
+    Wide pending = Lane::from_below(carry);
+    Limb low_bits = kLimbMask;
+    Limb high_bits = kLimbMask;
+#pragma unroll
+    for (unsigned i = 0; i < Limbs; ++i) {
+      if (i < kReached) absorb(number.limbs[i], pending);
+      (i < kReached ? low_bits : high_bits) &= number.limbs[i];
+    }
+    // If something is still pending, the limbs that it came through are not all ones, so a lane carries 1 at most.
+    if constexpr (Lanes > 2) {
+      const bool makes = (static_cast<uint32_t>(pending) & static_cast<uint32_t>(high_bits == kLimbMask)) != 0;
+      Wide arriving = Lane::carries(makes, (low_bits & high_bits) == kLimbMask, 0).into_lane;
+#pragma unroll
+      for (unsigned i = 0; i < kReached; ++i) absorb(number.limbs[i], arriving);
+      pending += arriving;
+    }
+#pragma unroll
+    for (unsigned i = kReached; i < Limbs; ++i) absorb(number.limbs[i], pending);
+    return number;
+  }
+
  private:
+  // Room for a few limbs' sum.
+  using Wide = std::conditional_t < LimbBits<32, uint32_t, uint64_t>;
+
   struct Sum {
     Number value;
     uint32_t carry;
   };
 
-  static GPUCRYPTFS_DEVICE Number exact(const Number& number) { return add_with_carry(number, {}, 0).value; }
+  static GPUCRYPTFS_DEVICE uint32_t word_from(const Packed& packed, unsigned first_bit) {
+    const unsigned word = first_bit / 32;
+    return lanes::funnel_right(packed.words[word], word + 1 < kPackedWords ? packed.words[word + 1] : 0, first_bit);
+  }
+
+  static GPUCRYPTFS_DEVICE Number exact(const Number& number) {
+    if constexpr (LimbBits < 32) return add_with_carry(number, {}, 0).value;
+    return number;
+  }
 
   // Both are exact, or one is loose and the other zero. Either way a lane makes a carry of 1 at most, and then is not
   // left with all ones.
-  static GPUCRYPTFS_DEVICE Sum add_with_carry(const Number& left, const Number& right, uint32_t carry_in) {
-    Number sum;
+  static GPUCRYPTFS_DEVICE Sum add_with_carry(Number sum, const Number& addend, uint32_t carry_in) {
+    Wide carry = 0;
+    Limb common_bits = kLimbMask;
 #pragma unroll
-    for (unsigned i = 0; i < Limbs; ++i) sum.limbs[i] = left.limbs[i] + right.limbs[i];
-    const uint32_t made = ripple(sum, 0);
-    uint32_t common_bits = kLimbMask;
+    for (unsigned i = 0; i < Limbs; ++i) {
+      carry += addend.limbs[i];
+      absorb(sum.limbs[i], carry);
+      common_bits &= sum.limbs[i];
+    }
+    const auto carries = Lane::carries(carry != 0, common_bits == kLimbMask, carry_in);
+    carry = carries.into_lane;
 #pragma unroll
-    for (const uint32_t limb : sum.limbs) common_bits &= limb;
-    const auto carries = Lane::carries(made != 0, common_bits == kLimbMask, carry_in);
-    ripple(sum, carries.into_lane);
+    for (Limb& limb : sum.limbs) absorb(limb, carry);
     return {sum, carries.out_of_team};
   }
 
-  // Carries through this lane's limbs, and returns what leaves the last.
-  static GPUCRYPTFS_DEVICE uint32_t ripple(Number& number, uint32_t carry) {
-#pragma unroll
-    for (uint32_t& limb : number.limbs) {
-      carry += limb;
-      limb = carry & kLimbMask;
-      carry >>= LimbBits;
-    }
-    return carry;
+  // Adds `carry` to the limb, and leaves in it what goes on to the next.
+  static GPUCRYPTFS_DEVICE void absorb(Limb& limb, Wide& carry) {
+    carry += limb;
+    limb = static_cast<Limb>(carry) & kLimbMask;
+    carry >>= LimbBits;
   }
 };
 

@@ -1,0 +1,3 @@
+#include "gpu/bignum/shape_launch.hpp"
+
+void gpucryptfs::add_double52_kernels(KernelCatalog& catalog) { bignum::add_shapes(catalog, bignum::Double52Shapes{}); }

@@ -1,0 +1,49 @@
+// Modular arithmetic on the card.
+#pragma once
+
+#include "gpu/bignum/modular_engine.hpp"
+#include "gpu/bignum/workspace.hpp"
+
+namespace gpucryptfs {
+
+// Both must outlive the result, which takes 32 MiB of the card's memory at its first batch. Defined only in builds
+// with CUDA.
+std::unique_ptr<ModularEngine> make_gpu_modular(const Device& device, const KernelCatalog& kernels);
+
+// Pads the numbers of `work` to `width` bytes: the moduli of a round, then its left operands, then its right ones.
+class PaddedModularWork {
+ public:
+  PaddedModularWork(const ModularWork& work, size_t width) : work_(work), width_(width), size_(work.moduli.size()) {}
+
+  void fill(size_t first, size_t count, uint8_t* inputs) const {
+    for (const ByteView numbers : {work_.moduli.numbers, work_.left, work_.right}) {
+      for (size_t i = first; i < first + count; ++i) {
+        inputs = std::copy_n(&numbers[i * size_], size_, std::fill_n(inputs, width_ - size_, 0));
+      }
+    }
+  }
+
+  [[nodiscard]] ModularJob job(size_t count, const StagedBatch::Places& places) const {
+    return {.operation = work_.operation,
+            .count = static_cast<uint32_t>(count),
+            .bits = static_cast<uint32_t>(work_.moduli.bits),
+            .moduli = places.inputs,
+            .left = places.inputs + count * width_,
+            .right = places.inputs + 2 * count * width_,
+            .outputs = places.outputs,
+            .tables = places.tables};
+  }
+
+  void deliver(size_t first, size_t count, const uint8_t* outputs) const {
+    for (size_t i = 0; i < count; ++i) {
+      std::copy_n(outputs + (i + 1) * width_ - size_, size_, &work_.outputs[(first + i) * size_]);
+    }
+  }
+
+ private:
+  ModularWork work_;
+  size_t width_;
+  size_t size_;
+};
+
+}  // namespace gpucryptfs

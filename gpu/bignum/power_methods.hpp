@@ -1,0 +1,57 @@
+// Two ways to raise a residue to a secret power. Each takes kTeams neighbouring teams, which all get the result, and
+// a table of kEntries entries, of which the first holds the residue of 1.
+#pragma once
+
+#include "gpu/bignum/modular.hpp"
+
+namespace gpucryptfs::bignum {
+
+// The least work.
+template <unsigned WindowBits>
+struct FixedWindows {
+  static constexpr unsigned kTeams = 1;
+  static constexpr unsigned kEntries = 1U << WindowBits;
+
+  template <typename Reducer, typename Table>
+  static GPUCRYPTFS_DEVICE auto raise(const Reducer& modular, const typename Reducer::Number& base,
+                                      const Exponent& exponent, const Table& table) {
+    return power<WindowBits>(modular, base, exponent, table);
+  }
+};
+
+// The least waiting: one step for each bit, from the lowest. In each, one team squares the base while the other
+// multiplies the result, by that base or else by 1. The two share a warp, and so their instructions.
+struct RightToLeft {
+  static constexpr unsigned kTeams = 2;
+  static constexpr unsigned kEntries = 1;
+
+  template <typename Arithmetic, typename Table>
+  static GPUCRYPTFS_DEVICE auto raise(const Modular<Arithmetic>& modular, const typename Arithmetic::Number& base,
+                                      const Exponent& exponent, const Table& table) {
+    const typename Arithmetic::Multiplier multiplier(modular.prepared());
+    const Mask squares = mask_from_bit(lanes::lane_index() / Arithmetic::kLanes % 2 == 0);
+    const auto one = table.get(0);
+    auto number = Arithmetic::select(squares, base, one);
+#pragma unroll 1
+    for (unsigned first = 0; first < 8 * exponent.size; first += 8) {
+      const unsigned byte = exponent.bits(first, 8);
+#pragma unroll 1
+      for (unsigned bit = 0; bit < 8; ++bit) {
+        const Mask wanted = squares | mask_from_bit(byte >> bit & 1);
+        number = multiplier.multiply(number, Arithmetic::select(wanted, of_team<Arithmetic>(0, number), one));
+      }
+    }
+    return of_team<Arithmetic>(1, number);
+  }
+
+ private:
+  template <typename Arithmetic>
+  static GPUCRYPTFS_DEVICE auto of_team(unsigned team, typename Arithmetic::Number number) {
+    constexpr unsigned kLanes = Arithmetic::kLanes;
+#pragma unroll
+    for (auto& limb : number.limbs) limb = Team<2 * kLanes>::from(team * kLanes + Team<kLanes>::rank(), limb);
+    return number;
+  }
+};
+
+}  // namespace gpucryptfs::bignum

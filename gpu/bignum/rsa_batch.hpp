@@ -1,0 +1,62 @@
+// An RSA batch on its way to the card and back.
+#pragma once
+
+#include "common/random.hpp"
+#include "gpu/bignum/workspace.hpp"
+
+namespace gpucryptfs {
+
+struct RsaBatch {
+  const RsaPublicKey& key;
+  const uint8_t* crt_values;  // On the card. Null for the public operation.
+  ByteView inputs;
+  MutableBytes outputs;
+  std::span<RsaOutcome> outcomes;
+};
+
+// A round takes the modulus, the inputs and the blinds, and gives the outputs and the outcomes.
+class StagedRsaBatch final : public StagedBatch {
+ public:
+  StagedRsaBatch(const RsaLauncher& launcher, const RsaBatch& batch)
+      : launcher_(launcher), batch_(batch), size_(batch.key.size()), is_private_(batch.crt_values != nullptr) {}
+
+  [[nodiscard]] Sizes sizes() const override {
+    return {.shared = size_,
+            .input = is_private_ ? size_ + size_ / 2 : size_,
+            .output = size_ + sizeof(RsaOutcome),
+            .scratch = is_private_ ? size_ : 0,
+            .uses_tables = is_private_};
+  }
+
+  void fill(size_t first, size_t count, uint8_t* inputs) const override {
+    std::ranges::copy(batch_.key.modulus, inputs);
+    uint8_t* blinds = std::copy_n(batch_.inputs.data() + first * size_, count * size_, inputs + size_);
+    if (is_private_) fill_from_kernel({blinds, count * size_ / 2});
+  }
+
+  void launch(Stream& stream, size_t count, const Places& places) const override {
+    launcher_.launch(stream, {.count = static_cast<uint32_t>(count),
+                              .size = static_cast<uint32_t>(size_),
+                              .modulus = places.inputs,
+                              .inputs = places.inputs + size_,
+                              .outputs = places.outputs,
+                              .outcomes = reinterpret_cast<RsaOutcome*>(places.outputs + count * size_),
+                              .crt_values = batch_.crt_values,
+                              .blinds = places.inputs + (1 + count) * size_,
+                              .residues = places.scratch,
+                              .tables = places.tables});
+  }
+
+  void deliver(size_t first, size_t count, const uint8_t* outputs) const override {
+    std::copy_n(outputs, count * size_, batch_.outputs.data() + first * size_);
+    std::copy_n(reinterpret_cast<const RsaOutcome*>(outputs + count * size_), count, batch_.outcomes.data() + first);
+  }
+
+ private:
+  const RsaLauncher& launcher_;
+  RsaBatch batch_;
+  size_t size_;
+  bool is_private_;
+};
+
+}  // namespace gpucryptfs
