@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// Both must outlive the result, which takes 32 MiB of the card's memory at its first batch. Defined only in builds
+// Both must outlive the result, which takes 64 MiB of the card's memory at its first batch. Defined only in builds
 // with CUDA.
 std::unique_ptr<ModularEngine> make_gpu_modular(const Device& device, const KernelCatalog& kernels);
 

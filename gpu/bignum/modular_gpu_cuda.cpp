@@ -24,7 +24,7 @@ class StagedModularWork final : public StagedBatch {
 
 class GpuModular final : public ModularEngine {
  public:
-  GpuModular(const Device& device, const KernelCatalog& kernels) : kernels_(kernels), workspace_(device, 32 * kMiB) {}
+  GpuModular(const Device& device, const KernelCatalog& kernels) : kernels_(kernels), workspace_(device, 64 * kMiB) {}
 
   void compute(const ModularWork& work) override {
     const ModularLauncher& launcher = kernels_.for_modular(work.operation, work.moduli.bits, work.count());

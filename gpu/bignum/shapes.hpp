@@ -59,18 +59,22 @@ struct ModularShape {
 
 // No shape may spill registers, since nothing wipes the stack: `nvcc -Xptxas -v` tells.
 
+// Not yet timed on a card. These are the fewest lanes whose limbs fit in registers, since each row costs a lane some
+// 25 instructions beside its products, and as many blocks as then fit.
 template <unsigned Bits, unsigned Lanes, unsigned WindowBits, unsigned Blocks>
 using Double52Shape = RsaShape<RsaBackend::double52, WideDoubleArithmetic<Bits / 2, Lanes>,
                                WideDoubleArithmetic<Bits, 2 * Lanes>, FixedWindows<WindowBits>, Blocks>;
 using Double52Shapes =
     std::tuple<Double52Shape<2048, 2, 4, 3>, Double52Shape<3072, 2, 4, 2>, Double52Shape<4096, 4, 4, 3>>;
 
+// On an H200, twice the lanes lost 4% at 2048 bits and 8% at 4096. 3-bit windows lost 6%, and 5-bit ones gained
+// nothing.
 template <unsigned Bits, unsigned Lanes>
 using Double23Shape = RsaShape<RsaBackend::double23, DoubleArithmetic<Bits / 2, Lanes, 23>,
                                DoubleArithmetic<Bits, 2 * Lanes, 23>, FixedWindows<4>, 2>;
 using Double23Shapes = std::tuple<Double23Shape<2048, 2>, Double23Shape<3072, 4>, Double23Shape<4096, 4>>;
 
-// Large and small batches share the second kernel.
+// Not yet timed on a card. Large and small batches share the second kernel.
 template <unsigned Bits, unsigned Lanes, typename Method, unsigned Blocks, unsigned SmallBatch = 0>
 using IntegerShape = RsaShape<RsaBackend::int32, IntegerArithmetic<Bits / 2, Lanes>,
                               IntegerArithmetic<Bits, (Bits > 4096 ? 32 : 16)>, Method, Blocks, SmallBatch>;

@@ -6,6 +6,7 @@
 // double would have been exact.
 #pragma once
 
+#include <cmath>
 #include <stdexcept>
 
 #include "gpu/runtime/lanes.hpp"
@@ -17,6 +18,18 @@ struct ProductHalves {
   uint64_t low;
   uint64_t high;
 };
+
+// limb / 2^52, for a limb below 2^52.
+GPUCRYPTFS_DEVICE double fraction_of(uint64_t limb) { return std::bit_cast<double>(limb | uint64_t{0x3ff} << 52) - 1; }
+
+// `word` is below 2^53. Rounding toward zero among subnormals cuts the product at bit 52, with no offset to take away
+// afterwards. What was cut off is exact in the fused multiply-add. Products with the same word share its scaling.
+template <typename MultiplyTowardZero>
+GPUCRYPTFS_DEVICE ProductHalves halves_in_doubles(double fraction, uint64_t word, MultiplyTowardZero multiply) {
+  const double high = multiply(fraction, std::bit_cast<double>(word));
+  const double low = std::fma(fraction, std::bit_cast<double>(word) * 0x1p52, high * -0x1p52);
+  return {std::bit_cast<uint64_t>(low), std::bit_cast<uint64_t>(high)};
+}
 
 #ifdef __CUDACC__
 
@@ -42,19 +55,14 @@ GPUCRYPTFS_DEVICE uint64_t shift_add(uint64_t value, uint64_t sum) {
   return __double_as_longlong(__fma_rz(__longlong_as_double(value), 1.0 / (1U << Shift), __longlong_as_double(sum)));
 }
 
-// limb / 2^52, for a limb below 2^52.
 GPUCRYPTFS_DEVICE Factor make_wide_factor(uint64_t limb) {
-  double factor = __dadd_rn(__longlong_as_double(limb | uint64_t{0x3ff} << 52), -1.0);
+  double factor = fraction_of(limb);
   asm volatile("" : "+d"(factor));
   return factor;
 }
 
-// `word` is below 2^53. Rounding toward zero among subnormals cuts the product at bit 52, with no offset to take away
-// afterwards. What was cut off is exact in the fused multiply-add. Products with the same word share its scaling.
 GPUCRYPTFS_DEVICE ProductHalves multiply_halves(Factor factor, uint64_t word) {
-  const double high = __dmul_rz(factor, __longlong_as_double(word));
-  const double low = __fma_rn(factor, __dmul_rn(__longlong_as_double(word), 0x1p52), __dmul_rn(high, -0x1p52));
-  return {static_cast<uint64_t>(__double_as_longlong(low)), static_cast<uint64_t>(__double_as_longlong(high))};
+  return halves_in_doubles(factor, word, [](double left, double right) { return __dmul_rz(left, right); });
 }
 
 #else

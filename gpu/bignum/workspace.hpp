@@ -47,7 +47,7 @@ class BignumWorkspace {
  private:
   struct Resources;
 
-  [[nodiscard]] size_t staging_bytes() const { return device_bytes_ / 4; }
+  [[nodiscard]] size_t staging_bytes() const { return device_bytes_ / 8; }
   [[nodiscard]] size_t items_per_round(const KernelTraits& kernel, const StagedBatch::Sizes& sizes, size_t count) const;
 
   const Device& device_;

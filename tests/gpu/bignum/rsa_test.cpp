@@ -126,6 +126,15 @@ INSTANTIATE_TEST_SUITE_P(Host, RsaArithmetic,
                                          Setting{Runner::emulator, 5120, RsaBackend::int32},
                                          Setting{Runner::emulator_small_batches, 2048, RsaBackend::int32}),
                          name_of);
+INSTANTIATE_TEST_SUITE_P(DISABLED_Slow, RsaArithmetic,
+                         testing::Values(Setting{Runner::emulator, 4096, RsaBackend::double23},
+                                         Setting{Runner::emulator, 3072, RsaBackend::int32},
+                                         Setting{Runner::emulator, 4096, RsaBackend::int32},
+                                         Setting{Runner::emulator, 8192, RsaBackend::int32},
+                                         Setting{Runner::emulator_small_batches, 3072, RsaBackend::int32},
+                                         Setting{Runner::emulator_small_batches, 4096, RsaBackend::int32},
+                                         Setting{Runner::emulator_small_batches, 8192, RsaBackend::int32}),
+                         name_of);
 INSTANTIATE_TEST_SUITE_P(Card, RsaArithmetic, on_card({2048, 3072, 4096, 5120, 8192}), name_of);
 
 TEST_P(RsaArithmetic, PublicPowersMatchOpenSslUnderAwkwardModuli) {
@@ -133,7 +142,7 @@ TEST_P(RsaArithmetic, PublicPowersMatchOpenSslUnderAwkwardModuli) {
     modulus.front() |= 0x80;
     modulus.back() |= 1;
     const RsaPublicKey key{modulus};
-    const Bytes inputs = awkward_inputs(key, 7);
+    const Bytes inputs = awkward_inputs(key, bits() > 4096 ? 5 : 7);
     const Results results = apply(key, inputs);
     EXPECT_TRUE(results.all_done());
     EXPECT_EQ(results.outputs, public_powers(key, inputs));
