@@ -21,13 +21,13 @@ void launch_step(Stream& stream, const KeygenJob& job) {
 }
 
 struct KeygenLauncher {
-  KeygenShape shape;
+  KeygenShape shape;  // In the table, for the widest key that it makes.
   void (*launch_powers)(Stream& stream, const KeygenJob& job);
 };
 
 template <typename... Powers>
 constexpr std::array<KeygenLauncher, sizeof...(Powers)> keygen_launchers(std::tuple<Powers...> /*shapes*/) {
-  return {KeygenLauncher{{Powers::kModulusBits, Powers::kThreadsPerItem, Powers::kTableBytesPerThread},
+  return {KeygenLauncher{{Powers::kMostModulusBits, Powers::kThreadsPerItem, Powers::kTableBytesPerThread},
                          launch_step<Powers>}...};
 }
 
@@ -68,9 +68,12 @@ class CudaKeygenCard final : public KeygenCard {
 }  // namespace
 
 std::unique_ptr<KeygenCard> make_keygen_card(const Device& device, GpuRandom& random, size_t bits) {
+  check_rsa_bits(bits);
   device.make_current();
-  for (const KeygenLauncher& launcher : keygen_launchers(bignum::KeygenShapes{})) {
-    if (launcher.shape.bits == bits) return std::make_unique<CudaKeygenCard>(device, random, launcher);
+  for (KeygenLauncher launcher : keygen_launchers(bignum::KeygenShapes{})) {
+    if (launcher.shape.bits < bits) continue;
+    launcher.shape.bits = bits;
+    return std::make_unique<CudaKeygenCard>(device, random, launcher);
   }
   throw usage_error("the GPU does not make RSA keys of " + std::to_string(bits) + " bits: use --engine cpu");
 }

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "gpu/bignum/double_arithmetic.hpp"
+#include "gpu/bignum/integer_arithmetic.hpp"
 #include "gpu/bignum/keygen/power_kernels.hpp"
 
 namespace gpucryptfs::bignum {
@@ -13,8 +14,9 @@ namespace gpucryptfs::bignum {
 inline constexpr unsigned kKeygenBlocks = 3;
 
 // One shape serves a lone key and a batch, so its teams are between the narrow and the wide ones of shapes.hpp.
+// A key takes the first that is wide enough.
 using KeygenShapes =
     std::tuple<PrimePowers<DoubleArithmetic<1024, 8, 24>, 4>, PrimePowers<DoubleArithmetic<1536, 8, 24>, 4>,
-               PrimePowers<DoubleArithmetic<2048, 8, 24>, 4>>;
+               PrimePowers<DoubleArithmetic<2048, 8, 24>, 4>, PrimePowers<IntegerArithmetic<4096, 16>, 4>>;
 
 }  // namespace gpucryptfs::bignum

@@ -27,16 +27,17 @@ struct MillerRabin {
   static constexpr unsigned kSpareEntry = 1U << WindowBits;
   using Table = NumberTable<Arithmetic, kSpareEntry + 1>;
 
-  // Whether w is a strong probable prime to each of `rounds` bases. w is kSize big-endian bytes, odd, with its top
-  // bit set. `bases` holds kBaseSize random bytes a round. The whole warp calls together, with the same `rounds`.
-  static GPUCRYPTFS_DEVICE Mask passes(const uint8_t* w, const uint8_t* bases, unsigned rounds, const Table& table) {
-    const Modular<Arithmetic> modular(w);
+  // Whether w is a strong probable prime to each of `rounds` bases. w is `size` big-endian bytes, odd, with its top
+  // bit set. `bases` holds 2 * size random bytes a round. The whole warp calls together, with the same `rounds`.
+  static GPUCRYPTFS_DEVICE Mask passes(const uint8_t* w, const uint8_t* bases, unsigned rounds, const Table& table,
+                                       unsigned size = kSize) {
+    const Modular<Arithmetic> modular(w, size);
     fill_constants(modular, table);
     Mask passed = mask_from_bit(1);
 #pragma unroll 1
     for (unsigned round = 0; round < rounds; ++round) {
-      table.put(1, residue_of_wide(modular, bases + size_t{round} * kBaseSize, table));
-      passed &= passes_round(modular, w, table);
+      table.put(1, residue_of_wide(modular, bases + size_t{round} * 2 * size, table));
+      passed &= passes_round(modular, w, table, size);
     }
     return passed;
   }
@@ -47,7 +48,7 @@ struct MillerRabin {
     table.put(0, modular.multiply(table.get(kSpareEntry), Arithmetic::power_of_two(0)));
   }
 
-  // Of 2 * kSize bytes.
+  // Of twice as many bytes as the modulus has.
   static GPUCRYPTFS_DEVICE Number residue_of_wide(const Modular<Arithmetic>& modular, const uint8_t* bytes,
                                                   const Table& table) {
     const Number number = modular.load_wide(bytes, table.get(kSpareEntry));
@@ -55,10 +56,11 @@ struct MillerRabin {
   }
 
   // Here w may have leading zeros. The table's entries 0 and 1 hold the residues of 1 and of the base.
-  static GPUCRYPTFS_DEVICE Mask passes_round(const Modular<Arithmetic>& modular, const uint8_t* w, const Table& table) {
-    const Exponent exponent{w, kSize, 0xfe};
+  static GPUCRYPTFS_DEVICE Mask passes_round(const Modular<Arithmetic>& modular, const uint8_t* w, const Table& table,
+                                             unsigned size = kSize) {
+    const Exponent exponent{w, size, 0xfe};
     Number raised = table.get(0);
-    if constexpr (StepBytes < kSize) raised = power<WindowBits>(modular, table.get(1), {w, kSize - StepBytes}, table);
+    if constexpr (StepBytes < kSize) raised = power<WindowBits>(modular, table.get(1), {w, size - StepBytes}, table);
     Mask passed = 0;
 #pragma unroll 1
     for (unsigned bit = 8 * StepBytes - 1; bit > 0; --bit) {

@@ -19,6 +19,8 @@ constexpr size_t kPrimeBits = 256;
 constexpr size_t kPrimeSize = kPrimeBits / 8;
 using SmallArithmetic = bignum::DoubleArithmetic<kPrimeBits, 4, 23>;
 using SmallPowers = bignum::PrimePowers<SmallArithmetic, 4>;
+// Wider than the primes, as for the largest keys.
+using IntegerPowers = bignum::PrimePowers<bignum::IntegerArithmetic<kPrimeBits + 128, 4>, 4>;
 
 template <typename Body>
 void emulate(const KeygenJob& job) {
@@ -39,7 +41,7 @@ Big large_prime(uint64_t seed) { return next_prime(large_number(seed), 4); }
 // Random bytes are seeded. `planted` takes the place of the first candidates.
 struct EmulatedCard final : KeygenCard {
   [[nodiscard]] KeygenShape shape() const override {
-    return {SmallPowers::kModulusBits, SmallPowers::kThreadsPerItem, SmallPowers::kTableBytesPerThread};
+    return {2 * kPrimeBits, 4, integers ? IntegerPowers::kTableBytesPerThread : SmallPowers::kTableBytesPerThread};
   }
   [[nodiscard]] size_t teams() const override { return 20; }
   uint8_t* allocate(size_t size) override { return (memory = Bytes(size, 0xa5)).data(); }
@@ -62,6 +64,8 @@ struct EmulatedCard final : KeygenCard {
       emulate<bignum::Sieve>(first);
     } else if (job.step == KeygenStep::derive) {
       emulate<bignum::Derive>(job);
+    } else if (integers) {
+      emulate<IntegerPowers>(job);
     } else {
       emulate<SmallPowers>(job);
     }
@@ -70,6 +74,7 @@ struct EmulatedCard final : KeygenCard {
 
   Bytes memory;
   uint64_t draws = 0;
+  bool integers = false;
   bool stuck = false;
   uint32_t most_sieved = UINT32_MAX;  // The rest are rejected unseen, which saves time.
   std::vector<Big> planted;
@@ -96,6 +101,13 @@ TEST_F(EmulatedKeygen, MakesSoundKeysOverSeveralLots) {
     for (const Big& prime : expect_sound_key(key, 2 * kPrimeBits, sealing_key)) primes.insert(prime.bytes(kPrimeSize));
   }
   EXPECT_EQ(primes.size(), 6);
+}
+
+TEST_F(EmulatedKeygen, IntegersMakeTheSameKeyAsDoubles) {
+  const auto by_doubles = primes_of_one_key();
+  card.draws = 0;
+  card.integers = true;
+  EXPECT_TRUE(primes_of_one_key() == by_doubles);
 }
 
 TEST_F(EmulatedKeygen, DropsPrimesThatAreClose) {
@@ -261,7 +273,9 @@ TEST(MillerRabin, AgreesWithTheStandardWhateverThePowerOfTwo) {
 
 class GpuKeygen : public testing::TestWithParam<std::pair<size_t, size_t>> {};
 // The first is several lots.
-INSTANTIATE_TEST_SUITE_P(All, GpuKeygen, testing::Values(std::pair{2048, 1500}, std::pair{3072, 3}, std::pair{4096, 1}),
+INSTANTIATE_TEST_SUITE_P(All, GpuKeygen,
+                         testing::Values(std::pair{2048, 1500}, std::pair{3072, 3}, std::pair{4096, 1},
+                                         std::pair{5120, 1}, std::pair{8192, 1}),
                          [](const auto& setting) { return std::to_string(setting.param.first); });
 
 TEST_P(GpuKeygen, MakesSoundKeys) {
