@@ -9,6 +9,9 @@
 
 namespace gpucryptfs {
 
+// From an authentic config.
+Key256 generation_key_of(const Generation& stored, const Key256& master_key);
+
 // The key under which a generation's RSA private key is sealed.
 Key256 sealing_key_of(const Key256& generation_key);
 

@@ -15,11 +15,6 @@ constexpr size_t kHashSize = sizeof(Digest);
 MutableBytes seed_of(MutableBytes block) { return block.subspan(1, kHashSize); }
 MutableBytes body_of(MutableBytes block) { return block.subspan(1 + kHashSize); }
 
-const Digest& label_hash() {
-  static const Digest hash = sha256({});
-  return hash;
-}
-
 // Adds MGF1(seed) to `target`.
 void apply_mask(ByteView seed, MutableBytes target) {
   for (size_t done = 0; done < target.size(); done += kHashSize) {
@@ -32,10 +27,10 @@ void apply_mask(ByteView seed, MutableBytes target) {
 }
 
 // `block` starts as zeros.
-void pad(ByteView message, ByteView seed, MutableBytes block) {
+void pad(ByteView message, ByteView seed, const Digest& label_hash, MutableBytes block) {
   const MutableBytes body = body_of(block);
   std::ranges::copy(seed, seed_of(block).begin());
-  std::ranges::copy(label_hash(), body.begin());
+  std::ranges::copy(label_hash, body.begin());
   body[body.size() - message.size() - 1] = 1;
   std::ranges::copy(message, body.last(message.size()).begin());
   apply_mask(seed, body);
@@ -50,13 +45,13 @@ uint32_t mask_if_zero(uint8_t byte) {
 }
 
 // Manger's attack needs only to learn which check failed, so all are made with no branch, and joined in one verdict.
-std::optional<SecretBytes> unpad(MutableBytes block) {
+std::optional<SecretBytes> unpad(MutableBytes block, const Digest& label_hash) {
   const MutableBytes body = body_of(block);
   apply_mask(body, seed_of(block));
   apply_mask(seed_of(block), body);
 
   uint32_t good = mask_if_zero(block[0]);
-  for (size_t i = 0; i < kHashSize; ++i) good &= mask_if_zero(body[i] ^ label_hash()[i]);
+  for (size_t i = 0; i < kHashSize; ++i) good &= mask_if_zero(body[i] ^ label_hash[i]);
   uint32_t in_padding = ~0U;
   uint32_t message_start = 0;
   for (uint32_t i = kHashSize; i < body.size(); ++i) {
@@ -76,7 +71,8 @@ std::optional<SecretBytes> unpad(MutableBytes block) {
 
 size_t oaep_capacity(size_t modulus_size) { return modulus_size - 2 * kHashSize - 2; }
 
-Bytes oaep_encrypt(RsaEngine& rsa, const RsaPublicKey& key, std::span<const ByteView> messages) {
+Bytes oaep_encrypt(RsaEngine& rsa, const RsaPublicKey& key, std::span<const ByteView> messages, ByteView label) {
+  const Digest label_hash = sha256({label});
   SecretBytes seeds(messages.size() * kHashSize);
   fill_from_kernel(seeds);
   SecretBytes blocks(messages.size() * key.size());
@@ -85,7 +81,7 @@ Bytes oaep_encrypt(RsaEngine& rsa, const RsaPublicKey& key, std::span<const Byte
       throw usage_error(fmt::format("a message of {} bytes is too long: RSA-{} takes {} at most", messages[i].size(),
                                     key.bits(), oaep_capacity(key.size())));
     }
-    pad(messages[i], ByteView(seeds).subspan(i * kHashSize, kHashSize),
+    pad(messages[i], ByteView(seeds).subspan(i * kHashSize, kHashSize), label_hash,
         MutableBytes(blocks).subspan(i * key.size(), key.size()));
   }
   Bytes ciphertexts(blocks.size());
@@ -97,7 +93,9 @@ Bytes oaep_encrypt(RsaEngine& rsa, const RsaPublicKey& key, std::span<const Byte
   return ciphertexts;
 }
 
-std::vector<std::optional<SecretBytes>> oaep_decrypt(RsaPrivateKey& key, size_t modulus_size, ByteView ciphertexts) {
+std::vector<std::optional<SecretBytes>> oaep_decrypt(RsaPrivateKey& key, size_t modulus_size, ByteView ciphertexts,
+                                                     ByteView label) {
+  const Digest label_hash = sha256({label});
   SecretBytes blocks(ciphertexts.size());
   std::vector<RsaOutcome> outcomes(ciphertexts.size() / modulus_size);
   key.apply(ciphertexts, blocks, outcomes);
@@ -105,7 +103,7 @@ std::vector<std::optional<SecretBytes>> oaep_decrypt(RsaPrivateKey& key, size_t 
   for (size_t i = 0; i < outcomes.size(); ++i) {
     // An outcome depends on nothing in the padded block.
     if (outcomes[i] == RsaOutcome::done)
-      messages[i] = unpad(MutableBytes(blocks).subspan(i * modulus_size, modulus_size));
+      messages[i] = unpad(MutableBytes(blocks).subspan(i * modulus_size, modulus_size), label_hash);
   }
   return messages;
 }

@@ -1,4 +1,4 @@
-// RSAES-OAEP (RFC 8017) with SHA-256, MGF1 with SHA-256, and an empty label, in batches.
+// RSAES-OAEP (RFC 8017) with SHA-256, MGF1 with SHA-256, and a label that is empty unless given, in batches.
 #pragma once
 
 #include <optional>
@@ -11,9 +11,10 @@ namespace gpucryptfs {
 size_t oaep_capacity(size_t modulus_size);
 
 // The ciphertexts, one after another. Throws a usage error if a message is too long.
-Bytes oaep_encrypt(RsaEngine& rsa, const RsaPublicKey& key, std::span<const ByteView> messages);
+Bytes oaep_encrypt(RsaEngine& rsa, const RsaPublicKey& key, std::span<const ByteView> messages, ByteView label = {});
 
 // One result for each ciphertext: nothing for a bad one, in a time that does not tell what was wrong with it.
-std::vector<std::optional<SecretBytes>> oaep_decrypt(RsaPrivateKey& key, size_t modulus_size, ByteView ciphertexts);
+std::vector<std::optional<SecretBytes>> oaep_decrypt(RsaPrivateKey& key, size_t modulus_size, ByteView ciphertexts,
+                                                     ByteView label = {});
 
 }  // namespace gpucryptfs

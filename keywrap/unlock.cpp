@@ -93,11 +93,14 @@ Key256 unlock_master_key(const Config& config, const Credential& credential) {
   throw Error(why_refused(credential), Failure::wrong_key, EACCES);
 }
 
+Key256 generation_key_of(const Generation& stored, const Key256& master_key) {
+  return unwrap_keys<Key256>(master_key, stored.wrapped_key);
+}
+
 std::unique_ptr<KeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key) {
   Generations generations;
   for (const Generation& stored : config.generations) {
-    generations.try_emplace(stored.number, engine, config.settings, stored,
-                            unwrap_keys<Key256>(master_key, stored.wrapped_key));
+    generations.try_emplace(stored.number, engine, config.settings, stored, generation_key_of(stored, master_key));
   }
   const auto tree_keys = unwrap_keys<TreeKeys>(master_key, config.wrapped_tree_keys);
   const ByteView both = tree_keys;

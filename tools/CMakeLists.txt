@@ -7,7 +7,7 @@ gpucryptfs_sources(cli_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 gpucryptfs_sources(bench_sources ${CMAKE_CURRENT_SOURCE_DIR}/bench)
 gpucryptfs_sources(enc_sources ${CMAKE_CURRENT_SOURCE_DIR}/enc)
 add_executable(gpucryptfs ${cli_sources} ${bench_sources} ${enc_sources})
-target_link_libraries(gpucryptfs PRIVATE gpucryptfs_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpucryptfs PRIVATE gpucryptfs_backup gpucryptfs_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # Parsing the command line takes no time worth optimising, and CLI11 compiles far faster without.
 set_source_files_properties(cli/parser.cpp PROPERTIES

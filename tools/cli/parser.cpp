@@ -39,7 +39,9 @@ class ParserArguments final : public Arguments {
       }
       return true;
     };
-    parser_.add_option(names, CLI::callback_t(take_all), help)->type_name(placeholder)->take_all();
+    CLI::Option* added = parser_.add_option(names, CLI::callback_t(take_all), help)->type_name(placeholder)->take_all();
+    // A name with no dash stands for all the remaining positional arguments.
+    if (!names.starts_with('-')) added->expected(1, -1)->allow_extra_args();
   }
 
  private:

@@ -1,13 +1,12 @@
 // Export. Directories stay private until all is in them, and only then get their attributes, the deepest first.
 #include <fcntl.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <map>
 #include <set>
 
 #include "common/text.hpp"
-#include "vault/transfer/host_tree.hpp"
+#include "vault/transfer/host_entry.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/walk/file_queue.hpp"
 #include "vault/walk/stored_inode.hpp"
@@ -16,69 +15,6 @@ namespace gpucryptfs {
 namespace {
 
 constexpr std::string_view kCopy = "the copy";
-
-// Works through a descriptor, so it never follows a symlink.
-class HostAttributes final : public AttributeSink {
- public:
-  explicit HostAttributes(int descriptor) : path_(path_through(descriptor)) {}
-
-  void set_owner(uid_t user, gid_t group) override {
-    check_os(chown(path_.c_str(), user, group), "cannot set the owner");
-  }
-  void set_xattr(const PlainXattr& xattr) override {
-    const std::string action = "cannot set the attribute " + quote(xattr.name);
-    check_os(setxattr(path_.c_str(), xattr.name.c_str(), xattr.value.data(), xattr.value.size(), 0), action);
-  }
-  void set_mode(mode_t mode) override { check_os(chmod(path_.c_str(), mode), "cannot set the mode"); }
-  void set_times(timespec access, timespec modification) override {
-    const std::array times{access, modification};
-    check_os(utimensat(AT_FDCWD, path_.c_str(), times.data(), 0), "cannot set the times");
-  }
-
- private:
-  const std::string path_;
-};
-
-void check_made(int result) {
-  if (result < 0) throw errno == EEXIST ? already_there() : os_error("cannot make the copy");
-}
-
-// Is removed again unless it is published.
-class PartialFile {
- public:
-  explicit PartialFile(const HostPlace& place)
-      : place_(place),
-        file_(openat(place.directory.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) {
-    check_made(file_.get());
-  }
-  PartialFile(const PartialFile&) = delete;
-  PartialFile& operator=(const PartialFile&) = delete;
-  ~PartialFile() {
-    if (!is_published_) unlinkat(place_.directory.get(), name_.c_str(), 0);
-  }
-
-  [[nodiscard]] int get() const { return file_.get(); }
-  void resize(uint64_t size) const { check_os(ftruncate(get(), size), "cannot resize the copy"); }
-
-  void publish() {
-    // A network filesystem may tell of a failed write only now.
-    check_os(close(file_.release()), "cannot write the copy");
-    const int directory = place_.directory.get();
-    int result = renameat2(directory, name_.c_str(), directory, place_.name.c_str(), RENAME_NOREPLACE);
-    if (result < 0 && errno == EINVAL) {  // The filesystem lacks the flag.
-      if (status_at(directory, place_.name)) throw already_there();
-      result = renameat(directory, name_.c_str(), directory, place_.name.c_str());
-    }
-    check_made(result);
-    is_published_ = true;
-  }
-
- private:
-  const HostPlace& place_;
-  const std::string name_ = partial_name();
-  Descriptor file_;
-  bool is_published_ = false;
-};
 
 class Export {
  public:

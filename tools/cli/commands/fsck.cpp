@@ -1,3 +1,5 @@
+#include "backup/backup.hpp"
+#include "keywrap/config_file.hpp"
 #include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_reader.hpp"
 #include "vault/check/check.hpp"
@@ -15,7 +17,13 @@ class FsckCommand final : public Command {
   void run() override {
     Vault& vault = reader_.open({.writable = repair_, .repairing = repair_});
     TreeJob job("checking");
-    job.run([&](TreeReport& report) { check_vault(vault, reader_.master_key(), report); }, json_, "checked",
+    const auto check = [&](TreeReport& report) {
+      check_vault(vault, reader_.master_key(), report);
+      if (std::error_code ignored; !std::filesystem::exists(vault.path() / "backups", ignored)) return;
+      const Config config = read_config(open_vault_directory(vault.path()).get(), vault.path().native());
+      check_backups({vault.contents().context().engine, vault.path(), config, reader_.master_key()}, repair_, report);
+    };
+    job.run(check, json_, "checked",
             repair_ ? "restore it from a backup, or save what is left with 'gpucryptfs export --salvage'"
                     : "'gpucryptfs export --salvage' saves what is left of files, and --repair mends a config");
   }

@@ -1,0 +1,60 @@
+// What can be done with backups. docs/backup.md has the rules. Trouble with one entry is reported, and the rest goes
+// on.
+#pragma once
+
+#include "backup/snapshot.hpp"
+#include "vault/walk/report.hpp"
+
+namespace gpucryptfs {
+
+struct BackupRequest {
+  std::vector<std::string> sources;
+  std::optional<std::string> stdin_name;  // Standard input is saved too, as a file of this name.
+  std::vector<std::string> excludes;
+  std::vector<std::string> tags;
+  std::string host;
+  timespec time{};
+  std::filesystem::path cache_directory;  // Empty for no cache.
+  bool dry_run = false;
+};
+
+struct BackupSummary {
+  std::string snapshot;  // Empty after a dry run.
+  uint64_t unchanged_files = 0;
+  uint64_t bytes_read = 0;
+  uint64_t bytes_added = 0;  // Of new chunks, compressed.
+};
+
+BackupSummary save_backup(Engine& engine, const std::filesystem::path& vault, BackupKey key,
+                          const BackupRequest& request, TreeReport& report);
+
+// Under all keys, the oldest first. Those that cannot be read are reported.
+std::vector<SnapshotHead> list_snapshots(const Backups& backups, TreeReport& report);
+
+struct SnapshotPlace {
+  uint32_t key_id = 0;
+  std::string name;
+};
+// `wanted` is "latest", or the start of exactly one name.
+SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted, TreeReport& report);
+
+// Restores what is at or below one of `paths`, or all if there are none. Nothing that exists is replaced.
+void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::vector<std::string>& paths,
+                      const std::filesystem::path& destination, TreeReport& report);
+
+struct KeepRules {
+  uint32_t last = 0;
+  uint32_t daily = 0;
+  uint32_t weekly = 0;
+  uint32_t monthly = 0;
+};
+// Those of `snapshots`, which are the oldest first, that no rule keeps.
+std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules);
+void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& snapshots);
+// Drops the chunks that no snapshot needs, and returns their stored size.
+uint64_t free_space(const Backups& backups, TreeReport& report);
+
+// Reads every chunk and snapshot. Repair removes the indexes of damaged packs, so that their chunks are stored again.
+void check_backups(const Backups& backups, bool repair, TreeReport& report);
+
+}  // namespace gpucryptfs

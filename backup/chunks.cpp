@@ -1,0 +1,59 @@
+#include "backup/chunks.hpp"
+
+#include <zstd.h>
+
+#include <cstring>
+#include <memory>
+
+namespace gpucryptfs {
+namespace {
+
+constexpr size_t kSmallestChunk = 256 * kKiB;
+// A cut falls where the hash's top bits are zero: on average 512 KiB after the smallest size.
+constexpr unsigned kCutBits = 19;
+constexpr size_t kWindow = 64;
+constexpr int kZstdLevel = 3;
+
+}  // namespace
+
+Chunker::Chunker(const Key256& secret) : id_key_(derive_key(secret, "gpucryptfs 1 chunk ids")) {
+  hkdf_sha256(secret, {}, bytes_of("gpucryptfs 1 chunker"), gears_);
+}
+
+// The gear hash of Xia et al., "FastCDC". Each byte has left the hash kWindow bytes later.
+size_t Chunker::cut(ByteView data) const {
+  const size_t end = std::min(data.size(), kLargestChunk);
+  uint64_t hash = 0;
+  for (size_t i = kSmallestChunk - kWindow; i < end; ++i) {
+    uint64_t gear = 0;
+    std::memcpy(&gear, gears_.data() + data[i] * sizeof(gear), sizeof(gear));
+    hash = (hash << 1U) + gear;
+    if (hash >> (64 - kCutBits) == 0 && i >= kSmallestChunk) return i + 1;
+  }
+  return end;
+}
+
+Bytes compress_chunk(ByteView plain) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(), ZSTD_freeCCtx);
+  if (!context) throw std::bad_alloc();
+  Bytes stored(ZSTD_compressBound(plain.size()));
+  const size_t size =
+      ZSTD_compressCCtx(context.get(), stored.data(), stored.size(), plain.data(), plain.size(), kZstdLevel);
+  if (ZSTD_isError(size) != 0 || size >= plain.size()) return {plain.begin(), plain.end()};
+  stored.resize(size);
+  return stored;
+}
+
+Bytes expand_chunk(Bytes stored, size_t plain_size) {
+  if (plain_size > kLargestChunk) throw malformed_backup();
+  if (stored.size() == plain_size) return stored;
+  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
+  if (!context) throw std::bad_alloc();
+  Bytes plain(plain_size);
+  if (ZSTD_decompressDCtx(context.get(), plain.data(), plain.size(), stored.data(), stored.size()) != plain_size) {
+    throw malformed_backup();
+  }
+  return plain;
+}
+
+}  // namespace gpucryptfs

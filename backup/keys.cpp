@@ -1,0 +1,194 @@
+#include "backup/keys.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/fields.hpp"
+#include "common/descriptor.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/generation_keys.hpp"
+#include "keywrap/oaep.hpp"
+#include "keywrap/secret_cache.hpp"
+#include "keywrap/unlock.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kKeyFilePrefix = "gpucryptfs-write-only-1 ";
+constexpr size_t kLargestKeyFile = 4 * kKiB;
+constexpr size_t kCachedSecrets = 4096;
+
+class BackupKeySet final : public KeySet {
+ public:
+  BackupKeySet(Engine& engine, const BackupKey& key, BackupWrap wrap)
+      : engine_(engine),
+        key_(key),
+        by_rsa_(wrap == BackupWrap::rsa),
+        label_("gpucryptfs 1 backup " + backup_key_name(key.id)),
+        name_key_(derive_key(key.secret, "gpucryptfs 1 name key")),
+        content_salt_(derive_key(key.secret, "gpucryptfs 1 content salt")) {}
+
+  [[nodiscard]] uint32_t id() const override { return key_.id; }
+  [[nodiscard]] PageMode page_mode() const override { return key_.cipher; }
+  [[nodiscard]] size_t wrapped_size() const override {
+    return by_rsa_ ? newest().rsa.public_key.size() : kWrappedKeySize;
+  }
+  [[nodiscard]] const Key256& name_key() const override { return name_key_; }
+  [[nodiscard]] const Key256& content_salt() const override { return content_salt_; }
+  [[nodiscard]] uint32_t newest_generation() const override { return key_.generations.rbegin()->first; }
+
+  [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override {
+    const auto found = key_.generations.find(generation);
+    if (found == key_.generations.end()) return std::nullopt;
+    return derive_key(found->second.secret, by_rsa_ ? "gpucryptfs 1 header key" : "gpucryptfs 1 index header key");
+  }
+
+  // A pack is megabytes, so a pool would gain nothing.
+  FreshSecret take_fresh_secret() override {
+    FreshSecret fresh;
+    engine_.fill_random(fresh.secret);
+    const std::array batch{ByteView(fresh.secret)};
+    fresh.wrapped.generation = newest_generation();
+    fresh.wrapped.bytes = by_rsa_ ? oaep_encrypt(engine_.rsa(), newest().rsa.public_key, batch, bytes_of(label_))
+                                  : aes_key_wrap(index_key_of(newest()), fresh.secret);
+    return fresh;
+  }
+
+  Key256 unwrap(const WrappedSecret& wrapped) override {
+    if (const auto cached = cache_.find(wrapped)) return *cached;
+    const std::optional<SecretBytes> message =
+        by_rsa_ ? oaep_decrypt(private_key(wrapped.generation), wrapped_size(), wrapped.bytes, bytes_of(label_)).front()
+                : aes_key_unwrap(index_key_of(key_.generations.at(wrapped.generation)), wrapped.bytes);
+    if (!message || message->size() != Key256::size()) throw damage_error("its key cannot be unwrapped");
+    const Key256 secret(*message);
+    cache_.add(wrapped, secret);
+    return secret;
+  }
+
+  // The interface lets `unwrap` do all the work, and one operation serves a whole pack.
+  void unwrap_ahead(std::span<const WrappedSecret> /*wrapped*/) override {}
+
+ private:
+  [[nodiscard]] const BackupGeneration& newest() const { return key_.generations.rbegin()->second; }
+
+  static Key256 index_key_of(const BackupGeneration& generation) {
+    return derive_key(generation.secret, "gpucryptfs 1 index key");
+  }
+
+  RsaPrivateKey& private_key(uint32_t number) {
+    const BackupGeneration& generation = key_.generations.at(number);
+    if (!generation.sealing_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
+    const std::lock_guard lock(unsealing_);
+    std::unique_ptr<RsaPrivateKey>& key = private_keys_[number];
+    if (!key) key = engine_.rsa().unseal(generation.rsa, *generation.sealing_key);
+    return *key;
+  }
+
+  Engine& engine_;
+  const BackupKey& key_;
+  const bool by_rsa_;
+  const std::string label_;
+  const Key256 name_key_;
+  const Key256 content_salt_;
+  SecretCache cache_{kCachedSecrets};
+  std::mutex unsealing_;
+  std::map<uint32_t, std::unique_ptr<RsaPrivateKey>> private_keys_;
+};
+
+BackupKey parse_key_file(std::string_view text) {
+  if (!text.starts_with(kKeyFilePrefix)) throw malformed_backup();
+  text.remove_prefix(kKeyFilePrefix.size());
+  Bytes bytes = from_hex(text.substr(0, text.find_first_of("\r\n"))).value_or(Bytes());
+  const SecretBytes fields(bytes.begin(), bytes.end());
+  wipe(bytes);
+
+  FieldReader reader{ByteView(fields)};
+  if (const auto checksum = reader.fixed<Digest>(); checksum != sha256({ByteView(fields).subspan(sizeof(Digest))})) {
+    throw malformed_backup();
+  }
+  BackupKey key;
+  key.id = reader.number<uint32_t>();
+  key.cipher = static_cast<PageMode>(reader.number<uint8_t>());
+  BackupGeneration& generation = key.generations[reader.number<uint32_t>()];
+  const std::string modulus = reader.text();
+  generation.rsa.public_key.modulus.assign(modulus.begin(), modulus.end());
+  reader.raw(key.secret);
+  reader.raw(generation.secret);
+  const bool has_cipher = key.cipher == PageMode::aes_256_gcm || key.cipher == PageMode::aes_256_cbc;
+  if (!has_cipher || key.id <= kPasswordBackupKey || modulus.size() < 256 || modulus.size() > 1024) {
+    throw malformed_backup();
+  }
+  return key;
+}
+
+}  // namespace
+
+std::string backup_key_name(uint32_t id) {
+  std::array<uint8_t, sizeof(id)> bytes{};
+  store_big_endian(bytes.data(), id);
+  return to_hex(bytes);
+}
+
+BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& master_key, uint32_t id) {
+  const std::string name = backup_key_name(id);
+  BackupKey key{.id = id, .cipher = config.settings.cipher};
+  key.secret = derive_key(open_key_set(engine, config, master_key)->name_key(), "gpucryptfs 1 backup key " + name);
+  for (const Generation& stored : config.generations) {
+    const Key256 generation_key = generation_key_of(stored, master_key);
+    key.generations[stored.number] = {derive_key(generation_key, "gpucryptfs 1 backup generation " + name), stored.rsa,
+                                      sealing_key_of(generation_key)};
+  }
+  return key;
+}
+
+std::string retirement_record(const BackupKey& key) {
+  return "retired-" + to_hex(derive_key(key.generations.rbegin()->second.secret, "gpucryptfs 1 retired"));
+}
+
+void save_write_only_key(const BackupKey& key, const std::string& path) {
+  const auto& [number, generation] = *key.generations.rbegin();
+  Bytes fields;
+  fields.reserve(kLargestKeyFile);  // So that growing leaves no copy of a secret.
+  put_number(fields, key.id);
+  put_number(fields, static_cast<uint8_t>(key.cipher));
+  put_number(fields, number);
+  put_text(fields, text_of(generation.rsa.public_key.modulus));
+  put_raw(fields, key.secret);
+  put_raw(fields, generation.secret);
+  const std::string line = std::string(kKeyFilePrefix) + to_hex(sha256({fields})) + to_hex(fields) + "\n";
+  wipe(fields);
+
+  const std::string action = "cannot write " + quote(path);
+  const Descriptor file(check_os(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action));
+  try {
+    write_fully(file.get(), bytes_of(line), quote(path));
+    check_os(fsync(file.get()), action);
+  } catch (...) {
+    unlink(path.c_str());
+    throw;
+  }
+}
+
+BackupKey load_write_only_key(const std::string& path) {
+  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + quote(path)));
+  if (struct stat status{}; fstat(file.get(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
+    log_warning("other users can read the key " + quote(path) + "; run chmod 600 on it");
+  }
+  SecretBytes text(kLargestKeyFile);
+  text.resize(read_fully(file.get(), text, quote(path)));
+  try {
+    return parse_key_file(text_of(text));
+  } catch (const Error&) {
+    throw Error(quote(path) + " is damaged or is not a write-only key; make one with 'gpucryptfs key write-only'",
+                Failure::wrong_key, EACCES);
+  }
+}
+
+std::unique_ptr<KeySet> backup_key_set(Engine& engine, const BackupKey& key, BackupWrap wrap) {
+  return std::make_unique<BackupKeySet>(engine, key, wrap);
+}
+
+}  // namespace gpucryptfs

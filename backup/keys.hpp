@@ -1,0 +1,45 @@
+// The keys of one directory of backups. All are derived from the vault's, so the config needs no entry for them.
+#pragma once
+
+#include <map>
+
+#include "gpu/engine.hpp"
+#include "keywrap/config.hpp"
+#include "keywrap/key_set.hpp"
+
+namespace gpucryptfs {
+
+// Of the backups that are made with a password. Write-only keys have higher ids.
+inline constexpr uint32_t kPasswordBackupKey = 1;
+
+struct BackupGeneration {
+  Key256 secret;
+  SealedRsaKey rsa;                   // A write-only key has only the public half,
+  std::optional<Key256> sealing_key;  // and not this.
+};
+
+struct BackupKey {
+  uint32_t id = 0;
+  PageMode cipher = PageMode::aes_256_gcm;
+  Key256 secret;                                     // Outlasts rotation.
+  std::map<uint32_t, BackupGeneration> generations;  // Never empty.
+};
+
+// Eight hexadecimal digits, which also name the key's directory.
+std::string backup_key_name(uint32_t id);
+BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& master_key, uint32_t id);
+// The name of the file that tells a write-only key that it is retired.
+std::string retirement_record(const BackupKey& key);
+
+// Holds the newest generation, with nothing that opens packs or snapshots.
+void save_write_only_key(const BackupKey& key, const std::string& path);
+BackupKey load_write_only_key(const std::string& path);
+
+enum class BackupWrap : uint8_t {
+  rsa,        // For packs and snapshots.
+  symmetric,  // For indexes, which a write-only key must read.
+};
+// `engine` and `key` must outlive it.
+std::unique_ptr<KeySet> backup_key_set(Engine& engine, const BackupKey& key, BackupWrap wrap);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,125 @@
+#include "backup/lease.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <condition_variable>
+
+#include "common/digest.hpp"
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "vault/tree/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr time_t kLifetimeSeconds = 30 * 60;
+constexpr auto kRenewalInterval = std::chrono::minutes(5);
+constexpr auto kPollInterval = std::chrono::milliseconds(250);
+constexpr std::string_view kAction = "cannot write to the vault's backups";
+
+// The same for all processes that share a kernel, and so see each other's flock.
+const std::string& boot_tag() {
+  static const std::string tag = [] {
+    auto id = kernel_random<std::array<uint8_t, 36>>();
+    const Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+    if (file) read_fully(file.get(), id, "the boot id");
+    return "-" + to_hex(sha256({id})).substr(0, 16) + "-";
+  }();
+  return tag;
+}
+
+// Returns whether it is gone.
+bool remove_lease(int leases, const std::string& name) {
+  const Descriptor lease = pin_at(leases, name, O_DIRECTORY);
+  if (!lease) return errno == ENOENT || errno == ENOTDIR;
+  try {
+    for (const std::string& file : list_directory(lease.get(), "a lease")) unlinkat(lease.get(), file.c_str(), 0);
+  } catch (const Error& error) {
+    return error.error_number() == ENOENT;
+  }
+  return unlinkat(leases, name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT;
+}
+
+}  // namespace
+
+Lease::Lease(Descriptor leases, Purpose purpose)
+    : leases_(std::move(leases)), name_("new-" + to_hex(kernel_random<std::array<uint8_t, 8>>())) {
+  check_os(mkdirat(leases_.get(), name_.c_str(), 0755), kAction);
+  try {
+    // It bears this kernel's tag only once it is locked, or it would pass for a dead process's.
+    own_ = open_subdirectory(leases_.get(), name_, IfMissing::leave);
+    const std::string tag = flock(own_.get(), LOCK_EX | LOCK_NB) == 0 ? boot_tag() : "-";
+    const std::string name = (purpose == Purpose::backup ? "backup" : "prune") + tag + name_.substr(4);
+    check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
+    name_ = name;
+
+    renewal_ = std::jthread([this](const std::stop_token& stop) {
+      std::mutex mutex;
+      std::unique_lock lock(mutex);
+      std::condition_variable_any stopped;
+      while (!stopped.wait_for(lock, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
+        futimens(own_.get(), nullptr);
+      }
+    });
+
+    // Each side shows its lease before it looks for the other's, so at least one sees the other.
+    for (bool told = false; has_rival(purpose); std::this_thread::sleep_for(kPollInterval)) {
+      if (purpose == Purpose::prune) {
+        throw Error("no space was freed, since a backup or another forget is running; run forget again later",
+                    Failure::failed, EBUSY);
+      }
+      if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' to finish");
+    }
+  } catch (...) {
+    remove_lease(leases_.get(), name_);
+    throw;
+  }
+}
+
+Lease::~Lease() { remove_lease(leases_.get(), name_); }
+
+// A wrong verdict makes the holder fail, but costs no data.
+bool Lease::is_dead(const std::string& name) const {
+  const Descriptor lease(openat(leases_.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!lease) return errno == ENOENT || errno == ENOTDIR;
+  if (name.find(boot_tag()) != std::string::npos) return flock(lease.get(), LOCK_SH | LOCK_NB) == 0;
+  return status_of(lease.get()).st_mtim.tv_sec < time(nullptr) - kLifetimeSeconds;
+}
+
+bool Lease::has_rival(Purpose purpose) const {
+  bool found = false;
+  for (const std::string& name : list_directory(leases_.get(), "the leases")) {
+    if (name == name_ || (is_dead(name) && remove_lease(leases_.get(), name))) continue;
+    found |= name.starts_with("prune-") || (purpose == Purpose::prune && name.starts_with("backup-"));
+  }
+  return found;
+}
+
+void Lease::check_held(int result, std::string_view action) const {
+  if (result >= 0) return;
+  const int error_number = errno;
+  if (status_at(leases_.get(), name_)) throw os_error(action, error_number);
+  throw Error("this run was paused for so long that another took it for dead; run it again", Failure::failed, ESTALE);
+}
+
+Descriptor Lease::create(const std::string& name) const {
+  Descriptor file(openat(own_.get(), name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  check_held(file.get(), kAction);
+  return file;
+}
+
+void Lease::move_out(const std::string& name, int directory, const std::string& new_name) const {
+  check_held(renameat(own_.get(), name.c_str(), directory, new_name.c_str()), kAction);
+}
+
+void Lease::remove(int directory, const std::string& name) const {
+  if (!status_at(directory, name)) return;
+  check_held(renameat(directory, name.c_str(), own_.get(), "removed"), kAction);
+  unlinkat(own_.get(), "removed", 0);
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,41 @@
+// Keeps backups and the freeing of space apart, on any number of machines, with no lock from the filesystem.
+//
+// A lease is a directory. Its holder publishes files by renaming them out of it, and deletes packs by renaming them
+// into it. So once another process has removed the directory, the holder can do neither, however long it was paused.
+#pragma once
+
+#include <string>
+#include <thread>
+
+#include "common/descriptor.hpp"
+
+namespace gpucryptfs {
+
+class Lease {
+ public:
+  enum class Purpose : uint8_t { backup, prune };
+
+  // A backup waits for the end of a prune. A prune throws EBUSY beside any other lease. Dead leases are removed.
+  Lease(Descriptor leases, Purpose purpose);
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease();
+
+  // A new file in the lease, open for reading and writing.
+  [[nodiscard]] Descriptor create(const std::string& name) const;
+  void move_out(const std::string& name, int directory, const std::string& new_name) const;
+  // Passes over a file that is missing.
+  void remove(int directory, const std::string& name) const;
+
+ private:
+  void check_held(int result, std::string_view action) const;
+  [[nodiscard]] bool is_dead(const std::string& name) const;
+  [[nodiscard]] bool has_rival(Purpose purpose) const;
+
+  const Descriptor leases_;
+  std::string name_;
+  Descriptor own_;
+  std::jthread renewal_;
+};
+
+}  // namespace gpucryptfs

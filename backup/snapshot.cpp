@@ -1,0 +1,166 @@
+#include "backup/snapshot.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr size_t kFrameSize = kMiB;
+constexpr uint32_t kNanosecondsInSecond = 1'000'000'000;
+// With these, a few forged bytes cannot expand into an entry that fills the memory.
+constexpr uint64_t kMostExtents = uint64_t{1} << 26U;
+constexpr size_t kLargestList = 64 * kMiB;
+
+void put_time(Bytes& output, timespec time) {
+  put_number<uint64_t>(output, time.tv_sec);
+  put_number<uint32_t>(output, time.tv_nsec);
+}
+
+timespec read_time(FieldReader& fields) {
+  const timespec time{.tv_sec = static_cast<time_t>(fields.number<uint64_t>()), .tv_nsec = fields.number<uint32_t>()};
+  if (time.tv_nsec >= kNanosecondsInSecond) throw malformed_backup();
+  return time;
+}
+
+void put_texts(Bytes& output, const std::vector<std::string>& texts) {
+  put_number<uint32_t>(output, texts.size());
+  for (const std::string& text : texts) put_text(output, text);
+}
+
+std::vector<std::string> read_texts(FieldReader& fields) {
+  std::vector<std::string> texts;
+  size_t memory = 0;
+  for (auto count = fields.number<uint32_t>(); count > 0; --count) {
+    memory += sizeof(std::string) + texts.emplace_back(fields.text()).size();
+    if (memory > kLargestList) throw malformed_backup();
+  }
+  return texts;
+}
+
+bool stays_below(const std::string& path) {
+  const std::string framed = "/" + path + "/";
+  const auto has = [&](std::string_view part) { return framed.find(part) != std::string::npos; };
+  return !has("//") && !has("/./") && !has("/../") && !has({"\0", 1});
+}
+
+SavedEntry read_entry(FieldReader& fields) {
+  SavedEntry entry{.path = fields.text()};
+  struct stat& status = entry.status;
+  status.st_mode = fields.number<uint32_t>();
+  status.st_uid = fields.number<uint32_t>();
+  status.st_gid = fields.number<uint32_t>();
+  status.st_mtim = read_time(fields);
+  status.st_atim = read_time(fields);
+  status.st_size = static_cast<off_t>(fields.number<uint64_t>());
+  status.st_rdev = fields.number<uint64_t>();
+  entry.link_group = fields.number<uint64_t>();
+  entry.target = fields.text();
+  const std::vector<std::string> xattrs = read_texts(fields);
+  if (!stays_below(entry.path) || status.st_size < 0 || xattrs.size() % 2 != 0) throw malformed_backup();
+  for (size_t i = 0; i < xattrs.size(); i += 2) {
+    entry.xattrs.push_back({xattrs[i], Bytes(xattrs[i + 1].begin(), xattrs[i + 1].end())});
+  }
+  entry.extents = read_extents(fields, status.st_size);
+  return entry;
+}
+
+}  // namespace
+
+void put_extents(Bytes& output, std::span<const Extent> extents) {
+  if (extents.size() > kMostExtents) throw Error("a file is too large for a snapshot; exclude it");
+  put_number<uint64_t>(output, extents.size());
+  for (const Extent& extent : extents) {
+    put_number(output, extent.offset);
+    put_number(output, extent.length);
+    put_raw(output, extent.id);
+  }
+}
+
+std::vector<Extent> read_extents(FieldReader& fields, uint64_t file_size) {
+  auto count = fields.number<uint64_t>();
+  if (count > kMostExtents) throw malformed_backup();
+  std::vector<Extent> extents;
+  for (uint64_t end = 0; count > 0; --count) {
+    const Extent extent{fields.number<uint64_t>(), fields.number<uint32_t>(), fields.fixed<ChunkId>()};
+    if (extent.offset < end || extent.offset > file_size || extent.length > file_size - extent.offset) {
+      throw malformed_backup();
+    }
+    end = extent.offset + extent.length;
+    extents.push_back(extent);
+  }
+  return extents;
+}
+
+void SnapshotWriter::add(const SavedEntry& entry) {
+  const struct stat& status = entry.status;
+  put_text(entries_, entry.path);
+  put_number<uint32_t>(entries_, status.st_mode);
+  put_number<uint32_t>(entries_, status.st_uid);
+  put_number<uint32_t>(entries_, status.st_gid);
+  put_time(entries_, status.st_mtim);
+  put_time(entries_, status.st_atim);
+  put_number<uint64_t>(entries_, status.st_size);
+  put_number<uint64_t>(entries_, status.st_rdev);
+  put_number(entries_, entry.link_group);
+  put_text(entries_, entry.target);
+  put_number<uint32_t>(entries_, 2 * entry.xattrs.size());
+  for (const PlainXattr& xattr : entry.xattrs) {
+    put_text(entries_, xattr.name);
+    put_text(entries_, text_of(xattr.value));
+  }
+  put_extents(entries_, entry.extents);
+  add_frames(kFrameSize);
+}
+
+void SnapshotWriter::add_frames(size_t least_size) {
+  ByteView rest = entries_;
+  while (rest.size() >= least_size) {
+    const ByteView plain = rest.first(std::min(rest.size(), kFrameSize));
+    put_number<uint32_t>(frames_, plain.size());
+    put_text(frames_, text_of(compress_chunk(plain)));
+    rest = rest.subspan(plain.size());
+  }
+  entries_.erase(entries_.begin(), entries_.end() - std::ssize(rest));
+}
+
+void SnapshotWriter::publish(const BackupStore& store, const SnapshotHead& head) {
+  add_frames(1);
+  put_number<uint32_t>(frames_, 0);
+  Bytes start;
+  put_text(start, "snapshot " + head.name);
+  put_time(start, head.time);
+  put_text(start, head.host);
+  put_texts(start, head.tags);
+  put_texts(start, head.sources);
+  put_number(start, head.files);
+  put_number(start, head.bytes);
+  store.publish(Shelf::snapshots, head.name, {start, frames_});
+  store.sync(Shelf::snapshots);
+}
+
+SnapshotHead read_snapshot(const BackupStore& store, const std::string& name,
+                           const std::function<void(SavedEntry)>& visit) {
+  const std::unique_ptr<File> file = store.open(Shelf::snapshots, name);
+  FieldReader fields = fields_of(*file);
+  if (fields.text() != "snapshot " + name) throw damage_error("it was stored under another name");
+  SnapshotHead head{.name = name,
+                    .key_id = store.key().id,
+                    .time = read_time(fields),
+                    .host = fields.text(),
+                    .tags = read_texts(fields),
+                    .sources = read_texts(fields),
+                    .files = fields.number<uint64_t>(),
+                    .bytes = fields.number<uint64_t>()};
+  if (!visit) return head;
+
+  Bytes frame;
+  FieldReader entries([&] {
+    const auto size = fields.number<uint32_t>();
+    if (size == 0) return ByteView();
+    const std::string stored = fields.text();
+    frame = expand_chunk(Bytes(stored.begin(), stored.end()), size);
+    return ByteView(frame);
+  });
+  while (!entries.at_end()) visit(read_entry(entries));
+  return head;
+}
+
+}  // namespace gpucryptfs

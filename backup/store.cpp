@@ -1,0 +1,168 @@
+#include "backup/store.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <bit>
+
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "vault/tree/store_calls.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::array kShelfNames{"packs", "index", "snapshots"};
+constexpr size_t kNameBytes = 16;
+constexpr size_t kSmallestPadding = 4 * kKiB;
+
+Descriptor open_below(const Descriptor& parent, const std::string& name, IfMissing if_missing) {
+  return parent ? open_subdirectory(parent.get(), name, if_missing) : Descriptor();
+}
+
+Descriptor open_backups(const std::filesystem::path& vault, IfMissing if_missing) {
+  return open_below(open_vault_directory(vault), "backups", if_missing);
+}
+
+std::vector<std::string> list_hex_names(int directory, size_t bytes) {
+  if (directory < 0) return {};
+  std::vector<std::string> names = list_directory(directory, "the vault's backups");
+  std::erase_if(names, [&](const std::string& name) {
+    return name.size() != 2 * bytes || name.find_first_not_of("0123456789abcdef") != std::string::npos;
+  });
+  std::ranges::sort(names);
+  return names;
+}
+
+// Padmé, from Nikitin et al., "Reducing Metadata Leakage from Encrypted Files and Communication with PURBs".
+uint64_t padded_size(uint64_t size) {
+  const unsigned exponent = std::bit_width(size | 1U) - 1;
+  return round_up(size, std::max(uint64_t{1} << (exponent - std::bit_width(exponent)), kSmallestPadding));
+}
+
+}  // namespace
+
+std::string new_backup_file_name() { return to_hex(kernel_random<std::array<uint8_t, kNameBytes>>()); }
+
+BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, BackupKey key,
+                         std::optional<Lease::Purpose> purpose)
+    : key_(std::move(key)),
+      chunker_(key_.secret),
+      data_keys_(backup_key_set(engine, key_, BackupWrap::rsa)),
+      index_keys_(backup_key_set(engine, key_, BackupWrap::symmetric)) {
+  const IfMissing if_missing = purpose ? IfMissing::make : IfMissing::leave;
+  const Descriptor top = open_below(open_backups(vault, if_missing), backup_key_name(key_.id), if_missing);
+  for (size_t i = 0; i < shelves_.size(); ++i) shelves_[i] = open_below(top, kShelfNames[i], if_missing);
+  if (purpose) {
+    lease_.emplace(open_below(top, "leases", if_missing), *purpose);
+    markers_ = open_below(top, "markers", if_missing);
+  }
+  // A published file was whole, so no marker may excuse anything in it.
+  const ContentsOptions options{.writable = purpose.has_value(), .strict = true, .buffer_memory = 64 * kMiB};
+  const auto markers = [&] { return purpose ? open_below(top, "markers", if_missing) : Descriptor(); };
+  data_ = std::make_unique<Contents>(engine, *data_keys_, markers(), options);
+  indexes_ = std::make_unique<Contents>(engine, *index_keys_, markers(), options);
+}
+
+std::string BackupStore::stored_path(Shelf shelf, const std::string& name) const {
+  return "backups/" + backup_key_name(key_.id) + "/" + kShelfNames[static_cast<size_t>(shelf)] + "/" + name;
+}
+
+std::vector<std::string> BackupStore::list(Shelf shelf) const {
+  return list_hex_names(directory_of(shelf), kNameBytes);
+}
+
+std::unique_ptr<File> BackupStore::open(Shelf shelf, const std::string& name) const {
+  const std::string path = stored_path(shelf, name);
+  const std::string action = "cannot open " + quote(path);
+  const Descriptor pinned(check_os(pin_at(directory_of(shelf), name).release(), action));
+  auto file = std::make_shared<const Descriptor>(check_os(open_regular(pinned.get(), O_RDONLY).release(), action));
+  return contents_of(shelf).open(stored_file_on_disk(std::move(file)), path);
+}
+
+void BackupStore::publish(Shelf shelf, const std::string& name, std::initializer_list<ByteView> parts) const {
+  Contents& contents = contents_of(shelf);
+  const std::string temporary = new_backup_file_name();
+  {
+    const std::shared_ptr<void> change = contents.begin_change();
+    auto stored = stored_file_on_disk(std::make_shared<const Descriptor>(lease_->create(temporary)));
+    const std::unique_ptr<File> file = contents.create(std::move(stored), stored_path(shelf, name));
+    uint64_t size = 0;
+    for (const ByteView part : parts) {
+      file->write(size, part);
+      size += part.size();
+    }
+    if (shelf != Shelf::index) file->write(size, Bytes(padded_size(size) - size));
+    file->sync();
+  }
+  lease_->move_out(temporary, directory_of(shelf), name);
+}
+
+void BackupStore::sync(Shelf shelf) const { sync_open_directory(directory_of(shelf)); }
+
+void BackupStore::remove(Shelf shelf, const std::string& name) const {
+  if (lease_) return lease_->remove(directory_of(shelf), name);
+  const std::string action = "cannot remove " + quote(stored_path(shelf, name));
+  if (unlinkat(directory_of(shelf), name.c_str(), 0) < 0 && errno != ENOENT) throw os_error(action);
+}
+
+void BackupStore::remove_left_markers() const {
+  for (const std::string& name : list_directory(markers_.get(), "the markers of backups")) {
+    lease_->remove(markers_.get(), name);
+  }
+}
+
+FieldReader fields_of(File& file) {
+  return FieldReader([&file, offset = uint64_t{0}, buffer = Bytes()]() mutable {
+    // Little at first, so that damage further on does not hide the start.
+    buffer.resize(std::clamp<uint64_t>(offset, 2 * kKiB, 64 * kKiB));
+    const size_t count = file.read(offset, buffer);
+    offset += count;
+    return ByteView(buffer).first(count);
+  });
+}
+
+void check_write_only_key(const std::filesystem::path& vault, const BackupKey& key) {
+  const Descriptor top = open_below(open_backups(vault, IfMissing::leave), backup_key_name(key.id), IfMissing::leave);
+  if (top && !status_at(top.get(), retirement_record(key))) return;
+  throw Error(std::string("this write-only key ") + (top ? "has been retired" : "is not known to this vault") +
+                  "; make another with 'gpucryptfs key write-only'",
+              Failure::wrong_key, EACCES);
+}
+
+Backups::Backups(Engine& engine, std::filesystem::path vault, Config config, const Key256& master_key)
+    : engine_(engine), vault_(std::move(vault)), config_(std::move(config)), master_key_(master_key) {
+  if (!is_authentic(config_, master_key_)) throw Error("the vault's config has just been replaced; try again");
+}
+
+std::vector<uint32_t> Backups::key_ids() const {
+  std::vector<uint32_t> ids;
+  for (const std::string& name : list_hex_names(open_backups(vault_, IfMissing::leave).get(), sizeof(uint32_t))) {
+    ids.push_back(load_big_endian<uint32_t>(from_hex(name)->data()));
+  }
+  return ids;
+}
+
+uint32_t Backups::issue_write_only_key(const std::string& path) const {
+  const Descriptor backups = open_backups(vault_, IfMissing::make);
+  for (;;) {
+    const auto id = load_big_endian<uint32_t>(kernel_random<std::array<uint8_t, sizeof(uint32_t)>>().data());
+    if (id <= kPasswordBackupKey) continue;
+    const std::string name = backup_key_name(id);
+    if (mkdirat(backups.get(), name.c_str(), 0755) < 0) {
+      if (errno == EEXIST) continue;
+      throw os_error("cannot write to the vault's backups");
+    }
+    try {
+      sync_open_directory(backups.get());
+      save_write_only_key(key(id), path);
+    } catch (...) {
+      unlinkat(backups.get(), name.c_str(), AT_REMOVEDIR);
+      throw;
+    }
+    return id;
+  }
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,300 @@
+#include "backup/backup.hpp"
+
+#include <sys/xattr.h>
+
+#include "backup/packs.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+#include "tests/support/test_data.hpp"
+#include "tests/tools/shell_test.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string kOwn = "vault/backups/00000001/";
+
+class BackupTest : public ShellTest {
+ protected:
+  void SetUp() override {
+    make_vault();
+    fs::create_directories(home / "src/sub");
+    save("src/a.txt", "alpha");
+    save("src/sub/b.txt", "beta");
+  }
+
+  static std::string command(const std::string& arguments) {
+    return "XDG_CACHE_HOME=$PWD/cache gpucryptfs " + arguments + " --passfile pw";
+  }
+  std::string ok(const std::string& arguments) { return succeed(command(arguments)); }
+  int status_of(const std::string& arguments) { return run(command(arguments)).status; }
+
+  static uint64_t number_in(const std::string& json, const std::string& key) {
+    return std::stoull(json.substr(json.find(':', json.find('"' + key + '"')) + 1));
+  }
+  uint64_t added_by(const std::string& arguments) { return number_in(ok(arguments + " --json"), "bytes_added"); }
+
+  std::vector<fs::path> files_in(const std::string& directory) {
+    return {fs::directory_iterator(home / directory), {}};
+  }
+
+  static void flip_bit(const fs::path& file, size_t offset) {
+    Bytes bytes = read_file(file);
+    bytes.at(offset) ^= 1U;
+    write_file(file, bytes);
+  }
+
+  std::string describe(const std::string& directory) {
+    return succeed("cd '" + directory + "' && { find . -printf '%p %y %m %U:%G %T@ %n %l\\n'; " +
+                   "find . -type f -exec cksum {} +; } | LC_ALL=C sort");
+  }
+
+  void expect_latest_is_source() {
+    succeed("rm -rf out");
+    ok("restore vault latest out");
+    EXPECT_EQ(describe("out/src"), describe("src"));
+  }
+
+  Backups unlocked() {
+    const Config config = read_config(open_vault_directory(home / "vault").get(), "vault");
+    return {engine, home / "vault", config, unlock_master_key(config, parse_password(bytes_of(kPassword)))};
+  }
+
+  static void publish(const BackupStore& store, const std::vector<SavedEntry>& entries) {
+    SnapshotWriter writer;
+    for (const SavedEntry& entry : entries) writer.add(entry);
+    writer.publish(store, {.name = new_backup_file_name()});
+  }
+
+  static SavedEntry entry_for(const std::string& path, mode_t type, const std::string& target = "") {
+    SavedEntry entry{.path = path, .target = target};
+    entry.status.st_mode = type | S_IRWXU;
+    return entry;
+  }
+
+  Engine engine{{EngineChoice::cpu}};
+};
+
+TEST_F(BackupTest, RestoresContentsAndMetadata) {
+  write_file(home / "src/big", seeded_bytes(19 * kMiB + 5, 1));
+  succeed(
+      "cd src; : >empty; ln a.txt sub/hard; ln -s ../nowhere sub/link; mkfifo pipe; seq 200000 >'odd\n\xff name'; "
+      "truncate -s 9M sparse; echo middle >>sparse; truncate -s 20M sparse; "
+      "chmod 4751 a.txt; touch -d '1960-01-02 03:04:05.678' empty; chmod 750 sub; chown 12:34 empty || true");
+  const bool has_xattrs = setxattr((home / "src/a.txt").c_str(), "user.colour", "red", 3, 0) == 0;
+  ok("backup vault src --tag first");
+  expect_latest_is_source();
+  EXPECT_TRUE(fs::equivalent(home / "out/src/a.txt", home / "out/src/sub/hard"));
+  EXPECT_LE(std::stoi(succeed("stat -c %b out/src/sparse")), std::stoi(succeed("stat -c %b src/sparse")) + 64);
+  std::array<char, 8> colour{};
+  getxattr((home / "out/src/a.txt").c_str(), "user.colour", colour.data(), colour.size());
+  EXPECT_STREQ(colour.data(), has_xattrs ? "red" : "");
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "[first]", ok("snapshots vault"));
+  EXPECT_EQ(run("grep -rqaF -e alpha -e b.txt vault cache").status, 1);
+  ok("fsck vault");
+}
+
+TEST_F(BackupTest, StoresOnlyWhatIsNewAndReadsOnlyWhatChanged) {
+  write_file(home / "src/big", seeded_bytes(16 * kMiB, 2));
+  succeed("cp src/big src/copy; sleep 0.1");
+  EXPECT_EQ(added_by("backup vault src"), 16 * kMiB + 9);
+  EXPECT_EQ(number_in(ok("backup vault src --json"), "bytes_read"), 0U);
+  EXPECT_EQ(added_by("backup vault src --no-cache"), 0U);
+
+  succeed(
+      "(echo line; cat src/copy) >src/big; touch -r src/a.txt then; printf omega >src/a.txt; touch -r then src/a.txt");
+  EXPECT_LT(added_by("backup vault src"), 2 * kLargestChunk);
+  expect_latest_is_source();
+
+  // The cache is not believed over the vault.
+  succeed("rm " + kOwn + "packs/*");
+  ok("backup vault src");
+  expect_latest_is_source();
+}
+
+TEST_F(BackupTest, TakesExcludesEqualNamesAndStandardInput) {
+  succeed("mkdir -p other/src src/x/y; echo c >other/src/c; touch src/sub/z.o src/x/y/deep; echo 'x/**/deep' >list");
+  succeed("echo piped | " + command("backup vault src/ --exclude '*.o' other/src --exclude-file list -e '' --stdin"));
+  ok("restore vault latest out");
+  EXPECT_EQ(succeed("cd out; find . -type f | LC_ALL=C sort; cat stdin"),
+            "./src (2)/c\n./src/a.txt\n./src/sub/b.txt\n./stdin\npiped\n");
+  ok("restore vault latest some --include src/sub/");
+  EXPECT_EQ(succeed("find some -type f"), "some/src/sub/b.txt\n");
+  expect_refusal(command("restore vault latest none --include src/su"), 1, "has no 'src/su'");
+  expect_refusal(command("restore vault latest vault/new/out"), 1, "vault's own directory");
+
+  save("some/src/sub/b.txt", "mine");
+  EXPECT_EQ(status_of("restore vault latest some"), 3);
+  EXPECT_EQ(succeed("cat some/src/sub/b.txt some/src/a.txt"), "minealpha");
+}
+
+TEST_F(BackupTest, DryRunWritesNothingAndMissingSourcesAreReported) {
+  EXPECT_EQ(added_by("backup vault src --dry-run"), 9U);
+  EXPECT_FALSE(fs::exists(home / "vault/backups") || fs::exists(home / "cache"));
+  expect_refusal(command("backup vault"), 2, "nothing to save");
+  EXPECT_EQ(status_of("backup vault gone"), 1);
+  EXPECT_EQ(ok("snapshots vault"), "no snapshots\n");
+  EXPECT_EQ(status_of("backup vault gone src"), 3);
+  expect_latest_is_source();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "the vault itself", run(command("backup vault .")).errors);
+}
+
+TEST_F(BackupTest, DamagedPackCostsOnlyItsFilesUntilRepairAndTheNextBackup) {
+  ok("backup vault src");
+  write_file(home / "src/new", seeded_bytes(100 * kKiB, 3));
+  ok("backup vault src");
+  for (const fs::path& pack : files_in(kOwn + "packs")) {
+    if (fs::file_size(pack) > 100 * kKiB) flip_bit(pack, 50 * kKiB);
+  }
+  const Outcome outcome = run(command("restore vault latest out"));
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "'src/new'", outcome.output);
+  EXPECT_EQ(succeed("ls out/src"), "a.txt\nsub\n");
+
+  EXPECT_EQ(status_of("fsck vault --repair"), 4);
+  EXPECT_EQ(added_by("backup vault src"), 100 * kKiB);
+  expect_latest_is_source();
+  ok("forget vault --prune");
+  EXPECT_EQ(files_in(kOwn + "packs").size(), 2U);
+  ok("fsck vault");
+}
+
+TEST_F(BackupTest, KilledBackupLeavesSnapshotsWholeAndItsPacksAreReused) {
+  ok("backup vault src");
+  write_file(home / "big", seeded_bytes(33 * kMiB, 4));
+  // The input stays open, so the run cannot end by itself. While it lives, no space is freed.
+  succeed(
+      "mkfifo in; gpucryptfs backup vault --stdin --passfile pw <in & pid=$!; exec 3>in; cat big >&3\n"
+      "until [ $(ls " +
+      kOwn + "packs | wc -l) -gt 1 ]; do cat big >&3; done\n" + command("forget vault --prune") + "; status=$?; " +
+      command("backup vault src") + "; beside=$?; kill -9 $pid; wait; [ $status$beside = 30 ]");
+  expect_latest_is_source();
+  EXPECT_LE(added_by("backup vault big --dry-run"), 22 * kMiB);
+  EXPECT_GE(number_in(ok("forget vault --prune --json"), "bytes_freed"), 16 * kMiB);
+  EXPECT_TRUE(files_in(kOwn + "leases").empty() && files_in(kOwn + "markers").empty());
+  ok("fsck vault");
+}
+
+TEST_F(BackupTest, FailedWriteLeavesNoSnapshot) {
+  ok("backup vault src");
+  write_file(home / "big", seeded_bytes(kMiB, 5));
+  EXPECT_EQ(run("trap '' XFSZ; ulimit -f 200; " + command("backup vault big")).status, 1);
+  EXPECT_EQ(files_in(kOwn + "snapshots").size(), 1U);
+  EXPECT_EQ(added_by("backup vault big"), kMiB);
+  ok("fsck vault");
+}
+
+TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
+  ok("backup vault src");
+  ok("key write-only vault --out key");
+  expect_refusal(command("key write-only vault --out key"), 1, "exists");
+  save("src/later", "gamma");
+  const std::string backup = "gpucryptfs backup vault src --write-key key --no-cache --json";
+  succeed("mkdir away; mv vault/gpucryptfs.conf* away");
+  EXPECT_EQ(number_in(succeed(backup), "bytes_added"), 14U);
+  EXPECT_EQ(number_in(succeed(backup), "bytes_added"), 0U);
+  succeed("mv away/* vault");
+  expect_latest_is_source();
+
+  const BackupKey key = load_write_only_key(home / "key");
+  const BackupStore store(engine, home / "vault", key);
+  const std::string name = store.list(Shelf::snapshots).at(0);
+  EXPECT_EQ(error_from([&] { read_snapshot(store, name); }).failure(), Failure::wrong_key);
+  EXPECT_EQ(PackReader(store).packs().at(0).error.value().failure(), Failure::wrong_key);
+
+  // Neither another key's directory nor another name makes a valid snapshot.
+  const fs::path snapshot = home / "vault" / store.stored_path(Shelf::snapshots, name);
+  for (const fs::path& copy : {home / kOwn / "snapshots" / name, snapshot.parent_path() / new_backup_file_name()}) {
+    fs::copy(snapshot, copy);
+    EXPECT_EQ(status_of("snapshots vault"), 4);
+    fs::remove(copy);
+  }
+
+  expect_refusal("gpucryptfs backup src src --write-key key", 12, "not known to this vault");
+  expect_refusal("gpucryptfs backup vault src --write-key pw", 12, "not a write-only key");
+  write_file(snapshot.parent_path().parent_path() / retirement_record(unlocked().key(key.id)), {});
+  expect_refusal(backup, 12, "retired");
+}
+
+TEST_F(BackupTest, RestoreStaysInItsDestinationAndChecksChunks) {
+  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::backup);
+  const auto restore = [&](const std::vector<SavedEntry>& entries) {
+    succeed("rm -rf out " + kOwn + "snapshots/*");
+    publish(store, entries);
+    return status_of("restore vault latest out");
+  };
+  const std::string before = describe("src");
+  EXPECT_EQ(restore({entry_for("../src/new", S_IFREG)}), 4);
+  EXPECT_EQ(restore({entry_for(home / "src/new", S_IFREG)}), 4);
+  EXPECT_EQ(restore({entry_for("l", S_IFLNK, "../src"), entry_for("l", S_IFDIR), entry_for("l/new", S_IFREG)}), 3);
+  EXPECT_EQ(describe("src"), before);
+
+  const ChunkId id = store.chunker().id_of(bytes_of("right"));
+  PackWriter packs(store);
+  packs.add(id, 5, bytes_of("wrong"));
+  packs.finish();
+  SavedEntry file = entry_for("file", S_IFREG);
+  file.status.st_size = 5;
+  file.extents = {{0, 5, id}};
+  EXPECT_EQ(restore({file}), 4);
+  EXPECT_TRUE(files_in("out").empty());
+  EXPECT_EQ(error_from([] { expand_chunk(compress_chunk(Bytes(kMiB)), kKiB); }).failure(), Failure::damage);
+}
+
+TEST_F(BackupTest, ForgetFreesOnlyWhatNoSnapshotNeeds) {
+  write_file(home / "src/old", seeded_bytes(kMiB, 6));
+  ok("backup vault src --time '2020-01-01 12:00:00'");
+  fs::remove(home / "src/old");
+  ok("backup vault src");
+  expect_refusal(command("forget vault --keep-last 0"), 2, "nothing to forget");
+  ok("forget vault --keep-last 1 --dry-run");
+  EXPECT_EQ(files_in(kOwn + "snapshots").size(), 2U);
+
+  // What an unreadable snapshot needs is unknown.
+  const std::string unreadable(32, '0');
+  save(kOwn + "snapshots/" + unreadable, "junk");
+  EXPECT_EQ(status_of("forget vault --keep-last 1"), 4);
+  EXPECT_GT(fs::file_size(files_in(kOwn + "packs").at(0)), kMiB);
+  EXPECT_EQ(number_in(ok("forget vault --json " + unreadable), "bytes_freed"), kMiB);
+  EXPECT_LT(fs::file_size(files_in(kOwn + "packs").at(0)), 16 * kKiB);
+  expect_latest_is_source();
+  EXPECT_EQ(added_by("backup vault src"), 0U);
+}
+
+TEST_F(BackupTest, LeasesExpireAndTheirHoldersCanThenChangeNothing) {
+  ok("backup vault src");
+  succeed("mkdir " + kOwn + "leases/backup-elsewhere");
+  EXPECT_EQ(status_of("forget vault --prune"), 3);
+  succeed("touch -d '1 hour ago' " + kOwn + "leases/backup-elsewhere");
+  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::prune);
+  succeed("rmdir " + kOwn + "leases/prune-*");
+  EXPECT_EQ(error_from([&] { store.remove(Shelf::packs, store.list(Shelf::packs).at(0)); }).error_number(), ESTALE);
+  EXPECT_EQ(error_from([&] { publish(store, {}); }).error_number(), ESTALE);
+  expect_latest_is_source();
+}
+
+TEST(KeepRulesTest, KeepTheNewestOfEachPeriodInEachSeries) {
+  // Twice a day around noon, from Monday 1 January 2024 to Friday 9 February.
+  std::vector<SnapshotHead> heads{{.name = "other key", .key_id = 2}};
+  for (int i = 0; i < 80; ++i) {
+    tm local{.tm_hour = 12 + i % 2, .tm_mday = 1 + i / 2, .tm_year = 124, .tm_isdst = -1};
+    heads.push_back({.name = std::to_string(i), .key_id = 1, .time = {mktime(&local), 0}});
+  }
+  const auto kept = [&](const KeepRules& rules) {
+    const std::vector<SnapshotPlace> expired = expired_snapshots(heads, rules);
+    std::string names;
+    for (const SnapshotHead& head : heads) {
+      if (std::ranges::count(expired, head.name, &SnapshotPlace::name) == 0) names += head.name + ",";
+    }
+    return names;
+  };
+  EXPECT_EQ(kept({.last = 2}), "other key,78,79,");
+  EXPECT_EQ(kept({.daily = 3}), "other key,75,77,79,");
+  EXPECT_EQ(kept({.weekly = 3}), "other key,55,69,79,");
+  EXPECT_EQ(kept({.last = 2, .monthly = 9}), "other key,61,78,79,");
+}
+
+}  // namespace
+}  // namespace gpucryptfs
