@@ -1,3 +1,4 @@
+#include "gpu/runtime/caller_context.hpp"
 #include "gpu/runtime/cuda.hpp"
 
 namespace gpucryptfs {
@@ -24,7 +25,10 @@ Device::Device(int ordinal) : ordinal_(ordinal) {
   make_current();
 }
 
-void Device::make_current() const { check_cuda(cudaSetDevice(ordinal_), "cannot start the GPU"); }
+void Device::make_current() const {
+  CallerContext::save();
+  check_cuda(cudaSetDevice(ordinal_), "cannot start the GPU");
+}
 
 Stream::Stream(const Device& device) {
   device.make_current();
@@ -35,6 +39,7 @@ Stream::Stream(const Device& device) {
 }
 
 Stream::~Stream() {
+  CallerContext::save();
   drain();
   cudaEventDestroy(done_);
   cudaStreamDestroy(stream_);
@@ -74,6 +79,7 @@ DeviceMemory::DeviceMemory(const Device& device, size_t size) : device_(device),
 }
 
 DeviceMemory::~DeviceMemory() {
+  CallerContext::save();
   cudaSetDevice(device_.ordinal());
   cudaMemsetAsync(data_, 0, size_, cudaStreamPerThread);
   cudaStreamSynchronize(cudaStreamPerThread);
@@ -89,7 +95,10 @@ Pinning::Pinning(const Device& device, MutableBytes memory) : host_(memory.data(
   check_cuda(result, "cannot map memory for the GPU");
 }
 
-Pinning::~Pinning() { cudaHostUnregister(host_); }
+Pinning::~Pinning() {
+  CallerContext::save();
+  cudaHostUnregister(host_);
+}
 
 Pin pin_for(const Device& device, MutableBytes memory) {
   const auto pinning = std::make_shared<Pinning>(device, memory);

@@ -89,8 +89,8 @@ gpucryptfs_status gpucryptfs_file_sync(gpucryptfs_file* file) {
 
 gpucryptfs_status gpucryptfs_file_close(gpucryptfs_file* file) {
   if (file == nullptr || file->unlocked->is_inherited()) return GPUCRYPTFS_OK;
-  const std::unique_ptr<gpucryptfs_file> owned(file);
   return as_status([&] {
+    const std::unique_ptr<gpucryptfs_file> owned(file);
     if (file->writable) file->handle->flush();
     file->handle = {};
     release_vault(std::move(file->unlocked));
@@ -118,5 +118,38 @@ gpucryptfs_status gpucryptfs_write(gpucryptfs_file* file, uint64_t offset, const
   return as_status([&] {
     File& open = writable_file_of(file);
     if (length > 0) open.write(offset, {static_cast<const uint8_t*>(not_null(source, "source")), length});
+  });
+}
+
+gpucryptfs_status gpucryptfs_read_to_device(gpucryptfs_file* file, gpucryptfs_range* ranges, size_t count,
+                                            void* stream) {
+  return as_status([&] {
+    const std::span batch = begin_batch(ranges, count);
+    File& open = file_of(file);
+    std::vector<CardRange> wanted;
+    for (const gpucryptfs_range& range : batch) {
+      if (range.length > 0) wanted.push_back({range.offset, range.length, static_cast<uint8_t*>(range.destination)});
+    }
+    if (wanted.empty()) return;
+    Card& card = file->unlocked->card_for(wanted);
+    card.wait_for(stream);
+    open.read_to_card(card, wanted);
+    auto filled = wanted.begin();
+    for (gpucryptfs_range& range : batch) {
+      if (range.length > 0) range.done = (filled++)->length;
+    }
+  });
+}
+
+gpucryptfs_status gpucryptfs_write_from_device(gpucryptfs_file* file, uint64_t offset, const void* source,
+                                               size_t length, void* stream) {
+  return as_status([&] {
+    File& open = writable_file_of(file);
+    if (length == 0) return;
+    // A range serves both directions, and this one only reads the memory.
+    const CardRange range{offset, length, static_cast<uint8_t*>(const_cast<void*>(not_null(source, "source")))};
+    Card& card = file->unlocked->card_for({&range, 1});
+    card.wait_for(stream);
+    open.write_from_card(card, range);
   });
 }

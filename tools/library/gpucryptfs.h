@@ -121,6 +121,19 @@ gpucryptfs_status gpucryptfs_read_batch(gpucryptfs_file* file, gpucryptfs_range*
 /* Writes all or fails. A gap before `offset` reads as zeros. */
 gpucryptfs_status gpucryptfs_write(gpucryptfs_file* file, uint64_t offset, const void* source, size_t length);
 
+/* A GPU's memory
+ *
+ * Stored pages are checked and decrypted, or encrypted, on the card that holds the memory, and the plain data is never
+ * in host memory. A call waits for the work queued on `stream`, a cudaStream_t, and returns once its own is done, so
+ * any later work sees the result. No call of this library changes the thread's current CUDA device or context. */
+
+/* All destinations are on one card. After a failure every `done` is 0, and any part of a destination may hold the
+ * file's checked bytes or zeros. */
+gpucryptfs_status gpucryptfs_read_to_device(gpucryptfs_file* file, gpucryptfs_range* ranges, size_t count,
+                                            void* stream);
+gpucryptfs_status gpucryptfs_write_from_device(gpucryptfs_file* file, uint64_t offset, const void* source,
+                                               size_t length, void* stream);
+
 /* NOLINTEND(modernize-use-using) */
 
 #ifdef __cplusplus

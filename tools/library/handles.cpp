@@ -47,6 +47,21 @@ UnlockedVault::~UnlockedVault() {
   }
 }
 
+Card& UnlockedVault::card_for(std::span<const CardRange> ranges) {
+  if (engine.report().choice == EngineChoice::cpu) {
+    throw GpuError("the vault is open on the CPU engine, as it is in a forked worker; use host memory");
+  }
+  const int ordinal = card_holding(ranges.front().memory);
+  for (const CardRange& range : ranges.subspan(1)) {
+    if (card_holding(range.memory) != ordinal)
+      throw usage_error("the ranges are on several GPUs; make a call for each");
+  }
+  const std::lock_guard lock(cards_mutex);
+  std::unique_ptr<Card>& card = cards[ordinal];
+  if (!card) card = open_card(ordinal);
+  return *card;
+}
+
 void release_vault(std::shared_ptr<UnlockedVault> unlocked) {
   const std::shared_ptr<UnlockedVault> last = std::move(unlocked);
   if (last.use_count() == 1) last->vault->close();

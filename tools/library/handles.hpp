@@ -3,8 +3,13 @@
 
 #include <unistd.h>
 
+#include <map>
+#include <mutex>
+
 #include "common/error.hpp"
 #include "common/locked_memory.hpp"
+#include "gpu/card.hpp"
+#include "gpu/runtime/caller_context.hpp"
 #include "tools/library/gpucryptfs.h"
 #include "vault/vault.hpp"
 
@@ -19,10 +24,15 @@ struct UnlockedVault : InLockedMemory {
   // Threads, locks and CUDA do not survive a fork.
   [[nodiscard]] bool is_inherited() const { return process != getpid(); }
 
+  // The card that holds all of these ranges, none of which is empty.
+  Card& card_for(std::span<const CardRange> ranges);
+
   const pid_t process = getpid();
   Key256 master_key;
   Engine engine;
   std::optional<Vault> vault;
+  std::mutex cards_mutex;
+  std::map<int, std::unique_ptr<Card>> cards;  // By CUDA's number, opened at first use.
 };
 
 // Closes the vault if this is the last use of it.
@@ -33,6 +43,7 @@ gpucryptfs_status status_of_exception() noexcept;
 
 template <typename Action>
 gpucryptfs_status as_status(Action action) noexcept {
+  const CallerContext caller_context;
   try {
     action();
     return GPUCRYPTFS_OK;

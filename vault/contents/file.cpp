@@ -48,11 +48,24 @@ void File::reporting_losses(Action action) {
   }
 }
 
+void File::throw_unknown_loss() const {
+  const OpenFile::LostWrites lost = file_->lost_writes();
+  if (lost.count > losses_known_to_writes_) std::rethrow_exception(lost.latest);
+}
+
 void File::write(uint64_t offset, ByteView data) {
   reporting_losses([&] {
-    const OpenFile::LostWrites lost = file_->lost_writes();
-    if (lost.count > losses_known_to_writes_) std::rethrow_exception(lost.latest);
+    throw_unknown_loss();
     file_->write(offset, data);
+  });
+}
+
+void File::read_to_card(Card& card, std::span<CardRange> ranges) { file_->read_to_card(card, ranges); }
+
+void File::write_from_card(Card& card, const CardRange& range) {
+  reporting_losses([&] {
+    throw_unknown_loss();
+    file_->write_from_card(card, range);
   });
 }
 

@@ -11,7 +11,15 @@
 
 namespace gpucryptfs {
 
+class Card;
 class OpenFile;
+
+// Plain bytes of a file, and their place in a card's memory.
+struct CardRange {
+  uint64_t offset = 0;
+  size_t length = 0;
+  uint8_t* memory = nullptr;
+};
 
 // Receives plain data as consecutive pieces, which live until it returns. It must not call back into the file.
 using PieceSink = std::function<void(std::span<const ByteView> pieces)>;
@@ -56,6 +64,11 @@ class File {
   // Sets space aside for the range, keeping the size.
   void reserve(uint64_t offset, uint64_t length);
 
+  // With these two the plain data is never in host memory. Reading shortens the ranges that pass the end of the file.
+  // If it throws, any part of the memory may have been filled, with checked bytes or with zeros.
+  void read_to_card(Card& card, std::span<CardRange> ranges);
+  void write_from_card(Card& card, const CardRange& range);
+
   // As SEEK_DATA and SEEK_HOLE, with nothing in place of ENXIO.
   std::optional<uint64_t> next_data(uint64_t offset);
   std::optional<uint64_t> next_hole(uint64_t offset);
@@ -68,6 +81,7 @@ class File {
  private:
   template <typename Action>
   void reporting_losses(Action action);
+  void throw_unknown_loss() const;
 
   const std::shared_ptr<OpenFile> file_;
   const uint64_t losses_before_opening_;

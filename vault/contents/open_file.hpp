@@ -32,12 +32,14 @@ class OpenFile {
 
   void read(uint64_t offset, size_t length, const PieceSink& sink);
   void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
+  void read_to_card(Card& card, std::span<CardRange> ranges);
   std::optional<uint64_t> next_data(uint64_t offset);
   std::optional<uint64_t> next_hole(uint64_t offset);
   // Returns whether read-ahead is still held.
   bool forget_idle_readers() { return read_ahead_.forget_idle_readers(); }
 
   void write(uint64_t offset, ByteView data);
+  void write_from_card(Card& card, const CardRange& range);
   void resize(uint64_t size);
   void punch(uint64_t offset, uint64_t length);
   void reserve(uint64_t offset, uint64_t length);
@@ -66,6 +68,7 @@ class OpenFile {
   void begin_change();
   void ensure_header();
   void prepare_to_grow();
+  void prepare_to_write(uint64_t offset, uint64_t length);
   void write_locked(uint64_t offset, ByteView data);
   void grow(uint64_t size);
   void empty_out();

@@ -131,17 +131,21 @@ void OpenFile::write_locked(uint64_t offset, ByteView data) {
   }
 }
 
-void OpenFile::write(uint64_t offset, ByteView data) {
-  if (data.empty()) return;
-  check_size(offset, data.size());
-  const std::lock_guard lock(mutex_);
+void OpenFile::prepare_to_write(uint64_t offset, uint64_t length) {
+  check_size(offset, length);
   if (write_behind_.has_failed()) drain_or_throw();
   begin_change();
   ensure_header();
-  if (offset + data.size() > size_) prepare_to_grow();
+  if (offset + length > size_) prepare_to_grow();
   // A hole is made at once, so that a store's limit on file size is this call's error.
   const uint64_t first_page = layout_.page_of(offset);
   if (first_page > layout_.pages_in_use(size_)) grow(layout_.plain_start(first_page));
+}
+
+void OpenFile::write(uint64_t offset, ByteView data) {
+  if (data.empty()) return;
+  const std::lock_guard lock(mutex_);
+  prepare_to_write(offset, data.size());
   write_locked(offset, data);
 }
 

@@ -33,9 +33,11 @@ class PageIo : public std::enable_shared_from_this<PageIo> {
   void encrypt(const PageBatch& batch) const;
   void write(const PageBatch& encrypted) const;
 
+  // It refers to this object's key.
+  [[nodiscard]] PageRun run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const;
+
  private:
   [[nodiscard]] SharedBatch read_into(PageBuffer buffer, PageRange pages) const;
-  [[nodiscard]] PageRun run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const;
 
   Engine& engine_;
   Pipeline& pipeline_;

@@ -84,12 +84,21 @@ class File(io.RawIOBase):
         with ExitStack() as stack:
             wanted = [(c_offset(offset), borrow(target, stack, writable=True)) for offset, target in ranges]
             items = [_native.Range(offset, into.size, into.address) for offset, into in wanted]
-            batch = (_native.Range * len(items))(*items)
-            if any(into.stream is not None for _, into in wanted):
-                raise ValueError("the array is not in host memory")
-            with self._use() as file:
-                library.gpucryptfs_read_batch(file, batch, len(batch))
-            return [item.done for item in batch]
+            # One call for host memory, and one for each stream.
+            groups: dict[int | None, list[int]] = {}
+            for index, (_, into) in enumerate(wanted):
+                groups.setdefault(into.stream, []).append(index)
+            done = [0] * len(items)
+            for stream, indices in groups.items():
+                batch = (_native.Range * len(indices))(*[items[index] for index in indices])
+                with self._use() as file:
+                    if stream is None:
+                        library.gpucryptfs_read_batch(file, batch, len(batch))
+                    else:
+                        library.gpucryptfs_read_to_device(file, batch, len(batch), stream)
+                for index, item in zip(indices, batch, strict=True):
+                    done[index] = item.done
+            return done
 
     def read_into(self, destination: Any, offset: int = 0) -> int:
         """Fills a contiguous buffer or tensor from `offset`, and returns how many bytes it got."""
@@ -99,9 +108,10 @@ class File(io.RawIOBase):
         """Writes all of a contiguous buffer or tensor at `offset`, and returns its size in bytes."""
         with ExitStack() as stack, self._use_for_writing() as file:
             memory = borrow(source, stack, writable=False)
-            if memory.stream is not None:
-                raise ValueError("the array is not in host memory")
-            library.gpucryptfs_write(file, c_offset(offset), memory.address, memory.size)
+            if memory.stream is None:
+                library.gpucryptfs_write(file, c_offset(offset), memory.address, memory.size)
+            else:
+                library.gpucryptfs_write_from_device(file, c_offset(offset), memory.address, memory.size, memory.stream)
             return memory.size
 
     def sync(self) -> None:

@@ -58,6 +58,8 @@ _PARAMETERS: dict[str, list[Any]] = {
     "file_close": [c_void_p],
     "read_batch": [c_void_p, POINTER(Range), c_size_t],
     "write": [c_void_p, c_uint64, c_void_p, c_size_t],
+    "read_to_device": [c_void_p, POINTER(Range), c_size_t, c_void_p],
+    "write_from_device": [c_void_p, c_uint64, c_void_p, c_size_t, c_void_p],
 }
 
 

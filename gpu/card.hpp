@@ -1,0 +1,50 @@
+// Pages whose plain side is the caller's own memory on a GPU. Tests put host memory behind these interfaces.
+#pragma once
+
+#include <memory>
+
+#include "gpu/aes/page_cipher.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr size_t kCardChannelPages = 1024;
+
+// Within a card's memory. A null `from` stands for zeros.
+struct CardCopy {
+  uint8_t* to = nullptr;
+  const uint8_t* from = nullptr;
+  size_t size = 0;
+};
+
+// Room for kCardChannelPages, for one thread at a time. Every call returns once its work is done.
+class CardChannel {
+ public:
+  virtual ~CardChannel() = default;
+
+  // Pinned host memory for the stored form, and the card's memory for the plain form.
+  [[nodiscard]] virtual uint8_t* stored() const = 0;
+  [[nodiscard]] virtual uint8_t* scratch() const = 0;
+
+  // As PageCipher's, but each run's `plain` is on the card.
+  virtual void encrypt(std::span<const PageRun> runs, ByteView ivs) = 0;
+  virtual void decrypt(std::span<const PageRun> runs, std::span<PageState> states) = 0;
+  virtual void copy(std::span<const CardCopy> copies) = 0;
+};
+
+// Thread-safe. Its channels must not outlive it.
+class Card {
+ public:
+  virtual ~Card() = default;
+
+  // Kept for another call once it is dropped.
+  virtual std::shared_ptr<CardChannel> channel() = 0;
+  // Returns once the work queued on this cudaStream_t is done.
+  virtual void wait_for(void* stream) = 0;
+};
+
+// CUDA's number of the card that holds `memory`. Throws a usage error for host memory, and a GpuError if there is no
+// GPU.
+int card_holding(const void* memory);
+std::unique_ptr<Card> open_card(int ordinal);
+
+}  // namespace gpucryptfs

@@ -1,0 +1,172 @@
+// Each test runs with host memory standing in for a card's, and then on a real card.
+#include "gpu/card.hpp"
+
+#include <cstring>
+
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "tests/gpu/support/test_device.hpp"
+#include "tests/vault/contents/fixture.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr size_t kMemorySize = 9 * kMiB;  // More than two loads.
+constexpr uint8_t kUntouched = 0xa5;
+
+class HostChannel final : public CardChannel {
+ public:
+  [[nodiscard]] uint8_t* stored() const override { return stored_.data(); }
+  [[nodiscard]] uint8_t* scratch() const override { return scratch_.data(); }
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override { cipher_->encrypt(runs, ivs); }
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    EXPECT_LE(states.size(), kCardChannelPages);
+    cipher_->decrypt(runs, states);
+  }
+  void copy(std::span<const CardCopy> copies) override {
+    for (const auto& [to, from, size] : copies)
+      from == nullptr ? std::memset(to, 0, size) : std::memcpy(to, from, size);
+  }
+
+ private:
+  std::unique_ptr<PageCipher> cipher_ = make_cpu_page_cipher();
+  mutable Bytes stored_ = Bytes(kCardChannelPages * kPageSize, kUntouched);
+  mutable Bytes scratch_ = Bytes(kCardChannelPages * kPageDataSize, kUntouched);
+};
+
+class HostCard final : public Card {
+ public:
+  std::shared_ptr<CardChannel> channel() override { return std::make_shared<HostChannel>(); }
+  void wait_for(void* /*stream*/) override {}
+};
+
+enum class Place { host, gpu };
+
+class CardTest : public ContentsTest, public testing::WithParamInterface<Place> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == Place::gpu) {
+      SKIP_UNLESS_GPU();
+#if GPUCRYPTFS_HAS_CUDA
+      const auto on_card = std::make_shared<DeviceMemory>(test_device(), kMemorySize);
+      memory = {on_card, on_card->data()};
+      card = open_card(card_holding(memory.get()));
+#endif
+    } else {
+      const auto on_host = std::make_shared<Bytes>(kMemorySize);
+      memory = {on_host, on_host->data()};
+      card = std::make_unique<HostCard>();
+    }
+    mover = card->channel();
+    upload(Bytes(kMemorySize, kUntouched));
+  }
+
+  void upload(ByteView bytes) { mover->copy(std::array{CardCopy{memory.get(), bytes.data(), bytes.size()}}); }
+  Bytes download() {
+    Bytes bytes(kMemorySize);
+    mover->copy(std::array{CardCopy{bytes.data(), memory.get(), bytes.size()}});
+    return bytes;
+  }
+
+  // Reads the ranges to places one byte apart, and compares all of the memory.
+  void expect_reads(File& file, ByteView model, std::vector<CardRange> ranges) {
+    Bytes expected = download();
+    std::vector<size_t> lengths;
+    size_t place = 1;
+    for (CardRange& range : ranges) {
+      const ByteView rest = model.subspan(std::min<uint64_t>(range.offset, model.size()));
+      std::copy_n(rest.begin(), lengths.emplace_back(std::min(range.length, rest.size())), &expected.at(place));
+      range.memory = memory.get() + place;
+      place += lengths.back() + 1;
+    }
+    file.read_to_card(*card, ranges);
+    for (size_t i = 0; i < ranges.size(); ++i) EXPECT_EQ(ranges[i].length, lengths[i]);
+    EXPECT_TRUE(download() == expected);
+  }
+
+  std::shared_ptr<uint8_t> memory;
+  std::unique_ptr<Card> card;
+  std::shared_ptr<CardChannel> mover;
+};
+
+TEST_P(CardTest, ReadsEveryKindOfRange) {
+  const Bytes model = seeded_bytes(kMemorySize - 10, 1);
+  SimulatedDisk disk;
+  const auto writer = start_writer();
+  const auto file = writer->create(disk.open(), "file");
+  file->write(0, model);  // Some of it is still held back.
+  expect_reads(*file, model, {{0, SIZE_MAX}});
+  expect_reads(*file, model, {{77, model.size() - 9000}, {model.size(), 5}, {UINT64_MAX, 5}, {model.size() - 3, 5}});
+
+  std::vector<uint64_t> edges{0, 1};
+  for (uint64_t page = 1; page < 8; ++page) {
+    for (const int step : {-1, 0, 1}) edges.push_back(layout.plain_start(page) + step);
+  }
+  std::vector<CardRange> ranges;
+  for (const uint64_t begin : edges) {
+    for (const uint64_t end : edges) ranges.push_back({begin, end - std::min(begin, end)});
+  }
+  expect_reads(*file, model, ranges);
+}
+
+TEST_P(CardTest, WritesMixWithOtherChanges) {
+  std::mt19937_64 generator(2);
+  SimulatedDisk disk;
+  Bytes model;
+  {
+    const auto writer = start_writer();
+    const auto file = writer->create(disk.open(), "file");
+    const auto write = [&](uint64_t offset, size_t length) {
+      const Bytes data = seeded_bytes(length, generator());
+      upload(data);
+      file->write_from_card(*card, {offset, length, memory.get()});
+      model.resize(std::max(model.size(), offset + length));
+      std::ranges::copy(data, &model[offset]);
+    };
+    for (int step = 0; step < 150; ++step) {
+      const Change change = Change::random(generator, layout, model.size(), 40 * kKiB);
+      if (change.kind == Change::Kind::write && change.length > 0 && step % 3 != 0) {
+        write(change.offset, change.length);
+      } else {
+        change.apply(*file);
+        change.apply(model);
+      }
+      ASSERT_TRUE(read_all(*file) == model) << change;
+    }
+    write(model.size() + 20000, 5 * kMiB);
+    expect_reads(*file, model, {{0, model.size()}});
+  }
+  EXPECT_TRUE(read_stored(disk.contents()) == model);
+  EXPECT_EQ(disk.unguarded_rewrites(), 0U);
+}
+
+TEST_P(CardTest, ADamagedPageNeverArrives) {
+  Bytes stored = store(Bytes(10 * kPageSize, 7));
+  stored[5 * kPageSize + 100] ^= 1U;
+  SimulatedDisk disk(stored);
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  // The page goes straight to its place, and then through scratch.
+  for (const size_t length : {kPageDataSize, size_t{200}}) {
+    std::array ranges{CardRange{layout.plain_start(5), length, memory.get()}};
+    EXPECT_EQ(error_from([&] { file->read_to_card(*card, ranges); }).failure(), Failure::damage);
+    EXPECT_TRUE(std::ranges::all_of(download(), [](uint8_t byte) { return byte == 0 || byte == kUntouched; }));
+  }
+  const CardRange part{layout.plain_start(5), 1, memory.get()};
+  EXPECT_EQ(error_from([&] { file->write_from_card(*card, part); }).failure(), Failure::damage);
+}
+
+TEST_P(CardTest, AZeroedPageIsNoHole) {
+  Bytes stored = store(Bytes(10 * kPageSize, 7));
+  std::fill_n(&stored[5 * kPageSize], kPageSize, 0);
+  SimulatedDisk disk(stored);
+  const auto reader = start_reader();
+  std::array ranges{CardRange{0, kMemorySize, memory.get()}};
+  EXPECT_EQ(error_from([&] { reader->open(disk.open(), "file")->read_to_card(*card, ranges); }).failure(),
+            Failure::damage);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CardTest, testing::Values(Place::host, Place::gpu),
+                         [](const auto& place) { return place.param == Place::host ? "host" : "gpu"; });
+
+}  // namespace
+}  // namespace gpucryptfs

@@ -1,0 +1,168 @@
+// Reading into and writing from a card's memory. Only stored pages pass through the host.
+#include "common/random.hpp"
+#include "gpu/card.hpp"
+#include "vault/contents/card_plan.hpp"
+#include "vault/contents/open_file.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// One thread cannot copy out of the page cache as fast as the bus carries pages.
+constexpr size_t kMostCardReaders = 12;
+
+// Reads and checks pages through one channel.
+class CardReader {
+ public:
+  CardReader(const SealedFile& sealed, Layout layout, CardChannel& channel)
+      : sealed_(sealed), layout_(layout), channel_(channel), io_(sealed.pages()) {}
+
+  // At most kCardChannelPages in all. `plain` is on the card.
+  void add(PageRange pages, uint8_t* plain) {
+    const PageRun& run = runs_.emplace_back(io_->run_of(pages, channel_.stored() + page_count_ * kPageSize, plain));
+    const MutableBytes stored(run.stored, run.page_count * kPageSize);
+    const size_t whole_pages = sealed_.store().read(pages.first * kPageSize, stored) / kPageSize;
+    // Pages past the end of the stored file count as damaged: it has been cut.
+    if (whole_pages < pages.count()) check_page(pages.first + whole_pages, PageState::damaged);
+    page_count_ += pages.count();
+  }
+
+  void decrypt() {
+    std::vector<PageState> states(std::exchange(page_count_, 0));
+    const std::vector<PageRun> runs = std::exchange(runs_, {});
+    channel_.decrypt(runs, states);
+    auto state = states.begin();
+    for (const PageRun& run : runs) {
+      for (size_t i = 0; i < run.page_count; ++i, ++state) {
+        if (*state != PageState::intact) check_page(run.first_page + i, *state);
+      }
+    }
+  }
+
+  void deliver(std::span<const CardPiece> load) {
+    std::vector<CardCopy> copies;
+    for (const auto& [pages, range, is_whole] : load) {
+      if (!io_) {  // A file whose header a crash has lost reads as zeros.
+        copies.push_back({range.memory, nullptr, range.length});
+      } else if (is_whole) {
+        add(pages, range.memory);
+      } else {
+        uint8_t* scratch = channel_.scratch() + page_count_ * kPageDataSize;
+        copies.push_back({range.memory, scratch + (range.offset - layout_.plain_start(pages.first)), range.length});
+        add(pages, scratch);
+      }
+    }
+    if (io_) decrypt();
+    channel_.copy(copies);
+  }
+
+ private:
+  void check_page(uint64_t page, PageState state) const {
+    sealed_.check_page({.pages = {page, page + 1}, .states = {state}}, page);
+  }
+
+  const SealedFile& sealed_;
+  const Layout layout_;
+  CardChannel& channel_;
+  const std::shared_ptr<const PageIo> io_;
+  std::vector<PageRun> runs_;
+  size_t page_count_ = 0;
+};
+
+// The caller holds the file's lock, and no write is held back.
+void read_ranges(const SealedFile& sealed, Layout layout, Card& card, std::span<CardRange> ranges) {
+  uint64_t page_count = 0;
+  for (CardRange& range : ranges) {
+    range.length = std::min<uint64_t>(range.length, sealed.size() - std::min(range.offset, sealed.size()));
+    if (range.length > 0) page_count += layout.pages_touching(range.offset, range.offset + range.length).count();
+  }
+  if (page_count == 0) return;
+
+  std::mutex mutex;  // Guards the two below.
+  CardPlan plan(layout, ranges);
+  std::exception_ptr error;
+  const auto next_load = [&] {
+    const std::lock_guard lock(mutex);
+    return error ? std::vector<CardPiece>() : plan.next_load();
+  };
+  const auto work = [&] {
+    try {
+      const std::shared_ptr<CardChannel> channel = card.channel();
+      CardReader reader(sealed, layout, *channel);
+      for (auto load = next_load(); !load.empty(); load = next_load()) reader.deliver(load);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (!error) error = std::current_exception();
+    }
+  };
+  {
+    const size_t most_readers = std::clamp<size_t>(std::thread::hardware_concurrency(), 2, kMostCardReaders);
+    const size_t readers = std::min<uint64_t>(most_readers, divide_rounding_up(page_count, kCardChannelPages));
+    std::vector<std::jthread> helpers;
+    while (helpers.size() + 1 < readers) helpers.emplace_back(work);
+    work();
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+// Puts the piece's pages together in the channel's scratch: what the file has in them, and then the new bytes.
+void merge_in_scratch(const SealedFile& sealed, Layout layout, CardChannel& channel, const CardPiece& piece) {
+  const PageRange pages = piece.pages;
+  channel.copy(std::array{CardCopy{channel.scratch(), nullptr, pages.count() * kPageDataSize}});
+  const PageRange existing{pages.first, std::min(pages.end, layout.pages_in_use(sealed.size()))};
+  if (!existing.empty()) {
+    CardReader reader(sealed, layout, channel);
+    reader.add(existing, channel.scratch());
+    reader.decrypt();
+  }
+  uint8_t* place = channel.scratch() + (piece.range.offset - layout.plain_start(pages.first));
+  channel.copy(std::array{CardCopy{place, piece.range.memory, piece.range.length}});
+}
+
+}  // namespace
+
+void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
+  const auto read_current = [&] {
+    {
+      const std::shared_lock lock(mutex_);
+      // Writes that have left the queue count in the sealed size only once it is drained.
+      if (write_behind_.empty() && sealed_.size() == size_) return read_ranges(sealed_, layout_, card, ranges);
+    }
+    const std::lock_guard lock(mutex_);
+    drain();
+    read_ranges(sealed_, layout_, card, ranges);
+  };
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return read_current();
+    } catch (const Error& error) {
+      if (error.failure() != Failure::damage || !prepare_another_attempt(attempt)) throw;
+    }
+    load();
+  }
+}
+
+void OpenFile::write_from_card(Card& card, const CardRange& range) {
+  if (range.length == 0) return;
+  const std::shared_ptr<CardChannel> channel = card.channel();
+  const std::lock_guard lock(mutex_);
+  prepare_to_write(range.offset, range.length);
+  drain_or_throw();
+
+  const std::shared_ptr<const PageIo> io = sealed_.pages();
+  CardPlan plan(layout_, {&range, 1});
+  for (auto pieces = plan.next_load(); !pieces.empty(); pieces = plan.next_load()) {
+    for (const CardPiece& piece : pieces) {
+      if (!piece.is_whole) merge_in_scratch(sealed_, layout_, *channel, piece);
+      Bytes ivs(piece.pages.count() * kPageIvSize);
+      fill_from_kernel(ivs);
+      uint8_t* plain = piece.is_whole ? piece.range.memory : channel->scratch();
+      channel->encrypt(std::array{io->run_of(piece.pages, channel->stored(), plain)}, ivs);
+      change_store([&] {
+        io->write({.pages = piece.pages, .buffer = {.stored = channel->stored()}});
+        sealed_.note_written(piece.range.offset + piece.range.length);
+      });
+    }
+  }
+}
+
+}  // namespace gpucryptfs
