@@ -7,6 +7,7 @@ option(GPUCRYPTFS_PRECOMPILE "Precompile common headers, for builds that start f
 option(GPUCRYPTFS_PROGRAM "Build the program as well as the library, which needs no FUSE" ON)
 option(GPUCRYPTFS_TESTS "Build the tests" ON)
 option(GPUCRYPTFS_WERROR "Treat compiler warnings as errors" ON)
+set(GPUCRYPTFS_SANITIZE "" CACHE STRING "With clang and no CUDA: address (with undefined behaviour and the fuzzer), or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -21,6 +22,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
+include(cmake/sanitizers.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

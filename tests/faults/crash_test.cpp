@@ -14,6 +14,11 @@ constexpr std::chrono::seconds kPatience{30};
 // Recovery is the first change to each file that a crash interrupted, so every other fault comes very early.
 uint64_t steps_before_fault(std::mt19937_64& generator, int round) { return generator() % (round % 2 == 0 ? 150 : 5); }
 
+void expect_success(const Words& arguments) {
+  const Finished finished = run_gpucryptfs(arguments);
+  EXPECT_EQ(finished.status, 0) << finished.output << finished.errors;
+}
+
 TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
   std::mt19937_64 generator(1);
   Workload workload(plain_, generator());
@@ -34,16 +39,16 @@ TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
 
     if (round % 4 != 0) continue;
     {
-      const Program starting(mount_command({"-f"}));
-      std::this_thread::sleep_for(time_to_mount * (50 + generator() % 50) / 100);
+      const Program doomed(round % 8 == 0 ? mount_command({"-f"})
+                                          : unlocking({program_path(), "fsck", vault_, "--repair"}));
+      std::this_thread::sleep_for(time_to_mount * (50 + generator() % 100) / 100);
     }
     if (mounted()) detach_mount(plain_, Detach::lazily);
   }
-  mount();
+  expect_success(unlocking({"fsck", vault_, "--repair"}));
+  mount({"-o", "strict"});
   workload.check_and_adopt();
   workload.run_unharmed(100);
-  remount();
-  workload.check();
 }
 
 class PowerCutTest : public StoreFixture {
@@ -83,12 +88,17 @@ TEST_F(PowerCutTest, LosesNothingSynced) {
     ASSERT_EQ(daemon->wait_for(kPatience), kKilled);
     detach_mount(plain_, Detach::lazily);
     ext4_->restart();
+    // Otherwise the old markers would excuse much that a first crash must get right by itself.
+    if (round % 4 == 3) expect_success(unlocking({"fsck", vault_, "--repair"}));
   }
   mount();
   workload.check_and_adopt();
-  workload.run_unharmed(100);
-  remount();
+  unmount();
+  expect_success(unlocking({"fsck", vault_, "--repair"}));
+  mount({"-o", "strict"});
+  EXPECT_EQ(status().left_markers, 0);
   workload.check();
+  workload.run_unharmed(100);
 }
 
 // Also shows that the cut is real: without it, the second file would be whole.

@@ -14,9 +14,10 @@ namespace fs = std::filesystem;
 ShellTest::ShellTest() { save("pw", std::string(kPassword) + "\n"); }
 
 std::string ShellTest::script_for(const std::string& command) const {
+  const char* chosen = std::getenv("GPUCRYPTFS_PROGRAM");
   return fmt::format(
       "cd '{}'; umask 077; unset GPUCRYPTFS_ENGINE; export CUDA_VISIBLE_DEVICES=-1 PATH='{}':\"$PATH\"\n{}",
-      home.path().native(), PROGRAM_DIRECTORY, command);
+      home.path().native(), chosen != nullptr ? fs::path(chosen).parent_path().native() : PROGRAM_DIRECTORY, command);
 }
 
 ShellTest::Outcome ShellTest::run(const std::string& command) {

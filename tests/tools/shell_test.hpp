@@ -1,4 +1,4 @@
-// Tests that use the real program, as a user at a shell would.
+// Tests that use the real program, as a user at a shell would: $GPUCRYPTFS_PROGRAM, or else this build's.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -1,0 +1,114 @@
+// Configs, exported key files, recovery keys and passwords.
+#include "common/text.hpp"
+#include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/config_json.hpp"
+#include "keywrap/key_file.hpp"
+#include "tests/fuzz/targets.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using namespace std::string_view_literals;
+
+Bytes as_utf16(std::string_view ascii) {
+  Bytes wide{0xff, 0xfe};
+  for (const char letter : ascii) wide.insert(wide.end(), {static_cast<uint8_t>(letter), 0});
+  return wide;
+}
+
+Config sound_config() {
+  const Bytes salt(kSlotSaltSize, 1);
+  const Bytes wrapped(kWrappedKeySize, 2);
+  Config config{
+      .settings = {.rsa_bits = 2048},
+      .slots = {{0, CredentialKind::password, {}, salt, wrapped}, {1, CredentialKind::recovery_key, {}, salt, wrapped}},
+      .wrapped_tree_keys = Bytes(kWrappedKeySize + Key256::size(), 3),
+      .generations = {{1, wrapped, {{Bytes(256, 0xff)}, Bytes(kPageSize, 4)}}}};
+  seal_config(config, {});
+  return config;
+}
+
+void check_config(const Config& config) {
+  require(config.slots.size() <= kMaxSlots && !config.generations.empty());
+  for (const Slot& slot : config.slots) require(slot.cost.memory_mib <= PasswordCost::kMaxMemoryMib);
+  require(parse_config(format_config(config)).canonical_text == config.canonical_text);
+  if (config.has_unknown_parts) return;
+  Config sealed = config;
+  seal_config(sealed, {});
+  require(sealed.canonical_text == config.canonical_text);
+}
+
+void run_config(ByteView input) {
+  static const std::string sound_text = sound_config().canonical_text;
+  const Config config = parse_config(text_of(input));
+  require(!is_authentic(config, {}) || config.canonical_text == sound_text);
+}
+
+// The input is a config less its checksum, which anybody can compute, and less the private page, which would take
+// nine mutations in ten.
+void run_config_members(ByteView input) {
+  Json document = parse_strict_json(text_of(input));
+  if (document.contains("generations") && document["generations"].is_array()) {
+    for (Json& generation : document["generations"]) {
+      if (generation.is_object()) generation.emplace("rsa_private_page", std::string(2 * kPageSize, '4'));
+    }
+  }
+  check_config(parse_config(format_config({.canonical_text = document.dump()})));
+}
+
+std::vector<Bytes> config_member_seeds() {
+  Json document = parse_strict_json(sound_config().canonical_text);
+  document["generations"][0].erase("rsa_private_page");
+  const std::string known = document.dump();
+  document["slots"].push_back({{"id", 2}, {"kind", "token"}, {"later", {true, nullptr, "caf\xc3\xa9"}}});
+  return {copy_of(bytes_of(known)), copy_of(bytes_of(document.dump()))};
+}
+
+void run_key_file(ByteView input) {
+  const Descriptor file = file_in_memory(input);
+  require(!read_key_file("/proc/self/fd/" + std::to_string(file.get())).generations.empty());
+}
+
+std::vector<Bytes> config_seeds() { return {copy_of(bytes_of(format_config(sound_config())))}; }
+std::vector<Bytes> key_file_seeds() { return {config_seeds()[0], as_utf16(format_config(sound_config()))}; }
+
+void run_recovery_key(ByteView input) {
+  const Credential key = parse_recovery_key(input);
+  require(parse_recovery_key(spell_recovery_key(Key256(key.bytes))).bytes == key.bytes);
+}
+
+std::vector<Bytes> recovery_key_seeds() {
+  const std::string key(text_of(spell_recovery_key(Key256(sha256({})))));
+  return {copy_of(bytes_of(key)), copy_of(bytes_of("My key: " + key + ".\r\n")), as_utf16(key)};
+}
+
+void run_password(ByteView input) {
+  const Credential password = parse_password(input);
+  const std::string_view text = text_of(password.bytes);
+  require(!text.empty() && text.find_first_of("\r\n\0"sv) == std::string_view::npos);
+  // Saving it in its normal form changes nothing, unless that makes it too long or start with a mark.
+  if (text.size() > kMaxPasswordSize || text.starts_with("\xef\xbb\xbf")) return;
+  require(parse_password(password.bytes).bytes == password.bytes);
+}
+
+std::vector<Bytes> password_seeds() {
+  std::vector<Bytes> seeds{as_utf16("open sesame\r\n")};
+  for (const std::string_view seed :
+       {"open sesame\n"sv, "\xef\xbb\xbfse\xcc\x81same\r\nmore"sv, "\xe1\x84\x80\xe1\x85\xa1\xe1\x86\xa8"sv,
+        "\xfe\xff\xd8\x3d\xde\x00"sv, "\xff\xfe\0\0z\0\0\0"sv}) {
+    seeds.push_back(copy_of(bytes_of(seed)));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<FuzzTarget> key_targets() {
+  return {{"config", config_seeds, run_config},
+          {"config-members", config_member_seeds, run_config_members},
+          {"key-file", key_file_seeds, run_key_file},
+          {"recovery-key", recovery_key_seeds, run_recovery_key},
+          {"password", password_seeds, run_password}};
+}
+
+}  // namespace gpucryptfs
