@@ -14,6 +14,7 @@ KernelCatalog make_kernel_catalog(const Device& device, RsaBackend wanted) {
   add_double_modular_kernels(catalog);
   add_integer_modular_kernels(catalog);
   add_double23_kernels(catalog);
+  add_rns_kernels(device, catalog);
   return catalog;
 }
 

@@ -10,5 +10,6 @@ void add_integer_kernels(KernelCatalog& catalog);
 void add_double_modular_kernels(KernelCatalog& catalog);
 void add_integer_modular_kernels(KernelCatalog& catalog);
 void add_double23_kernels(KernelCatalog& catalog);
+void add_rns_kernels(const Device& device, KernelCatalog& catalog);
 
 }  // namespace gpucryptfs

@@ -13,6 +13,12 @@ namespace gpucryptfs::bignum {
 inline constexpr unsigned kPublicSquarings = 16;
 static_assert(kRsaPublicExponent == (1U << kPublicSquarings) + 1);
 
+GPUCRYPTFS_DEVICE RsaOutcome outcome_of(Mask in_range, Mask wrong) {
+  const auto code = [](RsaOutcome outcome) { return static_cast<uint32_t>(outcome); };
+  const uint32_t checked = choose(wrong, code(RsaOutcome::check_failed), code(RsaOutcome::done));
+  return static_cast<RsaOutcome>(choose(in_range, checked, code(RsaOutcome::out_of_range)));
+}
+
 // Which item a thread works on. A warp stays together, so its threads past the end repeat the last item and store
 // nothing.
 template <unsigned ThreadsPerItem>
@@ -94,16 +100,11 @@ struct RsaWhole {
     const Number result = Arithmetic::select(mask_from_bit(is_private), base, raised);
     const Number output = Arithmetic::select(in_range & ~wrong, result, {});
     Arithmetic::store(job.outputs + self.item * job.size, self.stores ? job.size : 0, output);
-    if (self.stores && self.thread % kThreadsPerItem == 0) {
-      const uint32_t checked = choose(wrong, code(RsaOutcome::check_failed), code(RsaOutcome::done));
-      job.outcomes[self.item] = static_cast<RsaOutcome>(choose(in_range, checked, code(RsaOutcome::out_of_range)));
-    }
+    if (self.stores && self.thread % kThreadsPerItem == 0) job.outcomes[self.item] = outcome_of(in_range, wrong);
   }
 
  private:
   using Number = typename Arithmetic::Number;
-
-  static GPUCRYPTFS_DEVICE uint32_t code(RsaOutcome outcome) { return static_cast<uint32_t>(outcome); }
 
   // The Chinese remainder theorem: q * (1/q mod p) is 1 modulo p and 0 modulo q, so the result is
   // m_q + (m_p - m_q) * that, modulo n. Either prime may be the larger.

@@ -48,7 +48,7 @@ void measure_size(std::span<const GpuContender> contenders, ModularEngine& opens
 void measure_modular_powers(std::span<const GpuContender> contenders, ModularEngine& openssl, bool quick,
                             BenchReport& report) {
   if (quick) return measure_size(contenders, openssl, 1024, 4096, report);
-  for (const auto& [bits, count] : {std::pair{2048, 32768}, {4096, 8192}, {8192, 3072}}) {
+  for (const auto& [bits, count] : {std::pair{2048, 32768}, {4096, 8192}, {8192, 3072}, {16128, 256}}) {
     measure_size(contenders, openssl, bits, count, report);
   }
 }

@@ -95,7 +95,9 @@ void run_rsa_benchmark(const BenchOptions& options, BenchReport& report) {
       runners.push_back(
           {contender.name, contender.engine->rsa(), 1, 32768 * scale, 8192 * scale, {1, 16, 256, 1024, 4096}});
     } else {
-      runners.push_back({contender.name, contender.engine->rsa(), 1, 8192 * scale, 0, {1}});
+      // The residue number system gives an item whole blocks, so far fewer fill the card.
+      const size_t batch = contender.backend == RsaBackend::rns ? 1024 : 8192;
+      runners.push_back({contender.name, contender.engine->rsa(), 1, batch * scale, 0, {1}});
     }
   }
   runners.push_back({"cpu, 1 thread", cpu.rsa(), 1, 8 * scale, 128 * scale, {1}});

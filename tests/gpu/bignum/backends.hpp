@@ -14,8 +14,8 @@ struct BackendLimits {
   size_t most_modular_bits;
 };
 
-inline constexpr std::array kBackends{BackendLimits{RsaBackend::double52, 4096, 4096},
-                                      BackendLimits{RsaBackend::double23, 4096, 4096},
-                                      BackendLimits{RsaBackend::int32, 8192, 8192}};
+inline constexpr std::array kBackends{
+    BackendLimits{RsaBackend::double52, 4096, 4096}, BackendLimits{RsaBackend::double23, 4096, 4096},
+    BackendLimits{RsaBackend::int32, 8192, 8192}, BackendLimits{RsaBackend::rns, 8192, 16128}};
 
 }  // namespace gpucryptfs

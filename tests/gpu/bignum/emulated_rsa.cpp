@@ -2,6 +2,7 @@
 
 #include "common/random.hpp"
 #include "gpu/bignum/modular_gpu.hpp"
+#include "gpu/bignum/rns/rns_shapes.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/bignum/shapes.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
@@ -17,14 +18,24 @@ struct OnEmulator {
     job.tables = tables.data();
     emulate_kernel(blocks, kRsaBlockSize, 0, [&] { Body::run(job); });
   }
+
+  template <typename Body, typename Job>
+  void run_channels(unsigned blocks, unsigned threads, Job job) const {
+    std::vector<uint32_t> tables(blocks * threads * bignum::RnsWindows::kWordsPerThread, 0xa5a5a5a5);
+    job.tables = tables.data();
+    const bignum::RnsTables& constants = emulated_rns_tables();
+    emulate_kernel(blocks, threads, bignum::ChannelBlock::kSharedBytes, [&] { Body::run(constants, job); });
+  }
 };
 
 // The card's catalog, whose launchers only say which kernel: each has its twin at the same place in the lists here.
 class EmulatedKernels {
  public:
   explicit EmulatedKernels(RsaBackend backend) : catalog_{.wanted = backend} {
-    add_rsa(std::tuple_cat(bignum::Double52Shapes{}, bignum::Double23Shapes{}, bignum::IntegerShapes{}));
-    add_modular(std::tuple_cat(bignum::DoubleModularShapes{}, bignum::IntegerModularShapes{}));
+    add_rsa(std::tuple_cat(bignum::Double52Shapes{}, bignum::Double23Shapes{}, bignum::IntegerShapes{},
+                           bignum::RnsRsaShapes{}));
+    add_modular(
+        std::tuple_cat(bignum::DoubleModularShapes{}, bignum::IntegerModularShapes{}, bignum::RnsModularShapes{}));
   }
 
   void run(ShapeFor shape, const RsaJob& job) const {
@@ -134,6 +145,11 @@ class EmulatedModular final : public ModularEngine {
 
 std::unique_ptr<RsaEngine> make_emulated_rsa(PageCipher& cipher, RsaBackend backend, ShapeFor shape) {
   return std::make_unique<EmulatedRsa>(cipher, KernelChoice{backend, shape});
+}
+
+const bignum::RnsTables& emulated_rns_tables() {
+  static const auto tables = bignum::make_rns_tables();
+  return *tables;
 }
 
 std::unique_ptr<ModularEngine> make_emulated_modular(RsaBackend backend) {

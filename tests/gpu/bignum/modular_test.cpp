@@ -27,7 +27,7 @@ struct Where {
 std::vector<Where> everywhere() {
   std::vector<Where> all{{Place::openssl, {RsaBackend::automatic, 0, 1024}}};
   for (const BackendLimits& limits : kBackends) {
-    if (limits.backend != RsaBackend::rns) all.push_back({Place::emulator, limits});
+    all.push_back({Place::emulator, limits});
     all.push_back({Place::gpu, limits});
   }
   return all;

@@ -124,6 +124,8 @@ INSTANTIATE_TEST_SUITE_P(Host, RsaArithmetic,
                                          Setting{Runner::emulator, 3072, RsaBackend::double23},
                                          Setting{Runner::emulator, 2048, RsaBackend::int32},
                                          Setting{Runner::emulator, 5120, RsaBackend::int32},
+                                         Setting{Runner::emulator, 2048, RsaBackend::rns},
+                                         Setting{Runner::emulator, 3072, RsaBackend::rns},
                                          Setting{Runner::emulator_small_batches, 2048, RsaBackend::int32}),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(DISABLED_Slow, RsaArithmetic,
@@ -159,7 +161,8 @@ TEST_P(RsaArithmetic, GivesTheKnownPrivatePower) {
 class RsaBehaviour : public RsaFixture {};
 INSTANTIATE_TEST_SUITE_P(Host, RsaBehaviour,
                          testing::Values(Setting{Runner::openssl, 2048},
-                                         Setting{Runner::emulator, 2048, RsaBackend::double52}),
+                                         Setting{Runner::emulator, 2048, RsaBackend::double52},
+                                         Setting{Runner::emulator, 2048, RsaBackend::rns}),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Card, RsaBehaviour, on_card({2048, 3072, 4096, 5120, 8192}), name_of);
 
