@@ -20,6 +20,7 @@ class DyingGpu final : public GpuBackend, private PageCipher, private GpuRandom 
   PageCipher& pages() override { return *this; }
   MessageCipher& messages() override { return cpu_.messages(); }
   RsaEngine& rsa() override { return cpu_.rsa(); }
+  ModularEngine& modular() override { return cpu_.modular(); }
   GpuRandom& random() override { return *this; }
   Pin pin(MutableBytes memory) override { return {Pin(), memory.data()}; }
 
