@@ -44,9 +44,9 @@ enum {
   GPUCRYPTFS_VAULT_WRITABLE = 1, /* One writer at a time: beside a mount this fails with EBUSY, naming it. */
   GPUCRYPTFS_VAULT_RECOVERY_KEY = 2,
   GPUCRYPTFS_VAULT_MASTER_KEY = 4,
-  GPUCRYPTFS_VAULT_ENGINE_AUTO = 8,
-  GPUCRYPTFS_VAULT_ENGINE_GPU = 16,
-  GPUCRYPTFS_VAULT_ENGINE_CPU = 32
+  GPUCRYPTFS_ENGINE_AUTO = 8,
+  GPUCRYPTFS_ENGINE_GPU = 16,
+  GPUCRYPTFS_ENGINE_CPU = 32
 };
 
 gpucryptfs_status gpucryptfs_vault_open(const char* directory, const void* secret, size_t secret_size, unsigned flags,
@@ -133,6 +133,62 @@ gpucryptfs_status gpucryptfs_read_to_device(gpucryptfs_file* file, gpucryptfs_ra
                                             void* stream);
 gpucryptfs_status gpucryptfs_write_from_device(gpucryptfs_file* file, uint64_t offset, const void* source,
                                                size_t length, void* stream);
+
+/* Batches of AES, RSA and random bytes, in host memory and with no vault */
+
+typedef struct gpucryptfs_engine gpucryptfs_engine;
+
+/* `flags` is 0 or one GPUCRYPTFS_ENGINE_ flag. Keys that are open go on working after it is closed. */
+gpucryptfs_status gpucryptfs_engine_open(unsigned flags, gpucryptfs_engine** engine);
+gpucryptfs_status gpucryptfs_engine_close(gpucryptfs_engine* engine);
+
+/* Fit for keys. */
+gpucryptfs_status gpucryptfs_random(gpucryptfs_engine* engine, void* output, size_t size);
+
+/* Only GCM detects tampering. ECB and CBC take whole blocks, and add no padding. CFB feeds back 128 bits. */
+enum { GPUCRYPTFS_AES_ECB = 1, GPUCRYPTFS_AES_CTR, GPUCRYPTFS_AES_CBC, GPUCRYPTFS_AES_CFB, GPUCRYPTFS_AES_GCM };
+
+typedef struct gpucryptfs_aes_message {
+  unsigned mode;
+  const void* key;
+  size_t key_size; /* 16, 24 or 32. */
+  const void* iv;
+  size_t iv_size; /* 0 for ECB, 1 to 16 for GCM, and 16 otherwise. Never use an IV twice with one key. */
+  const void* input;
+  void* output; /* Overlaps no input of the batch. */
+  size_t size;
+  /* For GCM only. The tag has 16 bytes, which encryption writes and decryption reads. */
+  const void* associated;
+  size_t associated_size;
+  void* tag;
+} gpucryptfs_aes_message;
+
+gpucryptfs_status gpucryptfs_aes_encrypt(gpucryptfs_engine* engine, const gpucryptfs_aes_message* messages,
+                                         size_t count);
+/* With GPUCRYPTFS_ERROR_DAMAGE, each message with a bad tag has zeros for its output, and the others are decrypted. */
+gpucryptfs_status gpucryptfs_aes_decrypt(gpucryptfs_engine* engine, const gpucryptfs_aes_message* messages,
+                                         size_t count);
+
+typedef struct gpucryptfs_rsa_key gpucryptfs_rsa_key;
+
+/* `pem` is the text of a public key, or of a private key that is not encrypted. */
+gpucryptfs_status gpucryptfs_rsa_key_open(gpucryptfs_engine* engine, const void* pem, size_t pem_size,
+                                          gpucryptfs_rsa_key** key);
+/* Of the modulus, and so of each ciphertext, in bytes. */
+size_t gpucryptfs_rsa_key_size(const gpucryptfs_rsa_key* key);
+gpucryptfs_status gpucryptfs_rsa_key_close(gpucryptfs_rsa_key* key);
+
+typedef struct gpucryptfs_rsa_message {
+  const void* data;
+  size_t size; /* At most the key's size less 66. */
+} gpucryptfs_rsa_message;
+
+/* OAEP with SHA-256 and an empty label. Ciphertexts and outputs lie one after another, each in the key's size. */
+gpucryptfs_status gpucryptfs_rsa_encrypt(gpucryptfs_rsa_key* key, const gpucryptfs_rsa_message* messages, size_t count,
+                                         void* ciphertexts);
+/* With GPUCRYPTFS_ERROR_DAMAGE, each bad ciphertext has the size SIZE_MAX, and the others are decrypted. */
+gpucryptfs_status gpucryptfs_rsa_decrypt(gpucryptfs_rsa_key* key, const void* ciphertexts, size_t count, void* outputs,
+                                         size_t* sizes);
 
 /* NOLINTEND(modernize-use-using) */
 

@@ -32,12 +32,11 @@ gpucryptfs_status status_for(Failure failure) {
   }
 }
 
-void check_process(const UnlockedVault& unlocked) {
-  if (unlocked.is_inherited())
-    throw usage_error("this handle is the parent process's; open the vault again after a fork");
-}
-
 }  // namespace
+
+void OfOneProcess::check_process() const {
+  if (is_inherited()) throw usage_error("this handle is the parent process's; open another after a fork");
+}
 
 UnlockedVault::~UnlockedVault() {
   try {
@@ -76,8 +75,25 @@ gpucryptfs_status status_of_exception() noexcept {
     return record(status_for(error.failure()), error.what(), error.error_number());
   } catch (const std::bad_alloc&) {
     return record(GPUCRYPTFS_ERROR_SYSTEM, "out of memory", ENOMEM);
+  } catch (const std::invalid_argument& error) {
+    return record(GPUCRYPTFS_ERROR_USAGE, error.what(), EINVAL);
   } catch (const std::exception& error) {
     return record(GPUCRYPTFS_ERROR_SYSTEM, error.what(), EIO);
+  }
+}
+
+EngineChoice engine_in(unsigned flags) {
+  switch (flags & kEngineFlags) {
+    case 0:
+      return default_engine_choice();
+    case GPUCRYPTFS_ENGINE_AUTO:
+      return EngineChoice::automatic;
+    case GPUCRYPTFS_ENGINE_GPU:
+      return EngineChoice::gpu;
+    case GPUCRYPTFS_ENGINE_CPU:
+      return EngineChoice::cpu;
+    default:
+      throw usage_error("the flags name several engines; give one");
   }
 }
 
@@ -94,12 +110,12 @@ gpucryptfs_attributes attributes_for_c(const Attributes& attributes) {
 }
 
 Tree& tree_of(gpucryptfs_vault* vault) {
-  check_process(*not_null(vault, "vault")->unlocked);
+  not_null(vault, "vault")->unlocked->check_process();
   return vault->unlocked->vault->tree();
 }
 
 File& file_of(gpucryptfs_file* file) {
-  check_process(*not_null(file, "file")->unlocked);
+  not_null(file, "file")->unlocked->check_process();
   return *file->handle;
 }
 

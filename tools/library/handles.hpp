@@ -15,19 +15,23 @@
 
 namespace gpucryptfs {
 
+// Threads, locks and CUDA do not survive a fork.
+struct OfOneProcess {
+  [[nodiscard]] bool is_inherited() const { return process != getpid(); }
+  void check_process() const;
+
+  const pid_t process = getpid();
+};
+
 // Shared by a vault's handle and those of its files.
-struct UnlockedVault : InLockedMemory {
+struct UnlockedVault : OfOneProcess, InLockedMemory {
   explicit UnlockedVault(const EngineOptions& options) : engine(options) {}
   // Closes, but can only log a failure.
   ~UnlockedVault();
 
-  // Threads, locks and CUDA do not survive a fork.
-  [[nodiscard]] bool is_inherited() const { return process != getpid(); }
-
   // The card that holds all of these ranges, none of which is empty.
   Card& card_for(std::span<const CardRange> ranges);
 
-  const pid_t process = getpid();
   Key256 master_key;
   Engine engine;
   std::optional<Vault> vault;
@@ -58,6 +62,9 @@ Pointer not_null(Pointer pointer, const char* name) {
   return pointer;
 }
 
+inline constexpr unsigned kEngineFlags = GPUCRYPTFS_ENGINE_AUTO | GPUCRYPTFS_ENGINE_GPU | GPUCRYPTFS_ENGINE_CPU;
+
+EngineChoice engine_in(unsigned flags);
 void check_flags(unsigned flags, unsigned known);
 gpucryptfs_attributes attributes_for_c(const Attributes& attributes);
 

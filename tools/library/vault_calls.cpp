@@ -8,23 +8,6 @@ using namespace gpucryptfs;
 namespace {
 
 constexpr unsigned kSecretFlags = GPUCRYPTFS_VAULT_RECOVERY_KEY | GPUCRYPTFS_VAULT_MASTER_KEY;
-constexpr unsigned kEngineFlags =
-    GPUCRYPTFS_VAULT_ENGINE_AUTO | GPUCRYPTFS_VAULT_ENGINE_GPU | GPUCRYPTFS_VAULT_ENGINE_CPU;
-
-EngineChoice engine_in(unsigned flags) {
-  switch (flags & kEngineFlags) {
-    case 0:
-      return default_engine_choice();
-    case GPUCRYPTFS_VAULT_ENGINE_AUTO:
-      return EngineChoice::automatic;
-    case GPUCRYPTFS_VAULT_ENGINE_GPU:
-      return EngineChoice::gpu;
-    case GPUCRYPTFS_VAULT_ENGINE_CPU:
-      return EngineChoice::cpu;
-    default:
-      throw usage_error("the flags name several engines; give one");
-  }
-}
 
 Key256 master_key_from(const Config& config, ByteView secret, unsigned flags) {
   switch (flags & kSecretFlags) {

@@ -1,14 +1,8 @@
 /* A C program that uses the installed library: consumer VAULT PASSWORD */
 #include <errno.h>
-#include <gpucryptfs.h>
-#include <stdio.h>
 #include <string.h>
 
-#define CHECK(condition)                                                                \
-  if (!(condition)) {                                                                   \
-    fprintf(stderr, "%s does not hold (%s)\n", #condition, gpucryptfs_error_message()); \
-    return 1;                                                                           \
-  }
+#include "check.h"
 
 int main(int argc, char** argv) {
   gpucryptfs_vault* vault = NULL;
