@@ -76,7 +76,7 @@ Descriptor lock_config(int directory, std::string_view vault_name) {
   return lock;
 }
 
-// A change made by root must not lock the vault's owner out.
+// A change made by another user must not lock the vault's owner out.
 void inherit_access(int directory, const Descriptor& file) {
   struct stat model{};
   const auto is_copy = [&](const char* name) {
@@ -87,8 +87,9 @@ void inherit_access(int directory, const Descriptor& file) {
   } else if (fstat(directory, &model) < 0) {
     return;
   }
-  // Not every user may, and not every store can.
-  [[maybe_unused]] const int result = fchown(file.get(), model.st_uid, model.st_gid);
+  // Only root may give a file away, and not every store can. A member of its group can at least keep that.
+  if (fchown(file.get(), model.st_uid, model.st_gid) == 0) return;
+  [[maybe_unused]] const int result = fchown(file.get(), static_cast<uid_t>(-1), model.st_gid);
 }
 
 // A copy's next text, on the disk under another name. It is removed unless it has taken the copy's place.
@@ -182,10 +183,18 @@ void write_config(int vault_directory, std::string_view vault_name, const Config
   main.put_in_place();
 }
 
+void check_same_vault(const Config& one_copy, const Config& other_copy) {
+  if (one_copy.vault_id == other_copy.vault_id) return;
+  throw damage_error(fmt::format("{} and {} belong to different vaults; move the one that is not this vault's away",
+                                 kConfigName, kSpareConfigName));
+}
+
 void replace_config(int vault_directory, std::string_view vault_name, const Config& config, const ConfigCheck& check) {
   const Descriptor lock = lock_config(vault_directory, vault_name);
   std::optional<Config> present = read_copy_if_sound(vault_directory, kConfigName);
-  if (!present) present = read_copy_if_sound(vault_directory, kSpareConfigName);
+  const std::optional<Config> spare = read_copy_if_sound(vault_directory, kSpareConfigName);
+  if (present && spare) check_same_vault(*present, *spare);
+  if (!present) present = spare;
   check(present);
   write_config(vault_directory, vault_name, config);
 }

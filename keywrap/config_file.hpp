@@ -37,4 +37,7 @@ void write_first_config(int vault_directory, std::string_view vault_name, const 
 // What sync tools and users have left beside the two copies, such as "gpucryptfs (conflicted copy).conf".
 std::vector<std::string> other_config_copies(int vault_directory);
 
+// Throws if one is another vault's. Neither may then be replaced, since it may be the only copy of its keys.
+void check_same_vault(const Config& one_copy, const Config& other_copy);
+
 }  // namespace gpucryptfs

@@ -232,6 +232,21 @@ TEST_F(Fsck, RepairMendsEitherCopyOfTheConfig) {
   }
 }
 
+TEST_F(Fsck, NothingReplacesACopyOfTheConfigThatMayHoldTheOnlyKeys) {
+  const Bytes spare = read_file(home / "vault/gpucryptfs.conf.spare");
+  succeed(command("init other --kdf-memory 8 --rsa-bits 2048") + " && cp other/gpucryptfs.conf vault/");
+  expect_refusal(command("fsck vault --repair"), 4, "different vaults");
+  EXPECT_EQ(run(command("key remove vault 1")).status, 4);
+  EXPECT_TRUE(read_file(home / "vault/gpucryptfs.conf.spare") == spare);
+
+  write_file(home / "vault/gpucryptfs.conf", spare);
+  succeed(command("key remove vault 1"));
+  const Bytes newer = read_file(home / "vault/gpucryptfs.conf.spare");
+  write_file(home / "vault/gpucryptfs.conf", spare);
+  EXPECT_TRUE(report("fsck vault --repair", 0)["repaired"].empty());
+  EXPECT_TRUE(read_file(home / "vault/gpucryptfs.conf.spare") == newer);
+}
+
 TEST_F(Fsck, RepairCollectsOnlyOrphanedSideFiles) {
   const std::string kept(100, 'k');
   const std::string gone(100, 'g');
@@ -249,7 +264,9 @@ TEST_F(Fsck, RepairCollectsOnlyOrphanedSideFiles) {
   letter = letter == 'a' ? 'b' : 'a';
   fs::rename(entry, changed);
   EXPECT_TRUE(report("fsck vault --repair", 4)["repaired"].empty());
-  fs::rename(changed, entry);
+  fs::rename(changed, entry.native() + "-LAPTOP");
+  EXPECT_TRUE(report("fsck vault --repair", 4)["repaired"].empty());
+  fs::rename(entry.native() + "-LAPTOP", entry);
 
   EXPECT_EQ(report("fsck vault --repair", 0)["repaired"].size(), 2);
   EXPECT_TRUE(report("fsck vault", 0)["notes"].empty());

@@ -31,10 +31,10 @@ ConfigCopy examine(int directory, const char* name, const Key256& master_key) {
   return copy;
 }
 
-// If the other copy has been rolled back, files may be stored under keys that only this one holds.
+// If the other copy has been rolled back, only this one may hold a password, or keys that files are stored under.
 bool may_hold_only_keys(const ConfigCopy& copy, const Config& in_force) {
-  return copy.config && copy.config->vault_id == in_force.vault_id &&
-         copy.config->generations.back().number > in_force.generations.back().number;
+  return copy.config && (copy.config->generations.back().number > in_force.generations.back().number ||
+                         (copy.is_sound && copy.config->revision > in_force.revision));
 }
 
 }  // namespace
@@ -46,6 +46,7 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
   ConfigCopy other = examine(directory.get(), kSpareConfigName, master_key);
   if (!good.is_sound) std::swap(good, other);
   if (!good.is_sound) throw Error("the vault's keys have changed since it was unlocked; run the command again");
+  if (other.config) check_same_vault(*good.config, *other.config);
 
   if (other.is_sound && other.config->canonical_text == good.config->canonical_text) return;
   Finding finding{.kind = other.kind, .stored_path = other.name, .message = other.fault};
@@ -54,7 +55,7 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
     finding.message = "it differs from the main copy, as after an interrupted change of keys";
   }
   if (may_hold_only_keys(other, *good.config)) {
-    finding.message += "; it has a newer key generation, and is left alone";
+    finding.message += std::string("; it is the newer, and is left alone: to use it, copy it over ") + good.name;
   } else if (repair && finding.kind != Finding::Kind::failed) {
     try {
       write_config(directory.get(), vault.native(), *good.config);

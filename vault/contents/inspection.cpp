@@ -3,6 +3,7 @@
 #include <deque>
 #include <thread>
 
+#include "common/locked_memory.hpp"
 #include "vault/contents/page_io.hpp"
 
 namespace gpucryptfs {
@@ -65,7 +66,8 @@ class Reading {
       kind = Flaw::Kind::bad_key;
       const Header& header = *verdict_.header;
       const PageKey key = derive_page_key(context_.keys.unwrap(header.secret), header.file_id, context_.keys);
-      io_ = std::make_shared<PageIo>(context_.engine, context_.pipeline, store_, layout_, key);
+      io_ = std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_.engine, context_.pipeline, store_, layout_,
+                                         key);
       return true;
     } catch (const Error& error) {
       if (error.failure() != Failure::damage) throw;

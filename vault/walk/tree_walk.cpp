@@ -5,16 +5,16 @@
 namespace gpucryptfs {
 namespace {
 
-// A foreign file is no damage, so a stray counts as a damaged name only if it all but has the form of a stored one.
+// A foreign file is no damage, so a stray counts as a damaged name only if it begins much like a stored one.
 bool looks_like_stored_name(std::string_view stored_name) {
-  constexpr std::array<size_t, 4> kSizes{kLongFormSize, 64, 90, kLongestSpelledName};
   constexpr ptrdiff_t kMostForeignCharacters = 2;
-  if (is_litter(stored_name)) return false;
   const std::optional<StoredNameParts> parts = split_stored_name(stored_name);
   const std::string_view spelling = parts ? parts->spelling : stored_name;
   const auto is_foreign = [](char letter) { return (letter < 'a' || letter > 'z') && (letter < '2' || letter > '7'); };
-  return std::ranges::count(kSizes, spelling.size()) > 0 &&
-         std::ranges::count_if(spelling, is_foreign) <= kMostForeignCharacters;
+  // Also with a suffix that we do not know, as some sync tools add.
+  const std::string_view start = spelling.substr(0, kLongFormSize);
+  return start.size() == kLongFormSize && !is_litter(start) &&
+         std::ranges::count_if(start, is_foreign) <= kMostForeignCharacters;
 }
 
 class Walk {
