@@ -30,11 +30,12 @@ struct RestoringFile {
 
 class Restoring {
  public:
-  Restoring(const BackupStore& store, HostPlace top, TreeReport& report)
-      : packs_(store), top_(std::move(top)), report_(report) {}
+  Restoring(const BackupStore& store, HostPlace top, std::filesystem::path vault, TreeReport& report)
+      : packs_(store), top_(std::move(top)), vault_(std::move(vault)), report_(report), publisher_(top_) {}
 
   void add(SavedEntry entry) {
     const mode_t mode = entry.status.st_mode;
+    if (std::ranges::any_of(refused_, [&](const std::string& top) { return is_at_or_below(entry.path, top); })) return;
     if (S_ISDIR(mode)) {
       reporting(entry.path, [&] { make_directory(entry); });
     } else if (entry.link_group != 0 && !link_groups_.insert(entry.link_group).second) {
@@ -46,13 +47,18 @@ class Restoring {
     }
   }
 
+  // Also for a restore that was cut short, so that what is whole has its name.
+  void finish_files() {
+    run_each({[this] { workers_.finish(); }, [this] { publisher_.publish_all(); }});
+  }
+
   void finish() {
-    workers_.finish();
     for (const SavedEntry& entry : later_names_) reporting(entry.path, [&] { make_later_name(entry); });
     for (; !new_directories_.empty(); new_directories_.pop_back()) {
       const SavedEntry& entry = new_directories_.back();
       reporting(entry.path, [&] { set_attributes(entry, host_place_below(top_, entry.path)); });
     }
+    publisher_.sync();
   }
 
  private:
@@ -72,6 +78,10 @@ class Restoring {
       throw os_error("cannot make the directory");
     } else if (!pin_at(place.directory.get(), place.name, O_DIRECTORY)) {
       throw already_there();
+    } else {
+      refused_.push_back(entry.path);
+      check_outside_vault(place, vault_, "its destination");
+      refused_.pop_back();
     }
     report_.count(S_IFDIR);
   }
@@ -123,8 +133,15 @@ class Restoring {
     failing([&] {
       file.copy->resize(entry.status.st_size);
       set_attributes(entry, file.copy->get());
-      file.copy->publish();
-      note_restored(entry, entry.status.st_size);
+      publisher_.add(
+          *file.copy, entry.path,
+          [this, whole = SavedEntry{.path = entry.path, .status = entry.status, .link_group = entry.link_group}](
+              const std::function<void()>& give_name) {
+            reporting(whole.path, [&] {
+              give_name();
+              note_restored(whole, whole.status.st_size);
+            });
+          });
     });
   }
 
@@ -141,6 +158,7 @@ class Restoring {
     if (!S_ISREG(entry.status.st_mode)) return make_special(entry);
     RestoringFile file{.entry = entry, .jobs_left = 1};
     write_part(file, entry.extents);
+    publisher_.publish_all();
   }
 
   void set_attributes(const SavedEntry& entry, const HostPlace& place) {
@@ -162,7 +180,10 @@ class Restoring {
 
   PackReader packs_;
   const HostPlace top_;
+  const std::filesystem::path vault_;
   TreeReport& report_;
+  HostPublisher publisher_;
+  std::vector<std::string> refused_;  // Directories that are the vault itself, into which nothing may go.
   std::vector<SavedEntry> new_directories_;
   std::set<uint64_t> link_groups_;
   std::vector<SavedEntry> later_names_;
@@ -206,22 +227,22 @@ void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, con
   check_outside_vault(host_place_of(existing / ""), vault, shown);
   std::filesystem::create_directories(destination, failure);
   if (failure) throw os_error("cannot make the directory " + shown, failure.value());
-  HostPlace top = host_place_of(destination / "");
-  const Descriptor filesystem = open_directory(top.directory.get());
 
-  Restoring restoring(store, std::move(top), report);
-  try {
-    read_snapshot(store, snapshot.name, [&](SavedEntry entry) {
-      const auto leads_to = [&](const std::string& path) {
-        return is_at_or_below(entry.path, path) || is_at_or_below(path, entry.path);
-      };
-      if (std::ranges::any_of(wanted, leads_to)) restoring.add(std::move(entry));
-    });
-  } catch (const Error& error) {
-    report.add_error(error, "", store.stored_path(Shelf::snapshots, snapshot.name));
-  }
+  Restoring restoring(store, host_place_of(destination / ""), vault, report);
+  const auto read_entries = [&] {
+    try {
+      read_snapshot(store, snapshot.name, [&](SavedEntry entry) {
+        const auto leads_to = [&](const std::string& path) {
+          return is_at_or_below(entry.path, path) || is_at_or_below(path, entry.path);
+        };
+        if (std::ranges::any_of(wanted, leads_to)) restoring.add(std::move(entry));
+      });
+    } catch (const Error& error) {
+      report.add_error(error, "", store.stored_path(Shelf::snapshots, snapshot.name));
+    }
+  };
+  run_each({read_entries, [&] { restoring.finish_files(); }});
   restoring.finish();
-  if (filesystem) check_os(syncfs(filesystem.get()), "cannot write " + shown + " to the disk");
 }
 
 }  // namespace gpucryptfs

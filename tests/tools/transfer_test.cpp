@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "tests/tools/offline_test.hpp"
+#include "vault/transfer/publisher.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -120,6 +121,29 @@ TEST_F(Transfer, AFailedWriteLeavesNoPartOfAFile) {
   report("import vault src", 0);
   EXPECT_EQ(run(limited + command("export vault src out")).status, 3);
   EXPECT_EQ(succeed("ls -A out"), "small\n");
+}
+
+TEST_F(Transfer, ExportNeverMergesIntoTheVaultsOwnDirectory) {
+  succeed("mkdir -p src/vault && echo secret >src/vault/plain && echo 1 >src/other");
+  report("import vault src", 0);
+  EXPECT_EQ(report("export vault src .", 3)["failed"][0]["path"], "src/vault");
+  EXPECT_EQ(succeed("cat other && test ! -e vault/plain"), "1\n");
+}
+
+TEST(Publisher, NamesNothingBeforeTheSyncAndPassesOnItsFailure) {
+  std::string events;
+  bool sync_fails = false;
+  Publisher publisher([&] {
+    events += "sync ";
+    if (sync_fails) throw os_error("simulated", EIO);
+  });
+  const Publisher::Publish publish = [&](const std::exception_ptr& error) { events += error ? "remove " : "name "; };
+  publisher.add(1, publish);
+  publisher.add(kGiB, publish);
+  sync_fails = true;
+  publisher.add(1, publish);
+  publisher.publish_all();
+  EXPECT_EQ(events, "sync name name sync remove ");
 }
 
 TEST_F(Transfer, LsEscapesNames) {

@@ -25,16 +25,19 @@ class Export {
         on_damage_(on_damage),
         report_(report),
         cipher_(vault.keys().name_key()),
+        publisher_(top_),
         files_(vault, report, [this](const WalkedEntry& file) { copy_file(file); }) {}
 
   void run(const Entry& top) {
-    walk_tree(tree_, top, {.visit = [this](const WalkedEntry& walked) { return visit(walked); }}, report_);
-    files_.finish();
+    const TreeVisitor visitor{.visit = [this](const WalkedEntry& walked) { return visit(walked); }};
+    run_each({[&] { walk_tree(tree_, top, visitor, report_); }, [this] { files_.finish(); },
+              [this] { publisher_.publish_all(); }});
     for (const auto& [first_path, later] : later_names_) reporting(later, [&] { link(first_path, later); });
     for (; !new_directories_.empty(); new_directories_.pop_back()) {
       const WalkedEntry& directory = new_directories_.back();
       reporting(directory, [&] { set_attributes(directory, host_place_below(top_, directory.path_below)); });
     }
+    publisher_.sync();
   }
 
  private:
@@ -78,6 +81,8 @@ class Export {
     if (!there || !S_ISDIR(there->st_mode)) {
       check_made(mkdirat(place.directory.get(), place.name.c_str(), 0700));
       new_directories_.push_back(walked);
+    } else {
+      check_outside_vault(place, vault_.path(), "its destination");
     }
     report_.count(S_IFDIR);
   }
@@ -96,8 +101,12 @@ class Export {
     if (!size) return;
     copy.resize(*size);
     set_attributes(walked, copy.get());
-    copy.publish();
-    note_copied(walked, *size);
+    publisher_.add(copy, walked.path_below, [this, walked, size](const std::function<void()>& give_name) {
+      reporting(walked, [&] {
+        give_name();
+        note_copied(walked, *size);
+      });
+    });
   }
 
   uint64_t copy_whole(const WalkedEntry& walked, const PartialFile& copy) {
@@ -184,6 +193,7 @@ class Export {
   const OnDamage on_damage_;
   TreeReport& report_;
   const NameCipher cipher_;
+  HostPublisher publisher_;
 
   std::vector<WalkedEntry> new_directories_;
   std::map<NodePtr, std::string> first_names_;
@@ -213,9 +223,7 @@ void export_tree(Vault& vault, std::string_view path, const std::filesystem::pat
   }
   check_os(faccessat(place.directory.get(), ".", W_OK | X_OK, AT_EACCESS), "cannot write " + shown);
 
-  const Descriptor filesystem = open_directory(place.directory.get());
   Export(vault, std::move(place), on_damage, report).run(top);
-  if (filesystem) check_os(syncfs(filesystem.get()), "cannot write " + shown + " to the disk");
 }
 
 }  // namespace gpucryptfs

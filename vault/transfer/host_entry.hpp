@@ -7,6 +7,7 @@
 
 #include "common/text.hpp"
 #include "vault/transfer/host_tree.hpp"
+#include "vault/transfer/publisher.hpp"
 #include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
@@ -37,7 +38,7 @@ inline void check_made(int result) {
   if (result < 0) throw errno == EEXIST ? already_there() : os_error("cannot make the copy");
 }
 
-// Is removed again unless it is published.
+// Is removed again unless it is kept.
 class PartialFile {
  public:
   explicit PartialFile(const HostPlace& place)
@@ -48,30 +49,38 @@ class PartialFile {
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
   ~PartialFile() {
-    if (!is_published_) unlinkat(place_.directory.get(), name_.c_str(), 0);
+    if (!is_kept_) unlinkat(place_.directory.get(), name_.c_str(), 0);
   }
 
   [[nodiscard]] int get() const { return file_.get(); }
   void resize(uint64_t size) const { check_os(ftruncate(get(), size), "cannot resize the copy"); }
 
-  void publish() {
-    // A network filesystem may tell of a failed write only now.
-    check_os(close(file_.release()), "cannot write the copy");
-    const int directory = place_.directory.get();
-    int result = renameat2(directory, name_.c_str(), directory, place_.name.c_str(), RENAME_NOREPLACE);
-    if (result < 0 && errno == EINVAL) {  // The filesystem lacks the flag.
-      if (status_at(directory, place_.name)) throw already_there();
-      result = renameat(directory, name_.c_str(), directory, place_.name.c_str());
-    }
-    check_made(result);
-    is_published_ = true;
-  }
+  // Returns its name. From now on the caller removes it.
+  std::string keep();
 
  private:
   const HostPlace& place_;
   const std::string name_ = partial_name();
   Descriptor file_;
-  bool is_published_ = false;
+  bool is_kept_ = false;
+};
+
+// A Publisher for the files under `top`, which must outlive it.
+class HostPublisher {
+ public:
+  // Calls `give_name`, which throws if the file could not have it and is gone.
+  using Conclude = std::function<void(const std::function<void()>& give_name)>;
+
+  explicit HostPublisher(const HostPlace& top);
+
+  void add(PartialFile& file, const std::string& path_below, Conclude conclude);
+  void publish_all() { publisher_.publish_all(); }
+  void sync() const;
+
+ private:
+  const HostPlace& top_;
+  const Descriptor filesystem_;  // Empty if the directory cannot be read.
+  Publisher publisher_;
 };
 
 }  // namespace gpucryptfs

@@ -10,6 +10,7 @@
 #include "vault/contents/file_context.hpp"
 #include "vault/mount_table.hpp"
 #include "vault/transfer/host_tree.hpp"
+#include "vault/transfer/publisher.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/tree/store_calls.hpp"
 #include "vault/walk/tree_walk.hpp"
@@ -82,19 +83,15 @@ class Import {
         source_(source.native()),
         top_(std::move(top)),
         vault_status_(status_of(open_vault_directory(vault.path()).get())),
-        report_(report) {
+        report_(report),
+        publisher_([&vault] { vault.contents().context().markers.sync_store(); }) {
     std::erase_if(own_mounts_, [&](const VaultMount& mount) { return mount.vault != vault.path(); });
   }
 
   // The name "." merges the source into `directory` itself.
   void run(const NodePtr& directory, const std::string& name) {
     waiting_.push_back({.directory = directory, .name = name});
-    while (!waiting_.empty()) {
-      Item item = std::move(waiting_.back());
-      waiting_.pop_back();
-      reporting(item, [&] { visit(item); });
-    }
-    files_.finish();
+    run_each({[this] { walk(); }, [this] { files_.finish(); }, [this] { publisher_.publish_all(); }});
     for (const Item& item : later_names_) reporting(item, [&] { link(item); });
     for (; !new_directories_.empty(); new_directories_.pop_back()) {
       const auto& [item, node] = new_directories_.back();
@@ -104,6 +101,14 @@ class Import {
 
  private:
   [[nodiscard]] std::string shown(const Item& item) const { return join_path(source_, item.path_below); }
+
+  void walk() {
+    while (!waiting_.empty()) {
+      Item item = std::move(waiting_.back());
+      waiting_.pop_back();
+      reporting(item, [&] { visit(item); });
+    }
+  }
 
   void reporting(const Item& item, const std::function<void()>& step) {
     try {
@@ -181,20 +186,35 @@ class Import {
     const Descriptor source(check_os(open_regular(pin(item).get(), O_RDONLY).release(), "cannot open it"));
     const std::string partial = partial_name();
     CreatedFile created = tree_.create(item.directory, partial, {.mode = 0600});
+    uint64_t size = 0;
     try {
-      const uint64_t size = copy_contents(source.get(), item.status, *created.file, report_);
+      size = copy_contents(source.get(), item.status, *created.file, report_);
       created.file->flush();
       set_attributes(item, source.get(), created.entry.node);
-      tree_.rename(item.directory, partial, item.directory, item.name, RENAME_NOREPLACE);
-      note_copied(item, created.entry.node, size);
     } catch (...) {
       created.file = {};
       tree_.unlink(item.directory, partial);
       throw;
     }
     const struct stat now = status_of(source.get());
+    publisher_.add(size, [this, item, partial, node = created.entry.node, size](const std::exception_ptr& sync_error) {
+      reporting(item, [&] {
+        publish(item, partial, sync_error);
+        note_copied(item, node, size);
+      });
+    });
     if (now.st_mtim.tv_sec != item.status.st_mtim.tv_sec || now.st_mtim.tv_nsec != item.status.st_mtim.tv_nsec) {
       throw Error("copied, but it changed while it was being read");
+    }
+  }
+
+  void publish(const Item& item, const std::string& partial, const std::exception_ptr& sync_error) {
+    try {
+      if (sync_error) std::rethrow_exception(sync_error);
+      tree_.rename(item.directory, partial, item.directory, item.name, RENAME_NOREPLACE);
+    } catch (...) {
+      tree_.unlink(item.directory, partial);
+      throw;
     }
   }
 
@@ -222,6 +242,7 @@ class Import {
   const struct stat vault_status_;
   std::vector<VaultMount> own_mounts_ = mounted_vaults();
   TreeReport& report_;
+  Publisher publisher_;
 
   std::vector<Item> waiting_;  // The next at the back.
   std::vector<std::pair<Item, NodePtr>> new_directories_;
