@@ -42,7 +42,7 @@ add_subdirectory(tools/library)
 
 if(GPUCRYPTFS_PROGRAM AND GPUCRYPTFS_PRECOMPILE)
   # The smaller targets would not earn back the time that it takes.
-  foreach(target gpucryptfs_gpu gpucryptfs_keywrap gpucryptfs_vault gpucryptfs_daemon gpucryptfs)
+  foreach(target gpucryptfs_gpu gpucryptfs_keywrap gpucryptfs_vault gpucryptfs_backup gpucryptfs_daemon gpucryptfs)
     target_precompile_headers(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp>)
   endforeach()
 endif()

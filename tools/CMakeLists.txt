@@ -17,5 +17,6 @@ target_link_libraries(gpucryptfs PRIVATE gpucryptfs_backup gpucryptfs_daemon CLI
 # Parsing the command line takes no time worth optimising, and CLI11 compiles far faster without.
 set_source_files_properties(cli/parser.cpp PROPERTIES
   COMPILE_OPTIONS -O0
+  SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS
   "GPUCRYPTFS_VERSION=\"${PROJECT_VERSION}\";GPUCRYPTFS_BUILT_WITH_CUDA=$<BOOL:${GPUCRYPTFS_HAS_CUDA}>")
