@@ -42,6 +42,13 @@ SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted, T
 void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::vector<std::string>& paths,
                       const std::filesystem::path& destination, TreeReport& report);
 
+// Neither follows a symlink. The first visits all that is at or below `path`; the second reads only the chunks of the
+// range.
+void list_in_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::string& path,
+                      const std::function<void(const SavedEntry&, const std::string& path_below)>& visit);
+void read_in_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::string& path, uint64_t offset,
+                      uint64_t length, const std::function<void(ByteView)>& sink);
+
 struct KeepRules {
   uint32_t last = 0;
   uint32_t daily = 0;

@@ -130,6 +130,23 @@ TEST_F(BackupTest, TakesExcludesEqualNamesAndStandardInput) {
   EXPECT_EQ(succeed("cat some/src/sub/b.txt some/src/a.txt"), "minealpha");
 }
 
+TEST_F(BackupTest, SnapshotIsListedAndReadAtAnyOffset) {
+  write_file(home / "src/big", seeded_bytes(5 * kMiB, 7));
+  succeed("truncate -s 7M src/big; echo middle >>src/big; truncate -s 9M src/big");
+  ok("backup vault src");
+  EXPECT_EQ(ok("ls vault --snapshot latest"), "src\n");
+  EXPECT_EQ(ok("ls vault /src/ --snapshot latest"), "a.txt\nbig\nsub\n");
+  EXPECT_EQ(ok("ls vault src -R --snapshot latest"), "a.txt\nbig\nsub\nsub/b.txt\n");
+  const std::string whole(text_of(read_file(home / "src/big")));
+  for (const size_t offset : {size_t{3}, 5 * kMiB - 1, 7 * kMiB + 2, 9 * kMiB}) {
+    const std::string part =
+        ok("cat vault src/big --snapshot latest --length 4500K --offset " + std::to_string(offset));
+    EXPECT_TRUE(part == whole.substr(offset, 4500 * kKiB)) << offset;
+  }
+  expect_refusal(command("cat vault src --snapshot latest"), 1, "not a regular file");
+  expect_refusal(command("ls vault sr --snapshot latest"), 1, "has no 'sr'");
+}
+
 TEST_F(BackupTest, DryRunWritesNothingAndMissingSourcesAreReported) {
   EXPECT_EQ(added_by("backup vault src --dry-run"), 9U);
   EXPECT_FALSE(fs::exists(home / "vault/backups") || fs::exists(home / "cache"));

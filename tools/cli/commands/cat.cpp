@@ -1,6 +1,8 @@
 #include <limits>
 
 #include "tools/cli/output.hpp"
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_backups.hpp"
 #include "tools/cli/vault_reader.hpp"
 
 namespace gpucryptfs {
@@ -12,9 +14,11 @@ class CatCommand final : public Command {
     arguments.positional("PATH", path_, "The file, from the vault's root");
     arguments.size("--offset", offset_, "Skip this many bytes (K, M, G or T may follow)");
     arguments.size("--length", length_, "Stop after this many bytes (default: at the end)");
+    arguments.text("--snapshot", "ID", snapshot_, "Look in this snapshot, or in 'latest', and not in the live tree");
   }
 
   void run() override {
+    if (snapshot_) return read_from_snapshot();
     Tree& tree = reader_.open().tree();
     const FileHandle file = tree.open(tree.resolve(path_).node, Access::read);
     const uint64_t size = file->size();
@@ -25,8 +29,18 @@ class CatCommand final : public Command {
   }
 
  private:
+  void read_from_snapshot() {
+    Vault& vault = reader_.open();
+    const Backups backups = backups_of(vault, reader_.master_key());
+    TreeReport report;
+    const SnapshotPlace snapshot = find_snapshot(backups, *snapshot_, report);
+    throw_if_troubled(report.findings(), "'latest' is in doubt, so name the snapshot by its id");
+    read_in_snapshot(backups, snapshot, path_, offset_, length_, [](ByteView piece) { print(text_of(piece)); });
+  }
+
   VaultReader reader_;
   std::string path_;
+  std::optional<std::string> snapshot_;
   uint64_t offset_ = 0;
   uint64_t length_ = std::numeric_limits<uint64_t>::max();
 };

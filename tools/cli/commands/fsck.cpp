@@ -1,6 +1,5 @@
-#include "backup/backup.hpp"
-#include "keywrap/config_file.hpp"
 #include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_backups.hpp"
 #include "tools/cli/vault_reader.hpp"
 #include "vault/check/check.hpp"
 
@@ -20,8 +19,7 @@ class FsckCommand final : public Command {
     const auto check = [&](TreeReport& report) {
       check_vault(vault, reader_.master_key(), report);
       if (std::error_code ignored; !std::filesystem::exists(vault.path() / "backups", ignored)) return;
-      const Config config = read_config(open_vault_directory(vault.path()).get(), vault.path().native());
-      check_backups({vault.contents().context().engine, vault.path(), config, reader_.master_key()}, repair_, report);
+      check_backups(backups_of(vault, reader_.master_key()), repair_, report);
     };
     job.run(check, json_, "checked",
             repair_ ? "restore it from a backup, or save what is left with 'gpucryptfs export --salvage'"

@@ -4,6 +4,7 @@
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_backups.hpp"
 #include "tools/cli/vault_reader.hpp"
 #include "vault/walk/tree_walk.hpp"
 
@@ -41,18 +42,14 @@ class LsCommand final : public Command {
     arguments.optional_positional("PATH", path_, "A directory or a file, from the vault's root (default: the root)");
     arguments.flag("-l,--long", long_, "Show type, mode, owner, size, time and a symlink's target");
     arguments.flag("-R,--recursive", recursive_, "List all that is below the directory");
+    arguments.text("--snapshot", "ID", snapshot_, "Look in this snapshot, or in 'latest', and not in the live tree");
     arguments.json_flag(json_);
   }
 
   void run() override {
-    Tree& tree = reader_.open().tree();
+    Vault& vault = reader_.open();
     TreeReport report;
-    const auto visit = [&](const WalkedEntry& walked) {
-      const bool is_top = walked.path_below.empty();
-      if (!is_top || !S_ISDIR(walked.entry.attributes.st_mode)) add(tree, walked, report);
-      return is_top || recursive_;
-    };
-    walk_tree(tree, tree.resolve(path_, Tree::LastLink::keep), {.visit = visit}, report);
+    snapshot_ ? list_snapshot(backups_of(vault, reader_.master_key()), report) : list_tree(vault.tree(), report);
 
     const std::vector<Finding> findings = report.findings();
     if (json_) {
@@ -67,21 +64,44 @@ class LsCommand final : public Command {
   }
 
  private:
-  void add(Tree& tree, const WalkedEntry& walked, TreeReport& report) {
+  void list_tree(Tree& tree, TreeReport& report) {
+    const auto visit = [&](const WalkedEntry& walked) {
+      const bool is_top = walked.path_below.empty();
+      if (!is_top || !S_ISDIR(walked.entry.attributes.st_mode)) add_walked(tree, walked, report);
+      return is_top || recursive_;
+    };
+    walk_tree(tree, tree.resolve(path_, Tree::LastLink::keep), {.visit = visit}, report);
+  }
+
+  void list_snapshot(const Backups& backups, TreeReport& report) {
+    const auto visit = [&](const SavedEntry& entry, const std::string& path_below) {
+      const mode_t mode = entry.status.st_mode;
+      if (path_below.empty() ? S_ISDIR(mode) : !recursive_ && path_below.find('/') != std::string::npos) return;
+      add(path_below, entry.status, S_ISLNK(mode) ? std::optional(entry.target) : std::nullopt);
+    };
+    list_in_snapshot(backups, find_snapshot(backups, *snapshot_, report), path_, visit);
+  }
+
+  void add_walked(Tree& tree, const WalkedEntry& walked, TreeReport& report) {
     const Attributes& status = walked.entry.attributes;
-    const std::string& name = walked.path_below.empty() ? path_ : walked.path_below;
     std::optional<std::string> target;
     try {
       if (S_ISLNK(status.st_mode) && (long_ || json_)) target = tree.read_symlink(walked.entry.node);
     } catch (const Error& error) {
       report.add_error(error, walked.path, stored_path_in_vault(tree, walked.entry.node));
     }
+    add(walked.path_below, status, target);
+  }
+
+  void add(const std::string& path_below, const Attributes& status, const std::optional<std::string>& target) {
+    const std::string& name = path_below.empty() ? path_ : path_below;
     const std::string mode = fmt::format("{:04o}", status.st_mode & ALLPERMS);
     const TypeName& type = type_name_of(status.st_mode);
     if (json_) {
       Facts& facts = entries_.emplace_back();
       facts.text("name", name).text("type", type.word).number("size", status.st_size).text("mode", mode);
-      facts.number("uid", status.st_uid).number("gid", status.st_gid).number("links", status.st_nlink);
+      facts.number("uid", status.st_uid).number("gid", status.st_gid);
+      snapshot_ ? facts.none("links") : facts.number("links", status.st_nlink);
       facts.text("modified", time_of(status.st_mtim));
       target ? facts.text("target", *target) : facts.none("target");
     } else if (long_) {
@@ -95,6 +115,7 @@ class LsCommand final : public Command {
 
   VaultReader reader_;
   std::string path_;
+  std::optional<std::string> snapshot_;
   bool long_ = false;
   bool recursive_ = false;
   bool json_ = false;

@@ -1,0 +1,28 @@
+// The paths that users give for entries of a snapshot.
+#pragma once
+
+#include <filesystem>
+
+#include "backup/excludes.hpp"
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+
+// In the form that entries have. The top is empty.
+inline std::string path_in_snapshot(std::string_view given) {
+  std::filesystem::path joined;
+  for (const std::string& name : names_in_path(given)) joined /= name;
+  return joined;
+}
+
+inline bool is_at_or_below(std::string_view path, std::string_view top) {
+  return top.empty() || (path.starts_with(top) && (path.size() == top.size() || path[top.size()] == '/'));
+}
+
+inline Error not_in_snapshot(std::string_view path) {
+  return Error("the snapshot has no " + quote(path) + "; its paths start with a source's last name", Failure::failed,
+               ENOENT);
+}
+
+}  // namespace gpucryptfs
