@@ -124,8 +124,8 @@ class ChainWalk {
   Block fetched_[kLineBlocks] = {};
 };
 
-// The frame of a kernel with kChainSharedBytes for each block of kChainWarps. Calls work(workspace, index, real) with an
-// index for each lane. A lane that is left over gets another's, with `real` false.
+// The frame of a kernel with kChainSharedBytes for each block of kChainWarps. Calls work(workspace, index, real) with
+// an index for each lane. A lane that is left over gets another's, with `real` false.
 template <typename Work>
 GPUCRYPTFS_DEVICE void for_each_chain(unsigned count, Work work) {
   ChainCipher::fill_tables();

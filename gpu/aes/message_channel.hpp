@@ -13,8 +13,8 @@ class MessageChannel {
  public:
   MessageChannel(std::unique_ptr<JobQueue> queue, const HostBuffers* buffers, const ChunkSizes& sizes);
 
-  // Adds as much of the task, from `offset` on, as the chunk has room for, and returns how much that is. A chunk has one
-  // operation and one key size; an empty one always has room. The task's memory is in use until finish or abandon.
+  // Adds as much of the task, from `offset` on, as the chunk has room for, and returns how much that is. A chunk has
+  // one operation and one key size; an empty one always has room. The task's memory is in use until finish or abandon.
   size_t add(const Task& task, size_t offset);
   // Queues the chunk, which is not empty.
   void begin();

@@ -28,13 +28,16 @@ struct MessageKernels::Forms {
 };
 
 MessageKernels::MessageKernels(const Device& device, size_t shared_limit)
-    : forms_(std::make_shared<Forms>(Forms{
-          {device, shared_limit, sizeof(RoundKeys), {{forward_kernel<4>, 4 * kTableSize}, {forward_kernel<1>, kTableSize}}},
-          {device,
-           shared_limit,
-           sizeof(RoundKeys),
-           {{inverse_kernel<4>, inverse_tables_size(4)}, {inverse_kernel<1>, inverse_tables_size(1)}}},
-          {device, shared_limit, sizeof(RoundKeys), {{hash_kernel, kTableSize}}}})) {
+    : forms_(std::make_shared<Forms>(
+          Forms{{device,
+                 shared_limit,
+                 sizeof(RoundKeys),
+                 {{forward_kernel<4>, 4 * kTableSize}, {forward_kernel<1>, kTableSize}}},
+                {device,
+                 shared_limit,
+                 sizeof(RoundKeys),
+                 {{inverse_kernel<4>, inverse_tables_size(4)}, {inverse_kernel<1>, inverse_tables_size(1)}}},
+                {device, shared_limit, sizeof(RoundKeys), {{hash_kernel, kTableSize}}}})) {
   prepare_kernel(serial_kernel, kChainSharedBytes);
 }
 

@@ -14,7 +14,8 @@ size_t describe_pages(std::span<const PageRun> runs, ByteView ivs, PageJob* jobs
     if (page.key != last_key) {
       key_index = key_count;
       std::memcpy(&keys[key_count++], page.key->cipher_key.data(), sizeof(Key));
-      if (page.key->mode == PageMode::aes_256_cbc) std::memcpy(&keys[key_count++], page.key->mac_key.data(), sizeof(Key));
+      if (page.key->mode == PageMode::aes_256_cbc)
+        std::memcpy(&keys[key_count++], page.key->mac_key.data(), sizeof(Key));
     }
     last_key = page.key;
     const auto prefix_size = static_cast<uint32_t>(kPageDataSize - page.plain.size());

@@ -28,7 +28,8 @@ void PageChannel::begin(Direction direction, std::span<const RoutedRun> chunk, B
   }
   key_count_ = describe_pages(placed_, ivs, control().jobs, control().keys);
   auto& mapped = *reinterpret_cast<Control*>(control_.mapped());
-  kernel_.enqueue(stream_, chunk.front().run.key->mode, direction, {mapped.jobs, mapped.keys, mapped.states, static_cast<uint32_t>(page_count_)});
+  kernel_.enqueue(stream_, chunk.front().run.key->mode, direction,
+                  {mapped.jobs, mapped.keys, mapped.states, static_cast<uint32_t>(page_count_)});
   for (const Move& move : copies_out_) stream_.copy(move.to, move.from, move.size);
 }
 

@@ -15,7 +15,8 @@ void expect_as_openssl() {
   const AesMessage message{AesMode::ctr, key, {}, input, expected.data()};
   make_cpu_message_cipher()->encrypt({&message, 1});
   Bytes actual(input.size());
-  emulate_kernel(2, 64, sizeof kConstants, [&] { run_variant<N>({input.data(), actual.data(), 160}, kConstants.word, kConstants.word); });
+  emulate_kernel(2, 64, sizeof kConstants,
+                 [&] { run_variant<N>({input.data(), actual.data(), 160}, kConstants.word, kConstants.word); });
   EXPECT_TRUE(actual == expected) << nth_variant(N).bytes_per_thread << " bytes a thread";
 }
 

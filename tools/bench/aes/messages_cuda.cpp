@@ -107,13 +107,14 @@ class PipelineTimer {
 
   void measure_overlap(const std::string& title, BenchReport& report) {
     using enum PipelineShape::Stage;
-    const std::vector<std::pair<uint8_t, std::string_view>> rows{
-        {read, "read alone"},         {copy_in, "copy in alone"}, {kernel, "kernel alone"},
-        {copy_out, "copy out alone"}, {write, "write alone"},     {all, "all together"}};
+    const std::vector<std::pair<uint8_t, std::string_view>> rows{{read, "read alone"},     {copy_in, "copy in alone"},
+                                                                 {kernel, "kernel alone"}, {copy_out, "copy out alone"},
+                                                                 {write, "write alone"},   {all, "all together"}};
     for (const auto& [stages, name] : rows) {
       if (!input_file_ && (stages == read || stages == write)) continue;
       const double milliseconds = 1e3 * seconds_for({.stages = stages});
-      report.add(fmt::format("overlap, ctr, {} MiB {}: {}", sample_.size / kMiB, title, name), "gpu", milliseconds, "ms");
+      report.add(fmt::format("overlap, ctr, {} MiB {}: {}", sample_.size / kMiB, title, name), "gpu", milliseconds,
+                 "ms");
     }
   }
 
@@ -130,8 +131,9 @@ void measure_kernel_variants(const Device& device, MessageSample& sample, BenchR
   const aes::VariantJob job{card.input.data(), card.output.data(), static_cast<uint32_t>(sample.size / kAesBlockSize)};
   for (size_t n = 0; n < aes::kVariantCount; ++n) {
     const auto [bytes, tables, keys] = aes::nth_variant(n);
-    const std::string name = fmt::format("kernel, {} B a thread, {} tables, {} keys", bytes,
-                                         kPlaceNames.at(static_cast<size_t>(tables)), kPlaceNames.at(static_cast<size_t>(keys)));
+    const std::string name =
+        fmt::format("kernel, {} B a thread, {} tables, {} keys", bytes, kPlaceNames.at(static_cast<size_t>(tables)),
+                    kPlaceNames.at(static_cast<size_t>(keys)));
     const int launches = tables == aes::Place::constant ? 1 : kLaunchesPerPass;
     report.add(name, "gpu", card.speed_of(launches, [&] { enqueue_variant(device, card.stream, n, job); }), "GB/s");
   }
@@ -190,7 +192,8 @@ void measure_variants(const Device& device, MessageSample& sample, const std::st
   timer.use_files_in(directory);
   for (const bool pinned : {true, false}) {
     for (const bool blocking : {false, true}) {
-      measure(fmt::format("file to file, {}, {} I/O", pinned ? "pinned" : "pageable", blocking ? "blocking" : "asynchronous"),
+      measure(fmt::format("file to file, {}, {} I/O", pinned ? "pinned" : "pageable",
+                          blocking ? "blocking" : "asynchronous"),
               {.pinned = pinned, .blocking_io = blocking});
     }
   }

@@ -13,7 +13,8 @@ double median_seconds_on(Stream& stream, int launches, const std::function<void(
 }
 
 void measure_pages_in_gpu_memory(const Device& device, PageSample& sample, size_t run_pages, BenchReport& report) {
-  const std::string keys = run_pages == sample.pages ? "one key" : "a key each " + std::to_string(run_pages * kPageSize / kKiB) + " KiB";
+  const std::string keys =
+      run_pages == sample.pages ? "one key" : "a key each " + std::to_string(run_pages * kPageSize / kKiB) + " KiB";
   const aes::PageKernels kernel(device);
   const MutableBytes host_plain = sample.plain->bytes();
   const MutableBytes host_stored = sample.stored->bytes();
@@ -38,7 +39,8 @@ void measure_pages_in_gpu_memory(const Device& device, PageSample& sample, size_
   const auto measure = [&](aes::Direction direction, const std::string& verb, const DeviceMemory& output,
                            MutableBytes result) {
     stream.zero(output.data(), output.size());
-    const double seconds = median_seconds_on(stream, kLaunchesPerPass, [&] { kernel.enqueue(stream, sample.mode, direction, batch); });
+    const double seconds =
+        median_seconds_on(stream, kLaunchesPerPass, [&] { kernel.enqueue(stream, sample.mode, direction, batch); });
     const double gigabytes = static_cast<double>(plain.size()) / 1e9;
     report.add(sample.name() + " " + verb + ", GPU memory, " + keys, "gpu", gigabytes / seconds, "GB/s");
     stream.copy(result.data(), output.data(), output.size());

@@ -44,7 +44,8 @@ void BenchPipeline::reload(Slot& slot) {
   }
   if (!with_files()) return;
   const auto work = [this, finished, next = slot.offset, staging = slot.staging.bytes()] {
-    if (finished && has(PipelineShape::write)) write_fully_at(files_.output, *finished, staging.last(shape_.chunk), kFileName);
+    if (finished && has(PipelineShape::write))
+      write_fully_at(files_.output, *finished, staging.last(shape_.chunk), kFileName);
     if (next && has(PipelineShape::read)) read_fully_at(files_.input, *next, staging.first(shape_.chunk), kFileName);
   };
   if (shape_.blocking_io) return work();
@@ -84,7 +85,8 @@ void BenchPipeline::issue(Slot& slot, PipelineShape::Stage stage) {
   if (stage == PipelineShape::copy_in) {
     slot.stream.copy(on_card, with_files() ? staging : part.input.data(), size);
   } else if (stage == PipelineShape::kernel) {
-    const size_t count = describe_task(part, kJobSize, on_card, on_card + size, reinterpret_cast<MessageJob*>(slot.jobs.data()));
+    const size_t count =
+        describe_task(part, kJobSize, on_card, on_card + size, reinterpret_cast<MessageJob*>(slot.jobs.data()));
     kernels_.enqueue(slot.stream, {reinterpret_cast<MessageJob*>(slot.jobs.mapped()), static_cast<uint32_t>(count),
                                    static_cast<uint32_t>(part.key.size() / 4), part.operation});
   } else {
