@@ -5,6 +5,7 @@
 #include "gpu/aes/message_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/aes/page_walk.hpp"
+#include "gpu/spot_check.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -68,7 +69,10 @@ struct Pages {
   void run_on(PageCipher& pages, MessageCipher& /*messages*/) const {
     direction == Direction::encrypt ? pages.encrypt(runs, ivs) : pages.decrypt(runs, states);
   }
-  void run_on(GpuBackend& gpu) const { run_on(gpu.pages(), gpu.messages()); }
+  void run_on(GpuBackend& gpu, PageCipher& checker) const {
+    run_on(gpu.pages(), gpu.messages());
+    if (direction == Direction::encrypt) spot_check_pages(checker, runs, ivs);
+  }
 };
 
 struct Messages {
@@ -100,7 +104,7 @@ struct Messages {
   }
 
   void run_on(PageCipher& /*pages*/, MessageCipher& cipher) const { transform(cipher, direction, messages); }
-  void run_on(GpuBackend& gpu) const { transform(gpu.messages(), direction, messages); }
+  void run_on(GpuBackend& gpu, PageCipher& /*checker*/) const { transform(gpu.messages(), direction, messages); }
 };
 
 // The size above which a serial message would keep the card waiting for its one lane.
@@ -133,7 +137,7 @@ void AesRouter::run(const Work& work, Side preferred) {
   const bool on_gpu =
       preferred == Side::gpu &&
       dispatcher_.try_gpu(size >= kSmallestGpuCall, std::chrono::nanoseconds(size / kCoreBytesPerNanosecond),
-                          [&](GpuBackend& gpu) { work.run_on(gpu); });
+                          [&](GpuBackend& gpu) { work.run_on(gpu, *cpu_pages_); });
   if (!on_gpu) work.run_on(*cpu_pages_, *cpu_messages_);
   bytes_done_[static_cast<size_t>(on_gpu ? Side::gpu : Side::cpu)][static_cast<size_t>(work.direction)] += size;
 }

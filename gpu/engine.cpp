@@ -12,6 +12,7 @@
 #include "gpu/bignum/modular_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/dispatcher.hpp"
+#include "gpu/spot_check.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -119,7 +120,10 @@ class RoutedRsa final : public RsaEngine {
                     std::span<RsaOutcome> outcomes) override {
     dispatch(
         sides_.dispatcher, kRsaPublicCost, outcomes.size(), sides_.counters.rsa_public_operations, outcomes.size(),
-        [&](GpuBackend& gpu) { gpu.rsa().apply_public(key, inputs, outputs, outcomes); },
+        [&](GpuBackend& gpu) {
+          gpu.rsa().apply_public(key, inputs, outputs, outcomes);
+          spot_check_rsa(*sides_.cpu_rsa, key, inputs, outputs);
+        },
         [&] { sides_.cpu_rsa->apply_public(key, inputs, outputs, outcomes); });
   }
 

@@ -1,0 +1,40 @@
+#include "gpu/spot_check.hpp"
+
+#include "gpu/aes/page_cipher_cpu.hpp"
+#include "gpu/bignum/rsa_cpu.hpp"
+#include "gpu/runtime/gpu_error.hpp"
+#include "tests/support/test_data.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+TEST(SpotCheck, CatchesAWrongLastPageAndIgnoresThePrefix) {
+  const auto cpu = make_cpu_page_cipher();
+  const PageKey key{.cipher_key = Key256(seeded_bytes(32, 1))};
+  for (const size_t pages : {1, 3}) {
+    Bytes plain = seeded_bytes(pages * kPageDataSize, 2);
+    Bytes stored = seeded_bytes(pages * kPageSize, 3);
+    const Bytes ivs = seeded_bytes(pages * kPageIvSize, 4);
+    const std::array runs{PageRun{&key, 0, pages, 464, stored.data(), plain.data()}, PageRun{&key}};
+    cpu->encrypt(runs, ivs);
+    spot_check_pages(*cpu, runs, ivs);
+    stored.back() ^= 1U;
+    EXPECT_THROW(spot_check_pages(*cpu, runs, ivs), GpuError);
+  }
+}
+
+TEST(SpotCheck, CatchesAWrongLastPower) {
+  const auto pages = make_cpu_page_cipher();
+  const auto cpu = make_cpu_rsa(*pages);
+  const RsaPublicKey key{Bytes(256, 0xc3)};
+  const Bytes inputs(2 * key.size(), 0x42);
+  Bytes outputs(inputs.size());
+  std::array<RsaOutcome, 2> outcomes{};
+  cpu->apply_public(key, inputs, outputs, outcomes);
+  spot_check_rsa(*cpu, key, inputs, outputs);
+  outputs.back() ^= 1U;
+  EXPECT_THROW(spot_check_rsa(*cpu, key, inputs, outputs), GpuError);
+}
+
+}  // namespace
+}  // namespace gpucryptfs
