@@ -4,8 +4,8 @@
 #include <set>
 
 #include "backup/backup.hpp"
-#include "backup/excludes.hpp"
 #include "backup/packs.hpp"
+#include "backup/paths.hpp"
 #include "vault/transfer/host_entry.hpp"
 #include "vault/walk/work_queue.hpp"
 
@@ -14,10 +14,6 @@ namespace {
 
 // A large file is shared among the threads.
 constexpr size_t kExtentsInJob = 8;
-
-bool is_at_or_below(std::string_view path, std::string_view top) {
-  return top.empty() || (path.starts_with(top) && (path.size() == top.size() || path[top.size()] == '/'));
-}
 
 struct RestoringFile {
   SavedEntry entry;
@@ -196,19 +192,14 @@ class Restoring {
 std::vector<std::string> check_paths(const BackupStore& store, const std::string& snapshot,
                                      const std::vector<std::string>& given) {
   if (given.empty()) return {""};
-  std::vector<std::string> paths;
-  for (const std::string& path : given) {
-    std::filesystem::path joined;
-    for (const std::string& name : names_in_path(path)) joined /= name;
-    paths.push_back(joined);
-  }
+  std::vector<std::string> paths(given.size());
+  std::ranges::transform(given, paths.begin(), path_in_snapshot);
   std::vector<std::string> unseen = paths;
   read_snapshot(store, snapshot, [&](const SavedEntry& entry) {
     std::erase_if(unseen, [&](const std::string& path) { return is_at_or_below(entry.path, path); });
   });
   if (unseen.empty()) return paths;
-  throw Error("the snapshot has no " + quote(unseen.front()) + "; its paths start with a source's last name",
-              Failure::failed, ENOENT);
+  throw not_in_snapshot(unseen.front());
 }
 
 }  // namespace
