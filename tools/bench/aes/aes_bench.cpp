@@ -60,8 +60,10 @@ struct Runner {
     const auto encrypt = [&](size_t i) { pages.encrypt({&runs[i], 1}, {&sample.ivs[i * iv_bytes], iv_bytes}); };
     const auto decrypt = [&](size_t i) { pages.decrypt({&runs[i], 1}, {&sample.states[i * count], count}); };
     const size_t bytes = sample.pages * kPageDataSize;
-    sample.checking_stored([&] { measure(sample.name() + " encrypt", bytes, runs.size(), encrypt, report); });
-    sample.checking_plain([&] { measure(sample.name() + " decrypt", bytes, runs.size(), decrypt, report); });
+    sample.checking_stored(
+        [&] { measure(fmt::format("{} encrypt", sample.name()), bytes, runs.size(), encrypt, report); });
+    sample.checking_plain(
+        [&] { measure(fmt::format("{} decrypt", sample.name()), bytes, runs.size(), decrypt, report); });
   }
 
   // The sample is one CTR message.
