@@ -55,8 +55,14 @@ struct KeepRules {
   uint32_t weekly = 0;
   uint32_t monthly = 0;
 };
-// Those of `snapshots`, which are the oldest first, that no rule keeps.
-std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules);
+using SnapshotTest = std::function<bool(const SnapshotHead&)>;
+// Whether a snapshot reads to its end and the packs' tables list all its chunks. One that fails is reported.
+SnapshotTest wholeness_test(const Backups& backups, TreeReport& report);
+// Those of `snapshots`, which are the oldest first, that no rule keeps. One that a rule would keep but that is not
+// whole stays without counting, so that it cannot push out the last good one.
+std::vector<SnapshotPlace> expired_snapshots(
+    const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
+    const SnapshotTest& is_whole = [](const SnapshotHead& /*head*/) { return true; });
 void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& snapshots);
 // Drops the chunks that no snapshot needs, and returns their stored size.
 uint64_t free_space(const Backups& backups, TreeReport& report);

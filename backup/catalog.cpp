@@ -70,7 +70,8 @@ SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted, T
               "; see 'gpucryptfs snapshots'");
 }
 
-std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules) {
+std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
+                                             const SnapshotTest& is_whole) {
   // The key is part of a series, so that one machine's snapshots cannot push out another's.
   std::map<std::tuple<uint32_t, std::string, std::set<std::string>>, SnapshotSeries> all_series;
   const SnapshotSeries fresh{rules.last, {{{rules.daily, "%F"}, {rules.weekly, "%G %V"}, {rules.monthly, "%Y %m"}}}};
@@ -78,10 +79,12 @@ std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& sn
   for (auto head = snapshots.rbegin(); head != snapshots.rend(); ++head) {
     const std::set<std::string> sources(head->sources.begin(), head->sources.end());
     SnapshotSeries& series = all_series.try_emplace({head->key_id, head->host, sources}, fresh).first->second;
+    const SnapshotSeries before = series;
     bool is_kept = series.last_left > 0;
     if (is_kept) --series.last_left;
     for (PeriodRule& rule : series.rules) is_kept |= rule.keeps(head->time.tv_sec);
     if (!is_kept) expired.push_back({head->key_id, head->name});
+    if (is_kept && !is_whole(*head)) series = before;
   }
   return expired;
 }

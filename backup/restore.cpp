@@ -31,7 +31,11 @@ class Restoring {
 
   void add(SavedEntry entry) {
     const mode_t mode = entry.status.st_mode;
-    if (std::ranges::any_of(refused_, [&](const std::string& top) { return is_at_or_below(entry.path, top); })) return;
+    if (S_ISDIR(mode)) usable_directories_.try_emplace(entry.path, false);
+    // Only a directory that has been looked at is entered: another might be the vault itself, or a mount of it.
+    const auto parent = usable_directories_.find(std::filesystem::path(entry.path).parent_path());
+    if (parent == usable_directories_.end()) return report_.add_error(malformed_backup(), entry.path, "");
+    if (!parent->second) return;
     if (S_ISDIR(mode)) {
       reporting(entry.path, [&] { make_directory(entry); });
     } else if (entry.link_group != 0 && !link_groups_.insert(entry.link_group).second) {
@@ -75,10 +79,9 @@ class Restoring {
     } else if (!pin_at(place.directory.get(), place.name, O_DIRECTORY)) {
       throw already_there();
     } else {
-      refused_.push_back(entry.path);
       check_outside_vault(place, vault_, "its destination");
-      refused_.pop_back();
     }
+    usable_directories_[entry.path] = true;
     report_.count(S_IFDIR);
   }
 
@@ -179,7 +182,7 @@ class Restoring {
   const std::filesystem::path vault_;
   TreeReport& report_;
   HostPublisher publisher_;
-  std::vector<std::string> refused_;  // Directories that are the vault itself, into which nothing may go.
+  std::map<std::string, bool> usable_directories_{{"", true}};
   std::vector<SavedEntry> new_directories_;
   std::set<uint64_t> link_groups_;
   std::vector<SavedEntry> later_names_;

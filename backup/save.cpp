@@ -118,8 +118,9 @@ class Saving {
     const HostPlace place = host_place_of(source);
     const std::filesystem::path path = absolute_path_of(place);
     if (std::ranges::count(head_.sources, path.native()) > 0) return;
-    head_.sources.push_back(path);
     save(place.directory.get(), place.name, path, unused_top_name(path.has_filename() ? path.filename() : "root"), 0);
+    // Only now, so that a snapshot which lacks a source is not in the series of those that have it.
+    head_.sources.push_back(path);
   }
 
   // A stream cannot be read again, so a failure leaves no snapshot that would pass for a whole one.

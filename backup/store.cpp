@@ -53,6 +53,14 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
       index_keys_(backup_key_set(engine, key_, BackupWrap::symmetric)) {
   const IfMissing if_missing = purpose ? IfMissing::make : IfMissing::leave;
   const Descriptor top = open_below(open_backups(vault, if_missing), backup_key_name(key_.id), if_missing);
+  const auto existing = [&](Shelf shelf) {
+    return open_below(top, kShelfNames[static_cast<size_t>(shelf)], IfMissing::leave);
+  };
+  // Made anew, it would tell whoever frees space that no pack is needed.
+  if (purpose && !existing(Shelf::snapshots) && !list_hex_names(existing(Shelf::packs).get(), kNameBytes).empty()) {
+    throw damage_error(quote(stored_path(Shelf::snapshots, "")) +
+                       " is missing; put it back or, if it is lost for good, make an empty one");
+  }
   for (size_t i = 0; i < shelves_.size(); ++i) shelves_[i] = open_below(top, kShelfNames[i], if_missing);
   if (purpose) {
     lease_.emplace(open_below(top, "leases", if_missing), *purpose);

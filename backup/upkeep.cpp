@@ -1,10 +1,12 @@
 // Freeing space and checking: the jobs that compare all snapshots of a key with all its packs.
+#include <map>
 #include <set>
 #include <unordered_set>
 
 #include "backup/backup.hpp"
 #include "backup/packs.hpp"
 #include "common/text.hpp"
+#include "gpu/runtime/gpu_error.hpp"
 #include "vault/walk/work_queue.hpp"
 
 namespace gpucryptfs {
@@ -15,6 +17,11 @@ using Pack = PackReader::Pack;
 
 // A pack is rewritten once this share of it is unused.
 constexpr uint64_t kWastePercent = 10;
+
+// A bad sector is as lasting as a bad tag.
+bool is_lost(const Error& error) {
+  return error.error_number() == EIO && dynamic_cast<const GpuError*>(&error) == nullptr;
+}
 
 void for_each_key(const Backups& backups, TreeReport& report, const std::function<void(uint32_t)>& work) {
   for (const uint32_t id : backups.key_ids()) {
@@ -27,10 +34,11 @@ void for_each_key(const Backups& backups, TreeReport& report, const std::functio
 }
 
 ChunkSet needed_chunks(const BackupStore& store) {
-  // A removed snapshot must not come back after a power cut, and find its chunks gone.
+  const std::vector<std::string> names = store.list(Shelf::snapshots);
+  // A snapshot that is not among them must not come back after a power cut, and find its chunks gone.
   store.sync(Shelf::snapshots);
   ChunkSet needed;
-  for (const std::string& name : store.list(Shelf::snapshots)) {
+  for (const std::string& name : names) {
     try {
       read_snapshot(store, name, [&](const SavedEntry& entry) {
         for (const Extent& extent : entry.extents) needed.insert(extent.id);
@@ -172,6 +180,8 @@ class BackupCheck {
       try {
         report_.advance(reader_.read(pack, chunk).size());
         ids.push_back(chunk.id);
+      } catch (const GpuError&) {
+        throw;
       } catch (const Error& error) {
         failure = error;
       }
@@ -180,7 +190,7 @@ class BackupCheck {
       const std::lock_guard lock(mutex_);
       sound_.insert(ids.begin(), ids.end());
     }
-    if (failure && failure->failure() != Failure::damage) {
+    if (failure && (pack.error ? failure->failure() != Failure::damage : !is_lost(*failure))) {
       return report_.add_error(*failure, "", store_.stored_path(Shelf::packs, pack.name));
     }
 
@@ -190,7 +200,7 @@ class BackupCheck {
       if (read_index(store_, pack.name) == ids && !failure) return;
     } catch (const Error& error) {
       if (error.error_number() == ENOENT) return;
-      if (error.failure() != Failure::damage) {
+      if (!is_lost(error)) {
         return report_.add_error(error, "", store_.stored_path(Shelf::index, pack.name));
       }
     }
@@ -212,6 +222,30 @@ class BackupCheck {
 };
 
 }  // namespace
+
+SnapshotTest wholeness_test(const Backups& backups, TreeReport& report) {
+  return [&backups, &report, by_key = std::map<uint32_t, ChunkSet>()](const SnapshotHead& head) mutable {
+    const BackupStore store = backups.open(head.key_id);
+    const auto [known, is_new] = by_key.try_emplace(head.key_id);
+    ChunkSet& stored = known->second;
+    if (is_new) {
+      const PackReader reader(store);
+      for (const Pack& pack : reader.packs()) {
+        for (const PackedChunk& chunk : pack.chunks) stored.insert(chunk.id);
+      }
+    }
+    try {
+      read_snapshot(store, head.name, [&](const SavedEntry& entry) {
+        if (std::ranges::all_of(entry.extents, [&](const Extent& part) { return stored.contains(part.id); })) return;
+        throw damage_error("it needs a pack that is missing or damaged, so no rule counts it");
+      });
+      return true;
+    } catch (const Error& error) {
+      report.add_error(error, "", store.stored_path(Shelf::snapshots, head.name));
+      return false;
+    }
+  };
+}
 
 uint64_t free_space(const Backups& backups, TreeReport& report) {
   uint64_t freed = 0;

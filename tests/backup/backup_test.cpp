@@ -280,6 +280,28 @@ TEST_F(BackupTest, ForgetFreesOnlyWhatNoSnapshotNeeds) {
   EXPECT_EQ(added_by("backup vault src"), 0U);
 }
 
+TEST_F(BackupTest, ASnapshotThatLacksAPackOrASourcePushesOutNoGoodOne) {
+  ok("backup vault src/a.txt src/sub --time '2020-01-01 12:00:00'");
+  write_file(home / "src/sub/new", seeded_bytes(100 * kKiB, 3));
+  ok("backup vault src/a.txt src/sub --time '2020-01-02 12:00:00'");
+  for (const fs::path& pack : files_in(kOwn + "packs")) {
+    if (fs::file_size(pack) > 100 * kKiB) fs::remove(pack);
+  }
+  fs::remove_all(home / "src/sub");
+  EXPECT_EQ(status_of("backup vault src/a.txt src/sub"), 3);
+  EXPECT_EQ(status_of("forget vault --keep-last 1"), 4);
+  EXPECT_EQ(files_in(kOwn + "snapshots").size(), 3U);
+}
+
+TEST_F(BackupTest, AMissingDirectoryOfSnapshotsCostsNoPack) {
+  ok("backup vault src");
+  fs::rename(home / kOwn / "snapshots", home / "aside");
+  EXPECT_EQ(status_of("backup vault src"), 4);
+  EXPECT_EQ(status_of("forget vault --prune"), 4);
+  fs::rename(home / "aside", home / kOwn / "snapshots");
+  expect_latest_is_source();
+}
+
 TEST_F(BackupTest, LeasesExpireAndTheirHoldersCanThenChangeNothing) {
   ok("backup vault src");
   succeed("mkdir " + kOwn + "leases/backup-elsewhere");

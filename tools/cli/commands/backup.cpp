@@ -249,7 +249,8 @@ class ForgetCommand final : public BackupsCommand {
     const Backups backups = unlock();
     report_on("freeing space", [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> doomed;
-      if (has_rules) doomed = expired_snapshots(list_snapshots(backups, report), rules_);
+      if (has_rules)
+        doomed = expired_snapshots(list_snapshots(backups, report), rules_, wholeness_test(backups, report));
       for (const std::string& wanted : named_) doomed.push_back(find_snapshot(backups, wanted, report));
       if (!has_rules) throw_if_troubled(report.findings(), "'latest' is in doubt, so name the snapshot by its id");
       if (!dry_run_) remove_snapshots(backups, doomed);
