@@ -57,6 +57,7 @@ class PretendCards final : public GpuBackend {
   PageCipher& pages() override { return group_; }
   MessageCipher& messages() override { return group_; }
   RsaEngine& rsa() override { throw std::logic_error("these cards do only AES"); }
+  ModularEngine& modular() override { throw std::logic_error("these cards do only AES"); }
   GpuRandom& random() override { throw std::logic_error("these cards do only AES"); }
   Pin pin(MutableBytes memory) override { return {Pin(), memory.data()}; }
 
