@@ -74,6 +74,7 @@ TEST_F(FileTest, ThreadsShareOneFileWhileMarkersTurnOver) {
                              .marker_lifetime = std::chrono::milliseconds(1)});
   auto file = writer->create(disk.open(), "file");
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (int index = 0; index < kThreads; ++index) {
     threads.emplace_back([&, index] {
       const auto handle = file->duplicate();
