@@ -43,8 +43,7 @@ SharedBatch PageIo::read_into(PageBuffer buffer, PageRange pages, Aim aim) const
 }
 
 SharedBatch PageIo::read(PageRange pages) const {
-  const Aim aim = pages.count() > kCpuSlicePages ? pipeline_.aim_of_read(this) : Aim::spare_cores;
-  return read_into(pipeline_.buffer_for(pages.count()), pages, aim);
+  return read_into(pipeline_.buffer_for(pages.count()), pages, Aim::speed);
 }
 
 std::shared_future<SharedBatch> PageIo::read_in_background(PageRange pages, Aim aim) const {

@@ -7,7 +7,6 @@
 #include <boost/asio/thread_pool.hpp>
 
 #include "common/cores.hpp"
-#include "vault/pipeline/read_mix.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -64,7 +63,6 @@ struct Pipeline::Parts {
 
   Engine& engine;
   const bool cpu_is_quicker = engine.report().choice == EngineChoice::automatic && usable_cores() >= kCoresToSpare;
-  ReadMix reads;
 
   std::mutex growth_mutex;  // Guards the next two, and is taken before `mutex`.
   size_t unused_memory;
@@ -105,8 +103,6 @@ PageBuffer Pipeline::buffer_for(size_t pages) {
 bool Pipeline::uses_gpu(Aim aim) const {
   return parts_->engine.gpu_running() && (aim != Aim::speed || !parts_->cpu_is_quicker);
 }
-
-Aim Pipeline::aim_of_read(const void* file) { return parts_->reads.note(file) ? Aim::speed : Aim::spare_cores; }
 
 void Pipeline::post(std::function<void()> work) {
   std::call_once(parts_->started, [this] { parts_->workers.emplace(worker_count()); });

@@ -46,8 +46,6 @@ class Pipeline {
 
   // Whether a batch should go to the engine whole, for its GPU.
   [[nodiscard]] bool uses_gpu(Aim aim) const;
-  // For a large read that a program waits for. A GPU keeps up with one file's reader, but holds back several.
-  [[nodiscard]] Aim aim_of_read(const void* file);
 
   // `work` throws nothing, and waits for no other work.
   void post(std::function<void()> work);
