@@ -104,13 +104,13 @@ std::unique_ptr<File> Contents::create(std::unique_ptr<StoredFile> store, std::s
   return std::make_unique<File>(std::move(file));
 }
 
-void Contents::unwrap_ahead(std::span<const std::unique_ptr<StoredFile>> stores) {
+void Contents::unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open) {
   KeySet& keys = parts_->context.keys;
   std::vector<WrappedSecret> secrets;
   Bytes stored(header_size(keys));
-  for (const std::unique_ptr<StoredFile>& store : stores) {
+  for (size_t index = 0; index < count; ++index) {
     try {
-      if (store->read(0, stored) == stored.size()) secrets.push_back(decode_header(stored, keys, "").secret);
+      if (open(index)->read(0, stored) == stored.size()) secrets.push_back(decode_header(stored, keys, "").secret);
     } catch (const Error&) {
       continue;  // Opening the file will report it.
     }

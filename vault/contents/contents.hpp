@@ -47,8 +47,9 @@ class Contents {
   // Makes `store` an empty file with a new key, whatever it held. If this throws, unlink a file that was made for it.
   std::unique_ptr<File> create(std::unique_ptr<StoredFile> store, std::string label);
 
-  // Unwraps the keys of these files in one batch, for a scan. Files with bad headers are passed over.
-  void unwrap_ahead(std::span<const std::unique_ptr<StoredFile>> stores);
+  // Unwraps the keys of `count` files in one batch, for a scan. Only one is open at a time. Those that cannot be
+  // opened, or have bad headers, are passed over.
+  void unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open);
 
   // Markers that other processes or failed writes have left.
   [[nodiscard]] size_t left_marker_count() const;

@@ -11,7 +11,10 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
   if (writing) parts_->check_writable();
   const std::string path = path_of(file);
   if (file->type != S_IFREG) {
-    throw entry_error("open", path, file->directory ? EISDIR : file->type == S_IFLNK ? ELOOP : ENXIO);
+    throw entry_error("open", path.empty() ? "/" : path,
+                      file->directory         ? EISDIR
+                      : file->type == S_IFLNK ? ELOOP
+                                              : ENXIO);
   }
 
   FileHandle handle;
@@ -56,19 +59,14 @@ void Tree::truncate(const NodePtr& file, uint64_t size) {
 }
 
 void Tree::unwrap_ahead(std::span<const NodePtr> files) {
-  std::vector<std::unique_ptr<StoredFile>> stores;
-  for (const NodePtr& file : files) {
-    if (file->type != S_IFREG) continue;
-    try {
-      const DescriptorPtr pinned = parts_->directories.locate(file).pin();
-      if (Descriptor opened = open_regular(pinned->get(), O_RDONLY)) {
-        stores.push_back(stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened))));
-      }
-    } catch (const Error&) {
-      continue;  // Opening it in earnest will say why.
-    }
-  }
-  parts_->contents.unwrap_ahead(stores);
+  parts_->contents.unwrap_ahead(files.size(), [&](size_t index) {
+    const DescriptorPtr pinned = parts_->directories.locate(files[index]).pin();
+    // Nobody has read the file yet. Only its owner and root may leave the access time alone.
+    Descriptor opened = open_regular(pinned->get(), O_RDONLY | O_NOATIME);
+    if (!opened && errno == EPERM) opened = open_regular(pinned->get(), O_RDONLY);
+    if (!opened) throw os_error("cannot open a stored file");
+    return stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
+  });
 }
 
 }  // namespace gpucryptfs

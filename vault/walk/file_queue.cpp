@@ -1,9 +1,5 @@
 #include "vault/walk/file_queue.hpp"
 
-#include <fcntl.h>
-
-#include "vault/walk/stored_inode.hpp"
-
 namespace gpucryptfs {
 namespace {
 
@@ -32,19 +28,10 @@ void FileQueue::post_batch() {
   queue_.post([this, batch = std::exchange(batch_, {})] { process_batch(batch); });
 }
 
-// Tree::unwrap_ahead would hold a descriptor for each file, which is too many for all threads at once.
 void FileQueue::process_batch(const std::vector<WalkedEntry>& batch) {
-  std::vector<WrappedSecret> secrets;
-  for (const WalkedEntry& file : batch) {
-    try {
-      const auto store = stored_file_on_disk(StoredInode(vault_, file.entry.node).open(O_RDONLY));
-      SealVerdict verdict = hold_against_seal(vault_.contents().context(), *store, file.path);
-      if (verdict.header) secrets.push_back(std::move(verdict.header->secret));
-    } catch (const Error&) {
-      continue;  // Its own turn will say why.
-    }
-  }
-  vault_.keys().unwrap_ahead(secrets);
+  std::vector<NodePtr> nodes(batch.size());
+  std::ranges::transform(batch, nodes.begin(), [](const WalkedEntry& file) { return file.entry.node; });
+  vault_.tree().unwrap_ahead(nodes);
 
   for (const WalkedEntry& file : batch) {
     try {

@@ -69,7 +69,7 @@ TEST_F(TamperTest, AForgedHeaderNeverReachesThePrivateKey) {
 
   SimulatedDisk forged(changed);
   SimulatedDisk genuine(stored);
-  start_reader()->unwrap_ahead(std::array{forged.open(), genuine.open()});
+  start_reader()->unwrap_ahead(2, [&](size_t index) { return (index == 0 ? forged : genuine).open(); });
   EXPECT_EQ(keys.unwrap_count, 1U);
 }
 

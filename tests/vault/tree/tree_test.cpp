@@ -1,4 +1,5 @@
 // What users do, on an ordinary store.
+#include <sys/resource.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -52,6 +53,26 @@ TEST_F(TreeTest, ListingWithAttributesDoesNoRsaAndHoldsNoFileOpen) {
   EXPECT_EQ(engine.report().on_cpu.rsa_private_operations, operations + 50);
   EXPECT_EQ(get("1").size(), 200U);
   EXPECT_EQ(engine.report().on_cpu.rsa_private_operations, operations + 50);
+}
+
+TEST_F(TreeTest, UnwrappingAheadNeedsFewDescriptorsAndCountsAsNoAccess) {
+  constexpr size_t kFiles = 40;
+  constexpr timespec kLongAgo{.tv_sec = 1000};
+  for (size_t i = 0; i < kFiles; ++i) put(std::to_string(i), "text");
+  reopen();
+  std::vector<NodePtr> nodes;
+  for (size_t i = 0; i < kFiles; ++i) tree().set_times(nodes.emplace_back(node(std::to_string(i))), kLongAgo, kLongAgo);
+  const uint64_t operations = engine.report().on_cpu.rsa_private_operations;
+
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit few{open_descriptor_count() + 4, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  tree().unwrap_ahead(nodes);
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
+
+  EXPECT_EQ(engine.report().on_cpu.rsa_private_operations, operations + kFiles);
+  for (const NodePtr& file : nodes) EXPECT_EQ(tree().attributes(file).st_atim.tv_sec, kLongAgo.tv_sec);
 }
 
 TEST_F(TreeTest, HardLinksShareOneNodeEvenAfterTheKnownNameIsGone) {
