@@ -66,6 +66,11 @@ void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_
   });
 }
 
+void reserve_descriptor_table() {
+  constexpr int kRoom = 4096;
+  const Descriptor highest(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, std::min(kRoom, getdtablesize()) - 1));
+}
+
 std::vector<std::string> list_directory(int directory, std::string_view what) {
   const std::string action = "cannot list " + std::string(what);
   // A descriptor of its own has a position of its own, so threads can list side by side.

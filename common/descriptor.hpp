@@ -31,6 +31,10 @@ size_t read_fully_at(int descriptor, uint64_t offset, MutableBytes output, std::
 void write_fully(int descriptor, ByteView data, std::string_view what);
 void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_view what);
 
+// Makes room in the kernel's table of descriptors. Call it before any thread starts, and again after a fork: with
+// threads, the call that makes the table double waits for an RCU grace period.
+void reserve_descriptor_table();
+
 // The names in a directory, without . and .., in no order.
 std::vector<std::string> list_directory(int directory, std::string_view what);
 

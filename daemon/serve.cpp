@@ -19,9 +19,11 @@ namespace {
 
 // Left alone, glibc raises these after a large block is freed, and each thread then keeps up to 64 MiB that it does not
 // use. A batch of pages stays below both.
-void bound_idle_heap() {
+void tune_heap() {
   mallopt(M_MMAP_THRESHOLD, 4 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
+  // Beyond this, a thread's heap grows by one mprotect for each page.
+  mallopt(M_TOP_PAD, 8 * kMiB);
 }
 
 MountOptions options_for_store(const MountRequest& request) {
@@ -42,8 +44,13 @@ std::unique_ptr<KeySet> unlock(const MountRequest& request, const Config& config
 
 }  // namespace
 
+void warn_of_unlocked_keys() {
+  if (!all_keys_are_locked()) log_warning("keys cannot be locked in memory, and may be swapped out; raise 'ulimit -l'");
+}
+
 void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
-  bound_idle_heap();
+  tune_heap();
+  reserve_descriptor_table();
   const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point);
   const MountOptions options = options_for_store(request);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error for the writer, not the end of the mount.
@@ -65,7 +72,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
                    .strict = options.strict,
                    .buffer_memory = options.buffer_mib * kMiB,
                    .cached_directories = options.cached_directories});
-  if (!all_keys_are_locked()) log_warning("keys cannot be locked in memory, and may be swapped out; raise 'ulimit -l'");
+  warn_of_unlocked_keys();
   umask(0);  // Each request brings its caller's.
   check_os(chdir("/"), "cannot leave the working directory");
 

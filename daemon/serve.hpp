@@ -17,6 +17,9 @@ struct MountRequest {
   std::function<Credential()> read_credential;
 };
 
+// For any mount, once it has its keys.
+void warn_of_unlocked_keys();
+
 // Calls `ready` once the mount is usable. Returns when it has been unmounted or a signal has ended it, with the vault
 // closed. It takes over the process: its umask, working directory, descriptor limit and signals.
 void serve_mount(const MountRequest& request, const ReadyCallback& ready);

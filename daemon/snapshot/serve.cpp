@@ -51,9 +51,15 @@ void serve_snapshot(const MountRequest& request, const std::string& snapshot, co
   MountStatus fixed_status{
       .process_id = static_cast<uint32_t>(getpid()), .read_only = true, .closing_address = channel.address()};
   Engine engine(request.engine);
-  const Backups backups = unlock(request, engine, fixed_status);
-  const SnapshotPlace place = find_and_warn(backups, snapshot);
-  const BackupStore store = backups.open(place.key_id);
+  std::filesystem::path vault;
+  SnapshotPlace place;
+  const BackupStore store = [&] {
+    const Backups backups = unlock(request, engine, fixed_status);  // The master key goes with it.
+    vault = backups.vault();
+    place = find_and_warn(backups, snapshot);
+    return backups.open(place.key_id);
+  }();
+  warn_of_unlocked_keys();
   SnapshotFilesystem fs{.tree = load_tree(store, place.name), .checks_permissions = options.allow_other};
   fs.encoded_status = [&] {
     MountStatus status = fixed_status;
@@ -63,7 +69,7 @@ void serve_snapshot(const MountRequest& request, const std::string& snapshot, co
   check_os(chdir("/"), "cannot leave the working directory");
 
   const Outcome failure = outcome_of([&] {
-    Session session({snapshot_operations(), &fs, fs.checks_permissions}, options, backups.vault(), mount_point);
+    Session session({snapshot_operations(), &fs, fs.checks_permissions}, options, vault, mount_point);
     const Supervisor supervisor(options.idle_limit, fs.last_use, session, channel);
     ready();
     session.serve();

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
@@ -34,6 +35,7 @@ int run(int argc, const char* const* argv) {
     protect_process_memory();
     occupy_standard_streams();
     raise_descriptor_limit();
+    reserve_descriptor_table();
     if (const auto command = parse_command_line(argc, argv)) command->run();
     return 0;
   } catch (const Error& error) {
