@@ -216,9 +216,13 @@ void save_write_only_key(const BackupKey& key, const std::string& path) {
   put_text(fields, text_of(generation.rsa.public_key.modulus));
   put_raw(fields, *key.secret);
   put_raw(fields, *generation.secret);
-  const std::string line = std::string(kKeyFilePrefix) + to_hex(sha256({fields})) + to_hex(fields) + "\n";
+  const std::string start = std::string(kKeyFilePrefix) + to_hex(sha256({fields}));
+  std::string digits = to_hex(fields);
   wipe(fields);
-  write_private_file(path, bytes_of(line));
+  LockedBytes line(start.size() + digits.size() + 1, '\n');
+  std::ranges::copy(digits, std::ranges::copy(start, line.begin()).out);
+  wipe({reinterpret_cast<uint8_t*>(digits.data()), digits.size()});
+  write_private_file(path, line);
 }
 
 BackupKey load_write_only_key(const std::string& path) {
