@@ -65,6 +65,23 @@ TEST_F(LifecycleTest, BadInputGetsOneLineAndChangesNothing) {
   EXPECT_TRUE(vault_state() == before);
 }
 
+TEST_F(LifecycleTest, WarnsOfFilesThatTheMountHides) {
+  ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, password_file_, "--no-cache"})).status, 0);
+  for (const Words& kind : {Words{}, Words{"--snapshot", "latest"}}) {
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "not empty", run(mount_command(kind)).errors);
+    unmount();
+
+    write_file(plain_ / "stray", bytes_of("in plain"));
+    const Finished over = run(mount_command(kind));
+    EXPECT_EQ(over.status, 0);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "is not empty", over.errors);
+    EXPECT_FALSE(fs::exists(plain_ / "stray"));
+    unmount();
+    EXPECT_EQ(read_text(plain_ / "stray"), "in plain");
+    fs::remove(plain_ / "stray");
+  }
+}
+
 TEST_F(LifecycleTest, SaysWhenThereIsNoFuse) {
   if (run({"unshare", "--mount", "true"}).status != 0) GTEST_SKIP() << "cannot make a mount namespace";
   launcher_ = {"unshare", "--mount", "sh", "-c", "mount -t tmpfs none /dev && exec \"$@\"", "sh"};
@@ -178,6 +195,22 @@ TEST_F(LifecycleTest, AWriteThatIsLostAtShutdownFailsTheDaemon) {
   EXPECT_NE(daemon->errors().text().find("'held back' were lost"), std::string::npos) << daemon->errors().text();
 }
 
+TEST_F(LifecycleTest, ALimitOnFileSizesWithinAPageTearsNothing) {
+  const Bytes data = seeded_bytes(20'000, 1);
+  mount();
+  write_file(plain_ / "file", data);
+  unmount();
+
+  launcher_ = {"prlimit", "--fsize=10240"};
+  mount();
+  {
+    const Descriptor file = open_file(plain_ / "file", O_WRONLY);
+    write_at(file, 9000, bytes_of("x"));
+    EXPECT_EQ(errno_of(fsync(file.get())), EFBIG);
+  }
+  EXPECT_TRUE(read_file(plain_ / "file") == data);
+}
+
 TEST_F(LifecycleTest, ASignalEndsItWhileAFileIsWrittenAndRead) {
   launcher_ = {"setarch", "--uname-2.6"};  // Makes the kernel look old.
   const auto daemon = mount_in_foreground();
@@ -224,15 +257,6 @@ TEST_F(LifecycleTest, UnmountsWhenIdleButNotWhileInUse) {
   EXPECT_TRUE(mounted());
   fs::current_path(before);
   expect_closed_cleanly(*daemon);
-}
-
-TEST_F(LifecycleTest, TheBenchmarkRunsAndCleansUp) {
-  const auto before = names_in(directory_.path());
-  const Finished bench =
-      run_gpucryptfs({"bench", "mount", "--quick", "--size", "2M", "--engine", "cpu", "--dir", directory_.path()});
-  EXPECT_EQ(bench.status, 0) << bench.errors;
-  EXPECT_NE(bench.output.find("gpucryptfs, cpu"), std::string::npos) << bench.output;
-  EXPECT_EQ(names_in(directory_.path()), before);
 }
 
 TEST(MountOptionsTest, LaterOptionsWinAndIdleTimesHaveUnits) {

@@ -1,8 +1,11 @@
 #include "vault/contents/stored_file.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "common/error.hpp"
 
@@ -26,7 +29,17 @@ class DiskFile final : public StoredFile {
   }
 
   size_t read(uint64_t offset, MutableBytes output) override { return read_fully_at(number(), offset, output, kWhat); }
-  void write(uint64_t offset, ByteView data) override { write_fully_at(number(), offset, data, kWhat); }
+
+  void write(uint64_t offset, ByteView data) override {
+    // The kernel would cut even an overwrite short at this limit, and so tear a page. This fails as the kernel does,
+    // but with nothing written.
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + data.size() > limit.rlim_cur) {
+      std::raise(SIGXFSZ);
+      throw os_error("cannot write a stored file beyond 'ulimit -f'", EFBIG);
+    }
+    write_fully_at(number(), offset, data, kWhat);
+  }
+
   void set_size(uint64_t size) override { check_os(ftruncate(number(), size), "cannot resize a stored file"); }
 
   void punch(uint64_t offset, uint64_t length) override {
