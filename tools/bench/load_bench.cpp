@@ -9,6 +9,7 @@
 #include "daemon/outcome.hpp"
 #include "daemon/program.hpp"
 #include "tools/bench/report.hpp"
+#include "tools/bench/scratch_directory.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -57,10 +58,10 @@ void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
   }
 
   const uint64_t size = options.size != 0 ? options.size : (options.quick ? 32 * kMiB : 4 * kGiB);
-  Program python(
-      python_command(program, {"-m", "gpucryptfs._bench", program, fs::absolute(options.directory),
-                               std::to_string(size), options.quick ? "quick" : "full",
-                               std::string(name_of(options.engine.choice)), std::to_string(options.first_gpu())}));
+  const ScratchDirectory scratch(options.directory);
+  Program python(python_command(program, {"-m", "gpucryptfs._bench", program, scratch.path(), std::to_string(size),
+                                          options.quick ? "quick" : "full", std::string(name_of(options.engine.choice)),
+                                          std::to_string(options.first_gpu())}));
   std::optional<int> status;
   for (size_t start = 0; !status;) {
     status = python.wait_for(std::chrono::milliseconds(200));

@@ -5,6 +5,7 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
+#include "tools/bench/caretaker.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/facts.hpp"
@@ -103,6 +104,7 @@ class BenchCommand final : public Command {
                                .jobs = jobs_,
                                .runners = runners_,
                                .rounds = rounds_};
+    continue_under_caretaker();
     Facts results;
     for (const auto& [name, benchmark] : all_benchmarks()) {
       if (!name_.empty() && name != name_) continue;

@@ -4,11 +4,9 @@ import importlib
 import math
 import os
 import secrets
-import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -313,11 +311,9 @@ def _run(program: str, workspace: Path, size: int, quick: bool, engine: Any, ord
             step(vault)
 
 
-def main(program: str, directory: str, size: str, effort: str, engine: str, ordinal: str) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the files are removed.
+def main(program: str, workspace: str, size: str, effort: str, engine: str, ordinal: str) -> None:
     try:
-        with tempfile.TemporaryDirectory(prefix="gpucryptfs-bench-", dir=directory) as workspace:
-            _run(program, Path(workspace), int(size), effort == "quick", engine, int(ordinal))
+        _run(program, Path(workspace), int(size), effort == "quick", engine, int(ordinal))
     except Exception as error:
         sys.exit(" ".join(str(error).split()) or type(error).__name__)
 

@@ -1,0 +1,101 @@
+#include "tools/bench/caretaker.hpp"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <sstream>
+
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "daemon/program.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kAction = "cannot watch over the benchmark";
+
+// Paths, each ended by a zero byte. Both processes share the file.
+const Capture& notes() {
+  static const Capture file;
+  return file;
+}
+
+// Returns the child's wait status. `signals` are blocked, and SIGCHLD is among them.
+int pass_signals_until_end(pid_t child, const sigset_t& signals) {
+  int status = 0;
+  while (check_os(waitpid(child, &status, WNOHANG), kAction) == 0) {
+    const int number = sigwaitinfo(&signals, nullptr);
+    if (number < 0 || number == SIGCHLD) continue;
+    kill(number == SIGTSTP || number == SIGCONT ? -child : child, number);
+    if (number == SIGTSTP) std::raise(SIGSTOP);
+  }
+  return status;
+}
+
+// They have become our children. A daemon unmounts on SIGTERM.
+void end_orphans(pid_t group) {
+  kill(-group, SIGTERM);
+  kill(-group, SIGCONT);
+  while (waitpid(-group, nullptr, 0) > 0) continue;
+}
+
+void remove_noted_directories() {
+  std::istringstream paths(notes().text());
+  for (std::string path; std::getline(paths, path, '\0');) {
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+    if (error) log_warning(os_error("cannot remove " + quote(path), error.value()).what());
+  }
+}
+
+[[noreturn]] void end_with(int status) {
+  if (WIFEXITED(status)) _exit(WEXITSTATUS(status));
+  std::signal(WTERMSIG(status), SIG_DFL);
+  std::raise(WTERMSIG(status));
+  _exit(128 + WTERMSIG(status));
+}
+
+}  // namespace
+
+void continue_under_caretaker() {
+  notes();
+  check_os(prctl(PR_SET_CHILD_SUBREAPER, 1), kAction);
+  std::signal(SIGCHLD, SIG_DFL);  // If the caller ignores it, no child can be waited for.
+  sigset_t watched;
+  sigset_t usual;
+  sigemptyset(&watched);
+  for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGTSTP, SIGCONT, SIGCHLD}) sigaddset(&watched, number);
+  pthread_sigmask(SIG_BLOCK, &watched, &usual);
+
+  std::fflush(nullptr);
+  const pid_t child = check_os(fork(), kAction);
+  // Both do this, since either may run first. The group tells the benchmark's programs from children that we inherited.
+  setpgid(child, child);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    std::signal(SIGTTOU, SIG_IGN);  // It prints from outside the terminal's foreground group.
+    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+    return;
+  }
+  // Signals stay blocked while it tidies, since `timeout` and impatient users send several.
+  const int status = pass_signals_until_end(child, watched);
+  end_orphans(child);
+  remove_noted_directories();
+  pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+  end_with(status);
+}
+
+CaretakerNote::CaretakerNote(const std::filesystem::path& directory)
+    : start_(check_os(lseek(notes().descriptor(), 0, SEEK_END), kAction)) {
+  write_fully(notes().descriptor(), bytes_of(directory.native() + '\0'), "the benchmark's notes");
+}
+
+CaretakerNote::~CaretakerNote() {
+  if (ftruncate(notes().descriptor(), start_) != 0) log_warning(kAction);
+}
+
+}  // namespace gpucryptfs
