@@ -82,7 +82,11 @@ struct FreedSpace {
 // Drops the chunks that no snapshot needs.
 FreedSpace free_space(const Backups& backups, const FreeingRequest& request, TreeReport& report);
 
+struct CheckedBackups {
+  uint64_t snapshots = 0;
+  uint64_t packs = 0;
+};
 // Reads every chunk and snapshot. Repair removes the indexes of damaged packs, so that their chunks are stored again.
-void check_backups(const Backups& backups, bool repair, TreeReport& report);
+CheckedBackups check_backups(const Backups& backups, bool repair, TreeReport& report);
 
 }  // namespace gpucryptfs

@@ -22,7 +22,9 @@ class BackupCheck {
   BackupCheck(const BackupStore& store, bool repair, TreeReport& report)
       : store_(store), repair_(repair), report_(report), snapshots_(store.list(Shelf::snapshots)), reader_(store) {}
 
-  void run() {
+  void run(CheckedBackups& checked) {
+    checked.snapshots += snapshots_.size();
+    checked.packs += reader_.packs().size();
     WorkQueue workers;
     for (const Pack& pack : reader_.packs()) workers.post([this, &pack] { check_pack(pack); });
     workers.finish();
@@ -118,11 +120,13 @@ SnapshotTest wholeness_test(const Backups& backups, TreeReport& report) {
   };
 }
 
-void check_backups(const Backups& backups, bool repair, TreeReport& report) {
+CheckedBackups check_backups(const Backups& backups, bool repair, TreeReport& report) {
+  CheckedBackups checked;
   for_each_key(backups, report, [&](uint32_t id) {
     if (repair) backups.tell_if_retired(id, report);
-    BackupCheck(backups.open(id), repair, report).run();
+    BackupCheck(backups.open(id), repair, report).run(checked);
   });
+  return checked;
 }
 
 }  // namespace gpucryptfs

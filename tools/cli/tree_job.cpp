@@ -19,10 +19,6 @@ const char* name_of(Kind kind) {
                                   : "note";
 }
 
-std::string counted(uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
-
 std::vector<Facts> facts_of(const std::vector<Finding>& findings, Kind kind) {
   std::vector<Facts> items;
   for (const Finding& finding : findings) {
@@ -76,16 +72,26 @@ void TreeJob::print_report(bool as_json, std::string_view done) {
         .number("symlinks", counts.symlinks)
         .number("special_files", counts.special_files)
         .number("bytes", counts.bytes);
+    for (const Count& count : other_counts_) facts.number(count.many, count.number);
     add_troubles(facts, findings);
     facts.list("repaired", facts_of(findings, Kind::repaired)).list("notes", facts_of(findings, Kind::note));
     print(facts.as_json());
   } else {
     for (const Finding& finding : findings) print(fmt::format("{}: {}\n", name_of(finding.kind), describe(finding)));
-    print(fmt::format("{} {} of {}, {}, {} and {}\n", done, counted(counts.files, "file", "files"),
+    std::string others;
+    for (const Count& count : other_counts_) {
+      if (count.number > 0)
+        others += (others.empty() ? "; also " : " and ") + counted(count.number, count.one, count.many);
+    }
+    print(fmt::format("{} {} of {}, {}, {} and {}{}\n", done, counted(counts.files, "file", "files"),
                       counted(counts.bytes, "byte", "bytes"), counted(counts.directories, "directory", "directories"),
                       counted(counts.symlinks, "symlink", "symlinks"),
-                      counted(counts.special_files, "special file", "special files")));
+                      counted(counts.special_files, "special file", "special files"), others));
   }
+}
+
+std::string counted(uint64_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
 }
 
 TreeReport::Listener shown_in(Progress& progress) {

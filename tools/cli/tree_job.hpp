@@ -17,12 +17,24 @@ class TreeJob {
   void run(const std::function<void(TreeReport&)>& work, bool as_json, std::string_view done,
            std::string_view advice_on_damage);
 
+  struct Count {
+    uint64_t number;
+    const char* one;
+    const char* many;  // Also its key in JSON.
+  };
+  // Of something other than entries. The text leaves out a zero.
+  void add_count(const Count& count) { other_counts_.push_back(count); }
+
  private:
   void print_report(bool as_json, std::string_view done);
 
   Progress progress_;
   TreeReport report_;
+  std::vector<Count> other_counts_;
 };
+
+// As "1 file" or "2 files".
+std::string counted(uint64_t count, std::string_view one, std::string_view many);
 
 // For a report whose work is to show in `progress`.
 TreeReport::Listener shown_in(Progress& progress);

@@ -18,12 +18,17 @@ class FsckCommand final : public Command {
     TreeJob job("checking");
     const auto check = [&](TreeReport& report) {
       check_vault(vault, reader_.master_key(), report);
-      if (std::error_code ignored; !std::filesystem::exists(vault.path() / "backups", ignored)) return;
-      check_backups(backups_of(vault, reader_.master_key()), repair_, report);
+      CheckedBackups backups;
+      if (std::error_code ignored; std::filesystem::exists(vault.path() / "backups", ignored)) {
+        backups = check_backups(backups_of(vault, reader_.master_key()), repair_, report);
+      }
+      job.add_count({backups.snapshots, "snapshot", "snapshots"});
+      job.add_count({backups.packs, "pack", "packs"});
     };
     job.run(check, json_, "checked",
             repair_ ? "restore it from a backup, or save what is left with 'gpucryptfs export --salvage'"
-                    : "'gpucryptfs export --salvage' saves what is left of files, and --repair mends a config");
+                    : "'gpucryptfs export --salvage' saves what is left of files, and --repair mends configs and "
+                      "backups' indexes");
   }
 
  private:
