@@ -106,7 +106,11 @@ void Rotation::revoke(const std::string& key_name) {
   const std::vector<uint32_t> ids = backups().key_ids();
   const auto found = std::ranges::find(ids, key_name, backup_key_name);
   if (found == ids.end() || *found == kPasswordBackupKey) {
-    throw usage_error(fmt::format("the vault has no write-only key {}; see 'gpucryptfs snapshots'", quote(key_name)));
+    std::string known;
+    for (const uint32_t id : ids) {
+      if (id != kPasswordBackupKey) known += (known.empty() ? "; choose from " : ", ") + backup_key_name(id);
+    }
+    throw usage_error(fmt::format("the vault has no write-only key with the id {}{}", quote(key_name), known));
   }
   if (!makes_new_keys() && generation_of_key_id(*found) == config_.generations.back().number) {
     throw usage_error(fmt::format("the key {} is under the newest keys, so only a new rotation revokes it", key_name));

@@ -40,7 +40,7 @@ const char* why_refused(const Credential& credential) {
   if (password.starts_with(' ') || password.ends_with(' ') || password.ends_with('\t')) {
     return "wrong password; it starts or ends with a space, which counts, so check that it should";
   }
-  return "wrong password; try again, or use the recovery key with --recovery-key-file";
+  return "wrong password; try again, or give the recovery key (to a command, with --recovery-key-file)";
 }
 
 }  // namespace

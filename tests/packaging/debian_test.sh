@@ -34,7 +34,7 @@ complaints=$(XDG_RUNTIME_DIR=$scratch systemd-analyze --user verify --man=no \
 
 echo "from fstab"
 with_options() { echo "$scratch/vault $scratch/plain fuse.gpucryptfs $1 0 0" >/etc/fstab; }
-with_options "passfile=$scratch/password,noauto,nofail,x-systemd.automount,noatime,engine=cpu"
+with_options "passfile=$scratch/password,noauto,nofail,x-systemd.automount,noatime,strictatime,lazytime,engine=cpu"
 timeout 60 mount plain
 timeout 60 cp plain/data plain/copy
 timeout 60 umount plain

@@ -57,6 +57,14 @@ TEST_F(CommandLine, AMistypedWordGetsASuggestion) {
   EXPECT_EQ(run("gpucryptfs zzzzzz").errors.find("did you mean"), std::string::npos);
 }
 
+TEST_F(CommandLine, HelpMayComeFirstButAnOptionMayNot) {
+  for (const std::string command : {"", "mount", "key add", "enc"}) {
+    EXPECT_EQ(succeed("gpucryptfs help " + command), succeed("gpucryptfs " + command + " --help"));
+  }
+  expect_refusal("gpucryptfs --json info a", 2, "'--json' goes after the command");
+  expect_refusal("gpucryptfs --passfile=pw ls a", 2, "goes after the command");
+}
+
 TEST_F(CommandLine, BashCompletesCommandsFlagsAndValues) {
   save("complete", R"(source <(gpucryptfs generate bash)
 COMP_WORDS=(gpucryptfs "$@") COMP_CWORD=$#

@@ -31,8 +31,10 @@ const Key256& KeyChange::unlock() {
 
 void KeyChange::commit(std::string_view what_they_do) {
   commit_config(directory_.get(), path_, config_, master_key_);
-  log_warning(fmt::format("any exported key file is now out of date: it {}; replace it with 'gpucryptfs key export'",
-                          what_they_do));
+  log_warning(
+      fmt::format("any exported key file is now out of date: it {}; make a new one with 'gpucryptfs key export', "
+                  "and delete the old",
+                  what_they_do));
   for (const std::string& name : other_config_copies(directory_.get())) {
     log_warning(
         fmt::format("{} in the vault looks like an old config, and if so it {}; delete it", quote(name), what_they_do));

@@ -61,15 +61,16 @@ std::string roff(std::string_view text) {
 
 std::string section_for(const CommandDescription& command) {
   std::string usage = command.help.name;
-  std::string list;
+  std::string positionals;
+  std::string options;
   for (const Parameter& parameter : command.parameters) {
     const std::string names = fmt::format("{}", fmt::join(parameter.names, ", "));
     if (parameter.positional()) usage += parameter.optional ? fmt::format(" [{}]", names) : fmt::format(" {}", names);
-    list +=
+    (parameter.positional() ? positionals : options) +=
         fmt::format(".TP\n\\fB{}\\fR \\fI{}\\fR\n{}\n", roff(names), roff(parameter.placeholder), roff(parameter.help));
   }
-  return fmt::format(".SS {}\n{}.\n{}.PP\nExample:\n.EX\n{}\n.EE\n", roff(usage), roff(command.help.summary), list,
-                     roff(command.help.example));
+  return fmt::format(".SS {}\n{}.\n{}.PP\nExample:\n.EX\n{}\n.EE\n", roff(usage), roff(command.help.summary),
+                     positionals + options, roff(command.help.example));
 }
 
 }  // namespace

@@ -49,13 +49,20 @@ class ParserArguments final : public Arguments {
   CLI::App& parser_;
 };
 
+std::string summary_of_group(const std::string& group) {
+  static const std::map<std::string, std::string> summaries{
+      {"key", "List, change, export and rotate a vault's passwords and keys"},
+      {"rsa", "Make an RSA key, or encrypt or decrypt a short message with one"}};
+  return summaries.at(group);
+}
+
 CLI::App& add_parser(CLI::App& program, const CommandHelp& help) {
   CLI::App* parent = &program;
   std::string name = help.name;
   if (const size_t space = name.find(' '); space != std::string::npos) {
     const std::string group = name.substr(0, space);
     const auto known = program.get_subcommands([&](CLI::App* other) { return other->get_name() == group; });
-    parent = known.empty() ? program.add_subcommand(group, "See 'gpucryptfs " + group + " --help'") : known.front();
+    parent = known.empty() ? program.add_subcommand(group, summary_of_group(group)) : known.front();
     if (known.empty()) parent->footer(std::string("Example:\n  ") + help.example);
     name.erase(0, space + 1);
   }
@@ -113,7 +120,12 @@ std::string version() {
 }  // namespace
 
 std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
-  if (argc > 1 && std::string_view(argv[1]) == kEncHelp.name) return parse_enc_command({argv + 2, argv + argc});
+  std::vector<const char*> words(argv, argv + argc);
+  if (argc > 1 && std::string_view(words[1]) == "help") {
+    words.erase(words.begin() + 1);
+    words.push_back("--help");
+  }
+  if (argc > 1 && std::string_view(words[1]) == kEncHelp.name) return parse_enc_command(std::span(words).subspan(2));
 
   CLI::App program("An encrypted directory that mounts through FUSE, with AES and RSA on the GPU.", "gpucryptfs");
   program.set_version_flag("--version", version(), "Print the version and exit");
@@ -131,7 +143,7 @@ std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
   }
 
   try {
-    program.parse(argc, argv);
+    program.parse(argc, words.data());
   } catch (const CLI::CallForHelp&) {
     print(program.help());
     return nullptr;
@@ -143,6 +155,9 @@ std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
     const std::vector<std::string> unexpected = program.remaining(true);
     if (unexpected.empty()) throw reached.error(escape(error.what()));
     const std::string& word = unexpected.front();
+    if (word.starts_with('-') && reached.parser->get_option_no_throw(word.substr(0, word.find('='))) != nullptr) {
+      throw reached.error("the option " + quote(word) + " goes after the command");
+    }
     if (word.starts_with('-')) throw reached.unknown("option", word, reached.options());
     if (commands.contains(reached.parser)) throw reached.error("unexpected argument " + quote(word));
     throw reached.unknown("command", word, reached.commands());

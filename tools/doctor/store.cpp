@@ -81,8 +81,10 @@ void examine_features(const std::string& path, Findings& findings) {
 void examine_store(const std::string& path, Findings& findings) {
   const Descriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!directory) {
-    return findings.push_back({kSubject, Verdict::fault, os_error("cannot open the directory").what(),
-                               "check its path and mode, and that its disk is mounted"});
+    return findings.push_back(
+        {kSubject, Verdict::fault, os_error("cannot open the directory").what(),
+         "check its path and mode, and that its disk is mounted; for a vault that is not made yet, "
+         "give the directory above it"});
   }
   findings.push_back(examine_config(directory.get()));
   const size_t before = findings.size();

@@ -64,7 +64,7 @@ Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor r
 }
 
 void Tree::Parts::check_writable() const {
-  if (!writable) throw os_error("cannot change a vault that is open for reading", EROFS);
+  if (!writable) throw os_error("cannot change a vault that was not opened as writable", EROFS);
 }
 
 Tree::Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor annex, const TreeOptions& options)

@@ -45,7 +45,8 @@ class InitCommand final : public Command {
     arguments.positional("VAULT", path_, "A new or an empty directory");
     arguments.option(
         "--cipher", "NAME", [this](const std::string& name) { settings_.cipher = parse_cipher(name); },
-        fmt::format("One of {} (default: {})", cipher_names(), name_of(settings_.cipher)));
+        fmt::format("One of {} (default: {}, which is what aes-256-ctr means)", cipher_names(),
+                    name_of(settings_.cipher)));
     arguments.number("--rsa-bits", "N", settings_.rsa_bits,
                      fmt::format("The size of the vault's RSA key: 2048 to 8192, in steps of 1024 (default: {})",
                                  settings_.rsa_bits));

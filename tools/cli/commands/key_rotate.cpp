@@ -42,8 +42,8 @@ class RotateCommand final : public Command {
     arguments.positional("VAULT", path_, "The vault's directory");
     arguments.flag("--adopt", adopt_, "Make no new keys, but trust and rewrap files that are under retired ones");
     arguments.option(
-        "--revoke", "KEY", [this](const std::string& id) { revoked_.push_back(id); },
-        "Accept nothing more from this write-only key, as after its theft; may be repeated");
+        "--revoke", "ID", [this](const std::string& id) { revoked_.push_back(id); },
+        "Accept nothing more from the write-only key with this id, as after its theft; may be repeated");
     arguments.json_flag(json_);
   }
 

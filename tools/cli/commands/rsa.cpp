@@ -129,9 +129,10 @@ const Registered<RsaEncryptCommand> encrypt_command(
     {.name = "rsa encrypt",
      .summary = "Encrypt a short message from standard input, by OAEP with SHA-256",
      .example = "gpucryptfs rsa encrypt --key key.pem < message > sealed"});
-const Registered<RsaDecryptCommand> decrypt_command({.name = "rsa decrypt",
-                                                     .summary = "Decrypt such a message from standard input",
-                                                     .example = "gpucryptfs rsa decrypt --key key.pem < sealed"});
+const Registered<RsaDecryptCommand> decrypt_command(
+    {.name = "rsa decrypt",
+     .summary = "Decrypt a short message from standard input, by OAEP with SHA-256",
+     .example = "gpucryptfs rsa decrypt --key key.pem < sealed"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -27,9 +27,9 @@ class SnapshotsCommand final : public BackupsCommand {
         item.text("key", backup_key_name(head.key_id)).text("host", head.host);
         item.list("tags", facts_of("name", head.tags)).list("sources", facts_of("path", head.sources));
         item.number("files", head.files).number("bytes", head.bytes);
-        text += fmt::format("{}  {}  key {}  {}  {} files  {} bytes ", head.name.substr(0, kShownIdLength),
+        text += fmt::format("{}  {}  key {}  {}  {}  {} ", head.name.substr(0, kShownIdLength),
                             format_time(head.time.tv_sec, "%F %T"), backup_key_name(head.key_id), escape(head.host),
-                            head.files, head.bytes);
+                            counted(head.files, "file", "files"), counted(head.bytes, "byte", "bytes"));
         for (const std::string& source : head.sources) text += " " + quote(source);
         for (const std::string& tag : head.tags) text += " [" + escape(tag) + "]";
         text += "\n";
