@@ -3,6 +3,7 @@ project(gpucryptfs VERSION 0.1.0 LANGUAGES CXX)
 
 set(GPUCRYPTFS_CUDA AUTO CACHE STRING "Build the GPU engine: ON, OFF, or AUTO (when the CUDA Toolkit is found)")
 option(GPUCRYPTFS_ALL_ARCHITECTURES "Carry code for every supported GPU, as a release does" OFF)
+option(GPUCRYPTFS_BENCHMARKS "Build `gpucryptfs bench`" ON)
 option(GPUCRYPTFS_PRECOMPILE "Precompile common headers, for builds that start from nothing" OFF)
 option(GPUCRYPTFS_PROGRAM "Build the program as well as the library, which needs no FUSE" ON)
 option(GPUCRYPTFS_TESTS "Build the tests" ON)

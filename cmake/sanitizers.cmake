@@ -15,7 +15,7 @@ elseif(GPUCRYPTFS_SANITIZE STREQUAL "thread")
 else()
   message(FATAL_ERROR "GPUCRYPTFS_SANITIZE is address or thread, not ${GPUCRYPTFS_SANITIZE}")
 endif()
-target_compile_options(gpucryptfs_options INTERFACE ${sanitizers} -O0 -gline-tables-only)
+target_compile_options(gpucryptfs_options INTERFACE ${sanitizers} -gline-tables-only)
 target_link_options(gpucryptfs_options INTERFACE ${sanitizers})
 
 # Most of each file's time would go into these.

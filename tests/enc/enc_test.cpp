@@ -249,6 +249,7 @@ TEST_F(Enc, LeavesNothingWhenEnded) {
 
 // Without /proc a file with no name could not be linked, so this is the way of filesystems that have no O_TMPFILE.
 TEST_F(Enc, RemovesAHiddenFileAfterAnErrorOrASignal) {
+  if (kIsSanitized) GTEST_SKIP() << "a sanitizer needs /proc";
   if (!can("unshare -rm mount -t tmpfs none /proc")) GTEST_SKIP() << "cannot mount a tmpfs";
   save("inner", std::string(kPrelude) + R"sh(mount -t tmpfs none /proc; mkdir d; mkfifo pipe
     same $cbc; enc $cbc -in plain -out d/out

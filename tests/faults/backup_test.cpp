@@ -40,8 +40,13 @@ class BackupFaultTest : public StoreFixture {
 
   // Cuts the power as the command is about to make its `count`th rename. Returns false if it ended first.
   bool cut_power_at_rename(int count, const Words& arguments) const {
-    Words command{"strace",         "-qq", "-e",
-                  "trace=/^rename", "-e",  fmt::format("inject=/^rename:signal=KILL:when={}", count),
+    Words command{"strace",
+                  kNoLeakCheck,
+                  "-qq",
+                  "-e",
+                  "trace=/^rename",
+                  "-e",
+                  fmt::format("inject=/^rename:signal=KILL:when={}", count),
                   program_path()};
     std::ranges::copy(unlocking(arguments), back_inserter(command));
     const Finished finished = run(command);

@@ -20,6 +20,8 @@
 namespace gpucryptfs {
 namespace {
 
+constexpr const char* kNoLocking = "a sanitizer makes mlock do nothing";
+
 struct Memory {
   std::string locked;  // And marked to be left out of dumps.
   std::string heap;    // The main thread's.
@@ -97,8 +99,16 @@ class KeyMemoryTest : public VaultFixture {
   }
 };
 
-TEST_F(KeyMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can read a daemon's memory";
+class LockedMemoryTest : public KeyMemoryTest {
+ protected:
+  void SetUp() override {
+    if (geteuid() != 0) GTEST_SKIP() << "only root can read the program's memory";
+    if (kIsSanitized) GTEST_SKIP() << kNoLocking;
+    KeyMemoryTest::SetUp();
+  }
+};
+
+TEST_F(LockedMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
   mount();
   write_file(plain_ / "file", bytes_of("contents"));
   remount();  // So that the private key is needed.
@@ -116,8 +126,16 @@ TEST_F(KeyMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
   EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));
 }
 
-TEST_F(KeyMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can read a command's memory";
+TEST_F(LockedMemoryTest, ASnapshotMountDropsThePasswordAndTheMasterKey) {
+  ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, password_file_, "--no-cache"})).status, 0);
+  mount({"--snapshot", "latest"});
+  const Memory memory = memory_of(static_cast<pid_t>(status().process_id));
+  EXPECT_TRUE(holds(memory.locked, *derive_backup_key(engine_, config(), master_key(), kPasswordBackupKey).secret));
+  EXPECT_FALSE(holds(memory.locked + memory.heap, password().bytes));
+  EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));
+}
+
+TEST_F(LockedMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory) {
   const Path recovery_file = directory_ / "recovery key";
   const std::string shown =
       run_gpucryptfs({"key", "add", vault_, "--passfile", password_file_, "--new-recovery-key"}).output;
@@ -146,8 +164,7 @@ TEST_F(KeyMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory) {
   }
 }
 
-TEST_F(KeyMemoryTest, ABackupHoldsItsKeysInLockedMemory) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can read a command's memory";
+TEST_F(LockedMemoryTest, ABackupHoldsItsKeysInLockedMemory) {
   const Memory memory = memory_while_reading({"backup", vault_, "--stdin", "--passfile", password_file_});
   const BackupKey key = derive_backup_key(engine_, config(), master_key(), kPasswordBackupKey);
   const BackupGeneration& generation = key.generations.at(1);
@@ -159,16 +176,14 @@ TEST_F(KeyMemoryTest, ABackupHoldsItsKeysInLockedMemory) {
   }
 }
 
-TEST_F(KeyMemoryTest, EncHoldsItsKeyInLockedMemory) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can read a command's memory";
+TEST_F(LockedMemoryTest, EncHoldsItsKeyInLockedMemory) {
   const Bytes key = seeded_bytes(32, 1);
   const Memory memory = memory_while_reading({"enc", "-aes-256-ecb", "-K", to_hex(key), "-out", "/dev/null"});
   EXPECT_TRUE(holds(memory.locked, key));
   EXPECT_FALSE(holds(memory.heap, key));
 }
 
-TEST_F(KeyMemoryTest, ARecoveryKeyThatIsShownPassesThroughNoOtherMemory) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can read a command's memory";
+TEST_F(LockedMemoryTest, ARecoveryKeyThatIsShownPassesThroughNoOtherMemory) {
   const Path pipe = directory_ / "pipe";
   check_os(mkfifo(pipe.c_str(), 0600), "mkfifo");
   for (const Words& arguments :
@@ -202,6 +217,7 @@ TEST_F(KeyMemoryTest, ARecoveryKeyThatIsShownPassesThroughNoOtherMemory) {
 }
 
 TEST_F(KeyMemoryTest, AMountWorksWithOneWarningWhereNothingCanBeLocked) {
+  if (kIsSanitized) GTEST_SKIP() << kNoLocking;
   launcher_ = {"prlimit", "--memlock=0"};
   if (geteuid() == 0) launcher_.insert(launcher_.end(), {"setpriv", "--bounding-set=-ipc_lock"});
   const std::unique_ptr<Program> daemon = mount_in_foreground();
@@ -211,6 +227,11 @@ TEST_F(KeyMemoryTest, AMountWorksWithOneWarningWhereNothingCanBeLocked) {
   const std::string log = daemon->errors().text();
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "ulimit -l", log);
   EXPECT_EQ(std::ranges::count(log, '\n'), 1) << log;
+
+  ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, password_file_, "--no-cache"})).status, 0);
+  const std::unique_ptr<Program> snapshot_daemon = mount_in_foreground({"--snapshot", "latest"});
+  unmount();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "ulimit -l", snapshot_daemon->errors().text());
 }
 
 TEST_F(KeyMemoryTest, ACrashLeavesNoCore) {

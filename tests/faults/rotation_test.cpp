@@ -38,7 +38,7 @@ TEST_F(RotationOnDisk, APowerCutAtAnyStageLosesNothing) {
   write_files();
   for (const auto& [call, count] : {std::pair{"/^renameat", 2}, {"utimensat", kFiles / 2}, {"/^renameat", 5}}) {
     SCOPED_TRACE(fmt::format("{} number {}", call, count));
-    Words doomed{"strace", "-fo/dev/null", fmt::format("-etrace={}", call),
+    Words doomed{"strace", kNoLeakCheck, "-fo/dev/null", fmt::format("-etrace={}", call),
                  fmt::format("-einject={}:signal=KILL:when={}", call, count)};
     std::ranges::copy(rotation(), std::back_inserter(doomed));
     EXPECT_NE(run(doomed).status, 0);

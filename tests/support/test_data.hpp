@@ -8,6 +8,12 @@
 
 namespace gpucryptfs {
 
+// "address", "thread" or empty.
+inline constexpr const char* kSanitizer = GPUCRYPTFS_SANITIZER;
+inline constexpr bool kIsSanitized = *kSanitizer != '\0';
+// An option for strace, under which the check for leaks cannot run.
+inline constexpr const char* kNoLeakCheck = "-ELSAN_OPTIONS=detect_leaks=0";
+
 // The same bytes for the same seed.
 Bytes seeded_bytes(size_t size, uint64_t seed);
 

@@ -128,8 +128,8 @@ TEST_F(Key, AKillAtEveryStepLeavesTheOldOrTheNewConfig) {
     for (int count = 1;; ++count) {
       SCOPED_TRACE(fmt::format("{} number {}", call, count));
       for (const fs::path& copy : {main, spare}) write_file(copy, old_config);
-      const std::string tracer =
-          fmt::format("strace -o /dev/null -e trace='{0}' -e inject='{0}':signal=KILL:when={1}", call, count);
+      const std::string tracer = fmt::format(
+          "strace {2} -o /dev/null -e trace='{0}' -e inject='{0}':signal=KILL:when={1}", call, count, kNoLeakCheck);
       const Outcome outcome = run(fmt::format("{} {}; echo $? >&2", tracer, kPasswd));
       const bool is_new = opens_with("--passfile second");
       EXPECT_NE(opens_with("--passfile pw"), is_new);
@@ -152,7 +152,7 @@ TEST_F(Key, EveryNewKeyFileIsSyncedAndThenItsName) {
        {"key export vault --passfile pw", "key write-only vault --passfile pw", "rsa keygen --bits 2048"}) {
     SCOPED_TRACE(command);
     succeed("mkdir -p kept && rm -f kept/key");
-    succeed(fmt::format("strace -yo calls -e trace=fsync gpucryptfs {} --out kept/key 2>&1", command));
+    succeed(fmt::format("strace {} -yo calls -e trace=fsync gpucryptfs {} --out kept/key 2>&1", kNoLeakCheck, command));
     EXPECT_EQ(succeed("grep -o '/kept.*>' calls"), "/kept/key>\n/kept>\n");
   }
 }

@@ -7,6 +7,7 @@
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "tests/support/test_data.hpp"
 #include "tests/tools/shell_test.hpp"
 
 namespace gpucryptfs {
@@ -74,6 +75,14 @@ class Terminal {
       _exit(127);
     }
     master_ = Descriptor(master);
+  }
+  Terminal(const Terminal&) = delete;
+  Terminal& operator=(const Terminal&) = delete;
+  // A failed test leaves no program behind.
+  ~Terminal() {
+    if (waitpid(child_, nullptr, WNOHANG) != 0) return;
+    kill(child_, SIGKILL);
+    waitpid(child_, nullptr, 0);
   }
 
   void answer(std::string_view question, std::string_view keys) {
@@ -157,6 +166,7 @@ TEST_F(Prompt, TwoDifferentPasswordsMakeNoVault) {
 }
 
 TEST_F(Prompt, CtrlCRestoresTheTerminalAndMakesNoVault) {
+  if (std::string_view(kSanitizer) == "thread") GTEST_SKIP() << "the sanitizer holds a signal back until read returns";
   init.answer("New password: ", "");
   EXPECT_FALSE(init.echoes());
   init.answer("New password: ", "half\x03");

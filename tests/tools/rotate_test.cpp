@@ -318,7 +318,7 @@ TEST_F(Rotate, AStolenWriteOnlyKeyCannotHoldItUpAndCanBeRevoked) {
   BackupKey stolen = load_write_only_key(home / "laptop.key");
   stolen.generations.begin()->second.rsa.public_key.modulus[100] ^= 1U;
   BackupStore(engine, home / "vault", stolen, Lease::Purpose::backup).publish(Shelf::packs, std::string(32, 'a'), {});
-  expect_refusal(command("key rotate vault --revoke 00000001"), 2, "no write-only key");
+  expect_refusal(command("key rotate vault --revoke 00000001"), 2, "'00000001'; choose from " + key);
   EXPECT_EQ(report("key rotate vault --revoke " + key, 4)["finished"], true);
 
   succeed(fmt::format("rm vault/backups/*/retired-* && {}", kUnattended));
@@ -367,10 +367,10 @@ TEST_F(Rotate, AKillAtAnyStepKeepsContentsTimesAndModes) {
   // Returns whether the rotation was killed. strace counts each thread's calls apart.
   const auto kill_at = [&](const char* call, int count) {
     SCOPED_TRACE(fmt::format("{} number {}", call, count));
-    const Outcome outcome = run(fmt::format(
-        "rm -rf vault && cp -a start vault && strace -fo /dev/null -e trace='{0}' -e inject='{0}':signal=KILL:when={1} "
-        "{2}{3}; echo $? >&2",
-        call, count, user, command("key rotate vault")));
+    const Outcome outcome =
+        run(fmt::format("rm -rf vault && cp -a start vault && strace {4} -fo /dev/null -e trace='{0}' "
+                        "-e inject='{0}':signal=KILL:when={1} {2}{3}; echo $? >&2",
+                        call, count, user, command("key rotate vault"), kNoLeakCheck));
     const bool was_killed = outcome.errors.ends_with(fmt::format("{}\n", 128 + SIGKILL));
     EXPECT_TRUE(was_killed || outcome.errors.ends_with("\n0\n")) << outcome.errors;
     succeed(command("fsck vault"));

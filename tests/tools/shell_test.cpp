@@ -27,8 +27,10 @@ std::string ShellTest::script_for(const std::string& command) const {
 
 ShellTest::Outcome ShellTest::run(const std::string& command) {
   write_file(captured_ / "script", bytes_of(script_for(command)));
+  // On a GPU every command starts CUDA, and processes take turns to.
+  const int seconds = std::getenv("GPUCRYPTFS_TEST_ENGINE") != nullptr ? 280 : 60;
   const std::string line =
-      fmt::format("cd '{}' && timeout 60 sh script </dev/null >out 2>err", captured_.path().native());
+      fmt::format("cd '{}' && timeout {} sh script </dev/null >out 2>err", captured_.path().native(), seconds);
   const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): a shell is what is wanted.
   return {.status = WEXITSTATUS(status),
           .output = std::string(text_of(read_file(captured_ / "out"))),

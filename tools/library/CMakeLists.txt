@@ -8,7 +8,10 @@ target_include_directories(gpucryptfs_shared INTERFACE $<INSTALL_INTERFACE:${CMA
 set_source_files_properties(handles.cpp PROPERTIES COMPILE_DEFINITIONS "GPUCRYPTFS_VERSION=\"${PROJECT_VERSION}\"")
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # Never unloaded, since threads keep their latest error in it.
-target_link_options(gpucryptfs_shared PRIVATE LINKER:--version-script=${exports} LINKER:-z,defs LINKER:-z,nodelete)
+target_link_options(gpucryptfs_shared PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+if(NOT GPUCRYPTFS_SANITIZE) # A sanitizer's functions come with the program.
+  target_link_options(gpucryptfs_shared PRIVATE LINKER:-z,defs)
+endif()
 set_target_properties(gpucryptfs_shared PROPERTIES
   OUTPUT_NAME gpucryptfs
   EXPORT_NAME gpucryptfs
