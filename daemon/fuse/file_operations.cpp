@@ -113,7 +113,9 @@ void answer_read(const Filesystem& fs, fuse_req_t request, const OpenedFile& ope
 void on_read(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, size_t size, off_t offset,
              fuse_file_info* info) {
   constexpr size_t kSmallestBulkRead = 128 * kKiB;
+  constexpr std::chrono::milliseconds kTimeToNextSmallRead{10};
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  if (size < kSmallestBulkRead) fs.bulk_reads.narrow_for(kTimeToNextSmallRead);
   if (opened->direct || size < kSmallestBulkRead) return answer_read(fs, request, *opened, size, offset);
   fs.bulk_reads.run([&fs, request, opened, size, offset] {
     try {

@@ -39,7 +39,7 @@ struct Filesystem {
   InodeTable inodes{tree};
   HandleTable<OpenedFile> files;
   HandleTable<OpenedDirectory> directories;
-  BulkQueue bulk_reads{std::max(8U, usable_cores())};  // Some of them wait for the disk.
+  BulkQueue bulk_reads{BulkQueue::limits_for(usable_cores())};
   std::atomic<bool> kernel_can_shed_inodes = true;
   std::optional<ScanAhead> scan_ahead;  // Not for a vault whose files open with no RSA.
   std::atomic<std::chrono::steady_clock::time_point> last_use = std::chrono::steady_clock::now();

@@ -57,7 +57,7 @@ TEST_F(ScaleTest, TheBenchmarkFindsThatListingOpensNothingAndRandomReadsStaySmal
 }
 
 TEST(BulkQueueTest, WorkBeyondTheLimitWaitsInOrderAndHoldsNoThread) {
-  BulkQueue queue(1);
+  BulkQueue queue({.usual = 1, .narrowed = 1});
   std::string order;
   queue.run([&] {
     queue.run([&] { order += 'b'; });
@@ -66,6 +66,28 @@ TEST(BulkQueueTest, WorkBeyondTheLimitWaitsInOrderAndHoldsNoThread) {
   });
   queue.run([&] { order += 'd'; });
   EXPECT_EQ(order, "abcd");
+}
+
+TEST(BulkQueueTest, NarrowingHoldsWorkBackOnlyForItsTime) {
+  BulkQueue queue({.usual = 2, .narrowed = 1});
+  std::string order;
+  queue.run([&] {
+    queue.run([&] {
+      queue.run([&] { order += 'c'; });
+      queue.narrow_for(std::chrono::hours(1));  // So this thread leaves 'c' to the other.
+      order += 'a';
+    });
+    queue.run([&] { order += 'd'; });
+    order += 'b';
+  });
+  EXPECT_EQ(order, "abcd");
+
+  queue.narrow_for({});
+  queue.run([&] {
+    queue.run([&] { order += 'e'; });
+    order += 'f';
+  });
+  EXPECT_EQ(order, "abcdef");
 }
 
 TEST(MountOptionsTest, NumbersHaveBounds) {
