@@ -98,7 +98,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
       fs.kernel_reads_far_ahead = session.reads_far_ahead();
       const Supervisor supervisor(options.idle_limit, fs.last_use, session, channel);
       ready();
-      engine.start_gpu_in_background();
+      engine.start_gpu_in_background(options.read_only ? GeneratorStart::at_first_use : GeneratorStart::with_gpu);
       session.serve(std::chrono::microseconds(options.poll_us));
     }
     fs.close_files();

@@ -15,6 +15,18 @@ GpuError error_with_advice(std::string_view cause) {
   return GpuError(fmt::format("cannot use the GPU: {}; pass --engine auto or --engine cpu to work without it", cause));
 }
 
+void warn_of_retirement(const GpuError& error) { log_warning(fmt::format("{}; going on with the CPU", error.what())); }
+
+void start_generator(GpuBackend& gpu) {
+  try {
+    gpu.random().fill({});
+  } catch (const NoiseError&) {  // NOLINT(bugprone-empty-catch): the alarm stands, for whoever needs noise
+  } catch (const GpuError& error) {
+    warn_of_retirement(error);
+    throw;
+  }
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(EngineChoice choice, GpuStarter starter)
@@ -25,13 +37,13 @@ Dispatcher::Dispatcher(EngineChoice choice, GpuStarter starter)
 }
 
 bool Dispatcher::start_gpu() {
-  if (choice_ != EngineChoice::cpu) std::call_once(started_, [this] { start_once(); });
+  if (choice_ != EngineChoice::cpu) start_once(GeneratorStart::at_first_use);
   return gpu_running();
 }
 
-void Dispatcher::start_gpu_in_background() {
+void Dispatcher::start_gpu_in_background(GeneratorStart generator) {
   if (choice_ != EngineChoice::automatic) return;
-  std::call_once(launched_, [this] { starting_ = std::jthread([this] { start_gpu(); }); });
+  std::call_once(launched_, [&] { starting_ = std::jthread([this, generator] { start_once(generator); }); });
 }
 
 void Dispatcher::describe(EngineReport& report) const {
@@ -43,20 +55,23 @@ void Dispatcher::describe(EngineReport& report) const {
   }
 }
 
-void Dispatcher::start_once() {
-  set_reason("it is starting");
-  try {
-    backend_ = starter_(buffers_);
-    buffers_.pin_with([this](MutableBytes memory) { return backend_->pin(memory); });
-    running_ = backend_.get();
-  } catch (const std::exception& error) {
-    set_reason(error.what());
-  }
+void Dispatcher::start_once(GeneratorStart generator) {
+  std::call_once(started_, [&] {
+    set_reason("it is starting");
+    try {
+      backend_ = starter_(buffers_);
+      buffers_.pin_with([this](MutableBytes memory) { return backend_->pin(memory); });
+      if (generator == GeneratorStart::with_gpu) start_generator(*backend_);
+      running_ = backend_.get();
+    } catch (const std::exception& error) {
+      set_reason(error.what());
+    }
+  });
 }
 
 void Dispatcher::note_missed_work(std::chrono::nanoseconds cpu_time) {
   missed_nanoseconds_ += cpu_time.count();
-  if (missed_nanoseconds_ >= kWorkBeforeStart.count()) start_gpu_in_background();
+  if (missed_nanoseconds_ >= kWorkBeforeStart.count()) start_gpu_in_background(GeneratorStart::at_first_use);
 }
 
 void Dispatcher::retire_gpu(const GpuError& error) {
@@ -64,7 +79,7 @@ void Dispatcher::retire_gpu(const GpuError& error) {
   const std::lock_guard lock(mutex_);
   if (running_.exchange(nullptr) == nullptr) return;
   reason_for_no_gpu_ = error.what();
-  log_warning(fmt::format("{}; going on with the CPU", error.what()));
+  warn_of_retirement(error);
 }
 
 void Dispatcher::set_reason(std::string reason) {

@@ -21,7 +21,7 @@ class Dispatcher {
 
   // As Engine's.
   bool start_gpu();
-  void start_gpu_in_background();
+  void start_gpu_in_background(GeneratorStart generator);
   [[nodiscard]] bool gpu_running() const { return running_ != nullptr; }
   // Fills in the report's gpu_name and reason_for_no_gpu.
   void describe(EngineReport& report) const;
@@ -49,7 +49,7 @@ class Dispatcher {
   }
 
  private:
-  void start_once();
+  void start_once(GeneratorStart generator);
   void note_missed_work(std::chrono::nanoseconds cpu_time);
   // Throws if the choice is `gpu`.
   void retire_gpu(const GpuError& error);

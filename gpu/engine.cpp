@@ -217,13 +217,18 @@ Engine::Engine(const EngineOptions& options, GpuStarter starter)
 Engine::~Engine() = default;
 
 bool Engine::start_gpu() { return parts_->dispatcher.start_gpu(); }
-void Engine::start_gpu_in_background() { parts_->dispatcher.start_gpu_in_background(); }
+void Engine::start_gpu_in_background(GeneratorStart generator) {
+  parts_->dispatcher.start_gpu_in_background(generator);
+}
 bool Engine::gpu_running() const { return parts_->dispatcher.gpu_running(); }
 PageCipher& Engine::pages() { return parts_->aes; }
 MessageCipher& Engine::messages() { return parts_->aes; }
 RsaEngine& Engine::rsa() { return parts_->rsa; }
 ModularEngine& Engine::modular() { return parts_->modular; }
-std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
+
+std::unique_ptr<HostBuffer> Engine::allocate(size_t size, PinTime pin_time) {
+  return parts_->dispatcher.buffers().allocate(size, pin_time);
+}
 
 void Engine::fill_random(MutableBytes output) {
   parts_->dispatcher.start_gpu();

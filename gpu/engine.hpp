@@ -52,6 +52,9 @@ class HostBuffers;
 class ModularEngine;
 using GpuStarter = std::function<std::unique_ptr<GpuBackend>(const HostBuffers&)>;
 
+// The start-up tests of the card's random generator take milliseconds.
+enum class GeneratorStart : uint8_t { at_first_use, with_gpu };
+
 // Thread-safe. What it hands out must not outlive it. CUDA does not survive a fork, so fork before making one.
 class Engine {
  public:
@@ -67,7 +70,7 @@ class Engine {
   // Starts the GPU now, if the choice allows one, and waits for it. Returns whether one is running.
   bool start_gpu();
   // The same without waiting, for a process that will live long.
-  void start_gpu_in_background();
+  void start_gpu_in_background(GeneratorStart generator = GeneratorStart::at_first_use);
   // Whether a large batch would go to a GPU now. Never blocks.
   [[nodiscard]] bool gpu_running() const;
 
@@ -78,7 +81,7 @@ class Engine {
   ModularEngine& modular();  // gpu/bignum/modular_engine.hpp
 
   // Any host memory works with the calls above. These buffers spare the GPU a copy.
-  std::unique_ptr<HostBuffer> allocate(size_t size);
+  std::unique_ptr<HostBuffer> allocate(size_t size, PinTime pin_time = PinTime::with_gpu_running);
 
   // For keys. Always depends on fresh bytes from the kernel.
   void fill_random(MutableBytes output);

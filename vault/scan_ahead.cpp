@@ -10,6 +10,8 @@ using Clock = std::chrono::steady_clock;
 // So many files, with no longer pause between them, make a scan.
 constexpr size_t kOpensInScan = 4;
 constexpr std::chrono::seconds kLongestPause{2};
+// Opened or guessed. A rehearsal slows the whole process for a moment, which a few files would never repay.
+constexpr size_t kFilesBeforeRehearsal = 64;
 // As many as the cache of unwrapped secrets holds.
 constexpr size_t kMostFilesRemembered = 65536;
 
@@ -110,7 +112,8 @@ void ScanAhead::work(const std::stop_token& stop_token) {
   std::unique_lock lock(mutex_);
   while (!stop_token.stop_requested()) {
     if (has_work_.wait_for(lock, stop_token, kLongestPause, may_go_on)) {
-      if (engine_.gpu_running() && !std::exchange(rehearsal_has_begun_, true)) {
+      const bool is_long = files_.size() >= kFilesBeforeRehearsal;
+      if (is_long && engine_.gpu_running() && !std::exchange(rehearsal_has_begun_, true)) {
         has_work_.notify_one();
         lock.unlock();
         rehearse_(kOnGpu.batch_size);

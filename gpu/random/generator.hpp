@@ -27,7 +27,7 @@ class GpuRandom {
   // output nor its seed reaches the host.
   virtual void fill_device(Stream& stream, uint8_t* device_memory, size_t size) = 0;
 
-  // Any host memory.
+  // Any host memory. The first call runs the start-up tests, even if it asks for nothing.
   virtual void fill(MutableBytes output) = 0;
 };
 

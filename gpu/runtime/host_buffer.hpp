@@ -4,8 +4,10 @@
 
 namespace gpucryptfs {
 
-// Page-aligned host memory for bulk data. It is pinned for as long as its engine has a GPU running, stays out of core
-// dumps, and is wiped on release.
+// Pinning takes milliseconds, which are lost on a buffer that the GPU never sees.
+enum class PinTime : uint8_t { with_gpu_running, at_first_use_by_gpu };
+
+// Page-aligned host memory for bulk data. It stays out of core dumps, and is wiped on release.
 class HostBuffer {
  public:
   virtual ~HostBuffer() = default;

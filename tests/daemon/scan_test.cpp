@@ -1,6 +1,7 @@
 // What reading and listing many files costs in RSA operations.
 #include <fmt/core.h>
 
+#include "common/cores.hpp"
 #include "tests/daemon/mount_fixture.hpp"
 
 namespace gpucryptfs {
@@ -43,6 +44,27 @@ TEST_F(ScanTest, AScanIsRunAheadOfAcrossDirectoriesButNotWithoutBound) {
   EXPECT_LE(unwraps(), 3 * 20U);
   read_files(20, kFiles);
   EXPECT_EQ(unwraps(), kFiles);
+}
+
+TEST_F(ScanTest, AutoLeavesTheGpuOutOfShortJobsAndBringsItInForALongScan) {
+  if (!machine_has_gpu() || usable_cores() < 4) GTEST_SKIP() << "this needs a GPU and four cores";
+  remount({"--engine", "auto"});
+  ASSERT_TRUE(eventually([&] { return !status().engine.gpu_name.empty(); }));
+  read_files(0, 8);
+  {
+    const Descriptor log = open_file(plain_ / "log", O_WRONLY | O_CREAT);
+    const Bytes block = seeded_bytes(4 * kKiB, 1);
+    for (uint64_t offset = 0; offset < 64 * kMiB; offset += block.size()) write_at(log, offset, block);
+  }
+  EXPECT_EQ(status().engine.on_gpu.bytes_encrypted, 0U);
+  EXPECT_EQ(status().engine.on_gpu.rsa_private_operations, 0U);
+
+  const auto on_gpu = [&] { return status().engine.on_gpu.rsa_private_operations; };
+  read_files(8, 40);
+  ASSERT_TRUE(eventually([&] { return on_gpu() > 0; }));
+  const uint64_t rehearsed = on_gpu();
+  read_files(40, 50);
+  EXPECT_TRUE(eventually([&] { return on_gpu() > rehearsed; }));
 }
 
 }  // namespace

@@ -72,16 +72,20 @@ void PageIo::encrypt(const PageBatch& batch, ByteView last_pages) const {
     engine_.pages().encrypt({&run, 1}, ivs.subspan(skipped * kPageIvSize, part.count() * kPageIvSize));
   };
   const uint64_t outside_from = layout_.plain_start(all.end) - last_pages.size();
-  if (last_pages.empty() || pipeline_.uses_gpu(Aim::speed)) {
+  // A batch that needs no copy is offered even to a GPU that has yet to start, since enough of them start it.
+  if (pipeline_.uses_gpu(Aim::speed) || (last_pages.empty() && !pipeline_.cpu_is_quicker())) {
     std::ranges::copy(last_pages, batch.buffer.plain + (outside_from - layout_.plain_start(all.first)));
     return encrypt_part(all, batch.buffer.plain);
   }
+  const auto encrypt_in_slices = [&](PageRange pages, const uint8_t* plain) {
+    for (uint64_t first = pages.first; first < pages.end; first += kCpuSlicePages) {
+      encrypt_part({first, std::min(first + kCpuSlicePages, pages.end)},
+                   plain + (layout_.plain_start(first) - layout_.plain_start(pages.first)));
+    }
+  };
   const uint64_t first_outside = layout_.page_of(outside_from);
-  if (first_outside > all.first) encrypt_part({all.first, first_outside}, batch.buffer.plain);
-  for (uint64_t first = first_outside; first < all.end; first += kCpuSlicePages) {
-    encrypt_part({first, std::min(first + kCpuSlicePages, all.end)},
-                 &last_pages[layout_.plain_start(first) - outside_from]);
-  }
+  encrypt_in_slices({all.first, first_outside}, batch.buffer.plain);
+  encrypt_in_slices({first_outside, all.end}, last_pages.data());
 }
 
 void PageIo::write(const PageBatch& encrypted) const {

@@ -50,7 +50,7 @@ struct Pipeline::Parts {
     const size_t size = std::min(unused_memory, kSlabSize);
     if (size < kPooledBufferSize) return;
     lock.unlock();
-    uint8_t* const start = slabs.emplace_back(engine.allocate(size))->bytes().data();
+    uint8_t* const start = slabs.emplace_back(engine.allocate(size, PinTime::at_first_use_by_gpu))->bytes().data();
     unused_memory -= size;
     lock.lock();
     for (size_t index = size / kPooledBufferSize; index-- > 0;) idle.push_back(start + index * kPooledBufferSize);
@@ -103,6 +103,8 @@ PageBuffer Pipeline::buffer_for(size_t pages) {
 bool Pipeline::uses_gpu(Aim aim) const {
   return parts_->engine.gpu_running() && (aim != Aim::speed || !parts_->cpu_is_quicker);
 }
+
+bool Pipeline::cpu_is_quicker() const { return parts_->cpu_is_quicker; }
 
 void Pipeline::post(std::function<void()> work) {
   std::call_once(parts_->started, [this] { parts_->workers.emplace(worker_count()); });

@@ -38,14 +38,16 @@ class Pipeline {
   // Waits for all work.
   ~Pipeline();
 
-  // Room for kBatchPages in pinned memory, unless the limit is reached. Never waits, since the holders of the other
-  // buffers may be idle.
+  // Room for kBatchPages in memory that the GPU can use in place, unless the limit is reached. Never waits, since the
+  // holders of the other buffers may be idle.
   std::optional<PageBuffer> pooled_buffer();
   // Room for at most kBatchPages: pooled if that is worth it and there is one, else from the heap.
   PageBuffer buffer_for(size_t pages);
 
   // Whether a batch should go to the engine whole, for its GPU.
   [[nodiscard]] bool uses_gpu(Aim aim) const;
+  // Whether Aim::speed means the CPU, even once a GPU runs.
+  [[nodiscard]] bool cpu_is_quicker() const;
 
   // `work` throws nothing, and waits for no other work.
   void post(std::function<void()> work);

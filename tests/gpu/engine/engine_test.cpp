@@ -20,6 +20,8 @@ constexpr uint8_t kPretendRandom = 4;
 
 struct Cues {
   std::atomic<int> starts = 0;
+  std::atomic<int> pins = 0;
+  std::atomic<int> draws = 0;
   std::atomic<bool> failing = false;
   std::atomic<bool> bad_noise = false;
   bool bad_private_powers = false;
@@ -68,11 +70,16 @@ class PretendGpu final : public GpuBackend, private GpuRandom {
   }
   GpuRandom& random() override { return unless_failing<GpuRandom>(*this); }
   ModularEngine& modular() override { return unless_failing(*modular_); }
-  Pin pin(MutableBytes memory) override { return {Pin(), memory.data()}; }
+  Pin pin(MutableBytes memory) override {
+    ++cues_.pins;
+    unless_failing(*this);
+    return {Pin(), memory.data()};
+  }
 
  private:
   void fill_device(Stream& /*stream*/, uint8_t* /*device_memory*/, size_t /*size*/) override { FAIL(); }
   void fill(MutableBytes output) override {
+    ++cues_.draws;
     if (cues_.bad_noise) throw NoiseError("the noise is stuck");
     std::ranges::fill(output, kPretendRandom);
   }
@@ -216,6 +223,54 @@ TEST(Engine, PinsBuffersMadeBeforeAndAfterTheStart) {
   EXPECT_EQ(cues.buffers->mapped({&bytes[1], kMiB}), nullptr);
   before.reset();
   EXPECT_EQ(cues.buffers->mapped(bytes), nullptr);
+}
+
+TEST(Engine, PinsABufferAtItsFirstUseIfSoAskedAndTriesOnlyOnce) {
+  Cues cues;
+  Engine engine = pretend_engine(EngineChoice::automatic, cues);
+  const auto before = engine.allocate(kMiB, PinTime::at_first_use_by_gpu);
+  ASSERT_TRUE(engine.start_gpu());
+  const auto after = engine.allocate(kMiB, PinTime::at_first_use_by_gpu);
+  EXPECT_EQ(cues.pins, 0);
+
+  const MutableBytes bytes = before->bytes();
+  {
+    std::array<std::jthread, 4> users;
+    for (std::jthread& user : users) {
+      user = std::jthread([&] { EXPECT_EQ(cues.buffers->mapped(bytes.subspan(5)), &bytes[5]); });
+    }
+  }
+  EXPECT_EQ(cues.pins, 1);
+
+  cues.failing = true;
+  EXPECT_EQ(cues.buffers->mapped(after->bytes()), nullptr);
+  EXPECT_EQ(cues.buffers->mapped(after->bytes()), nullptr);
+  EXPECT_EQ(cues.pins, 2);
+}
+
+// Returns whether a GPU then runs.
+bool start_in_background(Cues& cues, GeneratorStart generator) {
+  Engine engine = pretend_engine(EngineChoice::automatic, cues);
+  engine.start_gpu_in_background(generator);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (cues.starts == 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  EXPECT_EQ(cues.starts, 1);
+  return engine.start_gpu();
+}
+
+TEST(Engine, StartsTheGeneratorWithTheGpuIfSoAskedAndOutlivesBadNoise) {
+  for (const GeneratorStart generator : {GeneratorStart::at_first_use, GeneratorStart::with_gpu}) {
+    Cues cues{.bad_noise = true};
+    EXPECT_TRUE(start_in_background(cues, generator));
+    EXPECT_EQ(cues.draws, generator == GeneratorStart::with_gpu ? 1 : 0);
+  }
+}
+
+TEST(Engine, WarnsOfAGpuThatFailsAsItsGeneratorStartsAndLeavesIt) {
+  Cues cues{.failing = true};
+  testing::internal::CaptureStderr();
+  EXPECT_FALSE(start_in_background(cues, GeneratorStart::with_gpu));
+  EXPECT_TRUE(testing::internal::GetCapturedStderr().ends_with("the card fell off the bus; going on with the CPU\n"));
 }
 
 TEST(Engine, AutomaticLeavesAFailedGpuForGoodWithOneWarning) {
