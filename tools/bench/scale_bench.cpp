@@ -30,6 +30,19 @@ double process_figure(const FreshMount& mount, std::string_view key) {
   throw Error(fmt::format("cannot find the daemon's {}", key));
 }
 
+// The NVIDIA driver names the threads that it adds to a process.
+double driver_cpu_seconds(uint32_t process_id) {
+  double seconds = 0;
+  for (const auto& thread : fs::directory_iterator(fmt::format("/proc/{}/task", process_id))) {
+    std::string name;
+    double nanoseconds = 0;
+    std::ifstream(thread.path() / "comm") >> name;
+    std::ifstream(thread.path() / "schedstat") >> nanoseconds;
+    if (name.starts_with("cuda")) seconds += nanoseconds / 1e9;
+  }
+  return seconds;
+}
+
 double resident_mib(const FreshMount& mount) { return process_figure(mount, "VmRSS:") / 1024; }
 double mib(uint64_t bytes) { return static_cast<double>(bytes) / kMiB; }
 
@@ -76,6 +89,7 @@ class Crowd {
           posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
           for (uint64_t offset = 0; offset < spec.size && !ending_; offset += block.size()) {
             read_block(file, spec, offset, block, Compare::a_line_a_page);
+            bytes_read_ += block.size();
           }
         }
       }));
@@ -89,6 +103,8 @@ class Crowd {
     return {directory / fmt::format("crowd-{}", index), index * size, size};
   }
 
+  [[nodiscard]] double bytes_read() const { return static_cast<double>(bytes_read_); }
+
   // Throws what any reader has met.
   void end() {
     ending_ = true;
@@ -97,6 +113,7 @@ class Crowd {
 
  private:
   std::atomic<bool> ending_ = false;
+  std::atomic<uint64_t> bytes_read_ = 0;
   std::vector<std::future<void>> readers_;
 };
 
@@ -187,23 +204,32 @@ struct Scale {
 
   void fairness_of(const Contender& contender) const {
     constexpr size_t kMostReaders = 4 * kGrowth;
-    write_crowd(FreshMount(workspace, contender), kMostReaders + 1);
+    const FileSpec spec{workspace.mount_point() / "sampled", 0, 16 * crowd_file_size()};
+    {
+      const FreshMount mount(workspace, contender);
+      write_crowd(mount, kMostReaders);
+      write_file(spec, kLargeCall);
+    }
+    workspace.settle();
     for (const size_t readers : {size_t{0}, kMostReaders / kGrowth, kMostReaders}) {
       const FreshMount mount(workspace, contender);
-      const FileSpec spec = Crowd::file_of(mount.directory(), kMostReaders, crowd_file_size());
       const Descriptor file = open_file(spec, O_RDONLY);
       Crowd crowd(mount.directory(), readers, crowd_file_size());
       std::this_thread::sleep_for(spell() / 5);
       std::vector<double> seconds;
-      const auto deadline = std::chrono::steady_clock::now() + spell();
+      const auto start = std::chrono::steady_clock::now();
+      const double read_before = crowd.bytes_read();
       do {
         seconds.push_back(time_read(file, spec, scattered_offset(seconds.size() + 1, spec.size)));
-      } while (std::chrono::steady_clock::now() < deadline && seconds.size() < spec.size / kSmallCall / 8);
+      } while (std::chrono::steady_clock::now() < start + spell() && seconds.size() < spec.size / kSmallCall / 8);
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      const double crowd_rate = (crowd.bytes_read() - read_before) / elapsed.count();
       crowd.end();
       std::ranges::sort(seconds);
       const std::string name = fmt::format("a 4 KiB read beside {} readers", readers);
       report.add(fmt::format("{}: median", name), contender.name, median(seconds) * 1e6, "us");
       report.add(fmt::format("{}: 99th centile", name), contender.name, seconds[seconds.size() * 99 / 100] * 1e6, "us");
+      if (readers > 0) report.add(fmt::format("{}: their rate", name), contender.name, crowd_rate / 1e9, "GB/s");
     }
     clear(contender);
   }
@@ -239,11 +265,14 @@ struct Scale {
     add("most buffer memory", mib(mount.status().peak_buffer_bytes), "MiB");
     add("most GPU memory", mib(mount.status().peak_gpu_bytes), "MiB");
     add("resident memory", resident_mib(mount), "MiB");
-    std::this_thread::sleep_for(spell() / 5);
+    const uint32_t daemon = mount.status().process_id;
+    std::this_thread::sleep_for(3 * spell());  // A scan is tidied away two seconds after its end.
+    const double driver_before = driver_cpu_seconds(daemon);
     const double before = mount.daemon_cpu_seconds();
     std::this_thread::sleep_for(spell());
-    const double idle_seconds = std::chrono::duration<double>(spell()).count();
-    add("CPU time once idle", (mount.daemon_cpu_seconds() - before) / idle_seconds * 1e3, "ms a second");
+    const double scale = 1e3 / std::chrono::duration<double>(spell()).count();
+    add("CPU time once idle", (mount.daemon_cpu_seconds() - before) * scale, "ms a second");
+    add("of that, the NVIDIA driver's", (driver_cpu_seconds(daemon) - driver_before) * scale, "ms a second");
   }
 
   void write_crowd(const FreshMount& mount, size_t writers) const {
