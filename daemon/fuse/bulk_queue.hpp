@@ -23,7 +23,7 @@ class BulkQueue {
 
   // Some reads wait for the disk, so even a small machine runs several. They and their readers can fill every core,
   // and a small read then waits for one of them to end. Narrowing leaves it a core, given more than four.
-  static Limits limits_for(size_t cores) { return {std::max<size_t>(8, cores), std::max<size_t>(4, cores * 5 / 8)}; }
+  static Limits limits_for(size_t cores) { return {std::max<size_t>(8, cores), std::max<size_t>(4, cores / 2)}; }
 
   explicit BulkQueue(Limits limits) : limits_(limits) {}
 
