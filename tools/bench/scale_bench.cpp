@@ -266,7 +266,7 @@ struct Scale {
     add("most GPU memory", mib(mount.status().peak_gpu_bytes), "MiB");
     add("resident memory", resident_mib(mount), "MiB");
     const uint32_t daemon = mount.status().process_id;
-    std::this_thread::sleep_for(8 * spell());  // Scans and read-ahead are tidied away some seconds after their end.
+    std::this_thread::sleep_for(12 * spell());  // Scans and read-ahead are tidied away within ten seconds.
     const double driver_before = driver_cpu_seconds(daemon);
     const double before = mount.daemon_cpu_seconds();
     std::this_thread::sleep_for(spell());
