@@ -13,11 +13,6 @@ void must_succeed(const Finished& finished) {
   if (finished.status != 0) throw Error("gpucryptfs failed: " + finished.errors);
 }
 
-std::string engine_of(const Variant& variant) {
-  const char* chosen = std::getenv("GPUCRYPTFS_TEST_ENGINE");
-  return chosen != nullptr ? chosen : variant.engine;
-}
-
 std::string name_of_variant(const testing::TestParamInfo<Variant>& variant) {
   std::string name = variant.param.engine + "_" + variant.param.cipher;
   std::ranges::replace(name, '-', '_');
@@ -55,6 +50,11 @@ bool machine_has_gpu() {
   return found;
 }
 
+Variant VaultFixture::variant() const {
+  const char* chosen = std::getenv("GPUCRYPTFS_TEST_ENGINE");
+  return chosen != nullptr ? Variant{.engine = chosen} : Variant{};
+}
+
 void VaultFixture::SetUp() {
   if (access("/dev/fuse", R_OK | W_OK) != 0) GTEST_SKIP() << "FUSE is not available";
   if (variant().engine == "gpu" && !machine_has_gpu()) GTEST_SKIP() << "there is no GPU";
@@ -71,8 +71,7 @@ void VaultFixture::TearDown() {
 }
 
 Words VaultFixture::unlocking(Words arguments) const {
-  if (std::ranges::count(arguments, "--engine") == 0)
-    arguments.insert(arguments.end(), {"--engine", engine_of(variant())});
+  if (std::ranges::count(arguments, "--engine") == 0) arguments.insert(arguments.end(), {"--engine", variant().engine});
   arguments.insert(arguments.end(), {"--passfile", password_file_});
   return arguments;
 }

@@ -38,7 +38,8 @@ bool machine_has_gpu();
 // Each test starts with a new vault, not yet mounted, and ends by unmounting it cleanly.
 class VaultFixture : public testing::Test {
  protected:
-  [[nodiscard]] virtual Variant variant() const { return {}; }
+  // With the engine that $GPUCRYPTFS_TEST_ENGINE names, if any.
+  [[nodiscard]] virtual Variant variant() const;
   void SetUp() override;
   void TearDown() override;
 

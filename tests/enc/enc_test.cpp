@@ -53,26 +53,31 @@ TEST_F(Enc, GivesNistsAnswer) {  // SP 800-38A, F.5.5.
   EXPECT_EQ(read_file(home / "ours"), hex("601ec313775789a5b7a7f504bbf3d228f443e3ca4d62b59aca84e990cacaf5c5"));
 }
 
-TEST_F(Enc, EqualsOpensslInEveryModeAndKeySize) {
-  // A script for each mode, since on a GPU every process takes a while to start.
-  for (const char* mode : {"mode=ecb", "mode=ctr", "mode=cbc", "mode=cfb"}) {
-    sh(std::string(mode).append(R"(
-        for bits in 128 192 256; do
-          cp data plain; same $(flags $bits $mode); same -aes-$bits-$mode -nosalt -k word
-        done
-        for size in 0 1 15 16 17 32; do
-          head -c $size data >plain; same $(flags 128 $mode); same_through_pipes $(flags 128 $mode)
-        done
-        same $(flags 192 $mode) -nopad)"));
-  }
+// A test for each mode, since on a GPU every process takes a while to start.
+class EncMode : public Enc, public testing::WithParamInterface<std::string> {
+ protected:
+  void in_mode(const char* script) { sh(std::string("mode=").append(GetParam()).append("\n").append(script)); }
+};
+
+INSTANTIATE_TEST_SUITE_P(, EncMode, testing::Values("ecb", "ctr", "cbc", "cfb"),
+                         [](const auto& mode) { return mode.param; });
+
+TEST_P(EncMode, EqualsOpensslWithEveryKeySize) {
+  in_mode(R"(for bits in 128 192 256; do
+               cp data plain; same $(flags $bits $mode); same -aes-$bits-$mode -nosalt -k word
+             done
+             for size in 0 1 15 16 17 32; do
+               head -c $size data >plain; same $(flags 128 $mode); same_through_pipes $(flags 128 $mode)
+             done
+             same $(flags 192 $mode) -nopad)");
 }
 
-TEST_F(Enc, EqualsOpensslAcrossChunks) {
+TEST_P(EncMode, EqualsOpensslAcrossChunks) {
   make_data(3 * kMiB + 5);
-  sh(R"(for mode in ecb ctr cbc cfb; do for size in 1048560 1048575 1048576 3145733; do
-          head -c $size data >plain; same $(flags 256 $mode); same_through_pipes $(flags 256 $mode)
-        done; done
-        same $cbc -a; same_through_pipes $cbc -a)");
+  in_mode(R"(for size in 1048560 1048575 1048576 3145733; do
+               head -c $size data >plain; same $(flags 256 $mode); same_through_pipes $(flags 256 $mode)
+             done
+             same $(flags 256 $mode) -a; same_through_pipes $(flags 256 $mode) -a)");
 }
 
 TEST_F(Enc, EqualsOpensslOnTheGpu) {

@@ -1,4 +1,6 @@
 // A card that dies halfway through a batch, under a vault's read-ahead and write-behind.
+#include <sched.h>
+
 #include <atomic>
 #include <climits>
 
@@ -70,10 +72,28 @@ class DyingGpu final : public GpuBackend, private PageCipher, private GpuRandom 
   Engine cpu_{{EngineChoice::cpu}};
 };
 
+// Keeps this thread, and those that it starts, to two cores. With four, `auto` would leave this work to the CPU.
+class TwoCores {
+ public:
+  TwoCores() {
+    check_os(sched_getaffinity(0, sizeof(usual_), &usual_), "cannot count the cores");
+    cpu_set_t fewer = usual_;
+    for (int core = 0; CPU_COUNT(&fewer) > 2; ++core) CPU_CLR(core, &fewer);
+    check_os(sched_setaffinity(0, sizeof(fewer), &fewer), "cannot give up cores");
+  }
+  TwoCores(const TwoCores&) = delete;
+  TwoCores& operator=(const TwoCores&) = delete;
+  ~TwoCores() { sched_setaffinity(0, sizeof(usual_), &usual_); }
+
+ private:
+  cpu_set_t usual_{};
+};
+
 class FailingGpuTest : public testing::Test {
  protected:
   static constexpr uint64_t kScale = 4 * kMiB;
   static constexpr int kRounds = 24;
+  static constexpr int kMostSteps = 2000;
 
   Engine dying_engine(EngineChoice choice) {
     return {{choice}, [this](const HostBuffers&) { return std::make_unique<DyingGpu>(batches_left_); }};
@@ -96,7 +116,9 @@ class FailingGpuTest : public testing::Test {
 
   // Changes, syncs and reads the file until the card has died and then some more, or until a call throws.
   void work_on(File& file) {
+    int steps = 0;
     for (int steps_after_death = 0; steps_after_death < 5; steps_after_death += batches_left_ < 0 ? 1 : 0) {
+      ASSERT_LT(++steps, kMostSteps) << "no work reaches the card";
       const Edit& edit = history_.begin(Edit::random(generator_, file.size(), kScale));
       if (edit.kind == Edit::Kind::write) file.write(edit.offset, edit.data);
       if (edit.kind == Edit::Kind::resize) file.resize(edit.offset);
@@ -132,6 +154,7 @@ class FailingGpuTest : public testing::Test {
 };
 
 TEST_F(FailingGpuTest, AutomaticGoesOnWithTheCpuAndNobodyNotices) {
+  const TwoCores small_machine;
   for (int round = 0; round < kRounds && !HasFailure(); ++round) {
     SCOPED_TRACE(round);
     batches_left_ = round % 8;
