@@ -85,6 +85,31 @@ class KeyMemoryTest : public VaultFixture {
     return memory_of(command.id());
   }
 
+  // Of a command that a full pipe holds up as it prints its report, and that report.
+  std::pair<Memory, Bytes> memory_while_printing(const Words& arguments) {
+    const Path pipe = directory_ / "output";
+    check_os(mkfifo(pipe.c_str(), 0600), "mkfifo");
+    const Descriptor ends = open_file(pipe, O_RDWR | O_NONBLOCK);
+    Bytes contents(check_os(fcntl(ends.get(), F_GETPIPE_SZ), "fcntl"), ' ');
+    write_fully(ends.get(), contents, "the pipe");
+    Words words{"sh", "-c", R"(exec "$@" >"$0")", pipe, program_path()};
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    words.insert(words.end(), {"--json", "--passfile", password_file_});
+    Program command(words);
+    const Path call = fmt::format("/proc/{}/syscall", command.id());
+    EXPECT_TRUE(eventually([&] {
+      std::string line;
+      return std::getline(std::ifstream(call), line) && line.starts_with(fmt::format("{} 0x1 ", SYS_write));
+    }));
+    Memory memory = memory_of(command.id());
+
+    read_fully(ends.get(), contents, "the pipe");
+    command.expect_success(std::chrono::minutes(1));
+    contents.resize(check_os(read(ends.get(), contents.data(), contents.size()), "read"));
+    std::filesystem::remove(pipe);
+    return {std::move(memory), std::move(contents)};
+  }
+
   Engine engine_{{EngineChoice::cpu}};
 
  private:
@@ -184,35 +209,32 @@ TEST_F(LockedMemoryTest, EncHoldsItsKeyInLockedMemory) {
 }
 
 TEST_F(LockedMemoryTest, ARecoveryKeyThatIsShownPassesThroughNoOtherMemory) {
-  const Path pipe = directory_ / "pipe";
-  check_os(mkfifo(pipe.c_str(), 0600), "mkfifo");
   for (const Words& arguments :
        {Words{"key", "add", vault_, "--new-recovery-key"},
         Words{"init", directory_ / "new", "--rsa-bits", "2048", "--kdf-memory", "8", "--engine", "cpu"}}) {
     SCOPED_TRACE(arguments[0]);
-    // A full pipe holds the command up as it prints.
-    const Descriptor ends = open_file(pipe, O_RDWR | O_NONBLOCK);
-    Bytes contents(check_os(fcntl(ends.get(), F_GETPIPE_SZ), "fcntl"), ' ');
-    write_fully(ends.get(), contents, "the pipe");
-    Words words{"sh", "-c", R"(exec "$@" >"$0")", pipe, program_path()};
-    words.insert(words.end(), arguments.begin(), arguments.end());
-    words.insert(words.end(), {"--json", "--passfile", password_file_});
-    Program command(words);
-    const Path call = fmt::format("/proc/{}/syscall", command.id());
-    ASSERT_TRUE(eventually([&] {
-      std::string line;
-      return std::getline(std::ifstream(call), line) && line.starts_with(fmt::format("{} 0x1 ", SYS_write));
-    }));
-    const Memory memory = memory_of(command.id());
-
-    read_fully(ends.get(), contents, "the pipe");
-    command.expect_success(std::chrono::minutes(1));
-    contents.resize(check_os(read(ends.get(), contents.data(), contents.size()), "read"));
-    const Credential key = parse_recovery_key(contents);
+    const auto [memory, printed] = memory_while_printing(arguments);
+    const Credential key = parse_recovery_key(printed);
     const LockedBytes spelled = spell_recovery_key(Key256(key.bytes));
     EXPECT_TRUE(holds(memory.locked, spelled));
     EXPECT_FALSE(holds(memory.heap, ByteView(spelled).last(32)));  // The start of a freed block is overwritten.
     EXPECT_FALSE(holds(memory.heap, key.bytes));
+  }
+}
+
+TEST_F(LockedMemoryTest, AWriteOnlyKeyLeavesNoCopyWhenItIsSavedOrLoaded) {
+  const Path file = directory_ / "write-only key";
+  const Memory saving = memory_while_printing({"key", "write-only", vault_, "--out", file}).first;
+  const Memory loading = memory_while_reading({"backup", vault_, "--stdin", "--write-key", file});
+  const BackupKey key = load_write_only_key(file);
+  for (const Key256& secret : {*key.secret, *key.generations.at(1).secret}) {
+    ASSERT_TRUE(holds(read_text(file), bytes_of(to_hex(secret))));
+    EXPECT_TRUE(holds(loading.locked, secret));
+    for (const Memory* memory : {&saving, &loading}) {
+      SCOPED_TRACE(memory == &saving ? "saving" : "loading");
+      EXPECT_FALSE(holds(memory->heap, secret));
+      EXPECT_FALSE(holds(memory->heap, bytes_of(to_hex(secret))));
+    }
   }
 }
 
