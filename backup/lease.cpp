@@ -5,6 +5,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <charconv>
 #include <climits>
 #include <condition_variable>
 #include <filesystem>
@@ -25,8 +27,9 @@ constexpr auto kRenewalInterval = std::chrono::minutes(5);
 constexpr auto kPollInterval = std::chrono::milliseconds(250);
 constexpr std::string_view kAction = "cannot write to the vault's backups";
 
-// Object stores keep no times for directories.
-constexpr const char* kHeartbeat = "alive";
+// Object stores keep no times for directories, so the time follows this in a name. It names a directory, since a
+// caching mount uploads a file later, and an upload that is under way can outlast the file's removal.
+constexpr std::string_view kHeartbeat = "alive-";
 // An empty directory that becomes the lease when the disk has no room for a new one.
 constexpr const char* kSpare = "../spare";
 
@@ -57,12 +60,29 @@ time_t boot_time() {
   return time(nullptr) - uptime.tv_sec;
 }
 
+// Its own time and those of its heartbeats. None if it is gone.
+std::vector<time_t> renewal_times(int lease) {
+  try {
+    std::vector<time_t> times{status_of(lease).st_mtime};
+    for (const std::string& name : list_directory(lease, "a lease")) {
+      if (!name.starts_with(kHeartbeat)) continue;
+      std::from_chars(name.data() + kHeartbeat.size(), name.data() + name.size(), times.emplace_back());
+    }
+    return times;
+  } catch (const Error& error) {
+    if (error.error_number() != ENOENT) throw;
+    return {};
+  }
+}
+
 // Returns whether it is gone.
 bool remove_lease(int leases, const std::string& name) {
   const Descriptor lease = pin_at(leases, name, O_DIRECTORY);
   if (!lease) return errno == ENOENT || errno == ENOTDIR;
   try {
-    for (const std::string& file : list_directory(lease.get(), "a lease")) unlinkat(lease.get(), file.c_str(), 0);
+    for (const std::string& entry : list_directory(lease.get(), "a lease")) {
+      unlinkat(lease.get(), entry.c_str(), entry.starts_with(kHeartbeat) ? AT_REMOVEDIR : 0);
+    }
   } catch (const Error& error) {
     return error.error_number() == ENOENT;
   }
@@ -109,14 +129,19 @@ Lease::Lease(Descriptor leases, Purpose purpose)
       if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + which);
     }
   } catch (...) {
-    remove_lease(leases_.get(), name_);
+    end();
     throw;
   }
 }
 
 Lease::~Lease() {
-  remove_lease(leases_.get(), name_);
+  end();
   mkdirat(leases_.get(), kSpare, 0755);
+}
+
+void Lease::end() {
+  renewal_ = {};  // On an object store, a late heartbeat would bring the lease back.
+  remove_lease(leases_.get(), name_);
 }
 
 void Lease::make_directory() const {
@@ -128,10 +153,12 @@ void Lease::make_directory() const {
 }
 
 // If this fails the lease may expire, which costs no data.
-void Lease::renew() const {
+void Lease::renew() {
   futimens(own_.get(), nullptr);
-  if (utimensat(own_.get(), kHeartbeat, nullptr, AT_SYMLINK_NOFOLLOW) == 0) return;
-  const Descriptor made(openat(own_.get(), kHeartbeat, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  std::string heartbeat = fmt::format("{}{}", kHeartbeat, time(nullptr));
+  if (mkdirat(own_.get(), heartbeat.c_str(), 0755) < 0) return;
+  if (!heartbeat_.empty()) unlinkat(own_.get(), heartbeat_.c_str(), AT_REMOVEDIR);
+  heartbeat_ = std::move(heartbeat);
 }
 
 // A wrong verdict makes the holder fail, but costs no data.
@@ -139,11 +166,11 @@ bool Lease::is_dead(const std::string& name) const {
   const Descriptor lease(openat(leases_.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   if (!lease) return errno == ENOENT || errno == ENOTDIR;
   if (name.find(local_tag_) != std::string::npos) return flock(lease.get(), LOCK_SH | LOCK_NB) == 0;
-  const std::optional<struct stat> heartbeat = status_at(lease.get(), kHeartbeat);
-  const time_t renewed = std::max(status_of(lease.get()).st_mtime, heartbeat ? heartbeat->st_mtime : 0);
-  if (name.ends_with(machine_tag()) && renewed < boot_time()) return true;
-  // A time far ahead would otherwise hold for ever.
-  return renewed < time(nullptr) - kLifetimeSeconds || renewed > time(nullptr) + kMostClockLeadSeconds;
+  const time_t now = time(nullptr);
+  const time_t earliest = std::max(now - kLifetimeSeconds, name.ends_with(machine_tag()) ? boot_time() : 0);
+  return std::ranges::none_of(renewal_times(lease.get()), [&](time_t renewed) {
+    return renewed >= earliest && renewed <= now + kMostClockLeadSeconds;  // A time far ahead would hold for ever.
+  });
 }
 
 std::string Lease::find_rival(Purpose purpose) {

@@ -32,7 +32,8 @@ class Lease {
 
  private:
   void make_directory() const;
-  void renew() const;
+  void renew();
+  void end();
   void check_held(int result, std::string_view action) const;
   [[nodiscard]] bool is_dead(const std::string& name) const;
   // Its name, or nothing.
@@ -41,6 +42,7 @@ class Lease {
   const Descriptor leases_;
   const std::string local_tag_;
   std::string name_;
+  std::string heartbeat_;  // Only the renewing thread touches it, once that runs.
   bool has_ended_a_stranger_ = false;
   Descriptor own_;
   std::jthread renewal_;

@@ -61,10 +61,21 @@ TEST_F(SharedStoreTest, AStrangersLeaseCountsByItsHeartbeatAndItsEndDelaysDeleti
   back_up_twice();
   fs::remove(first);
   const std::string lease = kOwn + "leases/backup-elsewhere";
-  succeed("mkdir " + lease + "; touch " + lease + "/alive; touch -d 2000-01-01 " + lease);
+  succeed("mkdir -p " + lease + "; cd " + lease + "; mkdir alive-$(date +%s) alive-99999999999; touch -d 2000-01-01 .");
   EXPECT_EQ(status_of("forget vault --prune"), 3);
-  succeed("touch -d '1 hour ago' " + lease + "/alive");
+  succeed("cd " + lease + "; rmdir *; mkdir alive-$(date -d '1 hour ago' +%s) alive-99999999999 alive-soon");
+  succeed("touch -d 2000-01-01 " + lease);
   EXPECT_EQ(prune("bytes_waiting"), 100 * kKiB + 9);
+  EXPECT_FALSE(fs::exists(home / lease));
+}
+
+// The upload of a file can outlast its removal, and a finished run would then seem alive.
+TEST_F(SharedStoreTest, ALeaseShowsItsTimeWithNoFileToUpload) {
+  ok("backup vault src");
+  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::backup);
+  EXPECT_EQ(succeed("find " + kOwn + "leases ! -type d"), "");
+  succeed("cd " + kOwn + "leases; mv backup-* backup-elsewhere; touch -d 2000-01-01 backup-elsewhere");
+  EXPECT_EQ(status_of("forget vault --prune"), 3);
 }
 
 TEST_F(SharedStoreTest, ABackupFailsOnlyIfAChunkThatItNeedsWasGivenUp) {
