@@ -2,7 +2,7 @@
 
 namespace gpucryptfs {
 
-CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes) {
+CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes) {
   const std::lock_guard lock(mutex_);
   ++handles_;
   if (prefer_direct && !cache_in_use_) {
@@ -10,6 +10,7 @@ CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes) {
     return {.direct = true};
   }
   cache_in_use_ = true;
+  if (std::exchange(failed_changes_, failed_changes) != failed_changes) cached_version_.reset();
   const Version version(attributes);
   return {.keep_pages = std::exchange(cached_version_, version) == version};
 }

@@ -22,8 +22,8 @@ struct CacheUse {
 // Thread-safe.
 class CachePolicy {
  public:
-  // Pair each call with `closed`.
-  CacheUse opened(bool prefer_direct, const Attributes& attributes);
+  // Pair each call with `closed`. A failed change can leave the size and time as they were, so it counts apart.
+  CacheUse opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes);
   void closed(uint64_t size);
   // Cached handles have brought the file to this state, so the cache agrees with it.
   void written_through_cache(const Attributes& attributes);
@@ -48,6 +48,7 @@ class CachePolicy {
   bool cache_in_use_ = false;  // Until every handle is closed, since pages outlive theirs.
   bool had_news_ = false;
   std::optional<Version> cached_version_;
+  uint64_t failed_changes_ = 0;  // At the last open through the cache.
   std::atomic<uint64_t> size_known_to_kernel_ = 0;
 };
 

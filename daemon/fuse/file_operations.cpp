@@ -10,13 +10,29 @@
 namespace gpucryptfs {
 namespace {
 
+// Unlike dropping its pages, this waits for no other request.
+void expire_attributes(Filesystem& fs, const Inode& inode) {
+  fuse_lowlevel_notify_inval_inode(fs.session, id_of(inode.node), -1, 0);
+}
+
+// For whatever reports a lost write. The kernel's size counts that write, and the next open would append there.
+template <typename Action>
+void expiring_on_failure(Filesystem& fs, const OpenedFile& opened, Action action) {
+  try {
+    action();
+  } catch (...) {
+    expire_attributes(fs, *opened.inode);
+    throw;
+  }
+}
+
 // The kernel clears these bits itself before a cached write, but not for a direct one or for O_TRUNC.
 void clear_set_id_bits(Filesystem& fs, fuse_req_t request, Inode& inode) {
   if (!inode.set_id || fuse_req_ctx(request)->uid == 0) return;
   const mode_t mode = fs.tree.attributes(inode.node).st_mode & ALLPERMS;
   fs.tree.set_mode(inode.node, mode & ~((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID));
   inode.set_id = false;
-  fuse_lowlevel_notify_inval_inode(fs.session, id_of(inode.node), -1, 0);  // Only the attributes.
+  expire_attributes(fs, inode);
 }
 
 // Whether it drops the cached pages beneath a direct write, both before and after: Linux 6.19 does, and this is the
@@ -35,7 +51,7 @@ void add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, c
                 fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && kernel_keeps_cache_coherent());
-  const CacheUse use = inode->cache.opened(prefer_direct, attributes);
+  const CacheUse use = inode->cache.opened(prefer_direct, attributes, file->failed_changes());
   info.direct_io = use.direct;
   info.keep_cache = use.keep_pages;
   info.noflush = access == O_RDONLY;
@@ -132,28 +148,31 @@ void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const c
   const ByteView data = bytes_of({bytes, size});
   const bool is_direct = opened->direct && info->writepage == 0;
   if (is_direct) clear_set_id_bits(fs, request, *opened->inode);
-  // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
-  if (is_direct && (info->flags & O_DSYNC) != 0) {
-    opened->file->write(offset, data);
-    opened->file->sync();
-    fuse_reply_write(request, size);
-  } else {
-    opened->file->write(offset, data, [request, size] { fuse_reply_write(request, size); });
-  }
+  expiring_on_failure(fs, *opened, [&] {
+    // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
+    if (is_direct && (info->flags & O_DSYNC) != 0) {
+      opened->file->write(offset, data);
+      opened->file->sync();
+      fuse_reply_write(request, size);
+    } else {
+      opened->file->write(offset, data, [request, size] { fuse_reply_write(request, size); });
+    }
+  });
 }
 
 // The last chance for a lost write to reach the program, since nobody hears of an error in RELEASE.
 void on_flush(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
   if (opened->writable) {
-    opened->file->flush();
+    expiring_on_failure(fs, *opened, [&] { opened->file->flush(); });
     if (!opened->direct) opened->inode->cache.written_through_cache(fs.tree.attributes(opened->inode->node));
   }
   reply_done(request);
 }
 
 void on_fsync(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/, fuse_file_info* info) {
-  fs.files.at(info->fh)->file->sync();
+  const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  expiring_on_failure(fs, *opened, [&] { opened->file->sync(); });
   reply_done(request);
 }
 

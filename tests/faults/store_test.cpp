@@ -103,6 +103,45 @@ TEST_P(FullDiskTest, FilesCanBeEmptiedWithNoInodeLeft) {
   EXPECT_TRUE(std::ranges::equal(read_file(plain_ / "cut"), ByteView(contents).first(10'000)));
 }
 
+// A program that compares before it writes again would otherwise skip what was lost.
+TEST_P(FullDiskTest, TheNextOpenDoesNotFindALostWriteInTheKernelsCache) {
+  const Path path = plain_ / "file";
+  Descriptor writer = open_file(path, O_RDWR | O_CREAT);
+  check_os(ftruncate(writer.get(), kMiB), "ftruncate");
+  check_os(fsync(writer.get()), "fsync");
+  const timespec time = attributes_of(stored_path_of(path)).st_mtim;
+  check_os(close(dup(writer.get())), "close");
+  fill_up_with(filler_);
+  write_at(writer, 0, Bytes(200'000, 1));
+  EXPECT_EQ(errno_of(close(writer.release())), ENOSPC);
+  // As if all this had taken less than a tick of the clock.
+  check_os(utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), 0), "utimensat");
+
+  const Bytes shown = read_file(path);
+  unmount_after_failure();
+  mount();
+  EXPECT_TRUE(shown == read_file(path));
+}
+
+TEST_P(FullDiskTest, TheNextOpenAppendsWhereALostWriteLeftTheEnd) {
+  for (const int access : {O_WRONLY, O_RDWR}) {
+    const Path path = plain_ / std::to_string(access);
+    const std::string first(100, 'a');
+    write_synced(path, bytes_of(first));
+    const Descriptor bystander = open_file(path, access);
+    Descriptor writer = open_file(path, access | O_APPEND);
+    fill_up_with(filler_);
+    write_fully(writer.get(), Bytes(200'000, 'x'), "the file");
+    EXPECT_EQ(errno_of(close(writer.release())), ENOSPC);
+    fs::resize_file(filler_, 0);
+
+    write_fully(open_file(path, access | O_APPEND).get(), bytes_of("last"), "the file");
+    const std::string text = read_text(path);
+    EXPECT_TRUE(text.starts_with(first) && text.ends_with("last"));
+    EXPECT_EQ(std::ranges::count(text, '\0'), 0);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, FullDiskTest, testing::Values(StoreKind::ext4, StoreKind::tmpfs),
                          [](const auto& kind) { return kind.param == StoreKind::ext4 ? "ext4" : "tmpfs"; });
 

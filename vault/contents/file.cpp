@@ -19,6 +19,7 @@ std::unique_ptr<File> File::duplicate() const { return std::make_unique<File>(fi
 
 uint64_t File::size() const { return file_->size(); }
 std::optional<PendingAttributes> File::pending_attributes() const { return file_->pending_attributes(); }
+uint64_t File::failed_changes() const { return file_->failed_changes(); }
 
 size_t File::read(uint64_t offset, MutableBytes output) {
   size_t done = 0;

@@ -49,6 +49,10 @@ class File {
   // Nothing when the stored file's own size and time are up to date. Ask before reading those.
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
 
+  // In all files of its Contents, so that the count outlasts a file's handles. Once it has grown, a copy of what was
+  // written or read earlier may differ from the store.
+  [[nodiscard]] uint64_t failed_changes() const;
+
   // Returns less than was asked only at the end of the file. Sequential readers get read-ahead.
   size_t read(uint64_t offset, MutableBytes output);
   // The same with no copy, for a few MiB at most. Calls `sink` once, unless it throws first.

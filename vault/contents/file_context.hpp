@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "vault/contents/layout.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/pipeline/housekeeper.hpp"
@@ -16,6 +18,7 @@ struct FileContext {
   Pipeline& pipeline;
   Housekeeper& housekeeper;
   bool writable;
+  mutable std::atomic<uint64_t> failed_changes = 0;
 };
 
 }  // namespace gpucryptfs

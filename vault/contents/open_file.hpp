@@ -27,6 +27,7 @@ class OpenFile {
   [[nodiscard]] const std::string& label() const { return sealed_.label(); }
   [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
+  [[nodiscard]] uint64_t failed_changes() const { return context_.failed_changes; }
   [[nodiscard]] LostWrites lost_writes() const;
   void note_reported(uint64_t loss_count);
 
@@ -80,6 +81,7 @@ class OpenFile {
   void drain_or_throw();
   // Runs a step that changes the store, and recovers if it throws.
   void change_store(const std::function<void()>& step);
+  void recover();
   void record_failure(const std::exception_ptr& error);
 
   const FileContext& context_;

@@ -26,9 +26,14 @@ OpenFile::LostWrites OpenFile::lost_writes() const {
   return lost_writes_;
 }
 
-void OpenFile::record_failure(const std::exception_ptr& error) {
+void OpenFile::recover() {
   sealed_.recover();
   size_ = sealed_.size();
+  ++context_.failed_changes;
+}
+
+void OpenFile::record_failure(const std::exception_ptr& error) {
+  recover();
   const std::lock_guard lock(status_mutex_);
   lost_writes_ = {.count = lost_writes_.count + 1, .latest = error, .reported = false};
 }
@@ -94,8 +99,7 @@ void OpenFile::empty_out() {
   } catch (const Error& error) {
     // A full disk may let the file be cut, but have no room for its new header. The next write adds one.
     const bool is_full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
-    sealed_.recover();
-    size_ = sealed_.size();
+    recover();
     if (!is_full || sealed_.store().size() > 0) throw;
   }
   size_ = 0;
