@@ -70,7 +70,7 @@ std::vector<time_t> renewal_times(int lease) {
     }
     return times;
   } catch (const Error& error) {
-    if (error.error_number() != ENOENT) throw;
+    if (error.error_number() != ENOENT && error.error_number() != ESTALE) throw;
     return {};
   }
 }

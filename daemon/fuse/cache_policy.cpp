@@ -18,12 +18,15 @@ CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes, u
 void CachePolicy::closed(uint64_t size) {
   const std::lock_guard lock(mutex_);
   size_known_to_kernel_ = size;  // It has followed the writes.
-  if (--handles_ == 0) cache_in_use_ = false;
+  if (--handles_ > 0) return;
+  cache_in_use_ = false;
+  losses_told_ = 0;
 }
 
-bool CachePolicy::is_news_to_kernel(uint64_t size) {
+bool CachePolicy::is_news_to_kernel(uint64_t size, uint64_t losses) {
   const std::lock_guard lock(mutex_);
-  had_news_ = !had_news_ && handles_ == 0 && size != size_known_to_kernel_;
+  const bool has_changed = handles_ == 0 ? size != size_known_to_kernel_ : std::exchange(losses_told_, losses) < losses;
+  had_news_ = !had_news_ && has_changed;
   return had_news_;
 }
 

@@ -29,9 +29,9 @@ class CachePolicy {
   void written_through_cache(const Attributes& attributes);
 
   void reported(uint64_t size) { size_known_to_kernel_ = size; }
-  // Whether another process has changed the size of a file that is not open. Never true twice running, since the kernel
-  // tries a refused open only once more.
-  bool is_news_to_kernel(uint64_t size);
+  // Whether another process has changed the size of a file that is not open, or an open one has lost more writes. Never
+  // true twice running, since the kernel tries a refused open only once more.
+  bool is_news_to_kernel(uint64_t size, uint64_t losses);
 
  private:
   // Tells a change made behind the mount's back, by a sync tool or by another mount.
@@ -47,6 +47,7 @@ class CachePolicy {
   uint32_t handles_ = 0;
   bool cache_in_use_ = false;  // Until every handle is closed, since pages outlive theirs.
   bool had_news_ = false;
+  uint64_t losses_told_ = 0;
   std::optional<Version> cached_version_;
   uint64_t failed_changes_ = 0;  // At the last open through the cache.
   std::atomic<uint64_t> size_known_to_kernel_ = 0;

@@ -83,7 +83,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   FileHandle file = fs.tree.open(inode->node, access);
   const Attributes attributes = fs.tree.attributes(inode->node);
   // With an old size the kernel would cut reads short and append in the middle. This makes it look the file up again.
-  if (access != Access::replace && inode->cache.is_news_to_kernel(attributes.st_size)) {
+  if (access != Access::replace && inode->cache.is_news_to_kernel(attributes.st_size, file->losses_before_opening())) {
     throw os_error("cannot open a file that has changed", ESTALE);
   }
   note_mode(*inode, attributes);

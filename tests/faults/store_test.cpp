@@ -124,15 +124,21 @@ TEST_P(FullDiskTest, TheNextOpenDoesNotFindALostWriteInTheKernelsCache) {
 }
 
 TEST_P(FullDiskTest, TheNextOpenAppendsWhereALostWriteLeftTheEnd) {
-  for (const int access : {O_WRONLY, O_RDWR}) {
-    const Path path = plain_ / std::to_string(access);
+  for (const auto& [access, is_told] : {std::pair{O_WRONLY, true}, {O_RDWR, true}, {O_WRONLY, false}}) {
+    const Path path = plain_ / (std::to_string(access) + (is_told ? " told" : " untold"));
+    SCOPED_TRACE(path);
     const std::string first(100, 'a');
     write_synced(path, bytes_of(first));
-    const Descriptor bystander = open_file(path, access);
+    const Descriptor bystander = is_told ? Descriptor() : open_file(path, O_RDONLY);
     Descriptor writer = open_file(path, access | O_APPEND);
     fill_up_with(filler_);
     write_fully(writer.get(), Bytes(200'000, 'x'), "the file");
-    EXPECT_EQ(errno_of(close(writer.release())), ENOSPC);
+    if (is_told) {
+      EXPECT_EQ(errno_of(close(writer.release())), ENOSPC);
+    } else {
+      // This hands the write to the store, as the timer would.
+      EXPECT_EQ(lseek(bystander.get(), 0, SEEK_DATA), 0);
+    }
     fs::resize_file(filler_, 0);
 
     write_fully(open_file(path, access | O_APPEND).get(), bytes_of("last"), "the file");

@@ -49,6 +49,8 @@ class File {
   // Nothing when the stored file's own size and time are up to date. Ask before reading those.
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
 
+  // Those of the file's other handles, since the first of them was opened.
+  [[nodiscard]] uint64_t losses_before_opening() const { return losses_before_opening_; }
   // In all files of its Contents, so that the count outlasts a file's handles. Once it has grown, a copy of what was
   // written or read earlier may differ from the store.
   [[nodiscard]] uint64_t failed_changes() const;
