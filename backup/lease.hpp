@@ -21,7 +21,8 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease();
 
-  // A new file in the lease, open for reading and writing.
+  // A new file in the lease, open for reading and writing. Keep it open until it is moved out: a caching mount uploads
+  // it once it is closed, and rclone can lose a file that is renamed during its upload.
   [[nodiscard]] Descriptor create(const std::string& name) const;
   void discard(const std::string& name) const;
   void move_out(const std::string& name, int directory, const std::string& new_name) const;

@@ -111,9 +111,9 @@ std::unique_ptr<File> BackupStore::open(Shelf shelf, const std::string& name) co
 void BackupStore::publish(Shelf shelf, const std::string& name, const std::vector<ByteView>& parts) const {
   Contents& contents = contents_of(shelf);
   const std::string temporary = new_backup_file_name();
+  auto held_open = std::make_shared<const Descriptor>(lease_->create(temporary));
   try {
-    auto stored = stored_file_on_disk(std::make_shared<const Descriptor>(lease_->create(temporary)));
-    const std::unique_ptr<File> file = contents.create(std::move(stored), stored_path(shelf, name));
+    const std::unique_ptr<File> file = contents.create(stored_file_on_disk(held_open), stored_path(shelf, name));
     uint64_t size = 0;
     for (const ByteView part : parts) {
       file->write(size, part);
@@ -122,6 +122,7 @@ void BackupStore::publish(Shelf shelf, const std::string& name, const std::vecto
     if (shelf != Shelf::index) file->write(size, Bytes(padded_size(size) - size));
     file->sync();
   } catch (const Error&) {
+    held_open.reset();
     lease_->discard(temporary);  // On a full disk, a smaller file may still fit.
     throw;
   }
@@ -153,7 +154,7 @@ std::multimap<std::string, time_t> BackupStore::doomed_packs() const {
 void BackupStore::doom(const std::string& name, time_t deadline) const {
   const Descriptor marks = open_below(top_, "doomed", IfMissing::make);
   const std::string mark = doom_mark(name, deadline);
-  std::ignore = lease_->create(mark);
+  const Descriptor held_open = lease_->create(mark);
   lease_->move_out(mark, marks.get(), mark);
 }
 

@@ -121,14 +121,17 @@ class Draft {
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
-  ~Draft() { remove(); }
+  ~Draft() {
+    file_ = {};
+    remove();
+  }
 
-  void write(std::string_view text) const {
-    const Descriptor file(
+  void write(std::string_view text) {
+    file_ = Descriptor(
         check_os(openat(directory_, draft_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action_));
-    inherit_access(directory_, file, action_);
-    write_fully(file.get(), bytes_of(text), what_);
-    check_os(fsync(file.get()), action_);
+    inherit_access(directory_, file_, action_);
+    write_fully(file_.get(), bytes_of(text), what_);
+    check_os(fsync(file_.get()), action_);
   }
 
   void put_in_place() const {
@@ -146,6 +149,7 @@ class Draft {
   const std::string draft_name_;
   const std::string what_;
   const std::string action_;
+  Descriptor file_;  // Open across the rename, since rclone can lose a file that is renamed during its upload.
 };
 
 std::optional<Config> read_copy_if_sound(int directory, const char* name) {
@@ -236,8 +240,8 @@ void write_config(int vault_directory, std::string_view vault_name, const Config
   const std::string text = format_config(config);
   parse_config(text);  // Never replace a config with one that we would refuse.
   // Both are written before either counts, so that a full disk changes nothing.
-  const Draft spare(vault_directory, vault_name, kSpareConfigName);
-  const Draft main(vault_directory, vault_name, kConfigName);
+  Draft spare(vault_directory, vault_name, kSpareConfigName);
+  Draft main(vault_directory, vault_name, kConfigName);
   spare.write(text);
   main.write(text);
   std::optional<Draft> key_copy;

@@ -1,4 +1,6 @@
 // Freeing space beside runs whose leases and snapshots do not show, as on a slow store.
+#include <sys/inotify.h>
+
 #include "backup/chunk_sink.hpp"
 #include "backup/extent_reader.hpp"
 #include "tests/backup/backup_test.hpp"
@@ -76,6 +78,35 @@ TEST_F(SharedStoreTest, ALeaseShowsItsTimeWithNoFileToUpload) {
   EXPECT_EQ(succeed("find " + kOwn + "leases ! -type d"), "");
   succeed("cd " + kOwn + "leases; mv backup-* backup-elsewhere; touch -d 2000-01-01 backup-elsewhere");
   EXPECT_EQ(status_of("forget vault --prune"), 3);
+}
+
+// A caching mount uploads a file once it is closed, and rclone can lose one that is renamed just then.
+TEST_F(SharedStoreTest, NoFileIsClosedBeforeItHasItsName) {
+  ok("backup vault src");
+  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::backup);
+  const Descriptor watch(check_os(inotify_init1(IN_NONBLOCK | IN_CLOEXEC), "inotify"));
+  for (const fs::path& directory : {home / "vault", fs::directory_iterator(home / (kOwn + "leases"))->path()}) {
+    check_os(inotify_add_watch(watch.get(), directory.c_str(), IN_CLOSE_WRITE | IN_MOVED_FROM), "inotify");
+  }
+  store.publish(Shelf::packs, new_backup_file_name(), {bytes_of("contents")});
+  store.doom(new_backup_file_name(), 1000);
+  ok("key add vault --new-recovery-key");
+
+  alignas(inotify_event) std::array<char, 4096> events{};
+  const ssize_t size = check_os(read(watch.get(), events.data(), events.size()), "read");
+  std::set<std::string> closed;
+  int renamed = 0;
+  for (ssize_t at = 0; at < size;) {
+    const auto* event = reinterpret_cast<const inotify_event*>(&events.at(at));
+    if (event->mask == IN_CLOSE_WRITE) {
+      closed.insert(event->name);
+    } else {
+      EXPECT_FALSE(closed.contains(event->name)) << event->name;
+      ++renamed;
+    }
+    at += static_cast<ssize_t>(sizeof(inotify_event) + event->len);
+  }
+  EXPECT_EQ(renamed, 4);  // With the config's two copies.
 }
 
 TEST_F(SharedStoreTest, ABackupFailsOnlyIfAChunkThatItNeedsWasGivenUp) {
