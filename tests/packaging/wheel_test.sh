@@ -49,6 +49,5 @@ use_package git
 
 echo "from a wheel"
 python3 -m venv wheel
-wheel/bin/pip wheel --no-deps "$url"
-wheel/bin/pip install gpucryptfs-*.whl
+wheel/bin/pip install "$(find "$PIP_CACHE_DIR" -name 'gpucryptfs-*.whl')"
 use_package wheel
