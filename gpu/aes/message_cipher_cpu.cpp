@@ -10,7 +10,7 @@ namespace {
 
 using aes::Direction;
 
-constexpr std::string_view kAction = "AES failed";
+constexpr std::string_view kMessageAction = "AES failed";
 
 // One call's context. Releasing it wipes the key.
 class Evp {
@@ -23,7 +23,7 @@ class Evp {
     const bool gcm = message.mode == AesMode::gcm;
     if (gcm) control(EVP_CTRL_AEAD_SET_IVLEN, message.iv_size, nullptr);
     check_openssl(EVP_CipherInit_ex2(context_.get(), nullptr, message.key.data(), message.iv.data(), -1, nullptr),
-                  kAction);
+                  kMessageAction);
     if (gcm) update(message.associated, nullptr);
     update(message.input, message.output);
     if (!gcm) return true;
@@ -32,7 +32,7 @@ class Evp {
     int size = 0;
     const int result = EVP_CipherFinal_ex(context_.get(), message.output, &size);
     if (!encrypting_) return result > 0;
-    check_openssl(result, kAction);
+    check_openssl(result, kMessageAction);
     control(EVP_CTRL_AEAD_GET_TAG, kAesBlockSize, message.tag);
     return true;
   }
@@ -45,14 +45,14 @@ class Evp {
     mode_ = message.mode;
     key_size_ = message.key.size();
     const std::string name = "AES-" + std::to_string(8 * key_size_) + kModeNames.at(static_cast<size_t>(mode_));
-    const auto cipher = own<EVP_CIPHER_free>(EVP_CIPHER_fetch(nullptr, name.c_str(), nullptr), kAction);
+    const auto cipher = own<EVP_CIPHER_free>(EVP_CIPHER_fetch(nullptr, name.c_str(), nullptr), kMessageAction);
     check_openssl(EVP_CipherInit_ex2(context_.get(), cipher.get(), nullptr, nullptr, encrypting_ ? 1 : 0, nullptr),
-                  kAction);
-    check_openssl(EVP_CIPHER_CTX_set_padding(context_.get(), 0), kAction);
+                  kMessageAction);
+    check_openssl(EVP_CIPHER_CTX_set_padding(context_.get(), 0), kMessageAction);
   }
 
   void control(int command, size_t size, uint8_t* bytes) {
-    check_openssl(EVP_CIPHER_CTX_ctrl(context_.get(), command, static_cast<int>(size), bytes), kAction);
+    check_openssl(EVP_CIPHER_CTX_ctrl(context_.get(), command, static_cast<int>(size), bytes), kMessageAction);
   }
 
   // In steps, since OpenSSL's lengths are ints.
@@ -61,12 +61,12 @@ class Evp {
       int size = static_cast<int>(std::min(kGiB, input.size() - done));
       check_openssl(
           EVP_CipherUpdate(context_.get(), output == nullptr ? nullptr : output + done, &size, &input[done], size),
-          kAction);
+          kMessageAction);
     }
   }
 
   const bool encrypting_;
-  Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> context_ = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kAction);
+  Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> context_ = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kMessageAction);
   AesMode mode_ = AesMode::ecb;
   size_t key_size_ = 0;
 };

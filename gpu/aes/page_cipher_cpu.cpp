@@ -14,20 +14,20 @@ namespace {
 using aes::for_each_page;
 using aes::Page;
 
-constexpr std::string_view kAction = "AES failed";
+constexpr std::string_view kPageAction = "AES failed";
 constexpr int kDecrypt = 0;
 constexpr int kEncrypt = 1;
 
 using Context = Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
 
 Context make_context(const char* name) {
-  const auto cipher = own<EVP_CIPHER_free>(EVP_CIPHER_fetch(nullptr, name, nullptr), kAction);
-  auto context = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kAction);
-  check_openssl(EVP_EncryptInit_ex2(context.get(), cipher.get(), nullptr, nullptr, nullptr), kAction);
+  const auto cipher = own<EVP_CIPHER_free>(EVP_CIPHER_fetch(nullptr, name, nullptr), kPageAction);
+  auto context = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kPageAction);
+  check_openssl(EVP_EncryptInit_ex2(context.get(), cipher.get(), nullptr, nullptr, nullptr), kPageAction);
   if (EVP_CIPHER_get_mode(cipher.get()) == EVP_CIPH_GCM_MODE) {
-    check_openssl(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_SET_IVLEN, kPageIvSize, nullptr), kAction);
+    check_openssl(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_SET_IVLEN, kPageIvSize, nullptr), kPageAction);
   } else {
-    check_openssl(EVP_CIPHER_CTX_set_padding(context.get(), 0), kAction);
+    check_openssl(EVP_CIPHER_CTX_set_padding(context.get(), 0), kPageAction);
   }
   return context;
 }
@@ -49,13 +49,13 @@ class BorrowedContext {
   void start(const Key256& key, const uint8_t* iv) {
     const uint8_t* new_key = &key == key_ ? nullptr : key.data();
     key_ = &key;
-    check_openssl(EVP_CipherInit_ex2(context_, nullptr, new_key, iv, direction_, nullptr), kAction);
+    check_openssl(EVP_CipherInit_ex2(context_, nullptr, new_key, iv, direction_, nullptr), kPageAction);
   }
 
   // With no output, the input is associated data.
   void update(ByteView input, uint8_t* output = nullptr) {
     int size = 0;
-    check_openssl(EVP_CipherUpdate(context_, output, &size, input.data(), static_cast<int>(input.size())), kAction);
+    check_openssl(EVP_CipherUpdate(context_, output, &size, input.data(), static_cast<int>(input.size())), kPageAction);
   }
 
  private:
@@ -83,14 +83,14 @@ class PageCodec {
     if (is_cbc(page)) apply_cbc(page, page.plain, page.data());
     apply_gcm(page, page.plain, page.data());
     int size = 0;
-    check_openssl(EVP_EncryptFinal_ex(gcm_.get(), page.tag(), &size), kAction);
-    check_openssl(EVP_CIPHER_CTX_get_params(gcm_.get(), tag_parameter(page).data()), kAction);
+    check_openssl(EVP_EncryptFinal_ex(gcm_.get(), page.tag(), &size), kPageAction);
+    check_openssl(EVP_CIPHER_CTX_get_params(gcm_.get(), tag_parameter(page).data()), kPageAction);
   }
 
   // Returns whether the tag matches.
   bool decrypt(const Page& page) {
     apply_gcm(page, ciphertext_of(page), page.plain.data());
-    check_openssl(EVP_CIPHER_CTX_set_params(gcm_.get(), tag_parameter(page).data()), kAction);
+    check_openssl(EVP_CIPHER_CTX_set_params(gcm_.get(), tag_parameter(page).data()), kPageAction);
     int size = 0;
     if (EVP_DecryptFinal_ex(gcm_.get(), page.plain.data(), &size) <= 0) return false;
     if (is_cbc(page)) apply_cbc(page, ciphertext_of(page), page.plain.data());

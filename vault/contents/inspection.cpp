@@ -10,7 +10,6 @@ namespace gpucryptfs {
 namespace {
 
 constexpr size_t kBatchesInFlight = 8;
-constexpr int kAttemptsBesideWriter = 6;
 
 using PageRanges = std::vector<PageRange>;
 

@@ -5,8 +5,6 @@
 namespace gpucryptfs {
 namespace {
 
-// A reader in another process can catch the writer halfway through a page, a header or a change of length.
-constexpr int kAttemptsBesideWriter = 6;
 constexpr size_t kStreamBatchesInFlight = 16;
 
 bool is_damage(const Error& error) { return error.failure() == Failure::damage; }

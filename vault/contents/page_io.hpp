@@ -10,6 +10,9 @@
 
 namespace gpucryptfs {
 
+// A reader in another process can catch the writer halfway through a page, a header or a change of length.
+inline constexpr int kAttemptsBesideWriter = 6;
+
 // Consecutive pages in a buffer, at most kBatchPages of them.
 struct PageBatch {
   PageRange pages;

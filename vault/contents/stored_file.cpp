@@ -12,7 +12,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr std::string_view kWhat = "a stored file";
+constexpr std::string_view kStoredFileLabel = "a stored file";
 
 bool is_unsupported(int error_number) {
   return error_number == EOPNOTSUPP || error_number == ENOSYS || error_number == EINVAL || error_number == ESPIPE;
@@ -28,7 +28,9 @@ class DiskFile final : public StoredFile {
     return status.st_size;
   }
 
-  size_t read(uint64_t offset, MutableBytes output) override { return read_fully_at(number(), offset, output, kWhat); }
+  size_t read(uint64_t offset, MutableBytes output) override {
+    return read_fully_at(number(), offset, output, kStoredFileLabel);
+  }
 
   void write(uint64_t offset, ByteView data) override {
     // The kernel would cut even an overwrite short at this limit, and so tear a page. This fails as the kernel does,
@@ -37,7 +39,7 @@ class DiskFile final : public StoredFile {
       std::raise(SIGXFSZ);
       throw os_error("cannot write a stored file beyond 'ulimit -f'", EFBIG);
     }
-    write_fully_at(number(), offset, data, kWhat);
+    write_fully_at(number(), offset, data, kStoredFileLabel);
   }
 
   void set_size(uint64_t size) override { check_os(ftruncate(number(), size), "cannot resize a stored file"); }

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kPrefix = "rotation-";
 constexpr size_t kRandomNameBytes = 8;
 constexpr size_t kLargestNote = 512 * kMiB;
-constexpr std::string_view kWhat = "a note of the rotation";
+constexpr std::string_view kNoteLabel = "a note of the rotation";
 constexpr std::string_view kCannotWrite = "cannot write a note of the rotation into the vault";
 
 // An entry is these numbers, and then its path.
@@ -65,8 +65,8 @@ void read_note(int vault_directory, const std::string& name, const KeySet& keys,
   if (!file) return;
   Digest mac{};
   Bytes body(std::min<size_t>(status_of(file.get()).st_size, kLargestNote));
-  read_fully(file.get(), mac, kWhat);
-  body.resize(read_fully(file.get(), body, kWhat));
+  read_fully(file.get(), mac, kNoteLabel);
+  body.resize(read_fully(file.get(), body, kNoteLabel));
   if (equal_in_constant_time(mac, mac_of(keys, body))) decode(body, entries);
 }
 
@@ -101,8 +101,8 @@ AttributeNote::AttributeNote(int vault_directory, const KeySet& keys, std::span<
   const Descriptor file(
       check_os(openat(vault_directory_, name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), kCannotWrite));
   try {
-    write_fully(file.get(), mac_of(keys, body), kWhat);
-    write_fully(file.get(), body, kWhat);
+    write_fully(file.get(), mac_of(keys, body), kNoteLabel);
+    write_fully(file.get(), body, kNoteLabel);
     check_os(fsync(file.get()), kCannotWrite);
     sync_open_directory(vault_directory_);
   } catch (...) {

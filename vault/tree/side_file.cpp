@@ -12,7 +12,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr std::string_view kWhat = "the side file of a long name";
+constexpr std::string_view kSideFileLabel = "the side file of a long name";
 
 // Empty if it is missing or no regular file. Any other failure throws, lest an entry pass for a stray.
 Descriptor open_side_file(int directory, std::string name) {
@@ -29,7 +29,7 @@ Descriptor open_side_file(int directory, std::string name) {
 
 Bytes contents_of(const Descriptor& file) {
   Bytes sealed(kMaxTargetSize + NameCipher::kTargetOverhead + 1);
-  sealed.resize(file ? read_fully_at(file.get(), 0, sealed, kWhat) : 0);
+  sealed.resize(file ? read_fully_at(file.get(), 0, sealed, kSideFileLabel) : 0);
   return sealed;
 }
 
@@ -43,7 +43,7 @@ void write_side_file(int directory, std::string_view long_form, ByteView sealed)
     unlinkat(directory, name.c_str(), 0);
     file = Descriptor(check_os(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444),
                                "cannot store a long name"));
-    write_fully(file.get(), sealed, kWhat);
+    write_fully(file.get(), sealed, kSideFileLabel);
   }
   check_os(fsync(file.get()), "cannot sync a long name");
   // Not every filesystem syncs a new file's name with it. A directory that may not be read cannot be synced.
