@@ -7,6 +7,7 @@ option(GPUCRYPTFS_BENCHMARKS "Build `gpucryptfs bench`" ON)
 option(GPUCRYPTFS_PRECOMPILE "Precompile common headers, for builds that start from nothing" OFF)
 option(GPUCRYPTFS_PROGRAM "Build the program as well as the library, which needs no FUSE" ON)
 option(GPUCRYPTFS_TESTS "Build the tests" ON)
+option(GPUCRYPTFS_UNITY "Compile each library as one file, for builds that are used once" OFF)
 option(GPUCRYPTFS_WERROR "Treat compiler warnings as errors" ON)
 set(GPUCRYPTFS_SANITIZE "" CACHE STRING "With clang and no CUDA: address (with undefined behaviour and the fuzzer), or thread")
 

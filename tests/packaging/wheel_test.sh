@@ -9,7 +9,7 @@ source "$(dirname "$0")/main_job.sh"
 main_job "$program"
 
 # The quickest build there is: the main build has tested the kernels and the optimised code.
-export SKBUILD_CMAKE_BUILD_TYPE=None CMAKE_ARGS="-DGPUCRYPTFS_CUDA=OFF -DGPUCRYPTFS_PRECOMPILE=ON"
+export SKBUILD_CMAKE_BUILD_TYPE=None CMAKE_ARGS="-DGPUCRYPTFS_CUDA=OFF -DGPUCRYPTFS_UNITY=ON"
 export PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 unset LD_LIBRARY_PATH PYTHONPATH PIP_NO_CACHE_DIR
 
