@@ -1,60 +1,85 @@
 #include "common/digest.hpp"
 
-#include <openssl/core_names.h>
 #include <openssl/evp.h>
-#include <openssl/kdf.h>
 
 #include "common/openssl.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// Algorithms are fetched once, since a fetch costs more than hashing a header. Contexts hold keys, so none is kept.
+constexpr std::string_view kHashAction = "cannot hash";
+constexpr size_t kHashBlockSize = 64;
 
-OSSL_PARAM sha256_parameter() {
-  return OSSL_PARAM_construct_utf8_string(OSSL_ALG_PARAM_DIGEST, const_cast<char*>("SHA256"), 0);
-}
+// OpenSSL's own HMAC and HKDF look their hash up by name and copy several contexts, which takes longer than the hashing
+// of a header does. Every open of a file needs both, so they are put together here.
+class Hasher {
+ public:
+  void start() {
+    static const auto algorithm = own<EVP_MD_free>(EVP_MD_fetch(nullptr, "SHA256", nullptr), "cannot find SHA-256");
+    check_openssl(EVP_DigestInit_ex2(context_.get(), algorithm.get(), nullptr), kHashAction);
+  }
+  void add(std::initializer_list<ByteView> parts) {
+    for (const ByteView part : parts)
+      check_openssl(EVP_DigestUpdate(context_.get(), part.data(), part.size()), kHashAction);
+  }
+  void finish(uint8_t* digest) { check_openssl(EVP_DigestFinal_ex(context_.get(), digest, nullptr), kHashAction); }
 
-OSSL_PARAM bytes_parameter(const char* name, ByteView bytes) {
-  static uint8_t nothing = 0;  // OpenSSL refuses a null pointer, even with no length.
-  return OSSL_PARAM_construct_octet_string(name, bytes.empty() ? &nothing : const_cast<uint8_t*>(bytes.data()),
-                                           bytes.size());
-}
+  // RFC 2104. `mac` may be one of the parts.
+  void hmac(ByteView key, std::initializer_list<ByteView> parts, uint8_t* mac) {
+    Secret<kHashBlockSize> padded;
+    if (key.size() > kHashBlockSize) {
+      start();
+      add({key});
+      finish(padded.data());
+    } else {
+      std::ranges::copy(key, padded.data());
+    }
+    Secret<sizeof(Digest)> inner;
+    for (uint8_t& byte : MutableBytes(padded)) byte ^= 0x36U;
+    start();
+    add({padded});
+    add(parts);
+    finish(inner.data());
+    for (uint8_t& byte : MutableBytes(padded)) byte ^= 0x36U ^ 0x5cU;
+    start();
+    add({padded, inner});
+    finish(mac);
+  }
+
+ private:
+  // It holds keys, and OpenSSL wipes it as it goes.
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context_ = own<EVP_MD_CTX_free>(EVP_MD_CTX_new(), kHashAction);
+};
 
 }  // namespace
 
 Digest sha256(std::initializer_list<ByteView> parts) {
-  static const auto algorithm = own<EVP_MD_free>(EVP_MD_fetch(nullptr, "SHA256", nullptr), "cannot find SHA-256");
-  const auto context = own<EVP_MD_CTX_free>(EVP_MD_CTX_new(), "cannot hash");
-  check_openssl(EVP_DigestInit_ex2(context.get(), algorithm.get(), nullptr), "cannot hash");
-  for (const ByteView part : parts)
-    check_openssl(EVP_DigestUpdate(context.get(), part.data(), part.size()), "cannot hash");
   Digest digest;
-  check_openssl(EVP_DigestFinal_ex(context.get(), digest.data(), nullptr), "cannot hash");
+  Hasher hasher;
+  hasher.start();
+  hasher.add(parts);
+  hasher.finish(digest.data());
   return digest;
 }
 
 Digest hmac_sha256(const Key256& key, std::initializer_list<ByteView> parts) {
-  static const auto algorithm = own<EVP_MAC_free>(EVP_MAC_fetch(nullptr, "HMAC", nullptr), "cannot find HMAC");
-  const auto context = own<EVP_MAC_CTX_free>(EVP_MAC_CTX_new(algorithm.get()), "cannot compute a MAC");
-  const std::array parameters{sha256_parameter(), OSSL_PARAM_construct_end()};
-  check_openssl(EVP_MAC_init(context.get(), key.data(), Key256::size(), parameters.data()), "cannot compute a MAC");
-  for (const ByteView part : parts) {
-    check_openssl(EVP_MAC_update(context.get(), part.data(), part.size()), "cannot compute a MAC");
-  }
   Digest mac;
-  size_t length = 0;
-  check_openssl(EVP_MAC_final(context.get(), mac.data(), &length, mac.size()), "cannot compute a MAC");
+  Hasher().hmac(key, parts, mac.data());
   return mac;
 }
 
 void hkdf_sha256(ByteView input_key, ByteView salt, ByteView info, MutableBytes output) {
-  static const auto algorithm = own<EVP_KDF_free>(EVP_KDF_fetch(nullptr, "HKDF", nullptr), "cannot find HKDF");
-  const auto context = own<EVP_KDF_CTX_free>(EVP_KDF_CTX_new(algorithm.get()), "cannot derive a key");
-  const std::array parameters{sha256_parameter(), bytes_parameter(OSSL_KDF_PARAM_KEY, input_key),
-                              bytes_parameter(OSSL_KDF_PARAM_SALT, salt), bytes_parameter(OSSL_KDF_PARAM_INFO, info),
-                              OSSL_PARAM_construct_end()};
-  check_openssl(EVP_KDF_derive(context.get(), output.data(), output.size(), parameters.data()), "cannot derive a key");
+  if (output.size() > 255 * sizeof(Digest)) throw std::invalid_argument("HKDF cannot derive so much");
+  Hasher hasher;
+  Secret<sizeof(Digest)> extracted;
+  Secret<sizeof(Digest)> block;
+  hasher.hmac(salt, {input_key}, extracted.data());
+  for (uint8_t number = 1; !output.empty(); ++number) {
+    hasher.hmac(extracted, {ByteView(block).first(number == 1 ? 0 : block.size()), info, {&number, 1}}, block.data());
+    const size_t size = std::min(output.size(), block.size());
+    std::copy_n(block.data(), size, output.begin());
+    output = output.subspan(size);
+  }
 }
 
 Key256 derive_key(ByteView input_key, std::string_view label) {

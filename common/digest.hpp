@@ -1,4 +1,4 @@
-// SHA-256 and the constructions on it, from OpenSSL. All are thread-safe.
+// OpenSSL's SHA-256, and the standard constructions on it. All are thread-safe.
 #pragma once
 
 #include <initializer_list>

@@ -1,4 +1,8 @@
+#include <openssl/kdf.h>
+#include <openssl/params.h>
+
 #include "common/digest.hpp"
+#include "common/openssl.hpp"
 #include "common/text.hpp"
 #include "tests/support/test_data.hpp"
 
@@ -15,6 +19,28 @@ TEST(Digest, HmacMatchesRfc4231) {
   std::fill_n(key.begin(), 20, 0x0b);
   EXPECT_EQ(to_hex(hmac_sha256(key, {bytes_of("Hi "), bytes_of("There")})),
             "b0344c61d8db38535ca8afceaf0bf12b881dc200c9833da726e9376c2e32cff7");
+}
+
+TEST(Digest, HkdfEqualsOpensslsForEveryShape) {
+  const auto kdf = own<EVP_KDF_free>(EVP_KDF_fetch(nullptr, "HKDF", nullptr), "HKDF");
+  Bytes key = seeded_bytes(40, 1);
+  Bytes info = seeded_bytes(70, 2);
+  for (const size_t salt_size : {1, 32, 64, 65, 200}) {
+    for (const size_t size : {1, 32, 33, 64, 255 * 32}) {
+      Bytes salt = seeded_bytes(salt_size, 3);
+      const std::array parameters{OSSL_PARAM_construct_utf8_string("digest", const_cast<char*>("SHA256"), 0),
+                                  OSSL_PARAM_construct_octet_string("key", key.data(), key.size()),
+                                  OSSL_PARAM_construct_octet_string("salt", salt.data(), salt.size()),
+                                  OSSL_PARAM_construct_octet_string("info", info.data(), info.size()),
+                                  OSSL_PARAM_construct_end()};
+      Bytes expected(size);
+      const auto context = own<EVP_KDF_CTX_free>(EVP_KDF_CTX_new(kdf.get()), "HKDF");
+      ASSERT_EQ(EVP_KDF_derive(context.get(), expected.data(), size, parameters.data()), 1);
+      Bytes output(size);
+      hkdf_sha256(key, salt, info, output);
+      EXPECT_EQ(output, expected);
+    }
+  }
 }
 
 TEST(Digest, HkdfMatchesRfc5869) {
