@@ -35,7 +35,25 @@ GPUCRYPTFS_DEVICE void copy_blocks(uint8_t* to, const uint8_t* from, unsigned co
 }
 
 GPUCRYPTFS_DEVICE void copy_blocks(Block* shared, const uint8_t* global, unsigned count) {
-  copy_blocks(reinterpret_cast<uint8_t*>(shared), global, count, global);
+  auto* const to = reinterpret_cast<uint8_t*>(shared);
+  const unsigned head = -reinterpret_cast<uintptr_t>(global) % kBlockSize;
+  if (head == 0) return copy_blocks(to, global, count, global);
+  // A program may write at any offset. The bus carries the aligned blocks within the range whole, and only the 16 bytes
+  // around them one by one.
+  lanes::sync_warp();
+  if (const unsigned lane = lanes::lane_index(); lane < kBlockSize) {
+    const unsigned i = lane < head ? lane : (count - 1) * kBlockSize + lane;
+    to[i] = global[i];
+  }
+#pragma unroll 1
+  for (unsigned i = lanes::lane_index(); i + 1 < count; i += lanes::kWarpSize) {
+    const Block block = reinterpret_cast<const Block*>(global + head)[i];
+#pragma unroll
+    for (unsigned byte = 0; byte < kBlockSize; ++byte) {
+      to[head + i * kBlockSize + byte] = static_cast<uint8_t>(block.word[byte / 4] >> 8 * (byte % 4));
+    }
+  }
+  lanes::sync_warp();
 }
 
 GPUCRYPTFS_DEVICE void copy_blocks(uint8_t* global, const Block* shared, unsigned count) {
