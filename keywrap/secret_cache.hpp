@@ -2,35 +2,50 @@
 #pragma once
 
 #include <list>
-#include <map>
 #include <mutex>
+#include <unordered_map>
 
 #include "common/digest.hpp"
 #include "common/locked_memory.hpp"
+#include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/key_set.hpp"
 
 namespace gpucryptfs {
 
-// Thread-safe. When it is full, the secret that has gone longest without use is wiped.
+// Thread-safe. When it is full, the secret that has gone longest without use is dropped.
+//
+// A training set's secrets would not fit the memory that a process may lock. So each is held under an AES key wrap, and
+// only the cache's own random key needs to be in locked memory.
 class SecretCache {
  public:
-  explicit SecretCache(size_t capacity) : capacity_(capacity) {}
+  explicit SecretCache(size_t capacity);
 
   std::optional<Key256> find(const WrappedSecret& wrapped);
+  bool contains(const WrappedSecret& wrapped);
   void add(const WrappedSecret& wrapped, const Key256& secret);
   void set_capacity(size_t capacity);
 
  private:
+  using HeldSecret = std::array<uint8_t, kWrappedKeySize>;
   struct Entry {
     Digest name;  // A hash of the whole wrapped secret, a twelfth of its size.
-    Key256 secret;
+    HeldSecret secret;
   };
-  using Entries = std::list<Entry, LockedAllocator<Entry>>;
+  using Entries = std::list<Entry>;
+  struct NameHash {
+    size_t operator()(const Digest& name) const noexcept { return load_big_endian<uint64_t>(name.data()); }
+  };
+  struct OwnKey : InLockedMemory {
+    Key256 bytes;
+  };
 
-  std::mutex mutex_;
+  std::optional<HeldSecret> use(const WrappedSecret& wrapped);
+
+  const std::unique_ptr<OwnKey> key_ = std::make_unique<OwnKey>();
+  std::mutex mutex_;  // Guards all below.
   size_t capacity_;
   Entries entries_;  // The most recently used first.
-  std::map<Digest, Entries::iterator> by_name_;
+  std::unordered_map<Digest, Entries::iterator, NameHash> by_name_;
 };
 
 }  // namespace gpucryptfs
