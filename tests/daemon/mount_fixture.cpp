@@ -14,7 +14,8 @@ void must_succeed(const Finished& finished) {
 }
 
 std::string name_of_variant(const testing::TestParamInfo<Variant>& variant) {
-  std::string name = variant.param.engine + "_" + variant.param.cipher;
+  std::string name =
+      variant.param.engine + "_" + (variant.param.writes.empty() ? variant.param.cipher : variant.param.writes);
   std::ranges::replace(name, '-', '_');
   return name;
 }
@@ -23,6 +24,8 @@ std::string name_of_variant(const testing::TestParamInfo<Variant>& variant) {
 
 INSTANTIATE_TEST_SUITE_P(, MountTest,
                          testing::Values(Variant{.engine = "cpu"}, Variant{.engine = "gpu"},
+                                         Variant{.engine = "cpu", .writes = "cached_writes"},
+                                         Variant{.engine = "gpu", .writes = "cached_writes"},
                                          Variant{.engine = "cpu", .cipher = "aes-256-cbc"},
                                          Variant{.engine = "gpu", .cipher = "aes-256-cbc"}),
                          name_of_variant);
@@ -62,8 +65,8 @@ void VaultFixture::SetUp() {
   fs::create_directory(plain_);
   write_fully(open_file(password_file_, O_WRONLY | O_CREAT, 0600).get(),
               bytes_of("seven Lanterns drift past 42 owls\n"), "the password");
-  must_succeed(run_gpucryptfs(
-      unlocking({"init", vault_, "--cipher", variant().cipher, "--rsa-bits", "2048", "--kdf-memory", "8"})));
+  must_succeed(run_gpucryptfs(unlocking(
+      {"init", vault_, "--cipher", variant().cipher, "--rsa-bits", "2048", "--kdf-memory", "8", "--no-fast-open"})));
 }
 
 void VaultFixture::TearDown() {
@@ -79,6 +82,7 @@ Words VaultFixture::unlocking(Words arguments) const {
 Words VaultFixture::mount_command(const Words& more) const {
   Words command = launcher_;
   command.insert(command.end(), {program_path(), "mount", vault_, plain_});
+  if (!variant().writes.empty()) command.insert(command.end(), {"-o", variant().writes});
   command.insert(command.end(), more.begin(), more.end());
   return unlocking(command);
 }

@@ -22,6 +22,7 @@ using Words = std::vector<std::string>;
 struct Variant {
   std::string engine = "cpu";
   std::string cipher = "aes-256-gcm";
+  std::string writes{};  // A mount option. Empty leaves it to the kernel's version.
 };
 
 struct Finished {

@@ -24,7 +24,9 @@ def program(*arguments):
 @pytest.fixture(scope="session")
 def original(tmp_path_factory):
     directory = tmp_path_factory.mktemp("original") / "vault"
-    report = program("init", directory, "--kdf-memory", "8", "--rsa-bits", "2048", "--engine", "cpu", "--json")
+    report = program(
+        "init", directory, "--kdf-memory", "8", "--rsa-bits", "2048", "--engine", "cpu", "--no-fast-open", "--json"
+    )
     with gpucryptfs.Vault(directory, PASSWORD, writable=True) as vault, vault.open("data", "wb") as file:
         file.write(DATA)
     return directory, report

@@ -110,6 +110,18 @@ TEST_F(Doctor, ExaminesAStoreAndLeavesNothingInIt) {
 
 class Init : public ShellTest {};
 
+TEST_F(Init, FastOpenIsTheDefaultExactlyWhereNoGpuIsUsed) {
+  const auto opens_fast = [&](const std::string& options) {
+    succeed("rm -rf vault; " + std::string(kInit) + " --passfile pw " + options);
+    return Json::parse(succeed("gpucryptfs info vault --json --engine cpu")).at("fast_open").get<bool>();
+  };
+  EXPECT_TRUE(opens_fast("--engine cpu"));
+  EXPECT_FALSE(opens_fast("--engine cpu --no-fast-open"));
+  EXPECT_EQ(opens_fast("--engine auto"),
+            Json::parse(succeed("gpucryptfs info vault --json --engine auto")).at("gpu").is_null());
+  expect_refusal("gpucryptfs init other --fast-open --no-fast-open --passfile pw", 2, "not both");
+}
+
 TEST_F(Init, InfoShowsWhatWasChosen) {
   succeed("mkdir vault");
   make_vault("--cipher aes-256-ctr --fast-open");

@@ -55,7 +55,8 @@ void ShellTest::expect_refusal(const std::string& command, int status, const std
 }
 
 void ShellTest::make_vault(const std::string& options) {
-  succeed(fmt::format("{} --passfile pw {} >init.txt", kInit, options));
+  const bool opens_fast = options.find("--fast-open") != std::string::npos;
+  succeed(fmt::format("{} --passfile pw {} {} >init.txt", kInit, options, opens_fast ? "" : "--no-fast-open"));
 }
 
 void ShellTest::store(std::string_view name, ByteView contents) {

@@ -52,18 +52,22 @@ class InitCommand final : public Command {
                                  settings_.rsa_bits));
     arguments.number("--kdf-memory", "MIB", cost_.memory_mib,
                      fmt::format("The memory that each guess at the password costs (default: {})", cost_.memory_mib));
-    arguments.flag("--fast-open", settings_.fast_open, "Wrap file keys with AES too: for many small files and no GPU");
+    arguments.flag("--fast-open", fast_open_,
+                   "Wrap file keys with AES too, so that a file opens with no RSA (default with no GPU)");
+    arguments.flag("--no-fast-open", no_fast_open_, "Wrap them with RSA alone (default with a GPU)");
     arguments.json_flag(json_);
   }
 
   // All that is slow or can be interrupted comes before anything is made.
   void run() override {
+    if (fast_open_ && no_fast_open_) throw usage_error("give --fast-open or --no-fast-open, not both");
     check_settings(settings_);
     check_password_cost(cost_);
     Vault::check_place(path_);
     Engine engine(engine_.options());
     const Credential password = password_.read_new();
     warn_if_cheap(cost_);
+    settings_.fast_open = fast_open_ || (!no_fast_open_ && !engine.start_gpu());
     keys_ = create_keys(engine, settings_, password, cost_);
 
     // If the recovery key cannot be shown, that must be an error, which undoes the vault.
@@ -81,13 +85,14 @@ class InitCommand final : public Command {
                                recovery_key);
     }
     print_with_secret(
-        fmt::format("Made the vault {} ({}, RSA-{}).\n\n"
+        fmt::format("Made the vault {} ({}, RSA-{}{}).\n\n"
                     "This recovery key opens it if you lose the password. It is shown only now, so keep a copy "
                     "somewhere safe:\n\n"
                     "    {}\n\n"
                     "Next, mount it on an empty directory:\n\n"
                     "    gpucryptfs mount {} MOUNTPOINT\n",
-                    quote(path_), name_of(settings_.cipher), settings_.rsa_bits, secrets_place(), shell_word(path_)),
+                    quote(path_), name_of(settings_.cipher), settings_.rsa_bits,
+                    settings_.fast_open ? ", fast-open" : "", secrets_place(), shell_word(path_)),
         recovery_key);
   }
 
@@ -97,6 +102,8 @@ class InitCommand final : public Command {
   VaultSettings settings_;
   PasswordCost cost_;
   NewKeys keys_;
+  bool fast_open_ = false;
+  bool no_fast_open_ = false;
   bool json_ = false;
 };
 

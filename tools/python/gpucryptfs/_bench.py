@@ -296,7 +296,7 @@ def _run(program: str, workspace: Path, size: int, quick: bool, engine: Any, ord
     (workspace / "password").touch(0o600)
     (workspace / "password").write_text(password)
     options = ["--passfile", str(workspace / "password"), "--engine", "cpu", *(["--kdf-memory", "8"] if quick else [])]
-    subprocess.run([program, "init", directory, *options], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([program, "init", directory, "--no-fast-open", *options], check=True, stdout=subprocess.DEVNULL)
 
     place = _choose_place(engine, ordinal)
     _say("safetensors", importlib.import_module("safetensors").__version__)
