@@ -66,6 +66,8 @@ void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_
   });
 }
 
+std::string path_through(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
 void reserve_descriptor_table() {
   constexpr int kRoom = 4096;
   const Descriptor highest(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, std::min(kRoom, getdtablesize()) - 1));

@@ -38,4 +38,7 @@ void reserve_descriptor_table();
 // The names in a directory, without . and .., in no order.
 std::vector<std::string> list_directory(int directory, std::string_view what);
 
+// A path that leads to the very inode of a descriptor, even a symlink or one with no name left.
+std::string path_through(int descriptor);
+
 }  // namespace gpucryptfs

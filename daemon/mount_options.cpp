@@ -1,8 +1,10 @@
 #include "daemon/mount_options.hpp"
 
 #include <fmt/format.h>
+#include <sys/utsname.h>
 
 #include <charconv>
+#include <cstring>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -22,6 +24,8 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"allow_other", &MountOptions::allow_other, true},
     {"strict", &MountOptions::strict, true},
     {"direct_io", &MountOptions::direct_io, true},
+    {"direct_writes", &MountOptions::direct_writes, true},
+    {"cached_writes", &MountOptions::direct_writes, false},
     {"suid", &MountOptions::allow_set_id, true},
     {"nosuid", &MountOptions::allow_set_id, false},
     {"dev", &MountOptions::allow_devices, true},
@@ -42,8 +46,9 @@ struct Number {
 constexpr auto kNumbers = std::to_array<Number>({
     {"buffer_mib", &MountOptions::buffer_mib, 0, 65536},
     {"cached_inodes", &MountOptions::cached_inodes, 64, UINT32_MAX},
-    {"cached_keys", &MountOptions::cached_keys, 8192, 524288},  // Room for a scan, and within the locked memory.
+    {"cached_keys", &MountOptions::cached_keys, 8192, UINT32_MAX},  // Room for a scan.
     {"cached_directories", &MountOptions::cached_directories, 1, 1048576},
+    {"gpu_idle", &MountOptions::gpu_idle, 1, 365 * 86400},
     {"poll_us", &MountOptions::poll_us, 0, 1000},
 });
 
@@ -80,6 +85,11 @@ int64_t seconds_in(std::string_view unit) {
 }
 
 }  // namespace
+
+bool direct_writes_are_safe() {
+  utsname system{};
+  return uname(&system) == 0 && strverscmp(system.release, "6.18.3") >= 0;
+}
 
 void apply_mount_options(std::string_view list, MountOptions& options) {
   while (!list.empty()) {

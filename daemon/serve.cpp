@@ -13,6 +13,7 @@
 #include "keywrap/config_file.hpp"
 #include "keywrap/tree_key_set.hpp"
 #include "keywrap/unlock.hpp"
+#include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -31,6 +32,10 @@ MountOptions options_for_store(const MountRequest& request) {
   if (!options.read_only && access(request.vault.c_str(), W_OK) != 0 && errno == EROFS) {
     log_warning(quote(request.vault.native()) + " is on a read-only filesystem, so the mount is read-only too");
     options.read_only = true;
+  }
+  if (options.direct_writes && !direct_writes_are_safe()) {
+    log_warning(
+        "with direct_writes before Linux 6.18.3, a program that reads a file while it is written may get old bytes");
   }
   return options;
 }
@@ -58,6 +63,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   ClosingChannel channel;
   MountStatus fixed_status{.process_id = static_cast<uint32_t>(getpid()),
                            .read_only = options.read_only,
+                           .direct_writes = options.direct_writes || options.direct_io,
                            .closing_address = channel.address()};
   Engine engine(request.engine);
   VaultSettings settings;
@@ -82,8 +88,13 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
     auto& keys = dynamic_cast<TreeKeySet&>(vault->keys());
     keys.limit_cache(options.cached_keys);
     fs.top_up_keys = [&] { outcome_of([&] { keys.top_up_pool(); }); };
-    const auto rehearse = [&keys](size_t count) { outcome_of([&] { keys.rehearse_unwrapping(count); }); };
-    if (!settings.fast_open) fs.scan_ahead.emplace(vault->tree(), engine, rehearse);
+    if (!settings.fast_open) fs.scan_ahead.emplace(vault->tree(), engine, options.cached_keys);
+    Pipeline& pipeline = vault->contents().context().pipeline;
+    const auto warm_up = [&] {
+      pipeline.reserve(ContentsOptions().buffer_memory);
+      keys.rehearse(!options.read_only);
+    };
+    const auto service = engine.serve({.idle_time = std::chrono::seconds(options.gpu_idle), .warm_up = warm_up});
     fs.encoded_status = [&] {
       MountStatus status = fixed_status;
       status.engine = engine.report();
@@ -98,8 +109,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
       fs.kernel_reads_far_ahead = session.reads_far_ahead();
       const Supervisor supervisor(options.idle_limit, fs.last_use, session, channel);
       ready();
-      engine.start_gpu_in_background(options.read_only ? GeneratorStart::at_first_use : GeneratorStart::with_gpu);
-      session.serve(std::chrono::microseconds(options.poll_us));
+      session.serve(&pipeline, std::chrono::microseconds(options.poll_us));
     }
     fs.close_files();
   });

@@ -14,10 +14,11 @@ namespace gpucryptfs {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WorkDone, bytes_encrypted, bytes_decrypted, rsa_public_operations,
                                                 rsa_private_operations)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EngineReport, choice, gpu_name, reason_for_no_gpu, on_gpu, on_cpu)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MountStatus, process_id, read_only, cipher, rsa_bits, key_generation,
-                                                key_fingerprint, engine, left_markers, cached_inodes, peak_buffer_bytes,
-                                                peak_gpu_bytes, closing_address)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EngineReport, choice, gpu_name, reason_for_no_gpu, streams,
+                                                reason_for_streams, on_gpu, on_cpu)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MountStatus, process_id, read_only, direct_writes, cipher, rsa_bits,
+                                                key_generation, key_fingerprint, engine, left_markers, cached_inodes,
+                                                peak_buffer_bytes, peak_gpu_bytes, closing_address)
 
 void MountStatus::describe_keys(const Config& config) {
   cipher = name_of(config.settings.cipher);

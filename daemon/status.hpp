@@ -17,6 +17,7 @@ struct MountStatus {
 
   uint32_t process_id = 0;
   bool read_only = false;
+  bool direct_writes = false;
   std::string cipher;
   uint32_t rsa_bits = 0;
   uint32_t key_generation = 0;

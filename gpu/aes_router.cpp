@@ -13,24 +13,6 @@ namespace {
 
 using aes::Direction;
 
-// A core encrypts this much in the time of a round trip to the card.
-constexpr size_t kSmallestGpuCall = 64 * kPageDataSize;
-constexpr size_t kCoreBytesPerNanosecond = 4;
-
-// In the serial modes a message has one lane, which is about this many times slower than a core.
-constexpr size_t kLanesPerCore = 128;
-// With the choice `gpu`, even a lone serial message goes there if it is no longer than this.
-constexpr size_t kLongestLoneChain = 64 * kKiB;
-
-// A call gets a thread for each share of this size, which repays starting it.
-constexpr size_t kBytesPerThread = 16 * kMiB;
-// One thread's slice drains while the other's fills.
-constexpr size_t kThreadsPerCard = 2;
-// A card's slices shrink towards the end of a call, so that all finish together.
-constexpr size_t kLargestGpuSlice = 64 * kMiB;
-constexpr size_t kSmallestGpuSlice = 8 * kMiB;
-constexpr size_t kCpuSlice = kMiB;
-
 // A call's pages or messages, or what is left of them. `take` removes about `wanted` bytes from the front, and keeps
 // what it returns in `store`.
 struct Pages {
@@ -119,7 +101,7 @@ size_t longest_chain_for_gpu(std::span<const AesMessage> messages) {
   size_t total = 0;
   for (const size_t size : sizes) {
     total += size;
-    if (total >= size * kLanesPerCore) longest = size;
+    if (total >= size * placement::kLanesPerCore) longest = size;
   }
   return longest;
 }
@@ -136,11 +118,10 @@ template <typename Work>
 void AesRouter::run(const Work& work, Side preferred) {
   const size_t size = work.size();
   const bool on_gpu =
-      preferred == Side::gpu &&
-      dispatcher_.try_gpu(size >= kSmallestGpuCall, std::chrono::nanoseconds(size / kCoreBytesPerNanosecond),
-                          [&](GpuBackend& gpu) { work.run_on(gpu, *cpu_pages_); });
+      preferred == Side::gpu && dispatcher_.try_gpu(size >= placement::kSmallestGpuCall, placement::core_time_for(size),
+                                                    [&](GpuBackend& gpu) { work.run_on(gpu, *cpu_pages_); });
   if (!on_gpu) work.run_on(*cpu_pages_, *cpu_messages_);
-  bytes_done_[static_cast<size_t>(on_gpu ? Side::gpu : Side::cpu)][static_cast<size_t>(work.direction)] += size;
+  bytes_done_on(on_gpu ? Side::gpu : Side::cpu).add(work.direction, size);
 }
 
 // Each thread takes another slice when it has finished one.
@@ -152,8 +133,9 @@ void AesRouter::share(Work work, size_t gpu_threads, size_t cpu_threads) {
   const auto serve = [&](Side side) {
     std::vector<typename Work::Item> store;
     for (std::unique_lock lock(mutex); !work.empty(); store.clear()) {
-      const size_t gpu_slice = std::clamp(left / (4 * gpu_threads), kSmallestGpuSlice, kLargestGpuSlice);
-      const Work slice = work.take(side == Side::gpu ? gpu_slice : kCpuSlice, store);
+      const size_t gpu_slice =
+          std::clamp(left / (4 * gpu_threads), placement::kSmallestGpuSlice, placement::kLargestGpuSlice);
+      const Work slice = work.take(side == Side::gpu ? gpu_slice : placement::kCpuSlice, store);
       left -= slice.size();
       lock.unlock();
       try {
@@ -178,9 +160,9 @@ void AesRouter::share(Work work, size_t gpu_threads, size_t cpu_threads) {
 
 template <typename Work>
 void AesRouter::route(Work work) {
-  const size_t threads = work.size() / kBytesPerThread;
+  const size_t threads = work.size() / placement::kBytesPerThread;
   if (threads < 2 || !dispatcher_.gpu_running()) return run(work, Side::gpu);
-  const size_t gpu_threads = std::min(threads, kThreadsPerCard * cards_);
+  const size_t gpu_threads = std::min(threads, placement::kThreadsPerCard * cards_);
   const size_t cores = dispatcher_.choice() == EngineChoice::automatic ? usable_cores() : 0;
   // The cards' threads mostly sleep, so they leave all cores but one.
   const size_t cpu_threads = std::min(threads - gpu_threads, std::max<size_t>(cores, 1) - 1);
@@ -200,8 +182,8 @@ void AesRouter::decrypt(std::span<const PageRun> runs, std::span<PageState> stat
 
 void AesRouter::encrypt(std::span<const AesMessage> messages) {
   check_messages(messages);
-  const size_t longest =
-      std::max(longest_chain_for_gpu(messages), dispatcher_.choice() == EngineChoice::gpu ? kLongestLoneChain : 0);
+  const size_t longest = std::max(longest_chain_for_gpu(messages),
+                                  dispatcher_.choice() == EngineChoice::gpu ? placement::kLongestLoneChain : 0);
   std::vector<AesMessage> long_chains;
   std::vector<AesMessage> others;
   for (const AesMessage& message : messages) {
@@ -217,13 +199,34 @@ void AesRouter::decrypt(std::span<const AesMessage> messages) {
   route(Messages{Direction::decrypt, messages});
 }
 
-void AesRouter::describe(EngineReport& report) const {
-  for (const Side side : {Side::gpu, Side::cpu}) {
-    WorkDone& done = side == Side::gpu ? report.on_gpu : report.on_cpu;
-    const auto& bytes = bytes_done_[static_cast<size_t>(side)];
-    done.bytes_encrypted = bytes[static_cast<size_t>(Direction::encrypt)];
-    done.bytes_decrypted = bytes[static_cast<size_t>(Direction::decrypt)];
+template <typename Work>
+void AesRouter::Batches::run(const Work& work) {
+  if (side_ == Side::cpu || work.empty()) return router_.run(work, side_);
+  const bool is_serial = work.direction == Direction::encrypt && work.runs.front().key->mode == PageMode::aes_256_cbc;
+  const auto due = Dispatcher::Clock::now() + placement::longest_wait_for_batch(++in_flight_, is_serial);
+  try {
+    router_.run(work, side_);
+  } catch (...) {
+    --in_flight_;
+    throw;
   }
+  --in_flight_;
+  router_.dispatcher_.note_batch(Dispatcher::Clock::now() > due);
+}
+
+void AesRouter::Batches::encrypt(std::span<const PageRun> runs, ByteView ivs) {
+  run(Pages{Direction::encrypt, runs, ivs, {}});
+}
+
+void AesRouter::Batches::decrypt(std::span<const PageRun> runs, std::span<PageState> states) {
+  run(Pages{Direction::decrypt, runs, {}, states});
+}
+
+void AesRouter::describe(EngineReport& report) const {
+  report.on_gpu.bytes_encrypted = done_on_gpu_.encrypted;
+  report.on_gpu.bytes_decrypted = done_on_gpu_.decrypted;
+  report.on_cpu.bytes_encrypted = done_on_cpu_.encrypted;
+  report.on_cpu.bytes_decrypted = done_on_cpu_.decrypted;
 }
 
 }  // namespace gpucryptfs

@@ -17,7 +17,8 @@ namespace {
 // One card's AES.
 struct AesCard {
   // Buffers are pinned for the first card, so another may use them in place only if both see them alike.
-  AesCard(int ordinal, const HostBuffers& buffers, const Device* first) : device(ordinal) {
+  AesCard(int ordinal, const EngineOptions& options, const HostBuffers& buffers, const Device* first)
+      : device(ordinal, options.choice == EngineChoice::gpu ? IfExclusive::take : IfExclusive::refuse) {
     const bool in_place = first == nullptr || (first->shares_host_addresses() && device.shares_host_addresses());
     pages = make_gpu_page_cipher(device, in_place ? &buffers : nullptr);
     messages = make_gpu_message_cipher(device, in_place ? &buffers : nullptr);
@@ -31,12 +32,12 @@ struct AesCard {
 class CudaBackend final : public GpuBackend {
  public:
   CudaBackend(const HostBuffers& buffers, const EngineOptions& options)
-      : first_(options.gpus.empty() ? 0 : options.gpus.front(), buffers, nullptr),
+      : first_(options.gpus.empty() ? 0 : options.gpus.front(), options, buffers, nullptr),
         kernels_(make_kernel_catalog(device_, options.rsa_backend)),
         rsa_(make_gpu_rsa(device_, *first_.pages, kernels_, *random_)) {
     group_.add(*first_.pages, *first_.messages);
     for (size_t i = 1; i < options.gpus.size(); ++i) {
-      const AesCard& card = others_.emplace_back(options.gpus[i], buffers, &device_);
+      const AesCard& card = others_.emplace_back(options.gpus[i], options, buffers, &device_);
       group_.add(*card.pages, *card.messages);
     }
   }
@@ -52,6 +53,11 @@ class CudaBackend final : public GpuBackend {
   GpuRandom& random() override { return *random_; }
   ModularEngine& modular() override { return *modular_; }
   Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
+
+  void prepare_for_streams() override {
+    first_.pages->make_all_channels();
+    for (const AesCard& card : others_) card.pages->make_all_channels();
+  }
 
  private:
   AesCard first_;
@@ -70,7 +76,11 @@ std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, const
   return std::make_unique<CudaBackend>(buffers, options);
 }
 
+void free_cuda_cards() { reset_started_devices(); }
+
 #else
+
+void free_cuda_cards() {}
 
 std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& /*buffers*/, const EngineOptions& /*options*/) {
   throw GpuError("this program was built without the CUDA Toolkit");

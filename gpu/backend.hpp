@@ -25,9 +25,16 @@ class GpuBackend {
   virtual GpuRandom& random() = 0;
   virtual ModularEngine& modular() = 0;
   virtual Pin pin(MutableBytes memory) = 0;
+
+  // Makes now what many calls of `pages` at once would otherwise make one by one.
+  virtual void prepare_for_streams() {}
 };
 
 // Starts the cards that the options name, or throws a GpuError that says why it cannot.
 std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, const EngineOptions& options);
+
+// Ends this process's whole use of its cards. CUDA otherwise keeps half a GiB of each until the process ends. No
+// backend, and nothing else that uses a card, may be left.
+void free_cuda_cards();
 
 }  // namespace gpucryptfs

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "gpu/aes/bytes_done.hpp"
 #include "gpu/aes/page_cipher.hpp"
 
 namespace gpucryptfs {
@@ -53,7 +54,7 @@ struct CardAllocation {
 
 // Throws a usage error for host memory, and a GpuError if there is no GPU.
 CardAllocation allocation_holding(const void* memory);
-// Throws a GpuError if the card's ciphers differ from the CPU's.
-std::unique_ptr<Card> open_card(int ordinal);
+// Throws a GpuError if the card's ciphers differ from the CPU's. The card adds its work to `done`, which outlives it.
+std::unique_ptr<Card> open_card(int ordinal, BytesDone& done);
 
 }  // namespace gpucryptfs

@@ -24,9 +24,10 @@ constexpr std::chrono::microseconds kPollTime{50};
 // engines on an H200, since calls to the driver are the dearest part.
 class CudaCardChannel final : public CardChannel {
  public:
-  CudaCardChannel(const Device& device, const aes::PageKernels& kernels)
+  CudaCardChannel(const Device& device, const aes::PageKernels& kernels, BytesDone* const& done)
       : device_(device),
         kernels_(kernels),
+        done_(done),
         scratch_(device, kCardChannelPages * kPageDataSize),
         stored_(device, kCardChannelPages * kPageSize),
         control_(device, sizeof(Control)),
@@ -89,10 +90,13 @@ class CudaCardChannel final : public CardChannel {
     });
     // After a failure the keys stay until the channel is released, which wipes it.
     wipe({reinterpret_cast<uint8_t*>(control().keys), key_count * sizeof(aes::Key)});
+    if (done_ == nullptr) return;
+    for (const PageRun& finished : runs) done_->add(direction, finished.plain_size());
   }
 
   const Device& device_;
   const aes::PageKernels& kernels_;
+  BytesDone* const& done_;
   const DeviceMemory scratch_;  // First, so that a full card is found before the slow pinning.
   const PinnedMemory stored_;
   const PinnedMemory control_;
@@ -101,7 +105,11 @@ class CudaCardChannel final : public CardChannel {
 
 class CudaCard final : public Card {
  public:
-  explicit CudaCard(int ordinal) : device_(ordinal), kernels_(device_) {}
+  CudaCard(int ordinal, BytesDone& done) : device_(ordinal), kernels_(device_) {
+    const std::shared_ptr<CardChannel> first = lend(take(SIZE_MAX));
+    check_against_cpu(*first, first->stored(), first->scratch());
+    done_ = &done;
+  }
 
   std::shared_ptr<CardChannel> channel() override { return lend(take(SIZE_MAX)); }
 
@@ -144,7 +152,7 @@ class CudaCard final : public Card {
     ++channel_count_;
     lock.unlock();  // Pinning is slow.
     try {
-      return std::make_unique<CudaCardChannel>(device_, kernels_);
+      return std::make_unique<CudaCardChannel>(device_, kernels_, done_);
     } catch (...) {
       lock.lock();
       --channel_count_;
@@ -154,7 +162,8 @@ class CudaCard final : public Card {
 
   const Device device_;
   const aes::PageKernels kernels_;
-  std::mutex mutex_;  // Guards the two below.
+  BytesDone* done_ = nullptr;  // Null while the card is being checked.
+  std::mutex mutex_;           // Guards the two below.
   size_t channel_count_ = 0;
   std::vector<std::unique_ptr<CardChannel>> idle_;
 };
@@ -205,11 +214,6 @@ CardAllocation allocation_holding(const void* memory) {
   throw usage_error("a range is not all in a GPU's memory; check its length, or use the call for host memory");
 }
 
-std::unique_ptr<Card> open_card(int ordinal) {
-  auto card = std::make_unique<CudaCard>(ordinal);
-  const std::shared_ptr<CardChannel> channel = card->channel();
-  check_against_cpu(*channel, channel->stored(), channel->scratch());
-  return card;
-}
+std::unique_ptr<Card> open_card(int ordinal, BytesDone& done) { return std::make_unique<CudaCard>(ordinal, done); }
 
 }  // namespace gpucryptfs

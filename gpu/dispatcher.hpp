@@ -1,7 +1,9 @@
-// Starts the GPU when it is worth it, chooses a side for each batch, and retires a GPU that fails.
+// The GPU's life in one Engine: it is started when work wants it, lent to each batch, watched for other programs'
+// load, given back when a mount has left it idle, and retired if it fails.
 #pragma once
 
-#include <atomic>
+#include <condition_variable>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -14,6 +16,8 @@ namespace gpucryptfs {
 // Thread-safe.
 class Dispatcher {
  public:
+  using Clock = std::chrono::steady_clock;
+
   Dispatcher(EngineChoice choice, GpuStarter starter);
 
   [[nodiscard]] EngineChoice choice() const { return choice_; }
@@ -21,9 +25,14 @@ class Dispatcher {
 
   // As Engine's.
   bool start_gpu();
-  void start_gpu_in_background(GeneratorStart generator);
-  [[nodiscard]] bool gpu_running() const { return running_ != nullptr; }
-  // Fills in the report's gpu_name and reason_for_no_gpu.
+  void start_gpu_in_background();
+  [[nodiscard]] bool gpu_running() const { return state_ == State::running; }
+  void begin_service(GpuService service);
+  void end_service();
+  [[nodiscard]] bool is_serving() const { return is_serving_; }
+  // Whether this thread is running the service's `warm_up`.
+  [[nodiscard]] bool is_warming_up() const { return warming_thread_ == std::this_thread::get_id(); }
+  // Fills in all but the report's counts.
   void describe(EngineReport& report) const;
 
   // Offers work to the GPU, by calling `work` with its backend. Returns false if the CPU is to do it instead.
@@ -31,11 +40,8 @@ class Dispatcher {
   template <typename Work>
   bool try_gpu(bool worthwhile, std::chrono::nanoseconds cpu_time, Work work) {
     if (choice_ != EngineChoice::gpu && !worthwhile) return false;
-    GpuBackend* gpu = running_;
-    if (gpu == nullptr) {
-      note_missed_work(cpu_time);
-      return false;
-    }
+    const Use gpu = begin_use(cpu_time);
+    if (!gpu) return false;
     try {
       work(*gpu);
       return true;
@@ -48,26 +54,80 @@ class Dispatcher {
     return false;
   }
 
+  // Where a batch of a stream, of so many bytes, is to go.
+  Side side_for_batch(size_t size);
+  // Tells whether the card took too long over such a batch.
+  void note_batch(bool was_late);
+
+  // A private key on the card, which goes before the backend does. `unseal` makes it where `owner` has none. Call it
+  // from the `work` of try_gpu, for the length of which the key lasts.
+  RsaPrivateKey& key_on_gpu(const void* owner, const std::function<std::unique_ptr<RsaPrivateKey>()>& unseal);
+  void drop_key_on_gpu(const void* owner);
+
  private:
-  void start_once(GeneratorStart generator);
-  void note_missed_work(std::chrono::nanoseconds cpu_time);
-  // Throws if the choice is `gpu`.
+  enum class State : uint8_t {
+    off,
+    starting,
+    running,
+    unavailable,  // It would not start. A service tries again after its idle time.
+    retired,      // It failed at work.
+  };
+  struct EndUse {
+    Dispatcher* dispatcher;
+    void operator()(GpuBackend* gpu) const;
+  };
+  // Keeps the card from being given back.
+  using Use = std::unique_ptr<GpuBackend, EndUse>;
+
+  // Null if no GPU is running.
+  Use begin_use(std::chrono::nanoseconds cpu_time);
+  // Throws if the choice is `gpu`, or if a card that is warming up is only full.
   void retire_gpu(const GpuError& error);
-  void set_reason(std::string reason);
+
+  // These need `mutex_`.
+  [[nodiscard]] bool may_start() const;
+  void note_missed_work(std::chrono::nanoseconds cpu_time);
+  void ask_for_start();
+  void wake_keeper();
+
+  // The keeper is a thread that does what no request should wait for.
+  void keep(const std::stop_token& stop_token);
+  void warm_up();
+  void probe();
+  void give_back_if_idle();
+  void destroy_backend();
 
   const EngineChoice choice_;
   const GpuStarter starter_;
+  const bool has_cores_to_spare_;
   HostBuffers buffers_;
-  std::once_flag started_;
+
+  std::mutex life_mutex_;                // Held while the backend is made or destroyed, and taken before the other two.
   std::unique_ptr<GpuBackend> backend_;  // Kept after it fails, since other threads may still be in it.
-  std::atomic<GpuBackend*> running_ = nullptr;
-  std::atomic<int64_t> missed_nanoseconds_ = 0;
+  std::atomic<std::thread::id> warming_thread_;
 
-  mutable std::mutex mutex_;  // Guards `reason_for_no_gpu_`.
+  std::mutex keys_mutex_;  // Guards `keys_`.
+  std::map<const void*, std::unique_ptr<RsaPrivateKey>> keys_;
+
+  mutable std::mutex mutex_;  // Guards all below. The atomics may be read without it.
+  std::atomic<State> state_ = State::off;
   std::string reason_for_no_gpu_;
-
-  std::once_flag launched_;
-  std::jthread starting_;  // Last, so that it is joined first.
+  std::atomic<bool> is_serving_ = false;
+  GpuService service_;            // Changing it needs `life_mutex_` too.
+  bool backend_is_held_ = false;  // By `auto`, which gives it back in time.
+  size_t users_ = 0;
+  Clock::time_point last_use_;
+  Clock::time_point burst_began_;
+  std::chrono::nanoseconds missed_work_{};
+  uint16_t late_batches_ = 0;  // A bit for each of the latest.
+  bool card_is_busy_ = false;
+  std::chrono::milliseconds probe_pause_{};
+  Clock::time_point next_probe_;
+  bool start_is_wanted_ = false;
+  bool probe_is_wanted_ = false;
+  bool keeper_has_news_ = false;
+  std::condition_variable_any keeper_wakes_;
+  std::jthread keeper_;  // Last, so that it is joined first.
 };
 
 }  // namespace gpucryptfs

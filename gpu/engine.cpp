@@ -11,13 +11,15 @@
 #include "gpu/aes_router.hpp"
 #include "gpu/bignum/modular_cpu.hpp"
 #include "gpu/bignum/rsa_cpu.hpp"
+#include "gpu/card.hpp"
 #include "gpu/dispatcher.hpp"
 #include "gpu/spot_check.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-using namespace std::chrono_literals;
+using placement::kRsaPrivateCost;
+using placement::kRsaPublicCost;
 
 // The work of both sides, in one unit.
 struct Counter {
@@ -35,19 +37,12 @@ struct Counters {
   }
 };
 
-// What one item costs a core, and the smallest batch that costs it more than a round trip to the card takes.
-struct Cost {
-  std::chrono::nanoseconds item_time;
-  size_t smallest_gpu_batch;
-};
-constexpr Cost kRsaPublicCost{30us, 64};
-constexpr Cost kRsaPrivateCost{700us, 16};
-
 template <typename OnGpu, typename OnCpu>
-void dispatch(Dispatcher& dispatcher, const Cost& cost, size_t items, Counter& counter, OnGpu on_gpu, OnCpu on_cpu) {
+void dispatch(Dispatcher& dispatcher, const placement::RsaCost& cost, size_t items, Counter& counter, OnGpu on_gpu,
+              OnCpu on_cpu) {
   if (dispatcher.try_gpu(items >= cost.smallest_gpu_batch, items * cost.item_time, on_gpu)) {
-    counter.on_gpu += items;
-  } else {
+    if (!dispatcher.is_warming_up()) counter.on_gpu += items;
+  } else if (!dispatcher.is_warming_up()) {  // The CPU would take many seconds over results that nobody wants.
     on_cpu();
     counter.on_cpu += items;
   }
@@ -91,6 +86,10 @@ class RoutedPrivateKey final : public RsaPrivateKey {
     }
   }
 
+  RoutedPrivateKey(const RoutedPrivateKey&) = delete;
+  RoutedPrivateKey& operator=(const RoutedPrivateKey&) = delete;
+  ~RoutedPrivateKey() override { sides_.dispatcher.drop_key_on_gpu(this); }
+
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
     dispatch(
         sides_.dispatcher, kRsaPrivateCost, outcomes.size(), sides_.counters.rsa_private_operations,
@@ -111,17 +110,13 @@ class RoutedPrivateKey final : public RsaPrivateKey {
   }
 
   RsaPrivateKey& unsealed_on(GpuBackend& gpu) {
-    const std::lock_guard lock(mutex_);
-    if (!on_gpu_) on_gpu_ = gpu.rsa().unseal(sealed_, sealing_key_);
-    return *on_gpu_;
+    return sides_.dispatcher.key_on_gpu(this, [&] { return gpu.rsa().unseal(sealed_, sealing_key_); });
   }
 
   Sides& sides_;
   const SealedRsaKey sealed_;
   const Key256 sealing_key_;
   std::unique_ptr<RsaPrivateKey> on_cpu_;  // Null only with the choice `gpu`.
-  std::mutex mutex_;                       // Guards the making of `on_gpu_`.
-  std::unique_ptr<RsaPrivateKey> on_gpu_;
 };
 
 class RoutedRsa final : public RsaEngine {
@@ -208,6 +203,8 @@ struct Engine::Parts : Sides {
   AesRouter aes;
   RoutedRsa rsa{*this};
   RoutedModular modular{*this};
+  std::mutex cards_mutex;  // Guards `cards`.
+  std::map<int, std::unique_ptr<Card>> cards;
 };
 
 Engine::Engine(const EngineOptions& options)
@@ -217,21 +214,33 @@ Engine::Engine(const EngineOptions& options, GpuStarter starter)
 Engine::~Engine() = default;
 
 bool Engine::start_gpu() { return parts_->dispatcher.start_gpu(); }
-void Engine::start_gpu_in_background(GeneratorStart generator) {
-  parts_->dispatcher.start_gpu_in_background(generator);
+void Engine::start_gpu_in_background() { parts_->dispatcher.start_gpu_in_background(); }
+
+std::shared_ptr<void> Engine::serve(GpuService service) {
+  parts_->dispatcher.begin_service(std::move(service));
+  return {&parts_->dispatcher, [](Dispatcher* dispatcher) { dispatcher->end_service(); }};
 }
+
 bool Engine::gpu_running() const { return parts_->dispatcher.gpu_running(); }
 PageCipher& Engine::pages() { return parts_->aes; }
+Side Engine::side_for_batch(size_t page_count) { return parts_->dispatcher.side_for_batch(page_count * kPageDataSize); }
+PageCipher& Engine::pages_on(Side side) { return parts_->aes.batches_on(side); }
 MessageCipher& Engine::messages() { return parts_->aes; }
 RsaEngine& Engine::rsa() { return parts_->rsa; }
 ModularEngine& Engine::modular() { return parts_->modular; }
 
-std::unique_ptr<HostBuffer> Engine::allocate(size_t size, PinTime pin_time) {
-  return parts_->dispatcher.buffers().allocate(size, pin_time);
+Card& Engine::card(int ordinal) {
+  if (parts_->dispatcher.choice() == EngineChoice::cpu) throw GpuError("the CPU engine cannot use a GPU's memory");
+  const std::lock_guard lock(parts_->cards_mutex);
+  std::unique_ptr<Card>& card = parts_->cards[ordinal];
+  if (!card) card = open_card(ordinal, parts_->aes.bytes_done_on(Side::gpu));
+  return *card;
 }
 
+std::unique_ptr<HostBuffer> Engine::allocate(size_t size) { return parts_->dispatcher.buffers().allocate(size); }
+
 void Engine::fill_random(MutableBytes output) {
-  parts_->dispatcher.start_gpu();
+  if (!parts_->dispatcher.is_serving()) parts_->dispatcher.start_gpu();
   if (!parts_->try_gpu_with_noise([&](GpuBackend& gpu) { gpu.random().fill(output); })) fill_from_kernel(output);
 }
 

@@ -9,6 +9,7 @@
 #include "gpu/aes/page_cipher.hpp"
 #include "gpu/bignum/rsa.hpp"
 #include "gpu/bignum/rsa_backend.hpp"
+#include "gpu/placement.hpp"
 #include "gpu/runtime/host_buffer.hpp"
 
 namespace gpucryptfs {
@@ -43,17 +44,26 @@ struct EngineReport {
   EngineChoice choice = EngineChoice::automatic;
   std::string gpu_name;           // Empty while no GPU is running.
   std::string reason_for_no_gpu;  // Empty while one is.
+  Side streams = Side::cpu;       // Where the batches of large reads and writes go.
+  std::string reason_for_streams;
   WorkDone on_gpu;
   WorkDone on_cpu;
 };
 
+class Card;
 class GpuBackend;
 class HostBuffers;
 class ModularEngine;
 using GpuStarter = std::function<std::unique_ptr<GpuBackend>(const HostBuffers&)>;
 
-// The start-up tests of the card's random generator take milliseconds.
-enum class GeneratorStart : uint8_t { at_first_use, with_gpu };
+// For a process that lives long and whose CUDA state is all this engine's, as a mount's is.
+struct GpuService {
+  // With `automatic`, the card is given back after so long with no work.
+  std::chrono::milliseconds idle_time = placement::kMountIdleTime;
+  // Runs after each start, before other threads get the card. It should take the engine through its first batches,
+  // which are slow. They are not counted, and it must not use their results.
+  std::function<void()> warm_up{};
+};
 
 // Thread-safe. What it hands out must not outlive it. CUDA does not survive a fork, so fork before making one.
 class Engine {
@@ -70,20 +80,33 @@ class Engine {
   // Starts the GPU now, if the choice allows one, and waits for it. Returns whether one is running.
   bool start_gpu();
   // The same without waiting, for a process that will live long.
-  void start_gpu_in_background(GeneratorStart generator = GeneratorStart::at_first_use);
-  // Whether a large batch would go to a GPU now. Never blocks.
+  void start_gpu_in_background();
+  // From now on, less work starts the GPU, and no call but `start_gpu` waits for that. The service's `warm_up` may run
+  // until the result is dropped.
+  [[nodiscard]] std::shared_ptr<void> serve(GpuService service);
+  // Never blocks.
   [[nodiscard]] bool gpu_running() const;
+  // Where a large batch of RSA or of messages would go now.
+  [[nodiscard]] Side side_for_large_work() const { return gpu_running() ? Side::gpu : Side::cpu; }
 
   PageCipher& pages();
+  // For a file's pages, which the caller lays out to suit the side. It asks where a batch of so many is to go, and then
+  // uses that side's cipher. If the GPU has gone meanwhile, `automatic` does its work on the CPU.
+  Side side_for_batch(size_t page_count);
+  PageCipher& pages_on(Side side);
   // CBC and CFB encryption of a few long messages, which no GPU can spread out, runs on the CPU with every choice.
   MessageCipher& messages();
   RsaEngine& rsa();
   ModularEngine& modular();  // gpu/bignum/modular_engine.hpp
 
-  // Any host memory works with the calls above. These buffers spare the GPU a copy.
-  std::unique_ptr<HostBuffer> allocate(size_t size, PinTime pin_time = PinTime::with_gpu_running);
+  // For pages whose plain side is in the memory of the card with this number. It is opened at the first call. The
+  // choice `cpu` throws a GpuError.
+  Card& card(int ordinal);
 
-  // For keys. Always depends on fresh bytes from the kernel.
+  // Any host memory works with the calls above. These buffers spare the GPU a copy.
+  std::unique_ptr<HostBuffer> allocate(size_t size);
+
+  // For keys. Always depends on fresh bytes from the kernel. It starts the GPU for its noise, except in a service.
   void fill_random(MutableBytes output);
 
   [[nodiscard]] EngineReport report() const;

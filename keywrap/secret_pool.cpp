@@ -10,10 +10,7 @@ namespace gpucryptfs {
 namespace {
 
 // Batches start at one and grow, so that the first file waits for a single operation and later ones share a launch.
-// The CPU gains nothing from a large batch, which would only make one caller wait.
 constexpr size_t kGrowth = 4;
-constexpr size_t kLargestCpuBatch = 64;
-constexpr size_t kLargestGpuBatch = 1024;
 
 // Higher in a child than in its parent. A process id would not do, since ids are used again.
 uint64_t fork_count() {
@@ -26,7 +23,7 @@ uint64_t fork_count() {
 }  // namespace
 
 size_t SecretPool::next_batch_size() {
-  const size_t largest = engine_.gpu_running() ? kLargestGpuBatch : kLargestCpuBatch;
+  const size_t largest = placement::kSecretsWrappedAhead.on(engine_.side_for_large_work());
   return last_batch_size_ = std::clamp<size_t>(kGrowth * last_batch_size_, 1, largest);
 }
 

@@ -5,7 +5,7 @@
 namespace gpucryptfs {
 namespace {
 
-// About 11 MiB when full.
+// About 10 MiB when full.
 constexpr size_t kCachedSecrets = 65536;
 
 Error unwrap_failure() { return damage_error("a file's key cannot be unwrapped; restore the file from a backup"); }
@@ -30,17 +30,18 @@ std::optional<Key256> TreeKeySet::header_key(uint32_t generation) const {
 FreshSecret TreeKeySet::take_fresh_secret() {
   FreshSecret fresh = pool_.take();
   // A new file is often opened again soon.
-  cache_.add(fresh.wrapped, fresh.secret);
+  if (!settings_.fast_open) cache_.add(fresh.wrapped, fresh.secret);
   return fresh;
 }
 
 Key256 TreeKeySet::unwrap(const WrappedSecret& wrapped) {
   if (!is_well_formed(wrapped)) throw unwrap_failure();
-  if (const auto cached = cache_.find(wrapped)) return *cached;
+  // A symmetric unwrap is as quick as the cache.
+  if (const auto cached = settings_.fast_open ? std::nullopt : cache_.find(wrapped)) return *cached;
   const std::array batch{ByteView(wrapped.bytes)};
   const std::optional<Key256> secret = generations_.at(wrapped.generation).unwrap(batch).front();
   if (!secret) throw unwrap_failure();
-  cache_.add(wrapped, *secret);
+  if (!settings_.fast_open) cache_.add(wrapped, *secret);
   return *secret;
 }
 
@@ -48,7 +49,7 @@ void TreeKeySet::unwrap_ahead(std::span<const WrappedSecret> wrapped) {
   if (settings_.fast_open) return;  // A symmetric unwrap gains nothing from a batch.
   std::map<uint32_t, std::vector<const WrappedSecret*>> wanted;
   for (const WrappedSecret& item : wrapped) {
-    if (is_well_formed(item) && !cache_.find(item)) wanted[item.generation].push_back(&item);
+    if (is_well_formed(item) && !cache_.contains(item)) wanted[item.generation].push_back(&item);
   }
   for (const auto& [generation, items] : wanted) {
     std::vector<ByteView> batch(items.size());
@@ -60,9 +61,14 @@ void TreeKeySet::unwrap_ahead(std::span<const WrappedSecret> wrapped) {
   }
 }
 
-void TreeKeySet::rehearse_unwrapping(size_t count) {
+void TreeKeySet::rehearse(bool makes_files) {
+  GenerationKeys& keys = generations_.rbegin()->second;
+  if (makes_files) keys.make_secrets(placement::kSecretsWrappedAhead.gpu);
+  if (settings_.fast_open) return;
   const Bytes nonsense(wrapped_size(), 1);
-  generations_.rbegin()->second.unwrap(std::vector<ByteView>(count, nonsense));
+  for (const size_t count : {placement::kGuessing.gpu.smallest_batch, placement::kGuessing.gpu.largest_batch}) {
+    keys.unwrap(std::vector<ByteView>(count, nonsense));
+  }
 }
 
 bool TreeKeySet::is_well_formed(const WrappedSecret& wrapped) const {

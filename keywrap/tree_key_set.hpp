@@ -30,8 +30,8 @@ class TreeKeySet final : public RewrappingKeySet, public InLockedMemory {
   // For a mount.
   void limit_cache(size_t secrets) { cache_.set_capacity(secrets); }
   void top_up_pool() { pool_.top_up(); }
-  // Takes the engine through a batch of this size, and keeps nothing.
-  void rehearse_unwrapping(size_t count);
+  // Takes the engine through a batch of each kind that a mount has for it, and keeps nothing.
+  void rehearse(bool makes_files);
 
   FreshSecret take_fresh_secret() override;
   Key256 unwrap(const WrappedSecret& wrapped) override;

@@ -10,75 +10,94 @@ using Clock = std::chrono::steady_clock;
 // So many files, with no longer pause between them, make a scan.
 constexpr size_t kOpensInScan = 4;
 constexpr std::chrono::seconds kLongestPause{2};
-// Opened or guessed. A rehearsal slows the whole process for a moment, which a few files would never repay.
-constexpr size_t kFilesBeforeRehearsal = 64;
-// As many as the cache of unwrapped secrets holds.
-constexpr size_t kMostFilesRemembered = 65536;
-
-// A wrong guess costs the GPU next to nothing, and a batch as long as a lone key. On the CPU each is a whole operation.
-struct Boldness {
-  size_t credit_for_each_open;
-  size_t most_credit;
-  size_t batch_size;
-};
-constexpr Boldness kOnGpu{128, 4096, 512};
-constexpr Boldness kOnCpu{2, 256, 4};
-
-const Boldness& boldness_on(bool gpu) { return gpu ? kOnGpu : kOnCpu; }
+constexpr size_t kOpensToJudgeOrder = 64;
 
 }  // namespace
 
-void ScanAhead::note_open(const Entry& file) {
+bool ScanAhead::note_open(const Entry& file) {
   const uint64_t number = file.attributes.st_ino;
   std::string path = tree_.path_of(file.node);
   std::unique_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
-  if (now - std::exchange(last_open_, now) > kLongestPause || files_.size() > kMostFilesRemembered) forget_scan();
+  if (now - std::exchange(last_open_, now) > kLongestPause || opened_count_ > cached_keys_) forget_scan();
 
   const auto [known, is_surprise] = files_.try_emplace(number, KeyState::used);
   if (is_surprise) {
+    ++opened_count_;
+    ++surprise_count_;
     if (surprises_.size() == kOpensInScan) surprises_.erase(surprises_.begin());
     surprises_.push_back(std::move(path));
     must_reposition_ = true;
     walk_has_ended_ = false;
   } else if (known->second == KeyState::used) {
-    return;
+    return false;
   }
+  earn_guesses(!is_surprise);
+  if (is_surprise) return false;
 
-  const Boldness& boldness = boldness_on(uses_gpu());
-  credit_ = std::min(credit_ + boldness.credit_for_each_open, boldness.most_credit);
-  if (surprises_.size() == kOpensInScan && !walk_has_ended_ && credit_ >= boldness.batch_size) {
-    // A batch on the GPU spends much of its time asleep, so even two cores can use two threads.
+  // A program that jumps about would wait for one large batch after another, and earn no guesses meanwhile.
+  const bool jumps_about = opened_count_ >= kOpensToJudgeOrder && 2 * surprise_count_ > opened_count_;
+  auto found = known;
+  batch_done_.wait(lock, [&] {
+    found = files_.find(number);
+    return jumps_about || found == files_.end() || found->second != KeyState::being_unwrapped;
+  });
+  if (found == files_.end() || found->second == KeyState::used) return false;
+  ++opened_count_;
+  return std::exchange(found->second, KeyState::used) == KeyState::unwrapped;
+}
+
+void ScanAhead::earn_guesses(bool was_foreseen) {
+  if (opened_count_ >= placement::kFilesBeforeMountStarts && !engine_.gpu_running()) engine_.start_gpu_in_background();
+  surprises_running_ = was_foreseen ? 0 : surprises_running_ + 1;
+  if (surprises_running_ > guessing().most_surprises) return;
+  // A program that is being foreseen gains nothing once the walk is well ahead of it.
+  const bool is_well_ahead = was_foreseen && unused_guesses() >= guessing().largest_batch * 2;
+  const size_t earned =
+      is_well_ahead ? placement::kGuessing.cpu.guesses_for_each_open : guessing().guesses_for_each_open;
+  credit_ = std::min(credit_ + earned, guessing().most_guesses_saved_up);
+  if (!may_guess()) return;
+  // A batch on the GPU spends much of its time asleep, so even two cores can use two threads.
+  if (workers_.empty()) {
     const size_t wanted = std::clamp(usable_cores(), 4U, 14U) - 2;
     while (workers_.size() < wanted) workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-    has_work_.notify_one();
   }
-  batch_done_.wait(lock, [&] {
-    const auto found = files_.find(number);
-    return found == files_.end() || found->second != KeyState::being_unwrapped;
-  });
-  files_[number] = KeyState::used;
+  has_work_.notify_one();
+}
+
+size_t ScanAhead::batch_size() const {
+  const placement::Guessing& limits = guessing();
+  return std::clamp(files_.size() / 4, limits.smallest_batch, limits.largest_batch);
+}
+
+// More guesses than the cache holds would push each other out.
+bool ScanAhead::may_guess() const {
+  return surprises_.size() == kOpensInScan && !walk_has_ended_ && credit_ >= batch_size() &&
+         unused_guesses() < cached_keys_ - cached_keys_ / 4;
 }
 
 void ScanAhead::forget_scan() {
-  files_.clear();
+  files_ = decltype(files_)();
   surprises_.clear();
-  credit_ = 0;
+  opened_count_ = surprise_count_ = surprises_running_ = credit_ = 0;
+  must_clear_walk_ = true;
   batch_done_.notify_all();
 }
 
-std::vector<ScanWalk::Found> ScanAhead::claim_batch() {
+std::vector<ListedFile> ScanAhead::claim_batch() {
   const std::lock_guard walk_lock(walk_mutex_);
   std::unique_lock lock(mutex_);
-  const size_t batch_size = boldness_on(uses_gpu()).batch_size;
-  if (credit_ < batch_size || walk_has_ended_) return {};
-  credit_ -= batch_size;
-  if (credit_ >= batch_size) has_work_.notify_one();
+  if (!may_guess()) return {};
+  const size_t count = std::min(batch_size(), credit_);
+  credit_ -= count;
+  if (may_guess()) has_work_.notify_one();
+  const bool must_clear = std::exchange(must_clear_walk_, false);
   const auto recent = std::exchange(must_reposition_, false) ? surprises_ : std::vector<std::string>();
   lock.unlock();
 
+  if (must_clear) walk_.clear();
   if (!recent.empty()) walk_.continue_from(recent);
-  std::vector<ScanWalk::Found> batch = walk_.next(batch_size, [this](uint64_t number) {
+  std::vector<ListedFile> batch = walk_.next(count, [this](uint64_t number) {
     const std::lock_guard claim_lock(mutex_);
     return files_.try_emplace(number, KeyState::being_unwrapped).second;
   });
@@ -87,18 +106,14 @@ std::vector<ScanWalk::Found> ScanAhead::claim_batch() {
   return batch;
 }
 
-void ScanAhead::unwrap(const std::vector<ScanWalk::Found>& batch) {
+void ScanAhead::unwrap(const std::vector<ListedFile>& batch) {
+  if (batch.empty()) return;
   try {
-    std::vector<NodePtr> nodes;
-    for (const ScanWalk::Found& found : batch) {
-      if (const std::optional<Entry> entry = tree_.lookup(found.directory, found.listed.name))
-        nodes.push_back(entry->node);
-    }
-    tree_.unwrap_ahead(nodes);
+    tree_.unwrap_ahead(batch);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads the file gets the error
   }
   const std::lock_guard lock(mutex_);
-  for (const ScanWalk::Found& found : batch) {
+  for (const ListedFile& found : batch) {
     const auto known = files_.find(found.listed.inode_number);
     if (known != files_.end() && known->second == KeyState::being_unwrapped) known->second = KeyState::unwrapped;
   }
@@ -106,21 +121,10 @@ void ScanAhead::unwrap(const std::vector<ScanWalk::Found>& batch) {
 }
 
 void ScanAhead::work(const std::stop_token& stop_token) {
-  const auto may_go_on = [this] {
-    return surprises_.size() == kOpensInScan && !walk_has_ended_ && credit_ >= boldness_on(uses_gpu()).batch_size;
-  };
+  const auto may_go_on = [this] { return may_guess(); };
   std::unique_lock lock(mutex_);
   while (!stop_token.stop_requested()) {
     if (has_work_.wait_for(lock, stop_token, kLongestPause, may_go_on)) {
-      const bool is_long = files_.size() >= kFilesBeforeRehearsal;
-      if (is_long && engine_.gpu_running() && !std::exchange(rehearsal_has_begun_, true)) {
-        has_work_.notify_one();
-        lock.unlock();
-        rehearse_(kOnGpu.batch_size);
-        lock.lock();
-        has_rehearsed_ = true;
-        continue;
-      }
       lock.unlock();
       unwrap(claim_batch());
       lock.lock();

@@ -1,4 +1,6 @@
-// Recognises a program that reads file after file, and unwraps the keys of the files ahead of it in batches.
+// Recognises a program that reads file after file, and unwraps the keys of other files in batches. If it reads in
+// order, these are the files just ahead of it. If it reads at random, as training does, they soon are all the files
+// around.
 #pragma once
 
 #include <condition_variable>
@@ -14,28 +16,34 @@ namespace gpucryptfs {
 // threads start with the first scan, and sleep between scans.
 class ScanAhead {
  public:
-  // Unwraps so many secrets for nothing, and throws nothing. A GPU's first batch takes a fifth of a second, in which
-  // the CPU can serve a thousand files.
-  using Rehearsal = std::function<void(size_t count)>;
+  // `cached_keys`: how many unwrapped secrets the key set holds.
+  ScanAhead(Tree& tree, Engine& engine, size_t cached_keys)
+      : tree_(tree), engine_(engine), cached_keys_(cached_keys), walk_(tree) {}
 
-  ScanAhead(Tree& tree, const Engine& engine, Rehearsal rehearse)
-      : tree_(tree), engine_(engine), rehearse_(std::move(rehearse)), walk_(tree) {}
-
-  // Call it when a file has been opened for reading. Waits if that file's key is being unwrapped just now.
-  void note_open(const Entry& file);
+  // Call it when a file has been opened for reading. May wait if that file's key is being unwrapped just now. Returns
+  // whether the key has been unwrapped ahead.
+  bool note_open(const Entry& file);
 
  private:
   enum class KeyState : uint8_t { being_unwrapped, unwrapped, used };
 
   void work(const std::stop_token& stop_token);
-  std::vector<ScanWalk::Found> claim_batch();
-  void unwrap(const std::vector<ScanWalk::Found>& batch);
+  std::vector<ListedFile> claim_batch();
+  void unwrap(const std::vector<ListedFile>& batch);
+
+  // These need `mutex_`.
+  void earn_guesses(bool was_foreseen);
+  [[nodiscard]] bool may_guess() const;
+  [[nodiscard]] size_t batch_size() const;
   void forget_scan();
-  [[nodiscard]] bool uses_gpu() const { return has_rehearsed_ && engine_.gpu_running(); }
+  [[nodiscard]] size_t unused_guesses() const { return files_.size() - opened_count_; }
+  [[nodiscard]] const placement::Guessing& guessing() const {
+    return placement::kGuessing.on(engine_.side_for_large_work());
+  }
 
   Tree& tree_;
-  const Engine& engine_;
-  const Rehearsal rehearse_;
+  Engine& engine_;
+  const size_t cached_keys_;
 
   std::mutex walk_mutex_;  // Guards walk_. Held across calls to the tree, and taken before mutex_.
   ScanWalk walk_;
@@ -44,10 +52,12 @@ class ScanAhead {
   std::condition_variable_any has_work_;
   std::condition_variable batch_done_;
   std::unordered_map<uint64_t, KeyState> files_;  // By stored inode number.
+  size_t opened_count_ = 0;                       // Of those.
   std::vector<std::string> surprises_;            // The paths of the latest files that the walk had not foreseen.
-  bool rehearsal_has_begun_ = false;
-  bool has_rehearsed_ = false;
+  size_t surprise_count_ = 0;
+  size_t surprises_running_ = 0;
   bool must_reposition_ = false;
+  bool must_clear_walk_ = false;
   bool walk_has_ended_ = false;
   size_t credit_ = 0;  // How many more files may be unwrapped on the strength of those opened so far.
   std::chrono::steady_clock::time_point last_open_;

@@ -1,77 +1,107 @@
 #include "vault/scan_walk.hpp"
 
 #include <filesystem>
+#include <numeric>
 
 #include "common/error.hpp"
-#include "vault/walk/depth_limit.hpp"
 
 namespace gpucryptfs {
 
-ScanWalk::Level ScanWalk::level_of(const NodePtr& directory) {
-  Level level{.directory = directory, .names = tree_.list(directory)};
-  if (by_name_) std::ranges::sort(level.names, {}, &ListedName::name);
-  level.remaining = level.names.size();
-  return level;
+void ScanWalk::clear() {
+  current_ = nullptr;
+  listings_ = {};
 }
 
-void ScanWalk::place_after(Level& level, std::string_view name) {
-  const auto found = std::ranges::find(level.names, name, &ListedName::name);
-  if (found == level.names.end()) return;
-  level.position = found - level.names.begin() + 1;
-  level.remaining = level.names.size() - 1;
-}
-
-void ScanWalk::continue_from(std::span<const std::string> recent_paths) {
-  if (const bool by_name = std::ranges::is_sorted(recent_paths); std::exchange(by_name_, by_name) != by_name) clear();
+void ScanWalk::enter(const NodePtr& directory) {
+  const auto [found, is_new] = listings_.try_emplace(id_of(directory), Listing{.directory = directory});
+  Listing& listing = found->second;
+  current_ = &listing;
+  if (!is_new) return;
   try {
-    const std::filesystem::path path = recent_paths.back();
-    const NodePtr directory = tree_.resolve((path.parent_path() / ".").native()).node;
-    while (!levels_.empty() && levels_.back().directory != directory) levels_.pop_back();
-    if (levels_.empty()) levels_.push_back(level_of(directory));
-    place_after(levels_.back(), path.filename().native());
+    listing.names = tree_.list(directory);
   } catch (const Error&) {
-    clear();
+    return;
+  }
+  listing.remaining = listing.names.size();
+  listing.is_taken.resize(listing.remaining);
+  listing.by_name.resize(listing.remaining);
+  std::iota(listing.by_name.begin(), listing.by_name.end(), 0);
+  std::ranges::sort(listing.by_name, {}, [&](size_t index) -> std::string_view { return listing.names[index].name; });
+}
+
+ListedName ScanWalk::take(size_t index) {
+  Listing& listing = *current_;
+  ListedName listed = listing.names[index];
+  listing.is_taken[index] = true;
+  if (--listing.remaining == 0) listing = {.directory = listing.directory};
+  return listed;
+}
+
+ListedName ScanWalk::take_next() {
+  Listing& listing = *current_;
+  while (true) {
+    if (listing.position >= listing.names.size()) listing.position = 0;
+    const size_t index = by_name_ ? listing.by_name[listing.position] : listing.position;
+    ++listing.position;
+    if (!listing.is_taken[index]) return take(index);
   }
 }
 
-void ScanWalk::descend(const NodePtr& directory, const std::string& name) {
-  if (levels_.size() >= kMaxWalkDepth) return;
+void ScanWalk::place_after(std::string_view name) {
+  Listing& listing = *current_;
+  const auto name_at = [&](size_t index) -> std::string_view { return listing.names[index].name; };
+  const auto found = std::ranges::lower_bound(listing.by_name, name, {}, name_at);
+  if (found == listing.by_name.end() || name_at(*found) != name) return;
+  listing.position = (by_name_ ? found - listing.by_name.begin() : *found) + 1;
+  if (!listing.is_taken[*found]) take(*found);
+}
+
+void ScanWalk::continue_from(std::span<const std::string> recent_paths) {
+  by_name_ = std::ranges::is_sorted(recent_paths);
   try {
-    if (const std::optional<Entry> entry = tree_.lookup(directory, name)) levels_.push_back(level_of(entry->node));
+    const std::filesystem::path path = recent_paths.back();
+    enter(tree_.resolve((path.parent_path() / ".").native()).node);
+    place_after(path.filename().native());
+  } catch (const Error&) {
+    current_ = nullptr;
+  }
+}
+
+void ScanWalk::descend(const std::string& name) {
+  try {
+    const std::optional<Entry> entry = tree_.lookup(current_->directory, name);
+    if (entry && S_ISDIR(entry->attributes.st_mode)) enter(entry->node);
   } catch (const Error&) {
     return;
   }
 }
 
 void ScanWalk::ascend() {
-  const NodePtr finished = std::move(levels_.back().directory);
-  levels_.pop_back();
-  if (!levels_.empty()) return;
+  const NodePtr finished = std::exchange(current_, nullptr)->directory;
   try {
     const std::optional<Entry> parent = tree_.lookup(finished, "..");
     if (!parent || parent->node == finished) return;
-    levels_.push_back(level_of(parent->node));
-    place_after(levels_.back(), std::filesystem::path(tree_.path_of(finished)).filename().native());
+    enter(parent->node);
+    place_after(std::filesystem::path(tree_.path_of(finished)).filename().native());
   } catch (const Error&) {
-    clear();
+    current_ = nullptr;
   }
 }
 
-std::vector<ScanWalk::Found> ScanWalk::next(size_t count, const Claim& claim) {
-  std::vector<Found> found;
-  for (size_t directories = 0; found.size() < count && directories < count && !has_ended();) {
-    Level& level = levels_.back();
-    if (level.remaining == 0) {
+std::vector<ListedFile> ScanWalk::next(size_t count, const Claim& claim) {
+  std::vector<ListedFile> found;
+  for (size_t moves = 0; found.size() < count && moves < 2 * count && !has_ended();) {
+    if (current_->remaining == 0) {
       ascend();
-      ++directories;
+      ++moves;
       continue;
     }
-    --level.remaining;
-    const ListedName& listed = level.names[level.position++ % level.names.size()];
+    ListedName listed = take_next();
     if (listed.type == S_IFDIR) {
-      descend(level.directory, listed.name);
+      descend(listed.name);
+      ++moves;
     } else if (listed.type == S_IFREG && claim(listed.inode_number)) {
-      found.push_back({level.directory, listed});
+      found.push_back({current_->directory, std::move(listed)});
     }
   }
   return found;

@@ -2,12 +2,12 @@
 #include <climits>
 
 #include "daemon/fuse/filesystem.hpp"
+#include "daemon/fuse/request.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// The kernel asks for this before each cached write, and counts on direct writes to remove it. Refusing to store it
-// makes the first cheap and the second needless.
+// The kernel counts on every write to remove this. Refusing to store it makes that needless.
 constexpr std::string_view kFileCapabilities = "security.capability";
 constexpr std::string_view kAccessAcl = "system.posix_acl_access";
 
@@ -21,12 +21,19 @@ void on_setattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, struct st
                 fuse_file_info* info) {
   fs.note_use();
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  const std::lock_guard no_open(inode->opening);
   const auto has = [fields](int field) { return (fields & field) != 0; };
   const auto time = [&](int given, int now, timespec value) {
     if (has(now)) return timespec{0, UTIME_NOW};
     return has(given) ? value : timespec{0, UTIME_OMIT};
   };
 
+  // chown(path, -1, -1) comes with no field and no flag. It clears the bits too, but only for who may change the mode.
+  const uid_t caller = fuse_req_ctx(request)->uid;
+  if (Request::current().must_clear_set_id() ||
+      (fields == 0 && (caller == 0 || caller == fs.tree.attributes(inode->node).st_uid))) {
+    fs.clear_set_id_bits(*inode);
+  }
   // In this order, since a new owner or size may change the mode, and a new size changes the times.
   if (has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) {
     fs.tree.set_owner(inode->node, has(FUSE_SET_ATTR_UID) ? std::optional(wanted->st_uid) : std::nullopt,

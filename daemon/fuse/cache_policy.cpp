@@ -2,17 +2,31 @@
 
 namespace gpucryptfs {
 
+// A program can set the time of modification back, but not the time of change. Our own renames and changes of mode move
+// the latter too, so a writer would drop pages for nothing.
+CachePolicy::Version CachePolicy::version_of(const Attributes& attributes) const {
+  const timespec change = others_write_ ? attributes.st_ctim : timespec{};
+  return {attributes.st_size, attributes.st_mtim.tv_sec, attributes.st_mtim.tv_nsec, change.tv_sec, change.tv_nsec};
+}
+
 CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes) {
   const std::lock_guard lock(mutex_);
   ++handles_;
+  const bool is_first =
+      !std::exchange(was_opened_, true) && std::cmp_equal(attributes.st_size, size_known_to_kernel_.load());
   if (prefer_direct && !cache_in_use_) {
     cached_version_.reset();
     return {.direct = true};
   }
   cache_in_use_ = true;
   if (std::exchange(failed_changes_, failed_changes) != failed_changes) cached_version_.reset();
-  const Version version(attributes);
-  return {.keep_pages = std::exchange(cached_version_, version) == version};
+  const Version version = version_of(attributes);
+  return {.keep_pages = std::exchange(cached_version_, version) == version, .is_first = is_first};
+}
+
+bool CachePolicy::cache_matches(const Attributes& attributes) {
+  const std::lock_guard lock(mutex_);
+  return cached_version_ == version_of(attributes);
 }
 
 void CachePolicy::closed(uint64_t size) {
@@ -32,7 +46,7 @@ bool CachePolicy::is_news_to_kernel(uint64_t size, uint64_t losses) {
 
 void CachePolicy::written_through_cache(const Attributes& attributes) {
   const std::lock_guard lock(mutex_);
-  cached_version_.emplace(attributes);
+  cached_version_ = version_of(attributes);
 }
 
 }  // namespace gpucryptfs

@@ -1,8 +1,8 @@
 // Decides which handles of one file go through the kernel's page cache.
 //
-// Direct I/O writes about three times as fast, but such a handle cannot be mapped shared. A write-only handle is never
-// mapped, so it goes direct unless the file is already open through the cache. If a cached handle joins it later,
-// the kernel drops the pages beneath each direct write.
+// Direct I/O writes faster, but such a handle cannot be mapped shared. A write-only handle is never mapped, so with the
+// option direct_writes it goes direct unless the file is already open through the cache. If a cached handle joins it
+// later, the kernel drops the pages beneath each direct write.
 #pragma once
 
 #include <atomic>
@@ -17,14 +17,21 @@ struct CacheUse {
   bool direct = false;
   // Otherwise the kernel drops the file's pages as it opens it.
   bool keep_pages = false;
+  // The kernel has never had the file open, so it has none of its pages, and knows its size.
+  bool is_first = false;
 };
 
 // Thread-safe.
 class CachePolicy {
  public:
+  // `others_write`: the mount is read-only, and may have a writer beside it.
+  explicit CachePolicy(bool others_write) : others_write_(others_write) {}
+
   // Pair each call with `closed`. A failed change can leave the size and time as they were, so it counts apart.
   CacheUse opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes);
   void closed(uint64_t size);
+  // Whether the file is still as it was at the last open through the cache.
+  bool cache_matches(const Attributes& attributes);
   // Cached handles have brought the file to this state, so the cache agrees with it.
   void written_through_cache(const Attributes& attributes);
 
@@ -36,16 +43,18 @@ class CachePolicy {
  private:
   // Tells a change made behind the mount's back, by a sync tool or by another mount.
   struct Version {
-    explicit Version(const Attributes& attributes)
-        : size(attributes.st_size), seconds(attributes.st_mtim.tv_sec), nanoseconds(attributes.st_mtim.tv_nsec) {}
     bool operator==(const Version&) const = default;
 
-    int64_t size, seconds, nanoseconds;
+    int64_t size, seconds, nanoseconds, change_seconds, change_nanoseconds;
   };
 
+  [[nodiscard]] Version version_of(const Attributes& attributes) const;
+
+  const bool others_write_;
   std::mutex mutex_;
   uint32_t handles_ = 0;
   bool cache_in_use_ = false;  // Until every handle is closed, since pages outlive theirs.
+  bool was_opened_ = false;
   bool had_news_ = false;
   uint64_t losses_told_ = 0;
   std::optional<Version> cached_version_;

@@ -22,7 +22,8 @@ class Listing {
     return advance(fuse_add_direntry(request_, end(), room(), listed.name.c_str(), &attributes, next));
   }
 
-  bool add_with_attributes(const NodePtr& directory, const ListedName& listed, off_t next) {
+  // With no directory to look the name up in, it gives no attributes.
+  bool add_plus(const NodePtr& directory, const ListedName& listed, off_t next) {
     const char* name = listed.name.c_str();
     if (fuse_add_direntry_plus(request_, nullptr, 0, name, nullptr, next) > room()) return false;
     // With no inode number, the kernel shows the name and counts no look-up.
@@ -47,7 +48,7 @@ class Listing {
   }
 
   std::optional<Entry> try_lookup(const NodePtr& directory, std::string_view name) {
-    if (name == "." || name == "..") return std::nullopt;  // The kernel never counts these.
+    if (!directory || name == "." || name == "..") return std::nullopt;  // The kernel never counts the dots.
     try {
       return fs_.tree.lookup(directory, name);
     } catch (const Error&) {
@@ -84,7 +85,7 @@ void on_opendir(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_
   if (fuse_reply_open(request, info) != 0) fs.directories.remove(info->fh);
 }
 
-template <bool WithAttributes>
+template <bool IsPlus>
 void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t room, off_t offset,
                 fuse_file_info* info) {
   fs.note_use();
@@ -93,11 +94,15 @@ void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t ro
   const std::lock_guard lock(opened->mutex);
   if (offset == 0 || opened->names.empty()) opened->names = list_with_dots(fs.tree, directory);
 
+  // Attributes spare a request for each `stat` and open that follows. Too many would be forgotten before their use.
+  const bool with_attributes = IsPlus && opened->names.size() <= fs.options.cached_inodes / 2;
   Listing listing(fs, request, room);
   for (auto index = static_cast<size_t>(offset); index < opened->names.size(); ++index) {
     const ListedName& listed = opened->names[index];
     const auto next = static_cast<off_t>(index + 1);
-    if (!(WithAttributes ? listing.add_with_attributes(directory, listed, next) : listing.add(listed, next))) break;
+    const bool fits =
+        IsPlus ? listing.add_plus(with_attributes ? directory : nullptr, listed, next) : listing.add(listed, next);
+    if (!fits) break;
   }
   listing.reply();
   fs.shed_inodes();

@@ -1,19 +1,15 @@
 // Open files. Locks and copy_file_range are left to the kernel, which does both for a local mount by itself.
 #include <fcntl.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "daemon/fuse/filesystem.hpp"
+#include "daemon/fuse/request.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// Unlike dropping its pages, this waits for no other request.
-void expire_attributes(Filesystem& fs, const Inode& inode) {
-  fuse_lowlevel_notify_inval_inode(fs.session, id_of(inode.node), -1, 0);
-}
+// A larger file's first read spends its time on copies, not on the trip through the kernel.
+constexpr off_t kLargestFileSentAtOpen = 64 * kKiB;
 
 // For whatever reports a lost write. The kernel's size counts that write, and the next open would append there.
 template <typename Action>
@@ -21,36 +17,16 @@ void expiring_on_failure(Filesystem& fs, const OpenedFile& opened, Action action
   try {
     action();
   } catch (...) {
-    expire_attributes(fs, *opened.inode);
+    fs.expire_attributes(*opened.inode);
     throw;
   }
 }
 
-// The kernel clears these bits itself before a cached write, but not for a direct one or for O_TRUNC.
-void clear_set_id_bits(Filesystem& fs, fuse_req_t request, Inode& inode) {
-  if (!inode.set_id || fuse_req_ctx(request)->uid == 0) return;
-  const mode_t mode = fs.tree.attributes(inode.node).st_mode & ALLPERMS;
-  fs.tree.set_mode(inode.node, mode & ~((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID));
-  inode.set_id = false;
-  expire_attributes(fs, inode);
-}
-
-// Whether it drops the cached pages beneath a direct write, both before and after: Linux 6.19 does, and this is the
-// earliest release with that change on which it was tested. Doing so from here would make one request wait for another,
-// and hang a daemon that is stopped just then.
-bool kernel_keeps_cache_coherent() {
-  static const bool keeps = [] {
-    utsname system{};
-    return uname(&system) == 0 && strverscmp(system.release, "6.18.44") >= 0;
-  }();
-  return keeps;
-}
-
 // Registers the handle, and tells the kernel in `info` how to treat it.
-void add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, const Attributes& attributes,
-                fuse_file_info& info) {
+CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, const Attributes& attributes,
+                    fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
-  const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && kernel_keeps_cache_coherent());
+  const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && fs.options.direct_writes);
   const CacheUse use = inode->cache.opened(prefer_direct, attributes, file->failed_changes());
   info.direct_io = use.direct;
   info.keep_cache = use.keep_pages;
@@ -60,6 +36,29 @@ void add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, c
 #endif
   info.fh = fs.files.add(std::make_shared<OpenedFile>(OpenedFile{
       .inode = std::move(inode), .file = std::move(file), .writable = access != O_RDONLY, .direct = use.direct}));
+  return use;
+}
+
+// Puts a small file into the kernel's cache as it is opened, which spares its reader a request. Returns whether the
+// kernel may keep what it has got. The kernel locks each page meanwhile. That would deadlock beside a read that waits
+// for us, but the kernel has no handle yet through which it could read.
+bool send_contents(Filesystem& fs, Inode& inode, File& file, size_t size) {
+  bool is_sent = false;
+  try {
+    file.read_alone(0, size, [&](std::span<const ByteView> pieces) {
+      if (pieces.size() != 1) return;
+      fuse_bufvec contents{};  // NOLINT(bugprone-invalid-enum-default-initialization): no flags
+      contents.count = 1;
+      contents.buf[0].size = pieces[0].size();
+      contents.buf[0].mem = const_cast<uint8_t*>(pieces[0].data());
+      is_sent = fuse_lowlevel_notify_store(fs.session, id_of(inode.node), 0, &contents, FUSE_BUF_NO_SPLICE) == 0;
+    });
+    // Beside a writer in another process, the kernel may have heard of a newer version first.
+    if (!fs.options.read_only || inode.cache.cache_matches(fs.tree.attributes(inode.node))) return is_sent;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads the file gets the error
+  }
+  fs.expire_attributes(inode);
+  return false;
 }
 
 void remove_handle(Filesystem& fs, const fuse_file_info& info) {
@@ -71,6 +70,8 @@ void note_mode(Inode& inode, const Attributes& attributes) {
   inode.set_id = (attributes.st_mode & (S_ISUID | S_ISGID)) != 0;
 }
 
+bool is_root(fuse_req_t request) { return fuse_req_ctx(request)->uid == 0; }
+
 Access access_for(int flags) {
   if ((flags & O_TRUNC) != 0) return Access::replace;
   return (flags & O_ACCMODE) == O_RDONLY ? Access::read : Access::write;
@@ -78,8 +79,9 @@ Access access_for(int flags) {
 
 void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   fs.note_use();
-  std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  const std::shared_ptr<Inode> inode = fs.inodes.at(number);
   const Access access = access_for(info->flags);
+  std::unique_lock opening(inode->opening);
   FileHandle file = fs.tree.open(inode->node, access);
   const Attributes attributes = fs.tree.attributes(inode->node);
   // With an old size the kernel would cut reads short and append in the middle. This makes it look the file up again.
@@ -87,9 +89,19 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
     throw os_error("cannot open a file that has changed", ESTALE);
   }
   note_mode(*inode, attributes);
-  if (access == Access::replace) clear_set_id_bits(fs, request, *inode);
-  if (access == Access::read && fs.scan_ahead) fs.scan_ahead->note_open({inode->node, attributes});
-  add_handle(fs, std::move(inode), std::move(file), attributes, *info);
+  if (access == Access::replace && inode->set_id && (Request::current().must_clear_set_id() || !is_root(request))) {
+    fs.clear_set_id_bits(*inode);
+  }
+  // A program that only opens a file must not pay for RSA.
+  const bool key_is_cheap =
+      access == Access::read && (!fs.scan_ahead || fs.scan_ahead->note_open({inode->node, attributes}));
+  File& contents = *file;
+  const CacheUse use = add_handle(fs, inode, std::move(file), attributes, *info);
+  if (key_is_cheap && use.is_first && attributes.st_size > 0 && attributes.st_size <= kLargestFileSentAtOpen &&
+      (info->flags & O_DIRECT) == 0) {
+    info->keep_cache = send_contents(fs, *inode, contents, attributes.st_size);
+  }
+  opening.unlock();
   if (fuse_reply_open(request, info) != 0) remove_handle(fs, *info);
 }
 
@@ -146,18 +158,17 @@ void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const c
               fuse_file_info* info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
   const ByteView data = bytes_of({bytes, size});
-  const bool is_direct = opened->direct && info->writepage == 0;
-  if (is_direct) clear_set_id_bits(fs, request, *opened->inode);
+  if (opened->inode->set_id && Request::current().must_clear_set_id()) fs.clear_set_id_bits(*opened->inode);
   expiring_on_failure(fs, *opened, [&] {
-    // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
-    if (is_direct && (info->flags & O_DSYNC) != 0) {
-      opened->file->write(offset, data);
-      opened->file->sync();
-      fuse_reply_write(request, size);
+    if (std::optional<PageBuffer> holder = Request::current().take_buffer()) {
+      opened->file->write(offset, data, std::move(*holder));
     } else {
-      opened->file->write(offset, data, [request, size] { fuse_reply_write(request, size); });
+      opened->file->write(offset, data);
     }
+    // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
+    if (opened->direct && info->writepage == 0 && (info->flags & O_DSYNC) != 0) fs.tree.sync(opened->file);
   });
+  fuse_reply_write(request, size);
 }
 
 // The last chance for a lost write to reach the program, since nobody hears of an error in RELEASE.
@@ -172,7 +183,7 @@ void on_flush(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_fi
 
 void on_fsync(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/, fuse_file_info* info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
-  expiring_on_failure(fs, *opened, [&] { opened->file->sync(); });
+  expiring_on_failure(fs, *opened, [&] { fs.tree.sync(opened->file); });
   reply_done(request);
 }
 
@@ -190,6 +201,7 @@ void on_fallocate(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int
     throw os_error("cannot allocate in this mode", EOPNOTSUPP);
   }
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
+  if (opened->inode->set_id && !is_root(request)) fs.clear_set_id_bits(*opened->inode);  // The kernel sends no flag.
   File& file = *opened->file;
   const auto end = static_cast<uint64_t>(offset + length);
   if (action != 0) file.punch(offset, length);

@@ -21,6 +21,19 @@ void Filesystem::reply_entry(fuse_req_t request, const Entry& entry) {
   shed_inodes();
 }
 
+void Filesystem::expire_attributes(const Inode& inode) const {
+  fuse_lowlevel_notify_inval_inode(session, id_of(inode.node), -1, 0);
+}
+
+void Filesystem::clear_set_id_bits(Inode& inode) {
+  const mode_t mode = tree.attributes(inode.node).st_mode;
+  const mode_t bits = mode & ((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID);
+  if (bits == 0 || S_ISDIR(mode)) return;
+  tree.set_mode(inode.node, mode & ~bits);
+  inode.set_id = false;
+  expire_attributes(inode);
+}
+
 // This is FUSE_NOTIFY_PRUNE of Linux 6.18, for which libfuse 3.14 has no call. Invalidating names would work on any
 // kernel, but waits for locks that other requests hold, and so could hang a daemon that is killed just then.
 void Filesystem::shed_inodes() {

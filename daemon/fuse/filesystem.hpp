@@ -25,6 +25,11 @@ struct Filesystem {
   // Counts a look-up of the entry, if the reply arrives.
   void reply_entry(fuse_req_t request, const Entry& entry);
 
+  // Has the kernel ask for them again. Unlike dropping its pages, this waits for no other request.
+  void expire_attributes(const Inode& inode) const;
+  // As a write or a change of owner does, where the caller has no right to keep them.
+  void clear_set_id_bits(Inode& inode);
+
   // Asks the kernel to forget inodes that it is not using, if it knows too many. Call it after replying.
   void shed_inodes();
 
@@ -36,7 +41,7 @@ struct Filesystem {
 
   Tree& tree;
   const MountOptions options;
-  InodeTable inodes{tree};
+  InodeTable inodes{tree, options.read_only};
   HandleTable<OpenedFile> files;
   HandleTable<OpenedDirectory> directories;
   BulkQueue bulk_reads{BulkQueue::limits_for(usable_cores())};

@@ -10,7 +10,8 @@ Attributes Inode::report(Attributes attributes) {
   return attributes;
 }
 
-InodeTable::InodeTable(Tree& tree) : shown_numbers_(tree.has_unique_inode_numbers()) {
+InodeTable::InodeTable(Tree& tree, bool read_only)
+    : read_only_(read_only), shown_numbers_(tree.has_unique_inode_numbers()) {
   remember({tree.root(), tree.attributes(tree.root())});
 }
 
@@ -18,8 +19,10 @@ std::shared_ptr<Inode> InodeTable::remember(const Entry& entry) {
   const std::lock_guard lock(mutex_);
   auto found = known_.find(id_of(entry.node));
   if (found == known_.end()) {
-    found =
-        known_.emplace(id_of(entry.node), Known{std::make_shared<Inode>(entry.node, shown_numbers_.take(entry))}).first;
+    found = known_
+                .emplace(id_of(entry.node),
+                         Known{std::make_shared<Inode>(entry.node, shown_numbers_.take(entry), read_only_)})
+                .first;
     ++new_since_choice_;
   }
   ++found->second.lookups;

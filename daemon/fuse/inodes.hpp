@@ -10,7 +10,8 @@
 namespace gpucryptfs {
 
 struct Inode {
-  Inode(NodePtr its_node, ino_t its_number) : node(std::move(its_node)), shown_number(its_number) {}
+  Inode(NodePtr its_node, ino_t its_number, bool read_only)
+      : node(std::move(its_node)), shown_number(its_number), cache(read_only) {}
 
   // Call with all attributes that go to the kernel.
   Attributes report(Attributes attributes);
@@ -18,6 +19,8 @@ struct Inode {
   const NodePtr node;
   const ino_t shown_number;
   CachePolicy cache;
+  // Held across an open or a change of attributes, so that what an open learns and sends to the kernel is current.
+  std::mutex opening;
   // Whether the mode had a set-user-ID or set-group-ID bit at the last open or chmod.
   std::atomic<bool> set_id = false;
 };
@@ -25,7 +28,7 @@ struct Inode {
 // Thread-safe. The kernel's number for an inode is its node's id.
 class InodeTable {
  public:
-  explicit InodeTable(Tree& tree);
+  InodeTable(Tree& tree, bool read_only);
 
   // Counts one look-up. Call it before replying, since the kernel may use the number at once.
   std::shared_ptr<Inode> remember(const Entry& entry);
@@ -46,6 +49,7 @@ class InodeTable {
     uint64_t lookups = 0;
   };
 
+  const bool read_only_;
   ShownNumbers shown_numbers_;
   mutable std::shared_mutex mutex_;
   std::unordered_map<uint64_t, Known> known_;

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
-#include <linux/fuse.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -10,12 +9,12 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <cstring>
 #include <mutex>
 #include <thread>
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "daemon/fuse/request.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -24,8 +23,6 @@ using Clock = std::chrono::steady_clock;
 
 // Started on demand. Some are left for look-ups even when a slow store holds up all the kernel's writeback.
 constexpr size_t kMostThreads = kBackgroundRequests + 128;
-// Beside a read or a write of this size, waking a thread is no cost.
-constexpr uint32_t kLargeTransfer = 64 * kKiB;
 // A poll in vain doubles the number of chances that are passed over, up to this, and each success takes an eighth off.
 // So a slow program, or one that needs this very core, costs next to nothing.
 constexpr uint32_t kLongestBackOff = 1024;
@@ -39,39 +36,12 @@ void on_stop_signal(int /*signal*/) {
   errno = interrupted_errno;
 }
 
-class Request {
- public:
-  Request() = default;
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
-  ~Request() { std::free(buffer_.mem); }
-
-  // Its size, zero once the session has ended, or minus an errno.
-  int receive(fuse_session* session) { return fuse_session_receive_buf(session, &buffer_); }
-  void answer(fuse_session* session) const { fuse_session_process_buf(session, &buffer_); }
-
-  [[nodiscard]] bool is_large(fuse_opcode opcode) const {
-    static_assert(offsetof(fuse_read_in, size) == offsetof(fuse_write_in, size));
-    return field_at(offsetof(fuse_in_header, opcode)) == opcode &&
-           field_at(sizeof(fuse_in_header) + offsetof(fuse_read_in, size)) >= kLargeTransfer;
-  }
-
- private:
-  [[nodiscard]] uint32_t field_at(size_t offset) const {
-    uint32_t value = 0;
-    std::memcpy(&value, static_cast<const uint8_t*>(buffer_.mem) + offset, sizeof(value));
-    return value;
-  }
-
-  fuse_buf buffer_{};  // NOLINT(bugprone-invalid-enum-default-initialization): no flags
-};
-
 // The device wakes one thread and is then no longer watched. Whoever is woken, or stops the watch in order to poll,
 // starts it again before answering, so a slow request holds up no other.
 class RequestLoop {
  public:
-  RequestLoop(fuse_session* session, std::chrono::microseconds poll_time)
-      : session_(session), device_(fuse_session_fd(session)), poll_time_(poll_time) {
+  RequestLoop(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time)
+      : session_(session), pipeline_(pipeline), device_(fuse_session_fd(session)), poll_time_(poll_time) {
     check_os(fcntl(device_, F_SETFL, check_os(fcntl(device_, F_GETFL), kAction) | O_NONBLOCK), kAction);
     epoll_event stopping{.events = EPOLLIN};
     check_os(epoll_ctl(events_.get(), EPOLL_CTL_ADD, stop_.get(), &stopping), kAction);
@@ -131,7 +101,7 @@ class RequestLoop {
 
   // These three return whether they have got a request.
   bool receive(Request& request) {
-    const int result = request.receive(session_);
+    const int result = request.receive();
     if (result <= 0 && result != -EAGAIN && result != -EINTR) stop(-result);
     return result > 0;
   }
@@ -149,10 +119,11 @@ class RequestLoop {
 
   bool poll_for(Request& request) {
     const std::unique_lock lock(poll_mutex_, std::try_to_lock);
-    if (!lock || poll_time_.count() == 0) return false;
+    // With several programs at work, a request is often waiting, and waking a thread for each would set the pace.
+    if (!lock || poll_time_.count() == 0) return receive(request);
     if (chances_to_pass_ > 0) {
       --chances_to_pass_;
-      return false;
+      return receive(request);
     }
     epoll_ctl(events_.get(), EPOLL_CTL_DEL, device_, nullptr);
     const Clock::time_point deadline = Clock::now() + poll_time_;
@@ -173,18 +144,19 @@ class RequestLoop {
   }
 
   // Returns whether another is likely to follow soon.
-  bool answer(const Request& request) {
+  bool answer(Request& request) {
     const bool is_large_write = request.is_large(FUSE_WRITE);
     const uint32_t since = is_large_write ? 0 : std::min(since_large_write_ + 1, kRequestsAfterLargeWrite);
     since_large_write_.store(since, std::memory_order_relaxed);
     const bool is_small = since == kRequestsAfterLargeWrite && !request.is_large(FUSE_READ);
-    request.answer(session_);
+    request.answer();
     return is_small;
   }
 
   void work() {
-    Request request;
+    Request request(session_, pipeline_);
     while (!stopped_) {
+      request.give_buffer_back();
       if (!wait_for(request)) continue;
       if (--waiting_ == 0) add_thread();
       while (answer(request) && !stopped_ && poll_for(request)) continue;
@@ -196,6 +168,7 @@ class RequestLoop {
   static constexpr uint32_t kRequestsAfterLargeWrite = 8;
 
   fuse_session* const session_;
+  Pipeline* const pipeline_;
   const int device_;
   const std::chrono::microseconds poll_time_;
   const Descriptor events_{check_os(epoll_create1(EPOLL_CLOEXEC), kAction)};
@@ -226,8 +199,8 @@ void catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-void serve_requests(fuse_session* session, std::chrono::microseconds poll_time) {
-  RequestLoop(session, poll_time).run();
+void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time) {
+  RequestLoop(session, pipeline, poll_time).run();
 }
 
 }  // namespace gpucryptfs

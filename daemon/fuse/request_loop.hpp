@@ -13,13 +13,15 @@ struct fuse_session;
 
 namespace gpucryptfs {
 
+class Pipeline;
+
 // Beyond these, a small cached read would wait in the kernel behind others' read-ahead. The default is 12.
 inline constexpr unsigned kBackgroundRequests = 1024;
 
 inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
-// Returns when the filesystem is unmounted, or a stop signal has come.
-void serve_requests(fuse_session* session, std::chrono::microseconds poll_time);
+// Returns when the filesystem is unmounted, or a stop signal has come. `pipeline` may be null.
+void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time);
 
 // From now on, each of kStopSignals ends `serve_requests`, even if it comes before that call.
 void catch_stop_signals();

@@ -10,6 +10,7 @@
 
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "daemon/fuse/request.hpp"
 #include "daemon/fuse/request_loop.hpp"
 #include "daemon/program.hpp"
 #include "vault/vault.hpp"
@@ -19,19 +20,21 @@ namespace {
 
 constexpr std::string_view kMountSubtype = kMountType.substr(kMountType.find('.') + 1);
 
-constexpr unsigned kLargestRequest = 1 * kMiB;
 // With so many in flight, the kernel reads ahead only when a reader has nothing left.
 constexpr unsigned kCongestedRequests = 48;
 // Lets several of the largest requests overlap. The default of 128 KiB can be raised only by root.
 constexpr unsigned kReadAheadKiB = 4096;
+
+// With the first, look-ups in one directory run side by side. With the second, the daemon clears set-id bits, and the
+// kernel no longer asks about a file's capabilities before each cached write.
+constexpr uint32_t kMoreTreeFlags = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2;
 
 // The kernel's writeback cache stays off: it would cap a writer's speed and take over sizes and times, and the vault
 // gathers writes itself. So does ASYNC_DIO: the pieces of one extending write would arrive out of order, and mark a
 // dense file as having had holes.
 void negotiate(void* filesystem, fuse_conn_info* connection) {
   const MountOptions& options = static_cast<Filesystem*>(filesystem)->options;
-  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS |
-                    FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS;
+  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS | FUSE_CAP_CACHE_SYMLINKS;
   // So that a damaged file, which cannot be opened, can still be replaced.
   wanted |= FUSE_CAP_ATOMIC_O_TRUNC;
   // A default ACL overrides the umask, so the tree applies that.
@@ -42,7 +45,7 @@ void negotiate(void* filesystem, fuse_conn_info* connection) {
   if (options.direct_io) wanted |= FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
 #endif
   connection->want = wanted & connection->capable;
-  connection->max_write = kLargestRequest;
+  connection->max_write = kLargestTransfer;
   connection->max_background = kBackgroundRequests;
   connection->congestion_threshold = kCongestedRequests;
 }
@@ -103,7 +106,7 @@ void warn_of_hidden_files(const std::filesystem::path& mount_point) {
 }  // namespace
 
 Session::Session(Filesystem& fs, const std::filesystem::path& vault, const std::filesystem::path& mount_point)
-    : Session({tree_operations(), &fs, true}, fs.options, vault, mount_point) {
+    : Session({tree_operations(), &fs, true, kMoreTreeFlags}, fs.options, vault, mount_point) {
   fs.session = session_.get();
 }
 
@@ -116,7 +119,7 @@ Session::Session(const Handlers& handlers, const MountOptions& options, const st
   mount();
   fuse_set_log_func(log_for_libfuse);
   try {
-    answer_first_request();
+    answer_first_request(handlers.more_flags);
     entry_.device = mount_at(mount_point).device;
   } catch (...) {
     fuse_session_unmount(session_.get());
@@ -145,15 +148,33 @@ void Session::mount() {
 }
 
 // That is INIT. The kernel has taken in our answer when this returns, and would undo a read-ahead set earlier.
-void Session::answer_first_request() {
-  fuse_buf request{};  // NOLINT(bugprone-invalid-enum-default-initialization): no flags
-  const int size = fuse_session_receive_buf(session_.get(), &request);
-  if (size > 0) fuse_session_process_buf(session_.get(), &request);
-  std::free(request.mem);
-  if (size <= 0 || fuse_session_exited(session_.get()) != 0) throw Error("the mount was ended as it started");
+// libfuse writes its answer into a pipe that stands in for the device, and we pass it on with the flags added.
+void Session::answer_first_request(uint32_t more_flags) {
+  constexpr std::string_view kAction = "cannot start the mount";
+  Request request(session_.get(), nullptr);
+  if (request.receive() <= 0) throw Error("the mount was ended as it started");
+  const int device = fuse_session_fd(session_.get());
+  const Descriptor real_device(check_os(fcntl(device, F_DUPFD_CLOEXEC, 0), kAction));
+  std::array<int, 2> ends{};
+  check_os(pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK), kAction);
+  const Descriptor from_libfuse(ends[0]);
+  check_os(dup3(Descriptor(ends[1]).get(), device, O_CLOEXEC), kAction);
+  request.answer();
+  check_os(dup3(real_device.get(), device, O_CLOEXEC), kAction);
+
+  struct {
+    fuse_out_header header;
+    fuse_init_out init;
+  } answer{};
+  const ssize_t size = check_os(read(from_libfuse.get(), &answer, sizeof(answer)), kAction);
+  answer.init.flags |= more_flags & request.offered_flags();
+  check_os(write(device, &answer, size), kAction);
+  if (fuse_session_exited(session_.get()) != 0) throw Error("the mount was ended as it started");
 }
 
-void Session::serve(std::chrono::microseconds poll_time) { serve_requests(session_.get(), poll_time); }
+void Session::serve(Pipeline* pipeline, std::chrono::microseconds poll_time) {
+  serve_requests(session_.get(), pipeline, poll_time);
+}
 
 bool Session::connected() const {
   pollfd device{.fd = fuse_session_fd(session_.get())};

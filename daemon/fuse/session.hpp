@@ -3,6 +3,7 @@
 
 #include "daemon/fuse/filesystem.hpp"
 #include "daemon/mount_point.hpp"
+#include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
 
@@ -16,6 +17,8 @@ class Session {
     fuse_lowlevel_ops operations;
     void* user_data;
     bool kernel_checks_permissions;
+    // FUSE_* flags of linux/fuse.h to ask the kernel for, which libfuse 3.14 does not pass on.
+    uint32_t more_flags = 0;
   };
   Session(const Handlers& handlers, const MountOptions& options, const std::filesystem::path& vault,
           const std::filesystem::path& mount_point);
@@ -24,8 +27,9 @@ class Session {
   // Unmounts if need be. Those signals are ignored from then on, so that none cuts short the closing of the vault.
   ~Session();
 
-  // Answers requests until the last mount of this filesystem is gone, or one of those signals arrives.
-  void serve(std::chrono::microseconds poll_time = kDefaultPollTime);
+  // Answers requests until the last mount of this filesystem is gone, or one of those signals arrives. They are
+  // received into the buffers of `pipeline`, if there is one.
+  void serve(Pipeline* pipeline = nullptr, std::chrono::microseconds poll_time = kDefaultPollTime);
 
   // These are thread-safe.
   // Whether the kernel keeps several of its largest requests ahead of a cached reader.
@@ -37,7 +41,7 @@ class Session {
 
  private:
   void mount();
-  void answer_first_request();
+  void answer_first_request(uint32_t more_flags);
 
   std::unique_ptr<fuse_session, void (*)(fuse_session*)> session_;
   VaultMount entry_;

@@ -60,6 +60,7 @@ void serve_snapshot(const MountRequest& request, const std::string& snapshot, co
     return backups.open(place.key_id);
   }();
   warn_of_unlocked_keys();
+  const auto service = engine.serve({.idle_time = std::chrono::seconds(options.gpu_idle)});
   SnapshotFilesystem fs{.tree = load_tree(store, place.name), .checks_permissions = options.allow_other};
   fs.encoded_status = [&] {
     MountStatus status = fixed_status;

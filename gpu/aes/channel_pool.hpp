@@ -33,6 +33,11 @@ class ChannelPool {
     return channel;
   }
 
+  void make_all() {
+    const std::lock_guard lock(mutex_);
+    while (all_.size() < kMostChannels) idle_.push_back(all_.emplace_back(make_()).get());
+  }
+
   void give_back(Channel* channel) {
     const std::lock_guard lock(mutex_);
     idle_.push_back(channel);
@@ -40,7 +45,7 @@ class ChannelPool {
   }
 
  private:
-  static constexpr size_t kMostChannels = 12;
+  static constexpr size_t kMostChannels = 16;
 
   const std::function<std::unique_ptr<Channel>()> make_;
   std::mutex mutex_;  // Guards the lists.

@@ -7,7 +7,8 @@
 
 namespace gpucryptfs::aes {
 
-// One page. Ends that are not 16-byte aligned move byte by byte, which is slow across the bus.
+// One page. An end that is not 16-byte aligned moves byte by byte, which is slow across the bus, unless it is the input
+// of a kernel in which a warp takes a page.
 struct PageJob {
   Block iv;         // For encryption.
   uint8_t* stored;  // Past the prefix.

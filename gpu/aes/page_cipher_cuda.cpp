@@ -44,15 +44,16 @@ class CudaPageCipher final : public GpuPageCipher {
   void decrypt_to_device(std::span<const PageRun> runs, std::span<PageState> states) override {
     process(Direction::decrypt, runs, Plain::on_card, {}, states);
   }
+  void make_all_channels() override { pool_.make_all(); }
 
  private:
   enum class Plain : uint8_t { on_host, on_card };
 
-  [[nodiscard]] End route_of(ByteView bytes, size_t page_count) const {
+  [[nodiscard]] End route_of(ByteView bytes, size_t page_count, size_t alignment) const {
     uint8_t* mapped = buffers_ == nullptr ? nullptr : buffers_->mapped(bytes);
     if (mapped == nullptr) return {Route::staged};
     if (page_count >= kFewestCopiedPages) return {Route::copied};
-    return reinterpret_cast<uintptr_t>(mapped) % aes::kBlockSize == 0 ? End{Route::direct, mapped} : End{Route::staged};
+    return reinterpret_cast<uintptr_t>(mapped) % alignment == 0 ? End{Route::direct, mapped} : End{Route::staged};
   }
 
   void process(Direction direction, std::span<const PageRun> runs, Plain plain_place, ByteView ivs,
@@ -65,9 +66,11 @@ class CudaPageCipher final : public GpuPageCipher {
     size_t chunk_limit = PageChannel::kMostPages;
     for (const PageRun& run : runs) {
       if (run.page_count == 0) continue;
-      const End stored = route_of({run.stored, run.page_count * kPageSize}, run.page_count);
-      const End plain = plain_place == Plain::on_card ? End{Route::direct, run.plain}
-                                                      : route_of({run.plain, run.plain_size()}, run.page_count);
+      const End stored = route_of({run.stored, run.page_count * kPageSize}, run.page_count, aes::kBlockSize);
+      const size_t plain_alignment = encrypting && run.key->mode == PageMode::aes_256_gcm ? 1 : aes::kBlockSize;
+      const End plain = plain_place == Plain::on_card
+                            ? End{Route::direct, run.plain}
+                            : route_of({run.plain, run.plain_size()}, run.page_count, plain_alignment);
       if (stored.route == Route::staged || plain.route == Route::staged) chunk_limit = PageChannel::kMostStagedPages;
       if (stored.route == Route::copied) chunk_limit = std::min(chunk_limit, run.page_count / aes::kFewestCopiedChunks);
       routed.push_back({run, stored, plain});

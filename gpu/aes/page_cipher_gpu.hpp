@@ -16,6 +16,9 @@ class GpuPageCipher : public PageCipher {
   // never in host memory. Earlier work on that memory must be complete.
   virtual void encrypt_from_device(std::span<const PageRun> runs, ByteView ivs) = 0;
   virtual void decrypt_to_device(std::span<const PageRun> runs, std::span<PageState> states) = 0;
+
+  // Otherwise a call makes one when it finds none free, which takes milliseconds.
+  virtual void make_all_channels() = 0;
 };
 
 // Memory from `buffers` is used in place; any other goes through pinned staging. `shared_limit` makes the card act

@@ -14,11 +14,14 @@ struct CUevent_st;
 
 namespace gpucryptfs {
 
+// A card in exclusive mode serves one process at a time, so whoever takes it shuts all others out.
+enum class IfExclusive : uint8_t { take, refuse };
+
 // A started card. It outlives all that is made from it. Thread-safe.
 class Device {
  public:
   // Throws, saying why, if there is no driver or no usable card.
-  explicit Device(int ordinal = 0);
+  explicit Device(int ordinal = 0, IfExclusive if_exclusive = IfExclusive::take);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
@@ -41,6 +44,9 @@ class Device {
   bool shares_host_addresses_ = false;
 };
 
+// Destroys the context of each card that a Device has started.
+void reset_started_devices();
+
 // A queue of work, for one thread at a time. Destruction waits for it, so declare it after the memory that it uses.
 class Stream {
  public:
@@ -59,6 +65,9 @@ class Stream {
   bool is_idle();
   // Returns once all queued work is done. It polls for at most `spin`, and then sleeps.
   void wait(std::chrono::microseconds spin = {});
+  // The same for work that takes about `nap`. It sleeps so long between looks, which costs the CPU less than being
+  // woken by the driver does.
+  void wait_in_naps(std::chrono::microseconds nap);
   // For clean-up: waits, and ignores failure.
   void drain() noexcept;
 

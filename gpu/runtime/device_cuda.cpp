@@ -1,16 +1,26 @@
+#include <thread>
+#include <utility>
+
 #include "gpu/runtime/caller_context.hpp"
 #include "gpu/runtime/cuda.hpp"
 #include "gpu/runtime/memory_gauge.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+constinit std::array<std::atomic<bool>, 256> was_started{};  // By ordinal.
+
+}  // namespace
 
 void check_cuda(cudaError_t result, std::string_view action) {
   if (result == cudaSuccess) return;
   cudaGetLastError();  // So that a later call does not report it again.
-  throw GpuError(std::string(action) + ": " + cudaGetErrorString(result));
+  const std::string message = std::string(action) + ": " + cudaGetErrorString(result);
+  if (result == cudaErrorMemoryAllocation) throw GpuFullError(message);
+  throw GpuError(message);
 }
 
-Device::Device(int ordinal) : ordinal_(ordinal) {
+Device::Device(int ordinal, IfExclusive if_exclusive) : ordinal_(ordinal) {
   int driver_version = 0;
   check_cuda(cudaDriverGetVersion(&driver_version), "cannot load the NVIDIA driver");
   if (driver_version == 0) throw GpuError("no NVIDIA driver is installed");
@@ -23,7 +33,19 @@ Device::Device(int ordinal) : ordinal_(ordinal) {
   multiprocessors_ = properties.multiProcessorCount;
   shared_memory_limit_ = properties.sharedMemPerBlockOptin;
   shares_host_addresses_ = properties.canUseHostPointerForRegisteredMem != 0;
+  int mode = cudaComputeModeDefault;
+  check_cuda(cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal), "cannot query the GPU");
+  if (mode == cudaComputeModeExclusiveProcess && if_exclusive == IfExclusive::refuse) {
+    throw GpuError("it is in exclusive mode, so it is left to other programs; --engine gpu takes it");
+  }
   make_current();
+  was_started.at(ordinal) = true;
+}
+
+void reset_started_devices() {
+  for (int ordinal = 0; std::cmp_less(ordinal, was_started.size()); ++ordinal) {
+    if (was_started[ordinal].exchange(false) && cudaSetDevice(ordinal) == cudaSuccess) cudaDeviceReset();
+  }
 }
 
 void Device::make_current() const {
@@ -70,6 +92,15 @@ void Stream::wait(std::chrono::microseconds spin) {
   } while (std::chrono::steady_clock::now() < deadline);
   check_cuda(cudaEventRecord(done_, stream_), kWaitAction);
   check_cuda(cudaEventSynchronize(done_), kWaitAction);
+}
+
+void Stream::wait_in_naps(std::chrono::microseconds nap) {
+  constexpr int kMostNaps = 8;
+  for (int naps = 0; naps < kMostNaps; ++naps) {
+    std::this_thread::sleep_for(nap);
+    if (is_idle()) return;
+  }
+  wait();
 }
 
 void Stream::drain() noexcept { cudaStreamSynchronize(stream_); }

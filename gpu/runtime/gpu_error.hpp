@@ -10,4 +10,10 @@ class GpuError : public Error {
   explicit GpuError(const std::string& message) : Error(message) {}
 };
 
+// The card is sound, but has no memory to spare just now.
+class GpuFullError : public GpuError {
+ public:
+  using GpuError::GpuError;
+};
+
 }  // namespace gpucryptfs

@@ -7,9 +7,7 @@ namespace gpucryptfs {
 
 class HostBuffers::Buffer final : public HostBuffer {
  public:
-  Buffer(HostBuffers& owner, size_t size, PinTime pin_time) : owner_(owner), pages_(size) {
-    owner_.add(pages_.whole_pages(), pin_time);
-  }
+  Buffer(HostBuffers& owner, size_t size) : owner_(owner), pages_(size) { owner_.add(pages_.whole_pages()); }
   ~Buffer() override { owner_.remove(pages_.whole_pages()); }
 
   [[nodiscard]] MutableBytes bytes() const override { return pages_.bytes(); }
@@ -19,55 +17,41 @@ class HostBuffers::Buffer final : public HostBuffer {
   HostPages pages_;
 };
 
-std::unique_ptr<HostBuffer> HostBuffers::allocate(size_t size, PinTime pin_time) {
-  return std::make_unique<Buffer>(*this, size, pin_time);
-}
+std::unique_ptr<HostBuffer> HostBuffers::allocate(size_t size) { return std::make_unique<Buffer>(*this, size); }
 
 void HostBuffers::pin_with(Pinner pinner) {
   const std::lock_guard lock(changing_);
   pinner_ = std::move(pinner);
-  for (const auto& [start, entry] : entries_) {
-    if (entry.pin_time == PinTime::with_gpu_running) pin_once(entry);
+  for (auto& [start, entry] : entries_) {
+    Pin pin = try_pinning(entry.pages);
+    const std::lock_guard writing(reading_);
+    entry.pin.swap(pin);
   }
 }
+
+void HostBuffers::unpin_all() { pin_with(nullptr); }
 
 uint8_t* HostBuffers::mapped(ByteView range) const {
-  std::shared_lock lock(reading_);
-  const Entry* entry = holder_of(range);
-  if (entry == nullptr) return nullptr;
-  if (!entry->was_tried) {
-    lock.unlock();
-    const std::lock_guard changing(changing_);
-    pin_once(*entry);
-    lock.lock();
-  }
-  return entry->pin ? entry->pin.get() + (range.data() - entry->pages.data()) : nullptr;
-}
-
-const HostBuffers::Entry* HostBuffers::holder_of(ByteView range) const {
+  const std::shared_lock lock(reading_);
   const auto found = entries_.lower_bound(range.data());
   if (found == entries_.end()) return nullptr;
   const auto& [start, entry] = *found;
   const size_t offset = reinterpret_cast<uintptr_t>(range.data()) - reinterpret_cast<uintptr_t>(start);
-  return offset < entry.pages.size() && range.size() <= entry.pages.size() - offset ? &entry : nullptr;
+  const bool is_within = offset < entry.pages.size() && range.size() <= entry.pages.size() - offset;
+  return is_within && entry.pin ? entry.pin.get() + offset : nullptr;
 }
 
-void HostBuffers::pin_once(const Entry& entry) const {
-  if (!pinner_ || entry.was_tried) return;
-  Pin made;
+Pin HostBuffers::try_pinning(MutableBytes pages) const {
   try {
-    made = pinner_(entry.pages);
-  } catch (const GpuError&) {  // NOLINT(bugprone-empty-catch): the buffer still works, through staging
+    return pinner_ ? pinner_(pages) : nullptr;
+  } catch (const GpuError&) {
+    return nullptr;  // The buffer still works, through staging.
   }
-  const std::lock_guard lock(reading_);
-  entry.pin = std::move(made);
-  entry.was_tried = true;
 }
 
-void HostBuffers::add(MutableBytes pages, PinTime pin_time) {
+void HostBuffers::add(MutableBytes pages) {
   const std::lock_guard lock(changing_);
-  Entry entry{pages, pin_time};
-  if (pin_time == PinTime::with_gpu_running) pin_once(entry);
+  Entry entry{pages, try_pinning(pages)};
   const std::lock_guard writing(reading_);
   entries_.emplace(pages.data(), std::move(entry));
 }

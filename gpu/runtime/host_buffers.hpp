@@ -18,33 +18,30 @@ using Pinner = std::function<Pin(MutableBytes)>;
 // Hands out buffers, and knows which are pinned. It outlives them. Thread-safe.
 class HostBuffers {
  public:
-  std::unique_ptr<HostBuffer> allocate(size_t size, PinTime pin_time = PinTime::with_gpu_running);
+  std::unique_ptr<HostBuffer> allocate(size_t size);
 
-  // Pins every buffer, present and to come, at its time. One that cannot be pinned stays ordinary memory.
+  // Pins every buffer, present and to come. One that cannot be pinned stays ordinary memory.
   void pin_with(Pinner pinner);
+  // Undoes that. No kernel may be using a buffer.
+  void unpin_all();
 
-  // Where kernels see `range`, or null unless it lies within one pinned buffer. It counts as a use by the GPU,
-  // so it may pin, and with that change this thread's current device.
+  // Where kernels see `range`, or null unless it lies within one pinned buffer.
   [[nodiscard]] uint8_t* mapped(ByteView range) const;
 
  private:
   class Buffer;
   struct Entry {
     MutableBytes pages;
-    PinTime pin_time;
-    mutable bool was_tried = false;
-    mutable Pin pin{};
+    Pin pin{};
   };
 
-  // Needs `reading_`. The entry lasts as long as its buffer.
-  [[nodiscard]] const Entry* holder_of(ByteView range) const;
   // Needs `changing_`.
-  void pin_once(const Entry& entry) const;
-  void add(MutableBytes pages, PinTime pin_time);
+  [[nodiscard]] Pin try_pinning(MutableBytes pages) const;
+  void add(MutableBytes pages);
   void remove(MutableBytes pages);
 
   // Pinning is slow, so it holds only `changing_`, and look-ups carry on. To write entries, hold both, in this order.
-  mutable std::mutex changing_;
+  std::mutex changing_;
   mutable std::shared_mutex reading_;
   Pinner pinner_;
   std::map<const uint8_t*, Entry, std::greater<>> entries_;

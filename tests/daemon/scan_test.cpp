@@ -1,7 +1,9 @@
 // What reading and listing many files costs in RSA operations.
 #include <fmt/core.h>
+#include <sys/inotify.h>
 
-#include "common/cores.hpp"
+#include <cstring>
+
 #include "tests/daemon/mount_fixture.hpp"
 
 namespace gpucryptfs {
@@ -13,14 +15,15 @@ class ScanTest : public MountedFixture {
 
   void SetUp() override {
     MountedFixture::SetUp();
-    for (uint64_t index = 0; index < kFiles; ++index) {
-      std::filesystem::create_directory(path_of(index).parent_path());
-      write_file(path_of(index), bytes_of(std::to_string(index)));
-    }
+    for (uint64_t index = 0; index < kFiles; ++index) write_numbered_file(index);
     remount();
   }
 
   [[nodiscard]] Path path_of(uint64_t index) const { return plain_ / fmt::format("{:02}/{:03}", index / 10, index); }
+  void write_numbered_file(uint64_t index) const {
+    std::filesystem::create_directory(path_of(index).parent_path());
+    write_file(path_of(index), bytes_of(std::to_string(index)));
+  }
   void read_files(uint64_t first, uint64_t end) const {
     for (uint64_t index = first; index < end; ++index) EXPECT_EQ(read_text(path_of(index)), std::to_string(index));
   }
@@ -46,25 +49,36 @@ TEST_F(ScanTest, AScanIsRunAheadOfAcrossDirectoriesButNotWithoutBound) {
   EXPECT_EQ(unwraps(), kFiles);
 }
 
-TEST_F(ScanTest, AutoLeavesTheGpuOutOfShortJobsAndBringsItInForALongScan) {
-  if (!machine_has_gpu() || usable_cores() < 4) GTEST_SKIP() << "this needs a GPU and four cores";
-  remount({"--engine", "auto"});
-  ASSERT_TRUE(eventually([&] { return !status().engine.gpu_name.empty(); }));
-  read_files(0, 8);
-  {
-    const Descriptor log = open_file(plain_ / "log", O_WRONLY | O_CREAT);
-    const Bytes block = seeded_bytes(4 * kKiB, 1);
-    for (uint64_t offset = 0; offset < 64 * kMiB; offset += block.size()) write_at(log, offset, block);
+TEST_F(ScanTest, ShuffledReadsListEachDirectoryAFixedNumberOfTimes) {
+  const Descriptor watch(check_os(inotify_init1(IN_NONBLOCK | IN_CLOEXEC), "inotify"));
+  for (const auto& stored : std::filesystem::directory_iterator(vault_ / "tree")) {
+    check_os(inotify_add_watch(watch.get(), stored.path().c_str(), IN_OPEN | IN_CLOSE_NOWRITE), "inotify");
   }
-  EXPECT_EQ(status().engine.on_gpu.bytes_encrypted, 0U);
-  EXPECT_EQ(status().engine.on_gpu.rsa_private_operations, 0U);
+  for (uint64_t step = 0; step < kFiles; ++step) read_files(step * 49 % kFiles, step * 49 % kFiles + 1);
+  Bytes events(kMiB);
+  events.resize(check_os(read(watch.get(), events.data(), events.size()), "inotify"));
+  uint64_t listings = 0;
+  for (size_t at = 0; at < events.size();) {
+    inotify_event event{};
+    std::memcpy(&event, &events[at], sizeof(event));
+    listings += event.len == 0 && (event.mask & IN_OPEN) != 0 ? 1 : 0;
+    at += sizeof(event) + event.len;
+  }
+  // One for the first look-up, and one for the guessing. Some kernels also report the O_PATH descriptor.
+  EXPECT_GE(listings, kFiles / 10);
+  EXPECT_LE(listings, 3 * kFiles / 10);
+}
 
-  const auto on_gpu = [&] { return status().engine.on_gpu.rsa_private_operations; };
-  read_files(8, 40);
-  ASSERT_TRUE(eventually([&] { return on_gpu() > 0; }));
-  const uint64_t rehearsed = on_gpu();
-  read_files(40, 50);
-  EXPECT_TRUE(eventually([&] { return on_gpu() > rehearsed; }));
+TEST_F(ScanTest, AutoLeavesTheGpuOutOfAShortScanAndBringsItInForALongOne) {
+  if (!machine_has_gpu()) GTEST_SKIP() << "there is no GPU";
+  for (uint64_t index = kFiles; index < 5 * kFiles; ++index) write_numbered_file(index);
+  remount({"--engine", "auto"});
+  read_files(0, 8);
+  EXPECT_EQ(status().engine.reason_for_no_gpu, "no work has called for it yet");
+  read_files(8, kFiles);
+  ASSERT_TRUE(eventually([&] { return !status().engine.gpu_name.empty(); }));
+  read_files(kFiles, 5 * kFiles);
+  EXPECT_GT(status().engine.on_gpu.rsa_private_operations, kFiles);
 }
 
 }  // namespace

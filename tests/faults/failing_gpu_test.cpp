@@ -1,6 +1,4 @@
 // A card that dies halfway through a batch, under a vault's read-ahead and write-behind.
-#include <sched.h>
-
 #include <atomic>
 #include <climits>
 
@@ -72,23 +70,6 @@ class DyingGpu final : public GpuBackend, private PageCipher, private GpuRandom 
   Engine cpu_{{EngineChoice::cpu}};
 };
 
-// Keeps this thread, and those that it starts, to two cores. With four, `auto` would leave this work to the CPU.
-class TwoCores {
- public:
-  TwoCores() {
-    check_os(sched_getaffinity(0, sizeof(usual_), &usual_), "cannot count the cores");
-    cpu_set_t fewer = usual_;
-    for (int core = 0; CPU_COUNT(&fewer) > 2; ++core) CPU_CLR(core, &fewer);
-    check_os(sched_setaffinity(0, sizeof(fewer), &fewer), "cannot give up cores");
-  }
-  TwoCores(const TwoCores&) = delete;
-  TwoCores& operator=(const TwoCores&) = delete;
-  ~TwoCores() { sched_setaffinity(0, sizeof(usual_), &usual_); }
-
- private:
-  cpu_set_t usual_{};
-};
-
 class FailingGpuTest : public testing::Test {
  protected:
   static constexpr uint64_t kScale = 4 * kMiB;
@@ -154,7 +135,6 @@ class FailingGpuTest : public testing::Test {
 };
 
 TEST_F(FailingGpuTest, AutomaticGoesOnWithTheCpuAndNobodyNotices) {
-  const TwoCores small_machine;
   for (int round = 0; round < kRounds && !HasFailure(); ++round) {
     SCOPED_TRACE(round);
     batches_left_ = round % 8;

@@ -144,7 +144,8 @@ TEST_F(LockedMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
   ASSERT_FALSE(memory.heap.empty());
   const bool unsealed_on_card = status().engine.on_gpu.rsa_private_operations > 0;
   for (const auto& [name, key] : working_keys(stored_path_of(plain_ / "file"))) {
-    EXPECT_EQ(holds(memory.locked, key), name != "prime" || !unsealed_on_card) << name;
+    // The cache holds a file's secret only under a key wrap.
+    EXPECT_EQ(holds(memory.locked, key), name != "file secret" && (name != "prime" || !unsealed_on_card)) << name;
     EXPECT_FALSE(holds(memory.heap, key)) << name;
   }
   EXPECT_FALSE(holds(memory.locked + memory.heap, password().bytes));

@@ -19,12 +19,15 @@ Facts facts_of(const VaultMount& mount, const MountStatus& status) {
       .text("mount_point", mount.mount_point.native())
       .number("pid", status.process_id)
       .flag("read_only", status.read_only)
+      .text("writes", status.direct_writes ? "direct" : "cached")
       .text("cipher", status.cipher)
       .number("rsa_bits", status.rsa_bits)
       .number("key_generation", status.key_generation)
       .text("key_fingerprint", status.key_fingerprint);
   add_engine_facts(facts, status.engine);
-  return facts.group("on_gpu", facts_of(status.engine.on_gpu))
+  return facts.text("streams", status.engine.streams == Side::gpu ? "gpu" : "cpu")
+      .text("reason_for_streams", status.engine.reason_for_streams)
+      .group("on_gpu", facts_of(status.engine.on_gpu))
       .group("on_cpu", facts_of(status.engine.on_cpu))
       .number("left_markers", status.left_markers)
       .number("cached_inodes", status.cached_inodes)

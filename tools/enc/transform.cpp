@@ -12,15 +12,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A chunk and its result fit a core's cache. The GPU needs more to fill the bus.
-constexpr size_t kCpuChunkSize = kMiB;
-constexpr size_t kGpuChunkSize = 4 * kMiB;
 constexpr size_t kFewestThreads = 4;  // They also wait, for pipes, disks and the GPU.
 constexpr size_t kMostThreads = 16;
 constexpr size_t kSpareSlots = 8;
 constexpr std::chrono::milliseconds kLongestGathering{100};
-// Starting and ending CUDA takes a good part of a second, which only a long run can win back.
-constexpr std::chrono::seconds kTimeBeforeGpu{3};
 
 size_t thread_count() {
   cpu_set_t cores;
@@ -53,7 +48,7 @@ class Transformer {
         serial_(aes::is_serial(settings.cipher.mode, direction_)),
         padded_(settings.padded && settings.cipher.takes_whole_blocks()),
         range_end_(settings.offset + std::min(settings.length, Settings::kToTheEnd - settings.offset)),
-        chunk_size_(engine.gpu_running() && !serial_ ? kGpuChunkSize : kCpuChunkSize),
+        chunk_size_(placement::kEncChunkSize.on(serial_ ? Side::cpu : engine.side_for_large_work())),
         last_read_(keying.iv),
         last_encrypted_(keying.iv) {}
 
@@ -192,7 +187,8 @@ class Transformer {
     aes::transform(*cpu_, direction_, {&message, 1});
     const Clock::time_point now = Clock::now();
     const Clock::duration in_cipher(cipher_ticks_ += (now - before).count());
-    if (now - start_ > kTimeBeforeGpu && 2 * in_cipher / threads_ > now - start_) engine_.start_gpu_in_background();
+    if (now - start_ > placement::kTimeBeforeEncStarts && 2 * in_cipher / threads_ > now - start_)
+      engine_.start_gpu_in_background();
   }
 
   void write(const Chunk& chunk) {

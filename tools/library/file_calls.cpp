@@ -138,7 +138,10 @@ gpucryptfs_status gpucryptfs_file_flush(gpucryptfs_file* file) {
 }
 
 gpucryptfs_status gpucryptfs_file_sync(gpucryptfs_file* file) {
-  return as_status([&] { file_of(file).sync(); });
+  return as_status([&] {
+    file_of(file);  // Which checks the handle.
+    file->unlocked->vault->tree().sync(file->handle);
+  });
 }
 
 gpucryptfs_status gpucryptfs_file_close(gpucryptfs_file* file) {

@@ -67,11 +67,7 @@ Card& UnlockedVault::card_for(std::span<const CardRange> ranges) {
   if (engine.report().choice == EngineChoice::cpu) {
     throw GpuError("the vault is open on the CPU engine, as it is in a forked worker; use host memory");
   }
-  const int ordinal = card_holding(ranges);
-  const std::lock_guard lock(cards_mutex);
-  std::unique_ptr<Card>& card = cards[ordinal];
-  if (!card) card = open_card(ordinal);
-  return *card;
+  return engine.card(card_holding(ranges));
 }
 
 void release_vault(std::shared_ptr<UnlockedVault> unlocked) {

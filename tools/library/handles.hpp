@@ -35,8 +35,6 @@ struct UnlockedVault : OfOneProcess, InLockedMemory {
   Key256 master_key;
   Engine engine;
   std::optional<Vault> vault;
-  std::mutex cards_mutex;
-  std::map<int, std::unique_ptr<Card>> cards;  // By CUDA's number, opened at first use.
 };
 
 // Closes the vault if this is the last use of it.

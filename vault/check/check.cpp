@@ -28,7 +28,8 @@ class TreeCheck {
     const TreeVisitor visitor{
         .visit = [this](const WalkedEntry& walked) { return visit(walked); },
         .visit_strays = [this](const WalkedEntry& directory,
-                               const std::vector<std::string>& names) { side_files_.note_strays(directory, names); }};
+                               const std::vector<std::string>& names) { side_files_.note_strays(directory, names); },
+        .replaces_lost_names = vault_.contents().context().writable};
     const bool is_complete = walk_tree(tree_, tree_.resolve(""), visitor, report_);
     files_.finish();
     report_other_names();

@@ -17,6 +17,8 @@ File::~File() {
 
 std::unique_ptr<File> File::duplicate() const { return std::make_unique<File>(file_); }
 
+void File::reload() { file_->load(); }
+
 uint64_t File::size() const { return file_->size(); }
 std::optional<PendingAttributes> File::pending_attributes() const { return file_->pending_attributes(); }
 uint64_t File::failed_changes() const { return file_->failed_changes(); }
@@ -64,10 +66,10 @@ void File::write(uint64_t offset, ByteView data) {
   });
 }
 
-void File::write(uint64_t offset, ByteView data, const std::function<void()>& accepted) {
+void File::write(uint64_t offset, ByteView data, PageBuffer holder) {
   reporting_losses([&] {
     throw_unknown_loss();
-    file_->write(offset, data, accepted);
+    file_->write(offset, data, std::move(holder));
   });
 }
 

@@ -13,6 +13,7 @@ namespace gpucryptfs {
 
 class Card;
 class OpenFile;
+struct PageBuffer;
 
 // Plain bytes of a file, and their place in a card's memory.
 struct CardRange {
@@ -45,6 +46,9 @@ class File {
   // Another handle on the same file. All handles on one stored file must stem from one Contents::open or create.
   [[nodiscard]] std::unique_ptr<File> duplicate() const;
 
+  // For a reader, whose file a writer in another process may have changed: forgets all that it knows of the file.
+  void reload();
+
   [[nodiscard]] uint64_t size() const;
   // Nothing when the stored file's own size and time are up to date. Ask before reading those.
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
@@ -66,9 +70,9 @@ class File {
   void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
 
   void write(uint64_t offset, ByteView data);
-  // The same, but a large append calls `accepted` as soon as it counts as written, and is encrypted after that, on this
-  // thread. Calls it once, unless it throws first.
-  void write(uint64_t offset, ByteView data, const std::function<void()>& accepted);
+  // The same for data that lies in the plain half of one of the pipeline's buffers. The buffer goes into the queue, so
+  // a large write is not copied.
+  void write(uint64_t offset, ByteView data, PageBuffer holder);
   void resize(uint64_t size);
   // Zeroes the range, keeping the size.
   void punch(uint64_t offset, uint64_t length);

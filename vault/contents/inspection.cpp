@@ -65,8 +65,7 @@ class Reading {
       kind = Flaw::Kind::bad_key;
       const Header& header = *verdict_.header;
       const PageKey key = derive_page_key(context_.keys.unwrap(header.secret), header.file_id, context_.keys);
-      io_ = std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_.engine, context_.pipeline, store_, layout_,
-                                         key);
+      io_ = std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_, store_, key);
       return true;
     } catch (const Error& error) {
       if (error.failure() != Failure::damage) throw;

@@ -143,7 +143,20 @@ bool Markers::was_pinned_since_last_call() {
   return std::exchange(was_pinned_, false);
 }
 
-void Markers::sync_store() const { check_os(syncfs(directory_.get()), "cannot write the vault to the disk"); }
+void Markers::sync_store() {
+  const uint64_t number = ++store_syncs_begun_;
+  if (syncfs(directory_.get()) == 0) {
+    if (!store_sync_has_failed_) last_store_sync_done_ = number;
+    return;
+  }
+  const int error_number = errno;
+  store_sync_has_failed_ = true;
+  std::unique_lock lock(mutex_);
+  const std::optional<MarkerId> own = own_ ? std::optional(own_->id) : std::nullopt;
+  lock.unlock();
+  if (own) leave(*own);
+  throw os_error("cannot write the vault to the disk", error_number);
+}
 
 void Markers::remove_left() {
   sync_store();

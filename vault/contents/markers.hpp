@@ -1,6 +1,7 @@
 // Markers tell a crash from an attack: a file may disagree with its seal only while a writer's marker explains it.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -48,8 +49,13 @@ class Markers {
   // Puts each left marker under the newest generation, with the same id, and waits for the disk.
   void renew_left() const;
 
-  // Waits until all that has been written to the store's filesystem is on the disk.
-  void sync_store() const;
+  // Waits until all that has been written to the store's filesystem is on the disk. If that fails, this process's
+  // marker stays.
+  void sync_store();
+  // Those calls are numbered from 1. After a failure none counts as done, since the kernel reports a loss only once.
+  [[nodiscard]] bool store_sync_has_failed() const { return store_sync_has_failed_; }
+  [[nodiscard]] uint64_t store_syncs_begun() const { return store_syncs_begun_; }
+  [[nodiscard]] uint64_t last_store_sync_done() const { return last_store_sync_done_; }
 
  private:
   struct Own;
@@ -61,6 +67,9 @@ class Markers {
   const KeySet& keys_;
   const Descriptor directory_;
   const bool strict_;
+  std::atomic<bool> store_sync_has_failed_ = false;
+  std::atomic<uint64_t> store_syncs_begun_ = 0;
+  std::atomic<uint64_t> last_store_sync_done_ = 0;
 
   mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
   std::shared_ptr<Own> own_;

@@ -41,7 +41,7 @@ class OpenFile {
   bool forget_idle_readers() { return read_ahead_.forget_idle_readers(); }
 
   void write(uint64_t offset, ByteView data);
-  void write(uint64_t offset, ByteView data, const std::function<void()>& accepted);
+  void write(uint64_t offset, ByteView data, PageBuffer holder);
   void write_from_card(Card& card, const CardRange& range);
   void resize(uint64_t size);
   void punch(uint64_t offset, uint64_t length);
@@ -63,6 +63,8 @@ class OpenFile {
   // These take the lock themselves, or need none.
   size_t read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink);
   Pieces gather_current(uint64_t offset, size_t length, Access access);
+  // A writer in another process may have changed the length. Loads the file again if a read up to `end` would notice.
+  void follow_writer(uint64_t end);
   // After damage was found. Returns whether a writer in another process may be the cause.
   bool prepare_another_attempt(int attempts_made);
 

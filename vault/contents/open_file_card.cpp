@@ -120,6 +120,7 @@ void encrypt_piece(const PageIo& io, CardChannel& channel, const CardPiece& piec
 }  // namespace
 
 void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
+  follow_writer(UINT64_MAX);
   const auto read_current = [&] {
     {
       const std::shared_lock lock(mutex_);

@@ -43,6 +43,12 @@ void OpenFile::load() {
   }
 }
 
+void OpenFile::follow_writer(uint64_t end) {
+  if (context_.writable) return;
+  const uint64_t now = layout_.plain_size(sealed_.store().size());
+  if (now != size_ && end > std::min<uint64_t>(now, size_)) load();
+}
+
 bool OpenFile::prepare_another_attempt(int attempts_made) {
   if (context_.writable || attempts_made >= kAttemptsBesideWriter) return false;
   context_.markers.list_again();
@@ -101,6 +107,7 @@ void OpenFile::read_alone(uint64_t offset, size_t length, const PieceSink& sink)
 }
 
 size_t OpenFile::read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink) {
+  follow_writer(offset + length);
   Pieces pieces;
   for (int attempt = 1;; ++attempt) {
     try {
@@ -118,6 +125,7 @@ size_t OpenFile::read_pieces(uint64_t offset, size_t length, Access access, cons
 }
 
 void OpenFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
+  follow_writer(UINT64_MAX);
   std::unique_lock lock(mutex_);
   drain();
   if (offset >= size_ || length == 0) return;
@@ -168,6 +176,7 @@ void OpenFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
 }
 
 std::optional<uint64_t> OpenFile::next_data(uint64_t offset) {
+  follow_writer(UINT64_MAX);
   const std::lock_guard lock(mutex_);
   drain();
   if (offset >= size_) return std::nullopt;
@@ -178,6 +187,7 @@ std::optional<uint64_t> OpenFile::next_data(uint64_t offset) {
 }
 
 std::optional<uint64_t> OpenFile::next_hole(uint64_t offset) {
+  follow_writer(UINT64_MAX);
   const std::lock_guard lock(mutex_);
   drain();
   if (offset >= size_) return std::nullopt;

@@ -6,7 +6,7 @@ namespace gpucryptfs {
 namespace {
 
 // Smaller writes are better gathered.
-constexpr size_t kSmallestLoan = 256 * kKiB;
+constexpr size_t kSmallestAdoptedWrite = 256 * kKiB;
 
 void check_size(uint64_t offset, uint64_t length) {
   if (offset > Layout::kMaxPlainSize || length > Layout::kMaxPlainSize - offset) {
@@ -159,30 +159,18 @@ void OpenFile::write(uint64_t offset, ByteView data) {
   write_locked(offset, data);
 }
 
-void OpenFile::write(uint64_t offset, ByteView data, const std::function<void()>& accepted) {
-  WriteBehind::Loan loan;  // Ends after the lock has gone, so the next write need not wait for it.
-  if (!data.empty()) {
-    const std::lock_guard lock(mutex_);
-    prepare_to_write(offset, data.size());
-    if (offset >= size_ && data.size() >= kSmallestLoan) {
-      const uint64_t begin = layout_.plain_start(layout_.pages_in_use(offset));
-      const uint64_t end = layout_.plain_start(layout_.page_of(offset + data.size()));
-      const ByteView whole_pages = data.subspan(begin - offset, end - begin);
-      const ByteView tail = data.subspan(end - offset);
-      write_locked(offset, data.first(begin - offset));
-      loan = write_behind_.borrow(sealed_.pages(), begin, whole_pages);
-      if (loan) {
-        size_ = end;
-      } else {
-        write_locked(begin, whole_pages);
-      }
-      // A drain would now wait for this very thread. A failure is left for the next call to find.
-      if (!tail.empty()) hold_back(end, tail);
-    } else {
-      write_locked(offset, data);
-    }
-  }
-  accepted();
+void OpenFile::write(uint64_t offset, ByteView data, PageBuffer holder) {
+  if (data.size() < kSmallestAdoptedWrite || data.size() > kBatchPages * kPageDataSize) return write(offset, data);
+  const std::lock_guard lock(mutex_);
+  prepare_to_write(offset, data.size());
+  // Only the pages at the two ends, which also hold other bytes, are copied.
+  const uint64_t begin = layout_.plain_start(layout_.pages_in_use(offset));
+  const uint64_t end = layout_.plain_start(layout_.page_of(offset + data.size()));
+  const std::shared_ptr<void> memory = holder.memory;  // The queue may let go of it before the last page is copied.
+  write_locked(offset, data.first(begin - offset));
+  write_behind_.adopt(sealed_.pages(), begin, data.subspan(begin - offset, end - begin), std::move(holder));
+  if (end > size_) size_ = end;
+  write_locked(end, data.subspan(end - offset));
 }
 
 void OpenFile::resize(uint64_t size) {

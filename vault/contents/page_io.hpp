@@ -3,10 +3,9 @@
 
 #include <future>
 
+#include "vault/contents/file_context.hpp"
 #include "vault/contents/header.hpp"
-#include "vault/contents/layout.hpp"
 #include "vault/contents/stored_file.hpp"
-#include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
 
@@ -25,23 +24,22 @@ using SharedBatch = std::shared_ptr<const PageBatch>;
 // Thread-safe. Shared with the workers, so that a file can close or change its key without waiting for them.
 class PageIo : public std::enable_shared_from_this<PageIo> {
  public:
-  PageIo(Engine& engine, Pipeline& pipeline, std::shared_ptr<StoredFile> store, Layout layout, const PageKey& key);
+  PageIo(const FileContext& context, std::shared_ptr<StoredFile> store, const PageKey& key);
 
   // Pages past the end of the stored file count as damaged: it has been cut.
   [[nodiscard]] SharedBatch read(PageRange pages) const;
   // The same on a worker. Invalid if no pooled buffer is free, and null if the read fails: the caller then reads
   // what it really needs, and gets the error if that fails too.
-  [[nodiscard]] std::shared_future<SharedBatch> read_in_background(PageRange pages, Aim aim = Aim::spare_cores) const;
+  [[nodiscard]] std::shared_future<SharedBatch> read_in_background(PageRange pages) const;
 
-  // `last_pages` is the plain form of so many pages at the end, where the buffer lacks them.
-  void encrypt(const PageBatch& batch, ByteView last_pages = {}) const;
+  void encrypt(const PageBatch& batch) const;
   void write(const PageBatch& encrypted) const;
 
   // It refers to this object's key.
   [[nodiscard]] PageRun run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const;
 
  private:
-  [[nodiscard]] SharedBatch read_into(PageBuffer buffer, PageRange pages, Aim aim) const;
+  [[nodiscard]] SharedBatch read_into(PageBuffer buffer, PageRange pages) const;
 
   Engine& engine_;
   Pipeline& pipeline_;

@@ -55,7 +55,7 @@ bool ReadAhead::observe(uint64_t offset, size_t length, uint64_t file_size, cons
   first = std::max(first, position);
   for (; first < std::min(horizon, end); first += kBatchPages) {
     const PageRange range{first, std::min(first + kBatchPages, end)};
-    std::shared_future<SharedBatch> batch = pages.read_in_background(range, Aim::speed);
+    std::shared_future<SharedBatch> batch = pages.read_in_background(range);
     if (!batch.valid()) break;
     const uint64_t size = std::min(layout_.plain_start(range.end), file_size) -
                           std::max(layout_.plain_start(range.first), reader.next_offset);

@@ -38,7 +38,7 @@ void SealedFile::log_excuse(std::string_view finding) const {
 }
 
 std::shared_ptr<const PageIo> SealedFile::pages_under(const Key256& secret) const {
-  return std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_.engine, context_.pipeline, store_, layout_,
+  return std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_, store_,
                                       derive_page_key(secret, header_->file_id, context_.keys));
 }
 

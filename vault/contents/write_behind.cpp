@@ -32,16 +32,14 @@ MutableBytes WriteBehind::plain_page(const Extent& extent, uint64_t page) const 
 }
 
 void WriteBehind::load(uint64_t page, MutableBytes plain, const PageLoader& load_stored) const {
-  for (std::unique_lock lock(mutex_);; progress_.wait(lock)) {
+  {
+    const std::lock_guard lock(mutex_);
     const auto newest = std::find_if(queue_.rbegin(), queue_.rend(),
                                      [&](const Extent& extent) { return extent.batch.pages.contains(page); });
-    if (newest == queue_.rend()) break;
-    if (newest->lent.empty()) {
+    if (newest != queue_.rend()) {
       std::ranges::copy(plain_page(*newest, page), plain.begin());
       return;
     }
-    // What was lent may be gone, so the page must come from the store.
-    if (outcome_.error) std::rethrow_exception(outcome_.error);
   }
   load_stored(page, plain);
 }
@@ -91,46 +89,41 @@ size_t WriteBehind::add(const std::shared_ptr<const PageIo>& io, uint64_t offset
   return end - offset;
 }
 
-WriteBehind::Loan WriteBehind::borrow(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data) {
-  const PageRange pages = layout_.pages_touching(offset, offset + data.size());
-  if (pages.count() > kBatchPages) return {};
+void WriteBehind::adopt(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data, PageBuffer holder) {
+  PageRange pages = layout_.pages_touching(offset, offset + data.size());
+  const size_t room_before = data.data() - holder.plain;
+  holder.plain += room_before;
   if (filling_) {
-    const PageBatch& batch = filling_->batch;
-    const bool fits = batch.pages.end == pages.first && pages.end - batch.pages.first <= batch.buffer.page_capacity;
-    if (!fits) submit_filling(Wait::later);
+    // What is being filled is usually the one page that this write shares with the write before it.
+    const PageBatch& before = filling_->batch;
+    const size_t size = layout_.plain_start(before.pages.end) - layout_.plain_start(before.pages.first);
+    if (before.pages.end == pages.first && size <= room_before && pages.end - before.pages.first <= kBatchPages) {
+      holder.plain -= size;
+      std::memcpy(holder.plain, before.buffer.plain, size);
+      pages.first = before.pages.first;
+    } else {
+      submit_filling(Wait::later);
+    }
   }
-  if (!filling_) {
-    std::optional<PageBuffer> buffer = pipeline_.pooled_buffer();
-    if (!buffer) return {};
-    filling_ = Extent{.io = io, .batch = {{pages.first, pages.first}, std::move(*buffer)}};
-  }
-  Extent& extent = enqueue_filling();
-  const std::lock_guard lock(mutex_);
-  extent.batch.pages.end = pages.end;
-  extent.data_end = offset + data.size();
-  extent.lent = data;
-  return Loan(&extent, Repayment{this});
+  filling_ = Extent{.io = io, .batch = {pages, std::move(holder)}, .data_end = offset + data.size()};
+  submit_filling(Wait::later);
 }
 
-WriteBehind::Extent& WriteBehind::enqueue_filling() {
+// With Wait::soon, and for a few pages, this thread does the work, as it would only wait for a worker otherwise.
+void WriteBehind::submit_filling(Wait wait) {
   std::unique_lock lock(mutex_);
   progress_.wait(lock, [this] { return queue_.size() < kMaxQueuedExtents || outcome_.error; });
   Extent& extent = queue_.emplace_back(std::move(*filling_));
   filling_.reset();
   ++being_processed_;
-  return extent;
-}
-
-// With Wait::soon, and for a few pages, this thread does the work, as it would only wait for a worker otherwise.
-void WriteBehind::submit_filling(Wait wait) {
-  Extent& extent = enqueue_filling();
+  lock.unlock();
   const bool posted = wait == Wait::later && extent.batch.pages.count() >= kSmallBatchPages &&
                       !attempt([&] { pipeline_.post([this, &extent] { process(extent); }); });
   if (!posted) process(extent);
 }
 
 void WriteBehind::process(Extent& extent) {
-  const std::exception_ptr error = attempt([&] { extent.io->encrypt(extent.batch, extent.lent); });
+  const std::exception_ptr error = attempt([&] { extent.io->encrypt(extent.batch); });
   std::unique_lock lock(mutex_);
   extent.stage = error ? Extent::Stage::failed : Extent::Stage::encrypted;
   if (!outcome_.error) outcome_.error = error;

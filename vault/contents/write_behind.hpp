@@ -11,15 +11,7 @@ namespace gpucryptfs {
 
 // The caller holds the file's lock: exclusively, but for the const members.
 class WriteBehind {
-  struct Extent;
-  struct Repayment {
-    WriteBehind* queue;
-    void operator()(Extent* extent) const { queue->process(*extent); }
-  };
-
  public:
-  // As it ends, it encrypts the data that was lent. That needs no lock, and `drain` waits for it.
-  using Loan = std::unique_ptr<Extent, Repayment>;
   // Gives what a page holds in the store, zero-padded.
   using PageLoader = std::function<void(uint64_t page, MutableBytes plain)>;
 
@@ -35,9 +27,8 @@ class WriteBehind {
 
   // Takes the start of `data`, one byte at least, and returns how much. If it throws, it has taken nothing.
   size_t add(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data, const PageLoader& load_stored);
-  // Queues whole pages that lie past all others, without copying them. Takes nothing, and returns no loan, if there
-  // is no buffer for them.
-  Loan borrow(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data);
+  // Queues whole pages where they lie, in the plain half of `holder`. It may overwrite what comes before them there.
+  void adopt(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data, PageBuffer holder);
   // Waits until nothing is held any more, and tells what has happened since the last call.
   Outcome drain();
 
@@ -53,13 +44,11 @@ class WriteBehind {
     PageBatch batch;  // Each of its pages is complete: old bytes or zeros surround the new ones.
     uint64_t data_end = 0;
     Stage stage = Stage::plain;
-    ByteView lent{};  // The plain form of the last pages, which the buffer then lacks.
   };
 
   [[nodiscard]] MutableBytes plain_page(const Extent& extent, uint64_t page) const;
   void load(uint64_t page, MutableBytes plain, const PageLoader& load_stored) const;
   enum class Wait { soon, later };
-  Extent& enqueue_filling();
   void submit_filling(Wait wait);
   void process(Extent& extent);
   void write_ready_extents(std::unique_lock<std::mutex>& lock);

@@ -15,8 +15,6 @@ constexpr size_t kPooledBufferSize = 2 * kBatchPages * kPageSize;
 // Buffers are made several at a time, so that they lie in whole huge pages, which are quicker to pin and to copy.
 constexpr size_t kSlabSize = 16 * kMiB;
 
-constexpr unsigned kCoresToSpare = 4;
-
 // Workers sleep on the disk and on the GPU, so a small machine needs more of them than it has cores.
 size_t worker_count() { return std::clamp(usable_cores(), 4U, 16U); }
 
@@ -50,7 +48,7 @@ struct Pipeline::Parts {
     const size_t size = std::min(unused_memory, kSlabSize);
     if (size < kPooledBufferSize) return;
     lock.unlock();
-    uint8_t* const start = slabs.emplace_back(engine.allocate(size, PinTime::at_first_use_by_gpu))->bytes().data();
+    uint8_t* const start = slabs.emplace_back(engine.allocate(size))->bytes().data();
     unused_memory -= size;
     lock.lock();
     for (size_t index = size / kPooledBufferSize; index-- > 0;) idle.push_back(start + index * kPooledBufferSize);
@@ -62,7 +60,6 @@ struct Pipeline::Parts {
   }
 
   Engine& engine;
-  const bool cpu_is_quicker = engine.report().choice == EngineChoice::automatic && usable_cores() >= kCoresToSpare;
 
   std::mutex growth_mutex;  // Guards the next two, and is taken before `mutex`.
   size_t unused_memory;
@@ -100,11 +97,11 @@ PageBuffer Pipeline::buffer_for(size_t pages) {
                                 }});
 }
 
-bool Pipeline::uses_gpu(Aim aim) const {
-  return parts_->engine.gpu_running() && (aim != Aim::speed || !parts_->cpu_is_quicker);
+void Pipeline::reserve(size_t size) {
+  const std::lock_guard growing(parts_->growth_mutex);
+  std::unique_lock lock(parts_->mutex);
+  for (size_t slabs = parts_->slabs.size(); slabs < size / kSlabSize; ++slabs) parts_->grow(lock);
 }
-
-bool Pipeline::cpu_is_quicker() const { return parts_->cpu_is_quicker; }
 
 void Pipeline::post(std::function<void()> work) {
   std::call_once(parts_->started, [this] { parts_->workers.emplace(worker_count()); });

@@ -25,9 +25,9 @@ struct PageBuffer {
   std::shared_ptr<void> memory;
 };
 
-// Between host buffers a GPU spares cores. But what it writes is in no cache, so the next copy of it is slower, and
-// where that copy sets the pace, a machine with cores to spare does better without.
-enum class Aim : uint8_t { spare_cores, speed };
+// Whoever receives data into a pooled buffer in order to pass it on puts it so far into the plain half. The end of the
+// write before it then fits in front, and both make one batch.
+inline constexpr size_t kRoomBeforeHeldData = 4 * kPageSize;
 
 // Thread-safe. Threads and buffers are made when they are first needed, and buffers must not outlive it.
 class Pipeline {
@@ -44,10 +44,8 @@ class Pipeline {
   // Room for at most kBatchPages: pooled if that is worth it and there is one, else from the heap.
   PageBuffer buffer_for(size_t pages);
 
-  // Whether a batch should go to the engine whole, for its GPU.
-  [[nodiscard]] bool uses_gpu(Aim aim) const;
-  // Whether Aim::speed means the CPU, even once a GPU runs.
-  [[nodiscard]] bool cpu_is_quicker() const;
+  // Makes the buffers of the first `size` bytes now. Pinning one later would hold up every call to the GPU.
+  void reserve(size_t size);
 
   // `work` throws nothing, and waits for no other work.
   void post(std::function<void()> work);

@@ -10,10 +10,6 @@
 namespace gpucryptfs {
 namespace {
 
-// The GPU wants large batches. On the CPU small ones spread over the cores, but each costs the sync of its note.
-constexpr size_t kGpuBatch = 2048;
-constexpr size_t kCpuBatch = 256;
-
 // A waiting batch keeps its directories open, and a queue holds up to 32 batches.
 size_t most_directories_in_batch() {
   rlimit limit{};
@@ -86,7 +82,7 @@ void RewrapWalk::visit_entry(Pass& pass, const DirectoryPtr& directory, std::str
     return;
   }
   pass.batch.push_back({directory, std::move(name)});
-  if (pass.batch.size() >= (engine_.gpu_running() ? kGpuBatch : kCpuBatch)) post_batch(pass);
+  if (pass.batch.size() >= placement::kFilesInRotationBatch.on(engine_.side_for_large_work())) post_batch(pass);
 }
 // NOLINTEND(misc-no-recursion)
 

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "vault/contents/file_context.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
 
@@ -42,20 +43,57 @@ void finish_or_remove(const Entered& directory, const NameSlot& slot, mode_t mod
 
 }  // namespace
 
-void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot,
-                            const std::function<void()>& make) const {
+void Tree::Parts::fill_slot_with(const Entered& directory, std::string_view name, const NameSlot& slot,
+                                 const std::function<void()>& store_name, const std::function<void()>& make) {
   const DirectoryIndex::OwnChange change(directory->index, directory.get());
-  if (slot.side_bytes.empty() || is_listed(directory.get(), slot.stored_name)) {
-    make();
-    return;
+  if (slot.side_bytes.empty()) return make();
+  if (is_listed(directory.get(), slot.stored_name)) {
+    // What takes the place of a new file may be an old one.
+    unsynced_names.sync_name({directory.node, slot}, [&](const auto& /*name*/) {
+      write_side_file(directory.get(), slot.stored_name, slot.side_bytes);
+    });
+    return make();
   }
   try {
-    write_side_file(directory.get(), slot.stored_name, slot.side_bytes);
+    store_name();
     make();
   } catch (...) {
     if (!status_at(directory.get(), slot.stored_name)) directory->index.vacate(directory.get(), name, slot);
     throw;
   }
+}
+
+void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot, const NodePtr& node,
+                            const std::function<void()>& make) {
+  const auto store_name = [&] {
+    if (!node || !unsynced_names.is_new(*node))
+      return write_side_file(directory.get(), slot.stored_name, slot.side_bytes);
+    // If this process is killed, its marker has the next writer sync the store.
+    const auto change = contents.begin_change();
+    write_side_file(directory.get(), slot.stored_name, slot.side_bytes, SideFileSync::later);
+    unsynced_names.add(node->inode_number, {directory.node, slot});
+    // A sync that began meanwhile has missed this name.
+    if (!unsynced_names.is_new(*node)) write_side_file(directory.get(), slot.stored_name, slot.side_bytes);
+  };
+  fill_slot_with(directory, name, slot, store_name, make);
+}
+
+void Tree::Parts::sync_name(const UnsyncedNames::Name& name) {
+  try {
+    const Entered directory = reach(name.directory);
+    const std::shared_lock lock(directory->entries);
+    if (!directory.descriptor || !status_at(directory.get(), name.slot.stored_name)) return;
+    write_side_file(directory.get(), name.slot.stored_name, name.slot.side_bytes);
+  } catch (const Error& error) {
+    // The directory's mode has changed since. An open file can be synced all the same.
+    if (error.error_number() != EACCES) throw;
+    contents.context().markers.sync_store();
+  }
+}
+
+void Tree::sync(const FileHandle& file) {
+  parts_->unsynced_names.sync_for_file(*file.node(), [this](const auto& name) { parts_->sync_name(name); });
+  file->sync();
 }
 
 Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot,
@@ -79,7 +117,7 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
   const std::scoped_lock lock(entered->entries);
   const NameSlot slot = slot_for(entered, name);
   struct stat status{};
-  fill_slot(entered, name, slot, [&] {
+  fill_slot(entered, name, slot, nullptr, [&] {
     if (call(entered.get(), slot.stored_name.c_str(), mode) < 0) throw entry_error("create", name);
     finish_or_remove(entered, slot, mode, [&] { status = hand_over(entered, slot.stored_name, creation.owner); });
   });
@@ -98,18 +136,25 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   DescriptorPtr descriptor;
   std::unique_ptr<File> file;
   struct stat status{};
-  parts_->fill_slot(entered, name, slot, [&] {
+  const uint64_t period = parts_->may_defer_names ? parts_->unsynced_names.period() : 0;
+  const auto store_name = [&] {
+    write_side_file(entered.get(), slot.stored_name, slot.side_bytes,
+                    period != 0 ? SideFileSync::later : SideFileSync::now);
+  };
+  parts_->fill_slot_with(entered, name, slot, store_name, [&] {
     Descriptor opened(openat(entered.get(), slot.stored_name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (!opened) throw entry_error("create", name);
     descriptor = std::make_shared<Descriptor>(std::move(opened));
     finish_or_remove(entered, slot, mode, [&] {
       file = parts_->contents.create(stored_file_on_disk(descriptor), label);
       status = hand_over(entered, slot.stored_name, creation.owner);
+      if (period != 0 && !slot.side_bytes.empty()) parts_->unsynced_names.add(status.st_ino, {directory, slot});
     });
   });
 
   Entry entry = parts_->adopt_new(entered, name, slot, status);
   const NodePtr node = entry.node;
+  node->made_in_period = period;
   const std::scoped_lock node_lock(node->mutex);
   node->descriptor = std::move(descriptor);
   node->descriptor_can_write = true;
@@ -144,7 +189,7 @@ Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view
   {
     const std::scoped_lock lock(entered->entries);
     const NameSlot slot = parts_->slot_for(entered, name);
-    parts_->fill_slot(entered, name, slot, [&] {
+    parts_->fill_slot(entered, name, slot, node, [&] {
       const std::string source = path_through(pinned->get());
       if (linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW) < 0) {
         throw entry_error("link", name);

@@ -13,6 +13,10 @@
 namespace gpucryptfs {
 namespace {
 
+// A scan takes about 3 µs an entry. Up to this size it costs a miss little, and beyond it at most 3% of the time.
+constexpr size_t kEntriesInQuickScan = 256;
+constexpr std::chrono::microseconds kPauseForEachEntry{100};
+
 // Cuts the name, between UTF-8 characters, if the suffix would not fit.
 std::string with_suffix(std::string_view name, std::string_view suffix) {
   size_t size = std::min(name.size(), kMaxNameSize - suffix.size());
@@ -48,13 +52,21 @@ DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) 
   });
   ignore_folded_case(found, directory);
   choose_main_id(found);
+  other_ids_.clear();
   for (Found& entry : found) {
+    if (entry.id != main_id_) other_ids_.insert(entry.id);
     if (entry.id != main_id_ && entry.odd_stored_name.empty()) {
       entry.odd_stored_name = spell(cipher.seal_name(entry.id, entry.listed.name), kLongestSpelledName);
     }
   }
   name_aliases(found);
   changed_at_ = changed_at;
+  scanned_at_ = std::chrono::steady_clock::now();
+  entry_count_ = found.size();
+  has_nameless_entries_ = std::ranges::any_of(contents.others, has_side_file);
+  // From the middle, since programs empty a directory from the start.
+  if (entry_count_ > kEntriesInQuickScan)
+    witness_ = slot_for(cipher, directory, found[entry_count_ / 2].listed.name).stored_name;
   contents.entries.reserve(found.size());
   for (Found& entry : found) contents.entries.push_back(std::move(entry.listed));
   return contents;
@@ -115,6 +127,17 @@ bool DirectoryIndex::is_stale(int directory) const {
   if (!main_id_) return true;
   const timespec now = status_of(directory).st_ctim;
   return now.tv_sec != changed_at_.tv_sec || now.tv_nsec != changed_at_.tv_nsec;
+}
+
+bool DirectoryIndex::scan_may_find(const NameCipher& cipher, int directory, std::string_view name) const {
+  if (!is_stale(directory)) return false;
+  if (entry_count_ <= kEntriesInQuickScan) return true;
+  if (std::chrono::steady_clock::now() - scanned_at_ > entry_count_ * kPauseForEachEntry) return true;
+  const auto is_under = [&](DirectoryId id) {
+    return status_at(directory, spell(cipher.seal_name(id, name), kLongestSpelledName)).has_value();
+  };
+  return !status_at(directory, witness_) || has_conflict_copy(cipher, directory, name) ||
+         std::ranges::any_of(other_ids_, is_under);
 }
 
 DirectoryIndex::OwnChange::OwnChange(DirectoryIndex& index, int directory)

@@ -1,7 +1,9 @@
 // What must be known of a stored directory to turn plain names into stored ones.
 #pragma once
 
+#include <chrono>
 #include <map>
+#include <set>
 
 #include "vault/names/name_cipher.hpp"
 #include "vault/tree/tree.hpp"
@@ -28,6 +30,11 @@ class DirectoryIndex {
   DirectoryContents scan(const NameCipher& cipher, int directory);
   // Whether another scan could learn something, for a directory that others may be changing.
   [[nodiscard]] bool is_stale(int directory) const;
+  // For a reader that has missed this name. An entry under the main id needs no scan to be found, so a large directory
+  // is scanned only on a sign of another kind of entry, or once enough time has passed to make that cheap.
+  [[nodiscard]] bool scan_may_find(const NameCipher& cipher, int directory, std::string_view name) const;
+  // Whether the last scan met a long form with no sound side file.
+  [[nodiscard]] bool has_nameless_entries() const { return has_nameless_entries_; }
 
   // From now on, changes made under an OwnChange leave the index fresh. That costs two calls for each.
   void follow_own_changes() { follows_own_changes_ = true; }
@@ -66,6 +73,13 @@ class DirectoryIndex {
   bool follows_own_changes_ = false;
   std::map<std::string, std::string, std::less<>> aliases_;  // Stored names by plain name.
   timespec changed_at_{};                                    // The directory's ctime before the last scan.
+
+  // What the last scan found.
+  std::chrono::steady_clock::time_point scanned_at_;
+  size_t entry_count_ = 0;
+  std::set<DirectoryId> other_ids_;
+  std::string witness_;  // One entry's stored name. While it is there, no writer has found the directory empty.
+  bool has_nameless_entries_ = false;
 };
 
 }  // namespace gpucryptfs

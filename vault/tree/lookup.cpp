@@ -1,8 +1,21 @@
 // Finding and listing entries.
 #include "vault/names/stored_name.hpp"
+#include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+// A power cut can leave a new file without its side file. Whoever asks for the file gives us its name again.
+void restore_name(int directory, const NameSlot& slot) {
+  try {
+    if (slot.side_bytes.empty() || is_listed(directory, slot.stored_name)) return;
+    write_side_file(directory, slot.stored_name, slot.side_bytes);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the file can still be used, as on a full disk
+  }
+}
+
+}  // namespace
 
 Entered Tree::Parts::reach(const NodePtr& directory) {
   if (!directory->directory) throw os_error("cannot look into an entry", ENOTDIR);
@@ -86,7 +99,8 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
   while (true) {
     std::shared_lock lock(directory->entries);
     if (!directory->index.has_id()) return std::nullopt;
-    const std::string stored_name = directory->index.slot_for(cipher, directory.get(), name).stored_name;
+    const NameSlot slot = directory->index.slot_for(cipher, directory.get(), name);
+    const std::string& stored_name = slot.stored_name;
 
     const NodePtr known = directory->child(name);
     std::unique_lock<std::mutex> known_lock;
@@ -109,6 +123,7 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
     if (directory->child(name) != known) continue;
     if (known) disown(directory, name);  // Another process has removed or replaced the entry.
     if (!status) return std::nullopt;
+    if (writable && directory->index.has_nameless_entries()) restore_name(directory.get(), slot);
     const Link link{directory.node, name, stored_name};
     const auto [node, is_new] = nodes.match_or_make(*status, link, strangers);
     if (is_new) {
@@ -151,7 +166,7 @@ std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view nam
     const DirectoryIndex& index = entered->index;
     const bool may_have_missed = parts_->writable && index.has_id()
                                      ? index.has_conflict_copy(parts_->cipher, entered.get(), name)
-                                     : index.is_stale(entered.get());
+                                     : index.scan_may_find(parts_->cipher, entered.get(), name);
     if (!may_have_missed) return std::nullopt;
   }
   {
@@ -174,7 +189,9 @@ DescriptorPtr Tree::pin(const NodePtr& node) { return parts_->directories.locate
 
 void Tree::sync_directory(const NodePtr& directory) {
   const Entered entered = parts_->reach(directory);
-  if (parts_->writable && entered.descriptor) sync_open_directory(parts_->open_for_listing(entered).get());
+  if (!parts_->writable || !entered.descriptor) return;
+  parts_->unsynced_names.sync_for_directory(directory, [this](const auto& name) { parts_->sync_name(name); });
+  sync_open_directory(parts_->open_for_listing(entered).get());
 }
 
 }  // namespace gpucryptfs

@@ -5,7 +5,8 @@
 //   2. Directory::entries. Only a rename holds two, and takes them with std::lock.
 //   3. Directory::adoption
 //   4. Node::mutex, one at a time
-//   5. Directory::children_mutex and the mutexes of NodeTable and DirectoryCache, under which no node may die
+//   5. Directory::children_mutex and the mutexes of NodeTable, DirectoryCache and UnsyncedNames, under which no node
+//   may die
 // Getting a directory's descriptor may take its ancestors' locks of rank 2, so that comes before any of rank 2.
 #pragma once
 
@@ -66,6 +67,8 @@ struct Node {
   // The kernel asks before every write, so the usual answer is kept where it needs no lock.
   std::atomic<bool> lacks_capability = false;
   std::atomic<bool> is_removed = false;
+  // For a file that this tree has made, until it is synced. Else 0. See UnsyncedNames.
+  std::atomic<uint64_t> made_in_period = 0;
 
   // Guards the rest, and is held while the stored mode is read, set or lent.
   std::mutex mutex;

@@ -5,6 +5,17 @@
 #include "vault/tree/tree_parts.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+std::unique_ptr<StoredFile> open_for_header(const Descriptor& pinned) {
+  // Nobody has read the file yet. Only its owner and root may leave the access time alone.
+  Descriptor opened = open_regular(pinned.get(), O_RDONLY | O_NOATIME);
+  if (!opened && errno == EPERM) opened = open_regular(pinned.get(), O_RDONLY);
+  if (!opened) throw os_error("cannot open a stored file");
+  return stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
+}
+
+}  // namespace
 
 FileHandle Tree::open(const NodePtr& file, Access access) {
   const bool writing = access != Access::read;
@@ -47,6 +58,7 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
     }
     handle = FileHandle(file);
   }
+  if (!parts_->writable) handle->reload();  // Its other handles may be old.
   if (access == Access::replace) handle->resize(0);
   return handle;
 }
@@ -59,13 +71,22 @@ void Tree::truncate(const NodePtr& file, uint64_t size) {
 }
 
 void Tree::unwrap_ahead(std::span<const NodePtr> files) {
+  parts_->contents.unwrap_ahead(
+      files.size(), [&](size_t index) { return open_for_header(*parts_->directories.locate(files[index]).pin()); });
+}
+
+void Tree::unwrap_ahead(std::span<const ListedFile> files) {
+  Entered directory;
   parts_->contents.unwrap_ahead(files.size(), [&](size_t index) {
-    const DescriptorPtr pinned = parts_->directories.locate(files[index]).pin();
-    // Nobody has read the file yet. Only its owner and root may leave the access time alone.
-    Descriptor opened = open_regular(pinned->get(), O_RDONLY | O_NOATIME);
-    if (!opened && errno == EPERM) opened = open_regular(pinned->get(), O_RDONLY);
-    if (!opened) throw os_error("cannot open a stored file");
-    return stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
+    const auto& [parent, listed] = files[index];
+    if (parent != directory.node) directory = parts_->enter(parent);
+    std::shared_lock lock(directory->entries);
+    if (!directory.descriptor || !directory->index.has_id()) throw entry_error("find", listed.name, ENOENT);
+    const NameSlot slot = directory->index.slot_for(parts_->cipher, directory.get(), listed.name);
+    lock.unlock();
+    const Descriptor pinned = pin_at(directory.get(), slot.stored_name);
+    if (!pinned) throw entry_error("find", listed.name);
+    return open_for_header(pinned);
   });
 }
 

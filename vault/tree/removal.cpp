@@ -176,7 +176,8 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   if (in_the_way && !exchange) removal.emplace(*this, to, to_name, target, *in_the_way, Removal::Cause::replaced);
   const auto move = [&] { rename_stored(from.get(), source, to.get(), target, flags, from_name); };
   try {
-    fill_slot(to, to_name, target, [&] { exchange ? fill_slot(from, from_name, source, move) : move(); });
+    fill_slot(to, to_name, target, moved,
+              [&] { exchange ? fill_slot(from, from_name, source, displaced, move) : move(); });
   } catch (const Error& error) {
     if (removal && means_not_empty(error.error_number())) return false;
     throw;

@@ -33,9 +33,20 @@ Bytes contents_of(const Descriptor& file) {
   return sealed;
 }
 
+void sync_with_name(int directory, const Descriptor& file) {
+  if (fsync(file.get()) < 0) {
+    // The kernel reports this once. Without its cached copy, the next call finds the file wrong, and writes it again.
+    const int error_number = errno;
+    posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+    throw os_error("cannot sync a long name", error_number);
+  }
+  // Not every filesystem syncs a new file's name with it. A directory that may not be read cannot be synced.
+  if (const Descriptor opened = open_directory(directory)) sync_open_directory(opened.get());
+}
+
 }  // namespace
 
-void write_side_file(int directory, std::string_view long_form, ByteView sealed) {
+void write_side_file(int directory, std::string_view long_form, ByteView sealed, SideFileSync sync) {
   const std::string name = side_file_of(long_form);
   // One that is there already may serve a conflict copy, or be what a crash left unfinished.
   Descriptor file = open_side_file(directory, name);
@@ -45,9 +56,13 @@ void write_side_file(int directory, std::string_view long_form, ByteView sealed)
                                "cannot store a long name"));
     write_fully(file.get(), sealed, kSideFileLabel);
   }
-  check_os(fsync(file.get()), "cannot sync a long name");
-  // Not every filesystem syncs a new file's name with it. A directory that may not be read cannot be synced.
-  if (const Descriptor opened = open_directory(directory)) sync_open_directory(opened.get());
+  if (sync == SideFileSync::now) return sync_with_name(directory, file);
+  // Left alone, the contents would reach the disk half a minute after the entry.
+  sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+bool side_file_is_blank(int directory, std::string_view long_form) {
+  return is_all_zero(contents_of(open_side_file(directory, side_file_of(long_form))));
 }
 
 void remove_side_file(int directory, std::string_view long_form) {

@@ -8,8 +8,12 @@
 
 namespace gpucryptfs {
 
-// Returns once the file is durable, so that no crash leaves the long form without it.
-void write_side_file(int directory, std::string_view long_form, ByteView sealed);
+// `now` returns once the file is durable, so that no crash leaves the long form without it. `later` only sends it on
+// its way to the disk, and leaves the rest to another call.
+enum class SideFileSync : uint8_t { now, later };
+void write_side_file(int directory, std::string_view long_form, ByteView sealed, SideFileSync sync = SideFileSync::now);
+// Whether it is missing, empty or all zeros, as one is that never reached the disk.
+bool side_file_is_blank(int directory, std::string_view long_form);
 // A failure leaves only litter, and is ignored.
 void remove_side_file(int directory, std::string_view long_form);
 

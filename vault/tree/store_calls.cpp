@@ -25,8 +25,6 @@ std::string fingerprint(int pinned) {
 
 }  // namespace
 
-std::string path_through(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
-
 struct stat status_of(int descriptor) {
   struct stat status{};
   check_os(fstat(descriptor, &status), "cannot examine a stored entry");

@@ -14,9 +14,6 @@ namespace gpucryptfs {
 
 using DescriptorPtr = std::shared_ptr<const Descriptor>;
 
-// A path that leads to the very inode of a descriptor, even a symlink or one with no name left.
-std::string path_through(int descriptor);
-
 struct stat status_of(int descriptor);
 // Nothing if there is no such entry.
 std::optional<struct stat> status_at(int directory, const std::string& name);

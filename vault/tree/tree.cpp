@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "common/text.hpp"
+#include "vault/contents/file_context.hpp"
 #include "vault/tree/tree_parts.hpp"
 
 namespace gpucryptfs {
@@ -52,7 +53,9 @@ Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor r
       cipher(name_key),
       annex(std::move(annex_directory)),
       writable(options.writable),
-      directories(std::min(options.cached_directories, descriptors_to_spare())) {
+      may_defer_names(has_unique_numbers(annex.get())),
+      directories(std::min(options.cached_directories, descriptors_to_spare())),
+      unsynced_names(contents.context().markers) {
   const struct stat status = status_of(root_directory ? root_directory.get() : annex.get());
   root = nodes.make(status);
   root->directory->index.fix_id(cipher.root_id());

@@ -32,6 +32,11 @@ struct ListedName {
   mode_t type = 0;  // S_IFREG and so on, or 0 where the store does not tell.
 };
 
+struct ListedFile {
+  NodePtr directory;
+  ListedName listed;
+};
+
 struct Owner {
   uid_t user = 0;
   gid_t group = 0;
@@ -88,10 +93,16 @@ class Tree {
   // attributes, look each name up: neither call opens an entry or does any RSA.
   // `others` receives the stored names of side files and strays.
   std::vector<ListedName> list(const NodePtr& directory, std::vector<std::string>* others = nullptr);
+  // Whether one of those strays is a file that a left marker's writer made, and whose side file never reached the disk.
+  bool crash_explains_lost_name(const NodePtr& directory, const std::string& stored_name);
+  // Gives such a file a made-up name, and returns it. The directory keeps its times.
+  std::string replace_lost_name(const NodePtr& directory, const std::string& stored_name);
   // An O_PATH descriptor of the stored inode, for checking and repair.
   std::shared_ptr<const Descriptor> pin(const NodePtr& node);
   // Unwraps the keys of these files in one batch, for a scan. Those that cannot be opened are passed over.
   void unwrap_ahead(std::span<const NodePtr> files);
+  // The same without making a node for each.
+  void unwrap_ahead(std::span<const ListedFile> files);
 
   // EEXIST if the name is taken. The handle can write, whatever the mode.
   CreatedFile create(const NodePtr& directory, std::string_view name, const Creation& creation);
@@ -118,6 +129,8 @@ class Tree {
   void set_times(const NodePtr& node, timespec access, timespec modification);
   // As truncate. For ftruncate, resize through the handle.
   void truncate(const NodePtr& file, uint64_t size);
+  // As fsync. Unlike File::sync, it also covers the side files of the long names that the file has.
+  void sync(const FileHandle& file);
   void sync_directory(const NodePtr& directory);
   struct statvfs space();
   // Otherwise different nodes may show the same inode number.

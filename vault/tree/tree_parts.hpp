@@ -4,6 +4,7 @@
 #include "common/error.hpp"
 #include "vault/tree/directory_cache.hpp"
 #include "vault/tree/node_table.hpp"
+#include "vault/tree/unsynced_names.hpp"
 
 namespace gpucryptfs {
 
@@ -50,9 +51,14 @@ struct Tree::Parts {
   NameSlot slot_for(const Entered& directory, std::string_view name) const;
   NameSlot slot_to_vacate(const Entered& directory, std::string_view name) const;
 
-  // creation.cpp. `make` creates the entry under its stored name, or throws.
-  void fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot,
-                 const std::function<void()>& make) const;
+  // creation.cpp. `make` creates the entry under its stored name, or throws. `store_name` comes first if the name needs
+  // a new side file.
+  void fill_slot_with(const Entered& directory, std::string_view name, const NameSlot& slot,
+                      const std::function<void()>& store_name, const std::function<void()>& make);
+  // `node` is null unless the entry is another name of it.
+  void fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot, const NodePtr& node,
+                 const std::function<void()>& make);
+  void sync_name(const UnsyncedNames::Name& name);
   Entry adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot, const struct stat& status);
   Entry make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
                    const std::function<int(int directory, const char* stored_name, mode_t mode)>& call);
@@ -78,9 +84,12 @@ struct Tree::Parts {
   const NameCipher cipher;
   const Descriptor annex;
   const bool writable;
+  // On other stores, a sync of the whole may do nothing, and an inode number may not stand for one file.
+  const bool may_defer_names;
   NodeTable nodes;
   NodePtr root;
   DirectoryCache directories;
+  UnsyncedNames unsynced_names;
   // Keeps every directory's ancestors still, so that a rename cannot close a loop.
   std::mutex moving_directories;
 };

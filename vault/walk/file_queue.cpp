@@ -3,9 +3,6 @@
 namespace gpucryptfs {
 namespace {
 
-// The CPU gains nothing from a batch. Its own is just large enough to count as work that a GPU could have taken.
-constexpr size_t kCpuBatchFiles = 32;
-constexpr size_t kGpuBatchFiles = 512;
 // Lest one thread be left with all the large files.
 constexpr uint64_t kBatchBytes = 32 * kMiB;
 
@@ -14,7 +11,7 @@ constexpr uint64_t kBatchBytes = 32 * kMiB;
 void FileQueue::add(const WalkedEntry& file) {
   batch_.push_back(file);
   bytes_in_batch_ += file.entry.attributes.st_size;
-  const size_t most_files = vault_.contents().context().engine.gpu_running() ? kGpuBatchFiles : kCpuBatchFiles;
+  const size_t most_files = placement::kFilesInWalkBatch.on(vault_.contents().context().engine.side_for_large_work());
   if (batch_.size() >= most_files || bytes_in_batch_ >= kBatchBytes) post_batch();
 }
 

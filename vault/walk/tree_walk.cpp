@@ -73,11 +73,31 @@ class Walk {
       tree_.list(directory.entry.node, &again);
       std::ranges::sort(again);
       for (const std::string& stored_name : suspects) {
-        if (std::ranges::binary_search(again, stored_name)) report_damaged_name(directory, stored_name);
+        if (!std::ranges::binary_search(again, stored_name)) continue;
+        if (tree_.crash_explains_lost_name(directory.entry.node, stored_name)) {
+          settle_lost_name(directory, stored_name);
+        } else {
+          report_damaged_name(directory, stored_name);
+        }
       }
       others.erase(suspects.begin(), suspects.end());
     }
     if (visitor_.visit_strays && !others.empty()) visitor_.visit_strays(directory, others);
+  }
+
+  void settle_lost_name(const WalkedEntry& directory, const std::string& stored_name) {
+    if (visitor_.replaces_lost_names) {
+      const std::string name = tree_.replace_lost_name(directory.entry.node, stored_name);
+      open_directories_.back().names_left.push_back({name});
+      return report_.add({.kind = Finding::Kind::repaired,
+                          .path = join_path(directory.path, name),
+                          .message = "gave this name to a new file whose own was lost in a crash"});
+    }
+    is_complete_ = false;
+    report_.add(
+        {.path = directory.path,
+         .stored_path = join_path(stored_path_in_vault(tree_, directory.entry.node), stored_name),
+         .message = "a new file does not show, since its name was lost in a crash; fsck --repair gives it one"});
   }
 
   void report_damaged_name(const WalkedEntry& directory, const std::string& stored_name) {

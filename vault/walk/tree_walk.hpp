@@ -17,6 +17,8 @@ struct TreeVisitor {
   std::function<bool(const WalkedEntry& walked)> visit;
   // Optional. Gets the stored names in a directory that are neither entries nor damaged names.
   std::function<void(const WalkedEntry& directory, const std::vector<std::string>& stored_names)> visit_strays;
+  // Whether to give a name to each file that has lost its own in a crash, and then visit it.
+  bool replaces_lost_names = false;
 };
 
 // Reports damaged names. Returns whether every entry was reached: no name is damaged, and no directory unreadable.

@@ -3,11 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "gpu/aes/message_cipher_cpu.hpp"
-#include "gpu/aes/page_cipher_cpu.hpp"
-#include "gpu/backend.hpp"
-#include "gpu/bignum/modular_cpu.hpp"
-#include "gpu/bignum/rsa_cpu.hpp"
+#include "tests/gpu/engine/pretend_gpu.hpp"
 #include "tests/gpu/support/test_device.hpp"
 #include "tests/support/test_data.hpp"
 
@@ -16,95 +12,6 @@ namespace {
 
 constexpr size_t kBatchPages = 256;
 constexpr size_t kBatchBytes = kBatchPages * kPageDataSize;
-constexpr uint8_t kPretendRandom = 4;
-
-struct Cues {
-  std::atomic<int> starts = 0;
-  std::atomic<int> pins = 0;
-  std::atomic<int> draws = 0;
-  std::atomic<bool> failing = false;
-  std::atomic<bool> bad_noise = false;
-  bool bad_private_powers = false;
-  const HostBuffers* buffers = nullptr;
-};
-
-// Its private operations fail their check, and with bad noise it makes no keys.
-class MiscountingRsa final : public RsaEngine {
- public:
-  MiscountingRsa(RsaEngine& sound, const Cues& cues) : sound_(sound), cues_(cues) {}
-
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
-    if (cues_.bad_noise) throw NoiseError("the noise is stuck");
-    return sound_.generate(bits, sealing_key);
-  }
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
-    sound_.unseal(key, sealing_key);
-    return std::make_unique<FailingKey>();
-  }
-  void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
-                    std::span<RsaOutcome> outcomes) override {
-    sound_.apply_public(key, inputs, outputs, outcomes);
-  }
-
- private:
-  struct FailingKey final : RsaPrivateKey {
-    void apply(ByteView /*inputs*/, MutableBytes /*outputs*/, std::span<RsaOutcome> outcomes) override {
-      std::ranges::fill(outcomes, RsaOutcome::check_failed);
-    }
-  };
-
-  RsaEngine& sound_;
-  const Cues& cues_;
-};
-
-// Stands in for a card, to test the choosing alone.
-class PretendGpu final : public GpuBackend, private GpuRandom {
- public:
-  explicit PretendGpu(Cues& cues) : cues_(cues) {}
-
-  [[nodiscard]] std::string name() const override { return "pretend"; }
-  PageCipher& pages() override { return unless_failing(*pages_); }
-  MessageCipher& messages() override { return unless_failing(*messages_); }
-  RsaEngine& rsa() override {
-    return unless_failing(cues_.bad_private_powers || cues_.bad_noise ? miscounting_ : *rsa_);
-  }
-  GpuRandom& random() override { return unless_failing<GpuRandom>(*this); }
-  ModularEngine& modular() override { return unless_failing(*modular_); }
-  Pin pin(MutableBytes memory) override {
-    ++cues_.pins;
-    unless_failing(*this);
-    return {Pin(), memory.data()};
-  }
-
- private:
-  void fill_device(Stream& /*stream*/, uint8_t* /*device_memory*/, size_t /*size*/) override { FAIL(); }
-  void fill(MutableBytes output) override {
-    ++cues_.draws;
-    if (cues_.bad_noise) throw NoiseError("the noise is stuck");
-    std::ranges::fill(output, kPretendRandom);
-  }
-
-  template <typename Part>
-  Part& unless_failing(Part& part) {
-    if (cues_.failing) throw GpuError("the card fell off the bus");
-    return part;
-  }
-
-  Cues& cues_;
-  std::unique_ptr<PageCipher> pages_ = make_cpu_page_cipher();
-  std::unique_ptr<MessageCipher> messages_ = make_cpu_message_cipher();
-  std::unique_ptr<RsaEngine> rsa_ = make_cpu_rsa(*pages_);
-  MiscountingRsa miscounting_{*rsa_, cues_};
-  std::unique_ptr<ModularEngine> modular_ = make_cpu_modular();
-};
-
-Engine pretend_engine(EngineChoice choice, Cues& cues) {
-  return {{choice}, [&cues](const HostBuffers& buffers) {
-            cues.buffers = &buffers;
-            ++cues.starts;
-            return std::make_unique<PretendGpu>(cues);
-          }};
-}
 
 void expect_round_trip(Engine& engine, size_t pages) {
   const PageKey key{.cipher_key = Key256(seeded_bytes(32, 1))};
@@ -225,52 +132,14 @@ TEST(Engine, PinsBuffersMadeBeforeAndAfterTheStart) {
   EXPECT_EQ(cues.buffers->mapped(bytes), nullptr);
 }
 
-TEST(Engine, PinsABufferAtItsFirstUseIfSoAskedAndTriesOnlyOnce) {
+TEST(Engine, ABufferThatCannotBePinnedStillWorks) {
   Cues cues;
   Engine engine = pretend_engine(EngineChoice::automatic, cues);
-  const auto before = engine.allocate(kMiB, PinTime::at_first_use_by_gpu);
   ASSERT_TRUE(engine.start_gpu());
-  const auto after = engine.allocate(kMiB, PinTime::at_first_use_by_gpu);
-  EXPECT_EQ(cues.pins, 0);
-
-  const MutableBytes bytes = before->bytes();
-  {
-    std::array<std::jthread, 4> users;
-    for (std::jthread& user : users) {
-      user = std::jthread([&] { EXPECT_EQ(cues.buffers->mapped(bytes.subspan(5)), &bytes[5]); });
-    }
-  }
-  EXPECT_EQ(cues.pins, 1);
-
   cues.failing = true;
-  EXPECT_EQ(cues.buffers->mapped(after->bytes()), nullptr);
-  EXPECT_EQ(cues.buffers->mapped(after->bytes()), nullptr);
-  EXPECT_EQ(cues.pins, 2);
-}
-
-// Returns whether a GPU then runs.
-bool start_in_background(Cues& cues, GeneratorStart generator) {
-  Engine engine = pretend_engine(EngineChoice::automatic, cues);
-  engine.start_gpu_in_background(generator);
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
-  while (cues.starts == 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-  EXPECT_EQ(cues.starts, 1);
-  return engine.start_gpu();
-}
-
-TEST(Engine, StartsTheGeneratorWithTheGpuIfSoAskedAndOutlivesBadNoise) {
-  for (const GeneratorStart generator : {GeneratorStart::at_first_use, GeneratorStart::with_gpu}) {
-    Cues cues{.bad_noise = true};
-    EXPECT_TRUE(start_in_background(cues, generator));
-    EXPECT_EQ(cues.draws, generator == GeneratorStart::with_gpu ? 1 : 0);
-  }
-}
-
-TEST(Engine, WarnsOfAGpuThatFailsAsItsGeneratorStartsAndLeavesIt) {
-  Cues cues{.failing = true};
-  testing::internal::CaptureStderr();
-  EXPECT_FALSE(start_in_background(cues, GeneratorStart::with_gpu));
-  EXPECT_TRUE(testing::internal::GetCapturedStderr().ends_with("the card fell off the bus; going on with the CPU\n"));
+  const auto buffer = engine.allocate(kMiB);
+  EXPECT_EQ(buffer->bytes().size(), kMiB);
+  EXPECT_EQ(cues.buffers->mapped(buffer->bytes()), nullptr);
 }
 
 TEST(Engine, AutomaticLeavesAFailedGpuForGoodWithOneWarning) {

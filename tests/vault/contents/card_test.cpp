@@ -78,7 +78,7 @@ class CardTest : public ContentsTest, public testing::WithParamInterface<Place> 
 #if GPUCRYPTFS_HAS_CUDA
       const auto on_card = std::make_shared<DeviceMemory>(test_device(), kMemorySize);
       memory = {on_card, on_card->data()};
-      card = open_card(allocation_holding(memory.get()).ordinal);
+      card = open_card(allocation_holding(memory.get()).ordinal, done);
       move = [stream = std::make_shared<Stream>(test_device())](void* to, const void* from, size_t size) {
         stream->copy(to, from, size);
         stream->wait();
@@ -91,6 +91,8 @@ class CardTest : public ContentsTest, public testing::WithParamInterface<Place> 
     }
     upload(Bytes(kMemorySize, kUntouched));
   }
+
+  BytesDone done;
 
   void upload(ByteView bytes) { move(memory.get(), bytes.data(), bytes.size()); }
   Bytes download() {
@@ -183,6 +185,16 @@ TEST_P(CardTest, LargeCallsNeedNoSpareChannel) {
   upload(model);
   file->write_from_card(*card, {0, model.size(), memory.get()});
   expect_reads(*file, model, {{0, model.size()}});
+}
+
+TEST_P(CardTest, ARealCardCountsItsWork) {
+  if (GetParam() != Place::gpu) GTEST_SKIP() << "only a real card counts";
+  const Bytes model = seeded_bytes(layout.plain_start(10), 1);
+  SimulatedDisk disk(store(model));
+  const auto reader = start_reader();
+  expect_reads(*reader->open(disk.open(), "file"), model, {{.offset = 0, .length = model.size()}});
+  EXPECT_EQ(done.decrypted, model.size());
+  EXPECT_EQ(done.encrypted, 0U);
 }
 
 TEST_P(CardTest, ADamagedPageNeverArrives) {

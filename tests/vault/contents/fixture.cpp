@@ -1,5 +1,7 @@
 #include "tests/vault/contents/fixture.hpp"
 
+#include "vault/pipeline/pipeline.hpp"
+
 #include <fcntl.h>
 
 #include "common/random.hpp"
@@ -49,10 +51,22 @@ Change Change::random(std::mt19937_64& generator, const Layout& layout, uint64_t
   return {roll < 19 ? Kind::flush : Kind::sync};
 }
 
+std::weak_ptr<void> write_held(File& file, uint64_t offset, ByteView data) {
+  constexpr size_t kHalf = kBatchPages * kPageSize;
+  const auto memory = std::make_shared_for_overwrite<uint8_t[]>(2 * kHalf);
+  const MutableBytes place(memory.get() + kHalf + kRoomBeforeHeldData, data.size());
+  std::ranges::copy(data, place.begin());
+  file.write(offset, place, {kBatchPages, memory.get(), memory.get() + kHalf, memory});
+  return memory;
+}
+
 void Change::apply(File& file) const {
   switch (kind) {
     case Kind::write:
-      if (seed % 2 == 0) return file.write(offset, seeded_bytes(length, seed), [] {});
+      if (seed % 2 == 0 && length <= kMiB) {
+        write_held(file, offset, seeded_bytes(length, seed));
+        return;
+      }
       return file.write(offset, seeded_bytes(length, seed));
     case Kind::resize:
       return file.resize(offset);

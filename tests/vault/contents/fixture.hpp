@@ -50,6 +50,8 @@ struct Change {
 
 std::ostream& operator<<(std::ostream& stream, const Change& change);
 
+// Writes as a mount does, from a buffer that goes with the data. Returns that buffer.
+std::weak_ptr<void> write_held(File& file, uint64_t offset, ByteView data);
 Bytes read_all(File& file);
 Bytes stream_all(File& file, uint64_t offset, uint64_t length);
 

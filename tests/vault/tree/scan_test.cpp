@@ -20,7 +20,7 @@ class ScanWalkTest : public TreeTest {
     walk.continue_from(recent);
     std::vector<std::string> paths;
     while (!walk.has_ended()) {
-      for (const ScanWalk::Found& found : walk.next(2, [](uint64_t) { return true; })) {
+      for (const ListedFile& found : walk.next(2, [](uint64_t) { return true; })) {
         paths.push_back(last(tree().path_of(found.directory)) + "/" + found.listed.name);
       }
     }

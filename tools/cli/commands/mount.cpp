@@ -15,8 +15,9 @@ class MountCommand final : public Command {
     arguments.option(
         "-o,--options", "OPTIONS", [this](const std::string& list) { apply_mount_options(list, options_); },
         "With commas between: ro, allow_other, strict (left markers excuse nothing), direct_io (bypass the page "
-        "cache), suid, dev, noexec, and as NAME=N: buffer_mib, cached_inodes, cached_keys, cached_directories, "
-        "poll_us");
+        "cache), direct_writes or cached_writes (whether write-only handles bypass it), suid, dev, noexec, and as "
+        "NAME=N: buffer_mib, cached_inodes, "
+        "cached_keys, cached_directories, gpu_idle (seconds), poll_us");
     arguments.option(
         "--idle", "TIME", [this](const std::string& time) { options_.idle_limit = parse_idle_limit(time); },
         "Unmount after this long with no use, such as 30m or 2h");
