@@ -1,4 +1,4 @@
-// The same jobs on a plain directory, through gpucryptfs with each engine, and through gocryptfs.
+// The same jobs on a plain directory, through gpucryptfs with each engine, through gocryptfs and under fscrypt.
 #include <fcntl.h>
 #include <fmt/format.h>
 
@@ -15,19 +15,28 @@ namespace {
 namespace fs = std::filesystem;
 
 // Makes the next read of each stored file go to the disk. They have been synced.
-void drop_from_page_cache(const fs::path& directory) {
-  for (const auto& entry : fs::recursive_directory_iterator(directory)) {
-    if (!entry.is_regular_file()) continue;
-    const Descriptor file(check_os(open(entry.path().c_str(), O_RDONLY | O_CLOEXEC), "cannot open a stored file"));
-    posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+void drop_from_page_cache(const fs::path& store) {
+  if (fs::is_directory(store)) {
+    for (const auto& entry : fs::directory_iterator(store)) drop_from_page_cache(entry);
+    return;
   }
+  const Descriptor file(check_os(open(store.c_str(), O_RDONLY | O_CLOEXEC), "cannot open a stored file"));
+  posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
+
+const char* mount_options_for(MountJob::Setting setting) {
+  if (setting == MountJob::Setting::direct_io) return "direct_io";
+  return setting == MountJob::Setting::cached_writes ? "cached_writes" : "";
+}
+
+double bytes_in(const WorkDone& work) { return static_cast<double>(work.bytes_encrypted + work.bytes_decrypted); }
 
 // Seconds for each byte or operation, one value a round.
 struct Samples {
   std::vector<double> elapsed;
   std::vector<double> daemon_cpu;
   std::vector<double> all_cpu;
+  std::vector<double> gpu_share;  // Of the bytes that gpucryptfs encrypted and decrypted.
 };
 
 struct Contest {
@@ -56,7 +65,7 @@ struct Contest {
     std::set<fs::path> done;
     for (const Contender& contender : contenders) {
       if (!done.insert(contender.store).second) continue;
-      const FreshMount mount(workspace, contender);
+      const FreshMount mount(workspace, contender, "", FreshMount::Start::cold);
       action(JobSite{mount.directory(), file_size});
     }
   }
@@ -69,10 +78,17 @@ struct Contest {
       for (size_t i = 0; i < contenders.size(); ++i) {
         workspace.settle();
         if (job.setting == MountJob::Setting::cold_cache) drop_from_page_cache(contenders[i].store);
-        const FreshMount mount(workspace, contenders[i],
-                               job.setting == MountJob::Setting::direct_io ? "direct_io" : "");
+        const bool is_cold = job.setting == MountJob::Setting::cold_gpu;
+        const FreshMount mount(workspace, contenders[i], mount_options_for(job.setting),
+                               is_cold ? FreshMount::Start::cold : FreshMount::Start::warm);
         const JobSite site{mount.directory(), file_size};
+        const EngineReport before = contenders[i].is_gpucryptfs ? mount.status().engine : EngineReport{};
         time(job, site, mount, samples[i]);
+        if (contenders[i].is_gpucryptfs && job.counts == MountJob::Counts::bytes) {
+          const EngineReport after = mount.status().engine;
+          const double on_gpu = bytes_in(after.on_gpu) - bytes_in(before.on_gpu);
+          samples[i].gpu_share.push_back(on_gpu / (on_gpu + bytes_in(after.on_cpu) - bytes_in(before.on_cpu)));
+        }
         if (check == nullptr) continue;
         check(site);
         remove_entries(site.directory);
@@ -106,6 +122,11 @@ struct Contest {
     for (size_t i = 0; i < contenders.size(); ++i) {
       if (!contenders[i].mount_command.empty()) add_cpu_time("daemon's CPU time", i, samples[i].daemon_cpu);
     }
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      if (samples[i].gpu_share.empty() || !contenders[i].starts_gpu_in_background) continue;
+      report.add(fmt::format("{}, share on the GPU", job.name), contenders[i].name, 100 * median(samples[i].gpu_share),
+                 "%");
+    }
   }
 };
 
@@ -130,24 +151,32 @@ std::vector<std::string> keys_of(const std::vector<JobSeries>& all_series) {
 void run_mount_benchmark(const BenchOptions& options, BenchReport& report) {
   const std::vector<JobSeries> all_series = mount_job_series();
   check_choice("job", options.jobs, keys_of(all_series));
-  check_choice("runner", options.runners, {"plain", "cpu", "gpu", "auto", "gocryptfs"});
+  check_choice("runner", options.runners, {"plain", "cpu", "gpu", "auto", "gocryptfs", "fscrypt"});
   const uint32_t rounds = options.rounds != 0 ? options.rounds : (options.quick ? 1 : 3);
   const uint64_t size = options.size != 0 ? round_up(options.size, 4 * kMiB) : (options.quick ? 16 * kMiB : 1 * kGiB);
 
   Engine engine(options.engine);  // Keeps the card awake between mounts.
-  const std::vector<EngineChoice> engines = engines_to_compare(options, note_hardware(engine, report));
+  const bool has_gpu = note_hardware(engine, report);
+  const std::vector<EngineChoice> engines = engines_to_compare(options, has_gpu);
   const Workspace workspace(options.directory);
   std::vector<Contender> contenders;
   if (is_chosen(options.runners, "plain")) contenders.push_back(workspace.plain_directory());
-  for (const EngineChoice choice : engines) contenders.push_back(workspace.gpucryptfs(choice, false));
+  // As `init` would make the vault on this machine.
+  for (const EngineChoice choice : engines) contenders.push_back(workspace.gpucryptfs(choice, !has_gpu));
   if (is_chosen(options.runners, "gocryptfs")) {
     if (std::optional<Contender> peer = workspace.gocryptfs(report)) contenders.push_back(std::move(*peer));
   }
+  if (is_chosen(options.runners, "fscrypt")) {
+    if (std::optional<Contender> peer = workspace.fscrypt(12 * size + kGiB, report))
+      contenders.push_back(std::move(*peer));
+  }
   if (contenders.empty()) throw Error("none of the chosen runners can run here");
-  report.note("method", fmt::format("{} MiB in 1 MiB calls; {} files of 4 KiB; median of {}; a fresh mount each time; "
-                                    "stored files are in the page cache unless it is cold; closing is timed; CPU time "
-                                    "is the job's and the daemon's; only gpucryptfs has direct_io",
-                                    size / kMiB, JobSite{.file_size = size}.small_file_count(), rounds));
+  report.note("method",
+              fmt::format("{} MiB in 1 MiB calls; {} files of 4 KiB; median of {}; a fresh mount each time, whose GPU "
+                          "an untimed write has started, except for first-write and the shuffled reads; "
+                          "stored files are in the page cache unless it is cold; closing is timed; CPU time "
+                          "is the job's and the daemon's; only gpucryptfs has direct_io",
+                          size / kMiB, JobSite{.file_size = size}.small_file_count(), rounds));
 
   const Contest contest{workspace, options, size, rounds, report};
   for (const JobSeries& series : all_series) {

@@ -3,14 +3,19 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <numeric>
+#include <random>
+
 #include "tools/bench/mount_bench_files.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 constexpr size_t kTeamSize = 4;
+constexpr size_t kLoaders = 8;
 
 FileSpec large_file(const JobSite& site) { return {site.directory / "large", 0, site.file_size}; }
+FileSpec long_stream(const JobSite& site) { return {site.directory / "long", 0, 8 * site.file_size}; }
 FileSpec log_file(const JobSite& site) { return {site.directory / "log", 0, round_up(site.file_size / 8, kMiB)}; }
 FileSpec team_file(const JobSite& site, size_t member) {
   const uint64_t size = round_up(site.file_size / 2, kMiB);
@@ -46,6 +51,68 @@ void create_small(const FileSpec& spec) {
 void stat_small(const FileSpec& spec) { check_data(std::filesystem::file_size(spec.path) == spec.size); }
 void read_small(const FileSpec& spec) { read_file(spec); }
 
+// As `ls -l` and `tar` go: each directory is listed, and then its files are taken in the listing's order.
+template <void (*Step)(const FileSpec&)>
+uint64_t for_listed_files(const JobSite& site) {
+  uint64_t count = 0;
+  const auto list = [](const std::filesystem::path& directory) {
+    return std::vector<std::filesystem::path>(std::filesystem::directory_iterator(directory), {});
+  };
+  for (const std::filesystem::path& directory : list(site.directory)) {
+    for (const std::filesystem::path& path : list(directory)) {
+      Step({path, std::stoul(path.filename().native().substr(1)) * kSmallCall, kSmallCall});
+      ++count;
+    }
+  }
+  check_data(count == site.small_file_count());
+  return count;
+}
+
+// With names of 64 characters, as in a cache of models.
+FileSpec long_named(const FileSpec& spec) {
+  return {spec.path.native() + std::string(56, 'e') + "00", spec.first, spec.size};
+}
+void create_long_named(const FileSpec& spec) {
+  if (spec.path.native().ends_with("00")) std::filesystem::create_directory(spec.path.parent_path());
+  write_file(long_named(spec), kSmallCall);
+}
+void read_long_named(const FileSpec& spec) { read_file(long_named(spec)); }
+
+// A training set, with a directory for each class.
+template <size_t Classes>
+FileSpec sample_file(const JobSite& site, size_t index) {
+  return {site.directory / fmt::format("class{}/{}.jpg", index % Classes, index), index * kSmallCall, kSmallCall};
+}
+
+template <size_t Classes>
+uint64_t write_samples(const JobSite& site) {
+  for (size_t index = 0; index < Classes; ++index) {
+    std::filesystem::create_directory(sample_file<Classes>(site, index).path.parent_path());
+  }
+  return as_team(kLoaders, [&](size_t member) {
+    for (size_t index = member; index < site.training_file_count(); index += kLoaders) {
+      write_file(sample_file<Classes>(site, index), kSmallCall);
+    }
+    return 0;
+  });
+}
+
+template <size_t Classes>
+uint64_t read_shuffled(const JobSite& site) {
+  std::vector<size_t> order(site.training_file_count());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::mt19937_64(Classes));
+  return as_team(kLoaders, [&](size_t member) {
+    uint64_t count = 0;
+    for (size_t i = member; i < order.size(); i += kLoaders, ++count) read_file(sample_file<Classes>(site, order[i]));
+    return count;
+  });
+}
+
+// Long enough to show a GPU that starts on the way.
+uint64_t write_long_stream(const JobSite& site) { return write_file(long_stream(site), kLargeCall); }
+void check_long_stream(const JobSite& site) { read_file(long_stream(site)); }
+
 uint64_t write_large(const JobSite& site) { return write_file(large_file(site), kLargeCall); }
 uint64_t write_large_to_disk(const JobSite& site) { return write_file(large_file(site), kLargeCall, Sync::yes); }
 uint64_t read_large(const JobSite& site) { return read_file(large_file(site), Compare::a_line_a_page); }
@@ -78,16 +145,29 @@ std::vector<JobSeries> mount_job_series() {
         {"random", "random 4 KiB reads", read_at_random<40000>, operations},
         {"cold-read", "read one large file, cold cache", read_large, bytes, cold_cache},
         {"cold-random", "random 4 KiB reads, cold cache", read_at_random<2000>, operations, cold_cache}}},
+      {{"cached-write", "write one large file, cached_writes", write_large, bytes, cached_writes}, check_large},
+      {{"first-write", "write a long file with the GPU not started", write_long_stream, bytes, cold_gpu},
+       check_long_stream},
       {{"synced", "write one large file and sync it", write_large_to_disk}, check_large},
       {{"writers", "four writers", write_as_team}, check_team, {{"readers", "four readers", read_as_team}}},
       {{"append", "sequential 4 KiB writes", write_log, operations}, check_log},
       {{"create", "create small files", for_small_files<create_small>, operations},
        check_small,
        {{"stat", "stat small files", for_small_files<stat_small>, operations},
+        {"list-stat", "list and stat small files", for_listed_files<stat_small>, operations},
+        {"list-open", "list and first read of small files", for_listed_files<read_small>, operations},
         {"open", "first read of small files", for_small_files<read_small>, operations},
         {"cold-open", "first read of small files, cold cache", for_small_files<read_small>, operations, cold_cache}}},
+      {{"long-names", "create small files with long names", for_small_files<create_long_named>, operations},
+       [](const JobSite& site) { for_small_files<read_long_named>(site); }},
+      {{nullptr, nullptr, write_samples<2>},
+       nullptr,
+       {{"shuffled-2", "shuffled first reads in 2 directories", read_shuffled<2>, operations, cold_gpu}}},
+      {{nullptr, nullptr, write_samples<1000>},
+       nullptr,
+       {{"shuffled-1000", "shuffled first reads in 1,000 directories", read_shuffled<1000>, operations, cold_gpu}}},
       {{nullptr, nullptr, for_small_files<create_small>},
-       check_small,
+       nullptr,
        {{"fast-open", "first read of small files, fast-open", for_small_files<read_small>, operations}},
        true},
   };

@@ -12,12 +12,13 @@ struct JobSite {
   uint64_t file_size = 0;  // A multiple of 4 MiB.
 
   [[nodiscard]] size_t small_file_count() const { return std::min<uint64_t>(10000, file_size / (16 * kKiB)); }
+  [[nodiscard]] size_t training_file_count() const { return 20 * small_file_count(); }
 };
 
 // Each job gets a fresh mount, so no plain data is cached. It checks what it reads, and closes what it opens.
 struct MountJob {
   enum class Counts { bytes, operations };
-  enum class Setting { usual, direct_io, cold_cache };
+  enum class Setting { usual, direct_io, cached_writes, cold_cache, cold_gpu };
 
   const char* key;  // As --jobs takes it. Null for a writer that is not timed.
   const char* name;

@@ -6,12 +6,14 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <thread>
 
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "daemon/outcome.hpp"
 #include "daemon/unmount.hpp"
+#include "tools/bench/mount_bench_files.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -47,7 +49,7 @@ Contender Workspace::gpucryptfs(EngineChoice engine, bool fast_open) const {
   const std::string password = password_file();
   if (fs::create_directory(vault)) {
     Words init{program, "init", vault, "--passfile", password, "--kdf-memory", "8", "--engine", "cpu"};
-    if (fast_open) init.emplace_back("--fast-open");
+    init.emplace_back(fast_open ? "--fast-open" : "--no-fast-open");
     Program(init).expect_success(kPatience);
   }
   const std::string key(name_of(engine));
@@ -79,24 +81,47 @@ std::optional<Contender> Workspace::gocryptfs(BenchReport& report) const {
                    .mount_command = {"gocryptfs", "-fg", "-q", "-passfile", password, vault, mount_point()}};
 }
 
+std::optional<Contender> Workspace::fscrypt(uint64_t image_size, BenchReport& report) const {
+  try {
+    const auto image = std::make_shared<FscryptImage>(path(), image_size);
+    return Contender{.key = "fscrypt", .name = "fscrypt", .store = image->path(), .image = image};
+  } catch (const Error& error) {
+    report.note("fscrypt", fmt::format("left out: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
 void Workspace::settle() const {
   const Descriptor opened(check_os(open(path().c_str(), O_RDONLY | O_CLOEXEC), "cannot open the workspace"));
   check_os(syncfs(opened.get()), "cannot sync the workspace");
 }
 
-FreshMount::FreshMount(const Workspace& workspace, const Contender& contender, const std::string& options)
+FreshMount::FreshMount(const Workspace& workspace, const Contender& contender, const std::string& options, Start start)
     : directory_(contender.mount_command.empty() ? contender.store : workspace.mount_point()) {
+  if (contender.image) {
+    fscrypt_ = contender.image->mount();
+    directory_ = fscrypt_->directory();
+  }
   if (contender.mount_command.empty()) return;
   Words command = contender.mount_command;
   if (contender.is_gpucryptfs && !options.empty()) command.insert(command.end(), {"-o", options});
   daemon_.emplace(command);
   const auto deadline = Clock::now() + kPatience;
-  // A mount lasts far longer than its GPU takes to start, so that is not part of any job.
-  while (device_of(directory_) == device_of(directory_.parent_path()) ||
-         (contender.starts_gpu_in_background && status().engine.gpu_name.empty())) {
+  while (device_of(directory_) == device_of(directory_.parent_path())) {
     if (daemon_->wait_for(std::chrono::milliseconds(5)) || Clock::now() > deadline) {
       throw Error(fmt::format("{} did not mount: {}", contender.name, daemon_->errors().first_line()));
     }
+  }
+  if (start == Start::warm) warm_up(contender);
+}
+
+// A mount in use has its threads, its buffers and its GPU. Every daemon gets the same file to that end.
+void FreshMount::warm_up(const Contender& contender) const {
+  const FileSpec file{directory_ / "warm-up", 0, 80 * kMiB};
+  write_file(file, kLargeCall);
+  fs::remove(file.path);
+  while (contender.starts_gpu_in_background && status().engine.reason_for_no_gpu == "it is starting") {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 

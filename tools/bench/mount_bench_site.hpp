@@ -5,6 +5,7 @@
 
 #include "daemon/program.hpp"
 #include "daemon/status.hpp"
+#include "tools/bench/fscrypt_image.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
 #include "tools/bench/timing.hpp"
@@ -20,6 +21,8 @@ struct Contender {
   std::vector<std::string> mount_command;
   bool is_gpucryptfs = false;
   bool starts_gpu_in_background = false;
+  // For fscrypt, which the kernel serves with no daemon.
+  std::shared_ptr<const FscryptImage> image{};
 };
 
 // For the stores, the mount point and the password.
@@ -35,6 +38,8 @@ class Workspace : public ScratchDirectory {
   [[nodiscard]] Contender gpucryptfs(EngineChoice engine, bool fast_open) const;
   // Notes its version, or why it is left out.
   std::optional<Contender> gocryptfs(BenchReport& report) const;
+  // In an ext4 image of this size. Notes why it is left out, if it is.
+  std::optional<Contender> fscrypt(uint64_t image_size, BenchReport& report) const;
 
   // So that no job pays for writing back what an earlier step left dirty.
   void settle() const;
@@ -42,8 +47,11 @@ class Workspace : public ScratchDirectory {
 
 class FreshMount {
  public:
-  // Only gpucryptfs gets the mount options.
-  FreshMount(const Workspace& workspace, const Contender& contender, const std::string& options = "");
+  enum class Start : uint8_t { warm, cold };
+
+  // Only gpucryptfs gets the mount options. A warm start first writes and removes a file, which starts the GPU.
+  FreshMount(const Workspace& workspace, const Contender& contender, const std::string& options = "",
+             Start start = Start::warm);
   FreshMount(const FreshMount&) = delete;
   FreshMount& operator=(const FreshMount&) = delete;
   ~FreshMount();
@@ -55,8 +63,11 @@ class FreshMount {
   [[nodiscard]] MountStatus status() const { return query_status(mount_at(directory_)); }
 
  private:
+  void warm_up(const Contender& contender) const;
+
   std::filesystem::path directory_;
   std::optional<Program> daemon_;
+  std::unique_ptr<FscryptImage::Mount> fscrypt_;
 };
 
 }  // namespace gpucryptfs

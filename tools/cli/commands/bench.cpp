@@ -75,7 +75,7 @@ class BenchCommand final : public Command {
     arguments.option("--jobs", "LIST", append_words_to(jobs_),
                      "With aes, backup, mount, rsa or scale: only these, with commas between");
     arguments.option("--runners", "LIST", append_words_to(runners_),
-                     "With backup or mount: only these of cpu, gpu, auto, and restic, or plain and gocryptfs");
+                     "With backup or mount: only these of cpu, gpu, auto, and restic, or plain, gocryptfs and fscrypt");
     arguments.number("--rounds", "N", rounds_, "With mount or backup: take the median of so many");
     arguments.flag("-v,--verbose", verbose_, "Show each figure on standard error as it is measured");
     arguments.text("--source", "DIR", source_, "With backup: the tree to save beside them (default: /usr/include)");

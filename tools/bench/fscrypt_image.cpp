@@ -1,0 +1,73 @@
+#include "tools/bench/fscrypt_image.hpp"
+
+#include <fcntl.h>
+#include <linux/fscrypt.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "daemon/program.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::chrono::minutes kTimeForImage{2};
+constexpr const char* kEncryptedDirectory = "encrypted";
+
+// Gives the key to the filesystem, and returns the policy that uses it: fscrypt's default ciphers.
+fscrypt_policy_v2 add_key(const Descriptor& root, ByteView key) {
+  Bytes room(sizeof(fscrypt_add_key_arg) + key.size());
+  auto* const request = reinterpret_cast<fscrypt_add_key_arg*>(room.data());
+  request->key_spec.type = FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER;
+  request->raw_size = key.size();
+  std::ranges::copy(key, room.begin() + sizeof(fscrypt_add_key_arg));
+  check_os(ioctl(root.get(), FS_IOC_ADD_ENCRYPTION_KEY, request), "the kernel does not take a key for fscrypt");
+  fscrypt_policy_v2 policy{.version = FSCRYPT_POLICY_V2,
+                           .contents_encryption_mode = FSCRYPT_MODE_AES_256_XTS,
+                           .filenames_encryption_mode = FSCRYPT_MODE_AES_256_CTS,
+                           .flags = FSCRYPT_POLICY_FLAGS_PAD_32};
+  std::memcpy(policy.master_key_identifier, request->key_spec.u.identifier, sizeof(policy.master_key_identifier));
+  return policy;
+}
+
+}  // namespace
+
+std::filesystem::path FscryptImage::Mount::directory() const {
+  return std::filesystem::path(path_through(root_.get())) / kEncryptedDirectory;
+}
+
+FscryptImage::FscryptImage(const std::filesystem::path& directory, uint64_t size)
+    : image_(directory / "fscrypt.img"),
+      mount_point_(directory / "fscrypt"),
+      key_(kernel_random<std::array<uint8_t, 64>>()) {
+  if (geteuid() != 0) throw Error("only root can mount its image");
+  std::filesystem::create_directory(mount_point_);
+  Program({"mkfs.ext4", "-q", "-b", "4096", "-O", "encrypt", "-E", "lazy_itable_init=0,lazy_journal_init=0", image_,
+           std::to_string(size / kKiB) + "k"})
+      .expect_success(kTimeForImage);
+  std::ignore = mount();
+}
+
+std::unique_ptr<FscryptImage::Mount> FscryptImage::mount() const {
+  Program({"mount", "-o", "loop", image_, mount_point_}).expect_success(kTimeForImage);
+  Descriptor root(open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  check_os(umount2(mount_point_.c_str(), MNT_DETACH), "cannot detach fscrypt's image");
+  const fscrypt_policy_v2 policy = add_key(root, key_);
+  if (mkdirat(root.get(), kEncryptedDirectory, 0700) == 0) {
+    const Descriptor directory(openat(root.get(), kEncryptedDirectory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    check_os(ioctl(directory.get(), FS_IOC_SET_ENCRYPTION_POLICY, &policy), "cannot encrypt a directory with fscrypt");
+  }
+  // The kernel finds out only now whether it has the ciphers.
+  const std::string trial = std::string(kEncryptedDirectory) + "/trial";
+  const Descriptor file(check_os(openat(root.get(), trial.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+                                 "cannot make a file under fscrypt"));
+  unlinkat(root.get(), trial.c_str(), 0);
+  return std::make_unique<Mount>(std::move(root));
+}
+
+}  // namespace gpucryptfs
