@@ -31,7 +31,8 @@ install(FILES ${made}/mount.fuse.gpucryptfs.8.gz DESTINATION ${CMAKE_INSTALL_MAN
   RENAME umount.fuse.gpucryptfs.8.gz)
 install(FILES ${made}/gpucryptfs.bash DESTINATION ${data}/bash-completion/completions RENAME gpucryptfs)
 install(FILES ${made}/_gpucryptfs DESTINATION ${data}/zsh/vendor-completions)
-install(FILES copyright ${made}/changelog.gz ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(FILES copyright ${made}/changelog.gz ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+  TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/tools/reader DESTINATION ${data}/gpucryptfs OPTIONAL PATTERN __pycache__ EXCLUDE)
 
