@@ -190,8 +190,8 @@ void Dispatcher::probe() {
   bool is_free = false;
   try {
     try_gpu(true, {}, [&](GpuBackend& gpu) { is_free = answers_promptly(gpu); });
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the host is short of memory, and the next round tells
+  } catch (const std::exception&) {
+    is_free = false;  // The host is short of memory, and the next round tells.
   }
   const std::lock_guard lock(mutex_);
   card_is_busy_ = !is_free;
