@@ -3,6 +3,7 @@ import io
 import json
 import os
 import random
+import signal
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -186,6 +187,71 @@ def test_fsspec(vault):
     assert files.cat_file("/data", -9, -2) == DATA[-9:-2]
     files.rm("a", recursive=True)
     assert [(entry["name"], entry["size"]) for entry in files.ls("")] == [("data", len(DATA))]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "options", "expected"),
+    [
+        ("a", "new", {"recursive": True}, ["new/b/two", "new/one"]),
+        ("a", "kept", {"recursive": True}, ["kept/a/b/two", "kept/a/one"]),
+        ("a/one", "kept/", {}, ["a/b/two", "kept/one"]),
+        ("a/o*", "new/", {}, ["a/b/two", "new/one"]),
+        ("a", "new", {"recursive": True, "maxdepth": 1}, ["a/b/two", "new/one"]),
+        ("a/one", "a", {}, ["a/b/two", "a/one"]),
+        ("a", "a/old", {"recursive": True}, None),
+        ("a/*", "a/b/", {"recursive": True}, None),
+        ("a", "new", {}, None),
+    ],
+)
+def test_fsspec_mv_loses_nothing(vault, source, target, options, expected):
+    files = VaultFileSystem(vault)
+    files.rm("data")
+    files.mkdir("kept")
+    files.pipe({"a/one": b"one", "a/b/two": b"two"})
+    if expected is None:
+        with pytest.raises(OSError, match="directory"):
+            files.mv(source, target, **options)
+    else:
+        files.mv(source, target, **options)
+    assert files.find("") == (expected or ["a/b/two", "a/one"])
+    assert [files.cat_file(path) for path in files.find("")] == [b"two", b"one"]
+    assert files.exists("a") == any(path.startswith("a/") for path in files.find(""))
+
+
+def test_fsspec_mv_moves_a_symlink_and_not_what_it_leads_to(directory, tmp_path):
+    (tmp_path / "tree/moved").mkdir(parents=True)
+    (tmp_path / "tree/stays").mkdir()
+    (tmp_path / "tree/stays/file").write_text("contents")
+    (tmp_path / "tree/moved/link").symlink_to("../stays")
+    (tmp_path / "tree/link").symlink_to("stays")
+    program("import", directory, tmp_path / "tree")
+    with gpucryptfs.Vault(directory, PASSWORD, writable=True) as vault:
+        files = VaultFileSystem(vault)
+        files.mv("tree/moved", "tree/new", recursive=True)
+        files.mv("tree/link", "tree/new link", recursive=True)
+        assert vault.listdir("tree") == ["new", "new link", "stays"]
+        assert vault.listdir("tree/stays") == ["file"]
+        assert files.info("tree/new/link")["islink"]
+        assert files.info("tree/new link")["islink"]
+
+
+def test_an_interrupt_never_shortens_a_listing(vault):
+    for number in range(1000):
+        vault.mkdir(str(number))
+    usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+    def list_until_interrupted(delay):
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        for _ in range(1000):
+            assert len(vault.listdir()) == 1001
+
+    try:
+        for step in range(1, 20):
+            with pytest.raises(KeyboardInterrupt):
+                list_until_interrupted(step / 2000)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, usual)
 
 
 def test_rows(vault):

@@ -39,14 +39,14 @@ class Range(ctypes.Structure):
     _fields_ = (("offset", c_uint64), ("length", c_size_t), ("destination", c_void_p), ("done", c_size_t))
 
 
-Visitor = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p)
+Visitor = ctypes.CFUNCTYPE(c_int, ctypes.py_object, c_char_p)
 
 _PARAMETERS: dict[str, list[Any]] = {
     "vault_open": [c_char_p, c_char_p, c_size_t, c_uint, POINTER(c_void_p)],
     "vault_master_key": [c_void_p, c_char_p],
     "vault_close": [c_void_p],
     "stat": [c_void_p, c_char_p, c_uint, POINTER(Attributes)],
-    "list": [c_void_p, c_char_p, Visitor, c_void_p],
+    "list": [c_void_p, c_char_p, Visitor, ctypes.py_object],
     "make_directory": [c_void_p, c_char_p],
     "remove": [c_void_p, c_char_p],
     "rename": [c_void_p, c_char_p, c_char_p],

@@ -1,6 +1,8 @@
 """An unlocked vault."""
 
+import operator
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -85,14 +87,11 @@ class Vault:
         return Stat(found.mode, found.inode, found.size, found.modified_seconds * 10**9 + found.modified_nanoseconds)
 
     def listdir(self, path: AnyPath = "") -> list[str]:
-        names: list[str] = []
-
-        def visit(_context: object, name: bytes) -> int:
-            names.append(os.fsdecode(name))
-            return 0
-
-        self._call(library.gpucryptfs_list, c_path(path), _native.Visitor(visit), None)
-        return sorted(names)
+        # ctypes swallows what a callback raises, and Python code can raise KeyboardInterrupt at any line. So the
+        # callback is a built-in: looking a name up adds it, and gives the 0 that asks for the next.
+        names: defaultdict[bytes, int] = defaultdict(int)
+        self._call(library.gpucryptfs_list, c_path(path), _native.Visitor(operator.getitem), names)
+        return sorted(map(os.fsdecode, names))
 
     def mkdir(self, path: AnyPath) -> None:
         self._call(library.gpucryptfs_make_directory, c_path(path))

@@ -1,10 +1,12 @@
 """A vault as an fsspec filesystem, for pandas, pyarrow, zarr and the like."""
 
 import contextlib
+import errno
 import os
 import posixpath
 import shutil
 import stat
+from pathlib import PurePosixPath
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -98,6 +100,29 @@ class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if path:
             self.vault.remove(path)
 
+    def mv(
+        self, path1: str | list[str], path2: str | list[str], recursive: bool = False, maxdepth: int | None = None, **_: Any
+    ) -> None:
+        # fsspec's own copies, and then removes the source with whatever it holds by then. This renames each file that
+        # the copy would take, and removes only the directories that are left empty.
+        if path1 == path2:
+            return
+        planner = _CopyPlanner(self.vault)
+        planner.copy(path1, path2, recursive=recursive, maxdepth=maxdepth, on_error="raise")
+        if not planner.files and not planner.directories and isinstance(path1, str) and self.isdir(path1):
+            raise IsADirectoryError(errno.EISDIR, "moving a directory needs recursive=True", path1)
+        for source, target in planner.directories.items():
+            if not source or target.startswith(source + "/"):
+                raise OSError(errno.EINVAL, "cannot move a directory into itself", source, None, target)
+        for target in planner.directories.values():
+            self.makedirs(target, exist_ok=True)
+        for source, target in planner.files.items():
+            self.makedirs(self._parent(target), exist_ok=True)
+            self.vault.replace(source, target)
+        for source in sorted(planner.directories.keys() - planner.directories.values(), reverse=True):
+            if not self.vault.listdir(source):
+                self.rmdir(source)
+
     def cp_file(self, path1: str, path2: str, **_: Any) -> None:
         if self.isdir(path1):
             return self.makedirs(path2, exist_ok=True)
@@ -106,3 +131,24 @@ class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 raise shutil.SameFileError(f"{os.fspath(path1)!r} and {os.fspath(path2)!r} are the same file")
             with self._open(path2, "wb") as target:
                 shutil.copyfileobj(source, target, 2**20)
+
+
+class _CopyPlanner(VaultFileSystem):
+    """Notes what `copy` would put where, and changes nothing. A symlink counts as a file."""
+
+    def __init__(self, vault: Vault) -> None:
+        super().__init__(vault)
+        self.files: dict[str, str] = {}
+        self.directories: dict[str, str] = {}
+
+    def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
+        entries = super().ls(path, detail, **options)
+        return [{**entry, "type": "file"} if entry["islink"] else entry for entry in entries] if detail else entries
+
+    def cp_file(self, path1: str, path2: str, **_: Any) -> None:
+        source, target = self._strip_protocol(path1), self._strip_protocol(path2)
+        # A symlink to a directory that was itself named has been walked, but it moves alone.
+        if any(parent.as_posix() in self.files for parent in PurePosixPath(source).parents):
+            return
+        is_directory = stat.S_ISDIR(self.vault.stat(source, follow_symlinks=False).st_mode)
+        (self.directories if is_directory else self.files)[source] = target
