@@ -1,0 +1,10 @@
+// What a filesystem can be relied on for, judged by its kind.
+#pragma once
+
+namespace gpucryptfs {
+
+// Whether syncfs puts on the disk all that was written to this descriptor's filesystem. It never reaches a FUSE server,
+// nor the far side of most shared folders. There, each file and directory needs an fsync of its own. O_PATH will do.
+bool syncfs_reaches_disk(int descriptor);
+
+}  // namespace gpucryptfs
