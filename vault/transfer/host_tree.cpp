@@ -47,14 +47,22 @@ HostPlace host_place_below(const HostPlace& top, std::string_view path_below) {
   return place;
 }
 
+std::filesystem::path real_path_of(int descriptor) {
+  std::error_code failure;
+  std::filesystem::path path = std::filesystem::read_symlink(path_through(descriptor), failure);
+  if (failure) throw os_error("cannot find a directory's path", failure.value());
+  return path;
+}
+
+bool lies_in(const std::filesystem::path& path, const std::filesystem::path& top) {
+  return std::ranges::mismatch(top, path).in1 == top.end();
+}
+
 void check_outside_vault(const HostPlace& place, const std::filesystem::path& vault, const std::string& shown) {
-  const std::filesystem::path path = std::filesystem::read_symlink(path_through(place.directory.get())) / place.name;
-  const auto lies_in = [&](const std::filesystem::path& top) {
-    return std::ranges::mismatch(top, path).in1 == top.end();
-  };
-  if (lies_in(vault)) throw Error(shown + " is in the vault's own directory; choose another place");
+  const std::filesystem::path path = real_path_of(place.directory.get()) / place.name;
+  if (lies_in(path, vault)) throw Error(shown + " is in the vault's own directory; choose another place");
   for (const VaultMount& mount : mounted_vaults()) {
-    if (mount.vault == vault && lies_in(mount.mount_point)) {
+    if (mount.vault == vault && lies_in(path, mount.mount_point)) {
       throw Error(shown + " is in a mount of the same vault; choose another place");
     }
   }

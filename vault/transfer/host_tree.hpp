@@ -18,6 +18,10 @@ struct HostPlace {
 HostPlace host_place_of(const std::filesystem::path& path);
 // The place of `path_below`, which may be empty, under `top`. Follows no symlink, so it cannot lead elsewhere.
 HostPlace host_place_below(const HostPlace& top, std::string_view path_below);
+// With no symlink in it.
+std::filesystem::path real_path_of(int descriptor);
+// Whether `path` is `top` or below it, by their names alone.
+bool lies_in(const std::filesystem::path& path, const std::filesystem::path& top);
 // Throws if the place is in the vault's directory, whose path is canonical, or in a mount of it: a copy would feed on
 // itself, or leave plain files among the stored ones.
 void check_outside_vault(const HostPlace& place, const std::filesystem::path& vault, const std::string& shown);
