@@ -14,16 +14,25 @@
 namespace gpucryptfs {
 namespace {
 
+// CLI11 reads "[a,b]" as a list, and gives "++", "{}" and "%%" meanings of its own. To users they are names. It leaves
+// them alone if a zero byte follows, which no argument can hold.
+std::string shielded(const std::string& word) {
+  const bool is_special = word.starts_with('[') || word == "++" || word == "{}" || word == "%%";
+  return is_special ? word + '\0' : word;
+}
+
+std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
+
 class ParserArguments final : public Arguments {
  public:
   explicit ParserArguments(CLI::App& parser) : parser_(parser) {}
 
   void positional(const std::string& name, std::string& target, const std::string& help) override {
-    parser_.add_option(name, target, help)->type_name("")->required();
+    add_positional(name, target, help)->required();
   }
 
   void optional_positional(const std::string& name, std::string& target, const std::string& help) override {
-    parser_.add_option(name, target, help)->type_name("");
+    add_positional(name, target, help);
   }
 
   void flag(const std::string& names, bool& target, const std::string& help) override {
@@ -34,7 +43,7 @@ class ParserArguments final : public Arguments {
               const std::string& help) override {
     auto take_all = [names, take = std::move(take)](const CLI::results_t& values) {
       try {
-        for (const std::string& value : values) take(value);
+        for (const std::string& value : values) take(unshielded(value));
       } catch (const Error& error) {
         throw usage_error(names + ": " + error.what());
       }
@@ -46,6 +55,11 @@ class ParserArguments final : public Arguments {
   }
 
  private:
+  CLI::Option* add_positional(const std::string& name, std::string& target, const std::string& help) {
+    const auto take = [&target](const std::string& word) { target = unshielded(word); };
+    return parser_.add_option_function<std::string>(name, take, help)->type_name("");
+  }
+
   CLI::App& parser_;
 };
 
@@ -143,7 +157,9 @@ std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
   }
 
   try {
-    program.parse(argc, words.data());
+    std::vector<std::string> last_first;
+    for (int i = argc - 1; i > 0; --i) last_first.push_back(shielded(words[i]));
+    program.parse(last_first);
   } catch (const CLI::CallForHelp&) {
     print(program.help());
     return nullptr;
@@ -154,7 +170,7 @@ std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
     const Reached reached(program);
     const std::vector<std::string> unexpected = program.remaining(true);
     if (unexpected.empty()) throw reached.error(escape(error.what()));
-    const std::string& word = unexpected.front();
+    const std::string word = unshielded(unexpected.front());
     if (word.starts_with('-') && reached.parser->get_option_no_throw(word.substr(0, word.find('='))) != nullptr) {
       throw reached.error("the option " + quote(word) + " goes after the command");
     }
