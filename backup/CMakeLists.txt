@@ -1,2 +1,2 @@
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
-gpucryptfs_library(backup PUBLIC gpucryptfs_vault PRIVATE PkgConfig::zstd)
+gpucryptfs_library(backup PUBLIC gpucryptfs_vault PRIVATE PkgConfig::zstd PkgConfig::utf8proc)

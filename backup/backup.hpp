@@ -2,15 +2,20 @@
 // on.
 #pragma once
 
+#include "backup/excludes.hpp"
 #include "backup/snapshot.hpp"
+#include "vault/transfer/host_source.hpp"
 #include "vault/walk/report.hpp"
 
 namespace gpucryptfs {
 
 struct BackupRequest {
   std::vector<std::string> sources;
-  std::optional<std::string> stdin_name;  // Standard input is saved too, as a file of this name.
-  std::vector<std::string> excludes;
+  std::optional<std::string> stdin_name;   // Standard input is saved too, as a file of this name.
+  std::vector<std::string> stdin_command;  // If there is one, its output takes the place of standard input.
+  std::vector<ExcludePattern> excludes;
+  SymlinkRule symlinks = SymlinkRule::usual;
+  bool allows_empty = false;  // Of the input, and of a source that had data before.
   std::vector<std::string> tags;
   std::string host;
   timespec time{};
@@ -35,8 +40,8 @@ struct SnapshotPlace {
   uint32_t key_id = 0;
   std::string name;
 };
-// `wanted` is "latest", or the start of exactly one name.
-SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted, TreeReport& report);
+// `wanted` is the start of exactly one name, or "latest". For that, it tells the user which snapshot it took.
+SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted);
 
 // Restores what is at or below one of `paths`, or all if there are none. Nothing that exists is replaced.
 void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::vector<std::string>& paths,
@@ -55,14 +60,16 @@ struct KeepRules {
   uint32_t weekly = 0;
   uint32_t monthly = 0;
 };
-using SnapshotTest = std::function<bool(const SnapshotHead&)>;
-// Whether a snapshot reads to its end and the packs' tables list all its chunks. One that fails is reported.
-SnapshotTest wholeness_test(const Backups& backups, TreeReport& report);
-// Those of `snapshots`, which are the oldest first, that no rule keeps. One that a rule would keep but that is not
-// whole stays without counting, so that it cannot push out the last good one.
-std::vector<SnapshotPlace> expired_snapshots(
-    const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
-    const SnapshotTest& is_whole = [](const SnapshotHead& /*head*/) { return true; });
+using SnapshotHeads = std::vector<const SnapshotHead*>;
+// Whether `kept` can take the place of the older snapshots `replaced`, which may be none.
+using SnapshotTest = std::function<bool(const SnapshotHead& kept, const SnapshotHeads& replaced)>;
+// The snapshot must read to its end, and packs must list all its chunks. Those that any of `replaced` lacks must also
+// read back from the disk. So if one of them restores, it does too. One that fails is reported.
+SnapshotTest replacement_test(const Backups& backups, TreeReport& report);
+// Those of `snapshots`, which are the oldest first, that no rule keeps. One that is dated in the future, or fails the
+// test, stays without counting. One that is partial or empty pushes out no complete one.
+std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
+                                             const SnapshotTest& can_replace, TreeReport& report);
 void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& snapshots);
 
 struct FreeingRequest {

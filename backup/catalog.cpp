@@ -1,35 +1,38 @@
-// Listing snapshots, finding one, and choosing which to keep.
+// Listing snapshots, finding one, and removing them.
 #include <fmt/format.h>
 
-#include <set>
-
 #include "backup/backup.hpp"
+#include "backup/labels.hpp"
+#include "common/log.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// Keeps the newest snapshot in each of the latest periods that have one.
-struct PeriodRule {
-  uint32_t periods_left = 0;
-  const char* format = nullptr;  // For strftime, to name a period.
-  std::string period;
-
-  bool keeps(time_t time) {
-    tm local{};
-    std::array<char, 32> name{};
-    if (localtime_r(&time, &local) != nullptr) strftime(name.data(), name.size(), format, &local);
-    if (periods_left == 0 || period == name.data()) return false;
-    period = name.data();
-    --periods_left;
-    return true;
+SnapshotPlace find_latest(const Backups& backups) {
+  constexpr std::string_view kAdvice = "name a snapshot by its id, which 'gpucryptfs snapshots' shows";
+  TreeReport report;
+  std::vector<SnapshotHead> heads = list_snapshots(backups, report);
+  if (const std::vector<Finding> unread = report.findings(); !unread.empty()) {
+    throw Error(fmt::format("'latest' is in doubt, since {} cannot be read ({}); {}", quote(unread[0].stored_path),
+                            unread[0].message, kAdvice),
+                unread[0].kind == Finding::Kind::damaged ? Failure::damage : Failure::failed);
   }
-};
+  if (heads.empty()) throw Error("the vault has no snapshot; make one with 'gpucryptfs backup'");
 
-struct SnapshotSeries {
-  uint32_t last_left = 0;
-  std::array<PeriodRule, 3> rules;
-};
+  const auto is_from_elsewhere = [own = host_name()](const SnapshotHead& head) { return head.host != own; };
+  if (!std::ranges::all_of(heads, is_from_elsewhere)) std::erase_if(heads, is_from_elsewhere);
+  const SnapshotHead last = heads.back();
+  if (std::erase_if(heads, is_dated_in_future) > 0) {
+    const std::string fact = "the snapshot " + describe(last) + " is dated in the future";
+    if (heads.empty()) throw Error(fmt::format("{}; set this machine's clock, or {}", fact, kAdvice));
+    log_warning(fact + ", so it is passed over");
+  }
+  const SnapshotHead& latest = heads.back();
+  log_note("'latest' is the snapshot " + describe(latest));
+  if (latest.is_partial) log_warning("that snapshot is partial: its backup could not save everything");
+  return {latest.key_id, latest.name};
+}
 
 }  // namespace
 
@@ -54,12 +57,8 @@ std::vector<SnapshotHead> list_snapshots(const Backups& backups, TreeReport& rep
   return heads;
 }
 
-SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted, TreeReport& report) {
-  if (wanted == "latest") {
-    const std::vector<SnapshotHead> heads = list_snapshots(backups, report);
-    if (heads.empty()) throw Error("the vault has no snapshot that can be read; make one with 'gpucryptfs backup'");
-    return {heads.back().key_id, heads.back().name};
-  }
+SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted) {
+  if (wanted == "latest") return find_latest(backups);
   // By name alone, so that a damaged one can be forgotten.
   std::vector<SnapshotPlace> found;
   for (const uint32_t id : backups.key_ids()) {
@@ -71,25 +70,6 @@ SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted, T
   if (found.empty()) throw Error("no snapshot's id starts with " + quote(wanted) + "; see 'gpucryptfs snapshots'");
   throw Error(fmt::format("{} is ambiguous: {} snapshots' ids start with it, such as {} and {}; give more of the id",
                           quote(wanted), found.size(), found[0].name, found[1].name));
-}
-
-std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
-                                             const SnapshotTest& is_whole) {
-  // The key is part of a series, so that one machine's snapshots cannot push out another's.
-  std::map<std::tuple<uint32_t, std::string, std::set<std::string>>, SnapshotSeries> all_series;
-  const SnapshotSeries fresh{rules.last, {{{rules.daily, "%F"}, {rules.weekly, "%G %V"}, {rules.monthly, "%Y %m"}}}};
-  std::vector<SnapshotPlace> expired;
-  for (auto head = snapshots.rbegin(); head != snapshots.rend(); ++head) {
-    const std::set<std::string> sources(head->sources.begin(), head->sources.end());
-    SnapshotSeries& series = all_series.try_emplace({head->key_id, head->host, sources}, fresh).first->second;
-    const SnapshotSeries before = series;
-    bool is_kept = series.last_left > 0;
-    if (is_kept) --series.last_left;
-    for (PeriodRule& rule : series.rules) is_kept |= rule.keeps(head->time.tv_sec);
-    if (!is_kept) expired.push_back({head->key_id, head->name});
-    if (is_kept && !is_whole(*head)) series = before;
-  }
-  return expired;
 }
 
 void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& snapshots) {

@@ -1,5 +1,5 @@
 // Checking the snapshots of a key against its packs.
-#include <map>
+#include <set>
 
 #include "backup/backup.hpp"
 #include "backup/each_key.hpp"
@@ -17,41 +17,65 @@ bool is_lost(const Error& error) {
   return error.error_number() == EIO && dynamic_cast<const GpuError*>(&error) == nullptr;
 }
 
+// It holds no lease, so `forget` may remove snapshots and move chunks to new packs meanwhile.
 class BackupCheck {
  public:
   BackupCheck(const BackupStore& store, bool repair, TreeReport& report)
-      : store_(store), repair_(repair), report_(report), snapshots_(store.list(Shelf::snapshots)), reader_(store) {}
+      : store_(store), repair_(repair), report_(report) {}
 
   void run(CheckedBackups& checked) {
-    checked.snapshots += snapshots_.size();
-    checked.packs += reader_.packs().size();
-    WorkQueue workers;
-    for (const Pack& pack : reader_.packs()) workers.post([this, &pack] { check_pack(pack); });
-    workers.finish();
-    for (const std::string& name : snapshots_) {
-      const std::string stored_path = store_.stored_path(Shelf::snapshots, name);
-      try {
-        read_snapshot(store_, name, [&](const SavedEntry& entry) {
-          if (std::ranges::all_of(entry.extents, [this](const Extent& part) { return sound_.contains(part.id); }))
-            return;
-          report_.add({.kind = Finding::Kind::damaged,
-                       .path = entry.path,
-                       .stored_path = stored_path,
-                       .message = "this snapshot's copy needs a pack that is missing or damaged"});
-        });
-      } catch (const Error& error) {
-        report_.add_error(error, "", stored_path);
-      }
-    }
+    const std::vector<std::string> snapshots = store_.list(Shelf::snapshots);
+    check_new_packs();
+    for (const std::string& name : snapshots) check_snapshot(name);
+    checked.snapshots += snapshots.size();
+    checked.packs += checked_packs_.size();
   }
 
  private:
-  void check_pack(const Pack& pack) {
+  // Returns whether there were any.
+  bool check_new_packs() {
+    std::vector<std::string> names;
+    std::ranges::set_difference(store_.list(Shelf::packs), checked_packs_, std::back_inserter(names));
+    checked_packs_.insert(names.begin(), names.end());
+    PackReader reader(store_, names);
+    WorkQueue workers;
+    for (const Pack& pack : reader.packs()) workers.post([this, &reader, &pack] { check_pack(reader, pack); });
+    workers.finish();
+    return !names.empty();
+  }
+
+  [[nodiscard]] std::vector<std::string> files_with_unsound_chunks(const std::string& snapshot) const {
+    std::vector<std::string> paths;
+    read_snapshot(store_, snapshot, [&](const SavedEntry& entry) {
+      const auto is_sound = [this](const Extent& extent) { return sound_.contains(extent.id); };
+      if (!std::ranges::all_of(entry.extents, is_sound)) paths.push_back(entry.path);
+    });
+    return paths;
+  }
+
+  void check_snapshot(const std::string& name) {
+    const std::string stored_path = store_.stored_path(Shelf::snapshots, name);
+    try {
+      std::vector<std::string> paths = files_with_unsound_chunks(name);
+      while (!paths.empty() && check_new_packs()) paths = files_with_unsound_chunks(name);
+      if (paths.empty() || !store_.has(Shelf::snapshots, name)) return;
+      for (std::string& path : paths) {
+        report_.add({.kind = Finding::Kind::damaged,
+                     .path = std::move(path),
+                     .stored_path = stored_path,
+                     .message = "this snapshot's copy needs a pack that is missing or damaged"});
+      }
+    } catch (const Error& error) {
+      if (store_.has(Shelf::snapshots, name)) report_.add_error(error, "", stored_path);
+    }
+  }
+
+  void check_pack(PackReader& reader, const Pack& pack) {
     std::optional<Error> failure = pack.error;
     std::vector<ChunkId> ids;
     for (const PackedChunk& chunk : pack.chunks) {
       try {
-        report_.advance(reader_.read(pack, chunk).size());
+        report_.advance(reader.read(pack, chunk).size());
         ids.push_back(chunk.id);
       } catch (const GpuError&) {
         throw;
@@ -63,6 +87,7 @@ class BackupCheck {
       const std::lock_guard lock(mutex_);
       sound_.insert(ids.begin(), ids.end());
     }
+    if (failure && !store_.has(Shelf::packs, pack.name)) return;
     if (failure && (pack.error ? failure->failure() != Failure::damage : !is_lost(*failure))) {
       return report_.add_error(*failure, "", store_.stored_path(Shelf::packs, pack.name));
     }
@@ -72,7 +97,7 @@ class BackupCheck {
     try {
       if (read_index(store_, pack.name) == ids && !failure) return;
     } catch (const Error& error) {
-      if (error.error_number() == ENOENT) return;
+      if (!store_.has(Shelf::index, pack.name)) return;
       if (!is_lost(error)) {
         return report_.add_error(error, "", store_.stored_path(Shelf::index, pack.name));
       }
@@ -87,38 +112,12 @@ class BackupCheck {
   const BackupStore& store_;
   const bool repair_;
   TreeReport& report_;
-  // Listed before the packs, so that a backup that ends meanwhile shows no snapshot without them.
-  const std::vector<std::string> snapshots_;
-  PackReader reader_;
+  std::set<std::string> checked_packs_;
   std::mutex mutex_;  // Guards the next while the workers run.
   ChunkSet sound_;
 };
 
 }  // namespace
-
-SnapshotTest wholeness_test(const Backups& backups, TreeReport& report) {
-  return [&backups, &report, by_key = std::map<uint32_t, ChunkSet>()](const SnapshotHead& head) mutable {
-    const BackupStore store = backups.open(head.key_id);
-    const auto [known, is_new] = by_key.try_emplace(head.key_id);
-    ChunkSet& stored = known->second;
-    if (is_new) {
-      const PackReader reader(store);
-      for (const Pack& pack : reader.packs()) {
-        for (const PackedChunk& chunk : pack.chunks) stored.insert(chunk.id);
-      }
-    }
-    try {
-      read_snapshot(store, head.name, [&](const SavedEntry& entry) {
-        if (std::ranges::all_of(entry.extents, [&](const Extent& part) { return stored.contains(part.id); })) return;
-        throw damage_error("it needs a pack that is missing or damaged, so no rule counts it");
-      });
-      return true;
-    } catch (const Error& error) {
-      report.add_error(error, "", store.stored_path(Shelf::snapshots, head.name));
-      return false;
-    }
-  };
-}
 
 CheckedBackups check_backups(const Backups& backups, bool repair, TreeReport& report) {
   CheckedBackups checked;

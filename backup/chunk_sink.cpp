@@ -23,12 +23,13 @@ void ChunkSink::visit_indexes(const std::vector<std::string>& names, const std::
     queue.post([&] {
       try {
         const std::vector<ChunkId> ids = read_index(store_, name);
+        std::ignore = store_.open(Shelf::packs, name);  // A failed upload or copy may have cut it short.
         const std::lock_guard lock(mutex_);
         std::ranges::for_each(ids, std::cref(visit));
       } catch (const Error& error) {
         if (error.error_number() == ENOENT) return;
-        log_warning("the index " + quote(store_.stored_path(Shelf::index, name)) +
-                    " cannot be read, so its chunks will be stored again");
+        log_warning("the pack " + quote(store_.stored_path(Shelf::packs, name)) +
+                    " or its index cannot be read, so its chunks will be stored again; run 'gpucryptfs fsck'");
       }
     });
   }

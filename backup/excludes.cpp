@@ -1,46 +1,119 @@
 #include "backup/excludes.hpp"
 
-#include <fnmatch.h>
+#include <fmt/core.h>
+#include <pwd.h>
+#include <unistd.h>
 
-#include <algorithm>
-#include <span>
+#include "backup/paths.hpp"
+#include "common/log.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-bool matches(std::span<const std::string> pattern, std::span<const std::string> names) {
-  if (pattern.empty()) return names.empty();
-  if (pattern.front() == "**") {
-    return matches(pattern.subspan(1), names) || (!names.empty() && matches(pattern, names.subspan(1)));
+std::vector<Letters> letters_in_path(std::string_view path) {
+  std::vector<Letters> names;
+  for (const std::string& name : names_in_path(path)) names.push_back(letters_of(name));
+  return names;
+}
+
+// A path as it was spelled and, if that differs, with its symlinks resolved.
+std::vector<std::string> forms_of(const std::filesystem::path& path) {
+  std::vector<std::string> forms{spelled_path(path)};
+  std::error_code failure;
+  const std::string real = std::filesystem::canonical(path, failure);
+  if (!failure && real != forms.front()) forms.push_back(real);
+  return forms;
+}
+
+// Only before a slash: editors name their own files with a tilde.
+std::optional<std::string> home_at_start_of(const std::string& pattern) {
+  const size_t slash = pattern.find('/');
+  if (!pattern.starts_with('~') || slash == std::string::npos) return std::nullopt;
+  const char* home = getenv("HOME");
+  if (slash == 1 && home != nullptr && *home != '\0') return home;
+  const passwd* user = slash == 1 ? getpwuid(geteuid()) : getpwnam(pattern.substr(1, slash - 1).c_str());
+  return user == nullptr ? std::nullopt : std::optional<std::string>(user->pw_dir);
+}
+
+// To git and rsync such a pattern starts at the top of the tree. We do not guess, since that could leave out too much.
+void tell_if_meant_for_a_source(const std::string& pattern, const std::filesystem::path& directory,
+                                const std::vector<std::string>& sources) {
+  const std::string below = path_in_snapshot(pattern);
+  const std::string named = path_in_snapshot(spelled_path(directory / below).native());
+  const auto holds_it = [&](const std::string& source) { return is_at_or_below(named, path_in_snapshot(source)); };
+  if (std::ranges::any_of(sources, holds_it)) return;
+  for (const std::filesystem::path source : sources) {
+    if (std::error_code ignored; std::filesystem::exists(source / below, ignored)) {
+      log_note(fmt::format("the pattern {} stands for {}, so {} is saved", quote(pattern), quote("/" + named),
+                           quote((source / below).native())));
+    }
   }
-  return !names.empty() && fnmatch(pattern.front().c_str(), names.front().c_str(), 0) == 0 &&
-         matches(pattern.subspan(1), names.subspan(1));
 }
 
 }  // namespace
 
-std::vector<std::string> names_in_path(std::string_view path) {
-  std::vector<std::string> names;
-  while (!path.empty()) {
-    const std::string_view name = path.substr(0, path.find('/'));
-    if (!name.empty() && name != ".") names.emplace_back(name);
-    path.remove_prefix(std::min(path.size(), name.size() + 1));
-  }
-  return names;
+Excludes::Excludes(const std::vector<ExcludePattern>& patterns, const std::vector<std::string>& sources) {
+  for (const ExcludePattern& pattern : patterns) add(pattern, sources);
 }
 
-Excludes::Excludes(const std::vector<std::string>& patterns) {
-  for (const std::string& pattern : patterns) {
-    // An empty variable in a script must not exclude everything.
-    if (names_in_path(pattern).empty()) continue;
-    patterns_.push_back(names_in_path(pattern.starts_with('/') ? pattern : "**/" + pattern));
+void Excludes::add(const ExcludePattern& pattern, const std::vector<std::string>& sources) {
+  const bool is_negated = pattern.text.starts_with('!');
+  std::string text = pattern.text.substr(is_negated ? 1 : 0);
+  // An empty variable in a script must not exclude everything.
+  if (names_in_path(text).empty()) return;
+  const bool is_for_directories = text.ends_with('/');
+
+  std::vector<std::string> starts{text.starts_with('/') ? "" : "**"};
+  std::optional<std::filesystem::path> directory = home_at_start_of(text);
+  if (directory) {
+    text.erase(0, text.find('/'));
+  } else if (text.starts_with("./") || text.starts_with("../")) {
+    directory = pattern.directory;
+    for (; text.starts_with("../"); text.erase(0, 3)) *directory /= "..";
+  }
+  if (directory) {
+    starts = forms_of(*directory);
+    std::ranges::transform(starts, starts.begin(), literal_pattern);
+  }
+  if (!is_negated && (text.starts_with("./") || pattern.text.starts_with('/'))) {
+    tell_if_meant_for_a_source(text, directory.value_or("/"), sources);
+  }
+  for (const std::string& start : starts) {
+    Names names = letters_in_path(fmt::format("{}/{}", start, text));
+    // As in git, it stands for what a directory holds, so that a later pattern can keep some of that.
+    if (!names.empty() && names.back() == U"**") names.emplace_back(U"*");
+    rules_.push_back({std::move(names), is_negated, is_for_directories});
   }
 }
 
-bool Excludes::match(const std::string& absolute_path) const {
-  if (patterns_.empty()) return false;
-  const std::vector<std::string> names = names_in_path(absolute_path);
-  return std::ranges::any_of(patterns_, [&](const auto& pattern) { return matches(pattern, names); });
+void Excludes::start_at(const std::filesystem::path& source) {
+  tops_.clear();
+  for (const std::string& form : forms_of(source)) tops_.push_back(letters_in_path(form));
+  below_.clear();
+}
+
+void Excludes::go_to(size_t depth, const std::string& name) {
+  if (rules_.empty()) return;
+  below_.resize(depth);
+  below_.back() = letters_of(name);
+}
+
+bool Excludes::match(const std::function<bool()>& is_directory) const {
+  for (auto rule = rules_.rbegin(); rule != rules_.rend(); ++rule) {
+    const bool has_name = std::ranges::any_of(tops_, [&](const Names& top) { return matches(rule->names, top); });
+    if (has_name && (!rule->is_for_directories || is_directory())) return !rule->is_negated;
+  }
+  return false;
+}
+
+// From the end, where most paths differ from a pattern.
+bool Excludes::matches(const Names& pattern, const Names& top) const {
+  const auto is_star = [&](size_t at) { return pattern.rbegin()[at] == U"**"; };
+  const auto take = [&](size_t at, size_t item) -> size_t {
+    const Letters& name = item < below_.size() ? below_.rbegin()[item] : top.rbegin()[item - below_.size()];
+    return name_matches(pattern.rbegin()[at], name) ? 1 : 0;
+  };
+  return matches_with_stars(pattern.size(), top.size() + below_.size(), is_star, take);
 }
 
 }  // namespace gpucryptfs

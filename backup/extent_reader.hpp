@@ -12,6 +12,8 @@ class ExtentReader {
   explicit ExtentReader(const BackupStore& store) : store_(store), packs_(std::make_shared<PackReader>(store)) {}
 
   Bytes read(const Extent& extent);
+  // Whether a pack's table has the chunk. The tables may be out of date.
+  bool lists(const ChunkId& id) { return current()->lists(id); }
 
  private:
   std::shared_ptr<PackReader> current();

@@ -1,12 +1,27 @@
 #include "backup/file_cache.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
 
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+bool has_settled(const struct stat& status) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  const double age =
+      difftime(now.tv_sec, status.st_ctim.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec - status.st_ctim.tv_nsec);
+  // FAT counts in steps of two seconds. Elsewhere the kernel's clock ticks every 10 ms at least.
+  return age > (status.st_ctim.tv_nsec == 0 ? 2.1 : 0.05);
+}
+
+}  // namespace
 
 FileCache::FileCache(const std::filesystem::path& directory, const BackupKey& key, ByteView subject)
     : key_(locked_copy(derive_key(*key.secret, "gpucryptfs 1 file cache"))) {
@@ -40,7 +55,7 @@ Digest FileCache::stamp_of(const std::string& path, const struct stat& status) c
        {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}) {
     put_number<uint64_t>(facts, fact);
   }
-  return hmac_sha256(*key_, {bytes_of("file"), facts, bytes_of(path)});
+  return hmac_sha256(*key_, {bytes_of("watched file"), facts, bytes_of(path)});
 }
 
 std::optional<std::vector<Extent>> FileCache::find(const Digest& stamp) const {
@@ -71,13 +86,22 @@ void FileCache::save() {
   }
 }
 
-bool has_settled(const struct stat& status) {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  const double age =
-      difftime(now.tv_sec, status.st_ctim.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec - status.st_ctim.tv_nsec);
-  // FAT counts in steps of two seconds. Elsewhere the kernel's clock ticks every 10 ms at least.
-  return age > (status.st_ctim.tv_nsec == 0 ? 2.1 : 0.05);
+// A store through a shared mapping moves the file's times only if its page is clean, so the pages are written back.
+// Filesystems in memory never write back.
+bool watch_for_changes(int file, const struct stat& status) {
+  const bool had_settled = has_settled(status);
+  struct statfs filesystem{};
+  if (fstatfs(file, &filesystem) < 0) return false;
+  switch (static_cast<uint32_t>(filesystem.f_type)) {
+    case TMPFS_MAGIC:
+    case RAMFS_MAGIC:
+    case HUGETLBFS_MAGIC:
+      return false;
+    case OVERLAYFS_SUPER_MAGIC:  // The pages are those of the file below, which only this call reaches.
+      return fdatasync(file) == 0 && had_settled;
+    default:
+      return sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) == 0 && had_settled;
+  }
 }
 
 }  // namespace gpucryptfs

@@ -31,7 +31,7 @@ class FileCache {
   Bytes added_;
 };
 
-// Whether a change from now on must give the file another stamp, however coarse its filesystem's clock.
-bool has_settled(const struct stat& status);
+// Call it before reading an open file. Returns whether any change from now on must give the file another stamp.
+bool watch_for_changes(int file, const struct stat& status);
 
 }  // namespace gpucryptfs

@@ -26,12 +26,11 @@ constexpr time_t kMostClockLeadSeconds = time_t{24} * 60 * 60;
 constexpr auto kRenewalInterval = std::chrono::minutes(5);
 constexpr auto kPollInterval = std::chrono::milliseconds(250);
 constexpr std::string_view kAction = "cannot write to the vault's backups";
+constexpr std::string_view kRivalIsRunning = "a backup, a forget or a rotation is running";
 
 // Object stores keep no times for directories, so the time follows this in a name. It names a directory, since a
 // caching mount uploads a file later, and an upload that is under way can outlast the file's removal.
 constexpr std::string_view kHeartbeat = "alive-";
-// An empty directory that becomes the lease when the disk has no room for a new one.
-constexpr const char* kSpare = "../spare";
 
 // The same for all processes that see each other's flock: they share a kernel, and a mount of the store.
 std::string local_tag_of(int leases) {
@@ -95,61 +94,71 @@ bool remove_lease(int leases, const std::string& name) {
 }  // namespace
 
 Lease::Lease(Descriptor leases, Purpose purpose)
-    : leases_(std::move(leases)),
-      local_tag_(local_tag_of(leases_.get())),
-      name_("new-" + to_hex(kernel_random<std::array<uint8_t, 8>>())) {
-  make_directory();
+    : leases_(std::move(leases)), purpose_(purpose), local_tag_(local_tag_of(leases_.get())) {
   try {
-    // It bears the local tag only once it is locked, or it would pass for a dead process's.
-    own_ = open_subdirectory(leases_.get(), name_, IfMissing::leave);
-    const std::string tag = flock(own_.get(), LOCK_EX | LOCK_NB) == 0 ? local_tag_ : "-";
-    const std::string name = (purpose == Purpose::backup ? "backup" : "prune") + tag + name_.substr(4) + machine_tag();
-    check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
-    name_ = name;
-    renew();
-
-    renewal_ = std::jthread([this](const std::stop_token& stop) {
-      std::mutex mutex;
-      std::unique_lock lock(mutex);
-      std::condition_variable_any stopped;
-      while (!stopped.wait_for(lock, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
-        renew();
-      }
-    });
-
-    // Each side shows its lease before it looks for the other's, so at least one sees the other.
-    for (bool told = false;; std::this_thread::sleep_for(kPollInterval)) {
-      const std::string rival = find_rival(purpose);
-      if (rival.empty()) break;
-      const std::string which =
-          fmt::format(" (its lease {} ends {} minutes after its last renewal)", quote(rival), kLifetimeSeconds / 60);
-      if (purpose == Purpose::prune) {
-        throw Error("a backup, a forget or a rotation is running" + which, Failure::failed, EBUSY);
-      }
-      if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + which);
+    if (purpose_ != Purpose::prune) {
+      make_directory();
+    } else if (!try_making_directory()) {
+      holds_lock_ = flock(leases_.get(), LOCK_EX | LOCK_NB) == 0;
+      if (!holds_lock_ && errno != EWOULDBLOCK) throw os_error(kAction, ENOSPC);
+      if (!holds_lock_) throw Error(std::string(kRivalIsRunning), Failure::failed, EBUSY);
     }
+    keep_clear_of_rivals();
   } catch (...) {
     end();
     throw;
   }
 }
 
-Lease::~Lease() {
-  end();
-  mkdirat(leases_.get(), kSpare, 0755);
-}
+Lease::~Lease() { end(); }
 
 void Lease::end() {
   renewal_ = {};  // On an object store, a late heartbeat would bring the lease back.
-  remove_lease(leases_.get(), name_);
+  if (!name_.empty()) remove_lease(leases_.get(), std::exchange(name_, {}));
+  own_ = {};
 }
 
-void Lease::make_directory() const {
-  if (mkdirat(leases_.get(), name_.c_str(), 0755) == 0) return;
-  const int error_number = errno;
-  const bool is_full = error_number == ENOSPC || error_number == EDQUOT;
-  if (!is_full || renameat(leases_.get(), kSpare, leases_.get(), name_.c_str()) < 0)
-    throw os_error(kAction, error_number);
+void Lease::make_directory() {
+  const std::string id = to_hex(kernel_random<std::array<uint8_t, 8>>());
+  name_ = "new-" + id;
+  check_os(mkdirat(leases_.get(), name_.c_str(), 0755), kAction);
+  // It bears the local tag only once it is locked, or it would pass for a dead process's.
+  own_ = open_subdirectory(leases_.get(), name_, IfMissing::leave);
+  const std::string tag = flock(own_.get(), LOCK_EX | LOCK_NB) == 0 ? local_tag_ : "-";
+  const std::string name = (purpose_ == Purpose::backup ? "backup" : "prune") + tag + id + machine_tag();
+  check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
+  name_ = name;
+  renew();
+
+  renewal_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any stopped;
+    while (!stopped.wait_for(lock, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
+      renew();
+    }
+  });
+}
+
+bool Lease::try_making_directory() {
+  try {
+    make_directory();
+    return true;
+  } catch (const Error& error) {
+    end();
+    if (!is_lack_of_room(error.error_number())) throw;
+    return false;
+  }
+}
+
+// Each side shows its lease before it looks for the other's, so at least one sees the other.
+void Lease::keep_clear_of_rivals() {
+  for (bool told = false;; std::this_thread::sleep_for(kPollInterval)) {
+    const std::optional<std::string> rival = find_rival();
+    if (!rival) return;
+    if (purpose_ != Purpose::backup) throw Error(std::string(kRivalIsRunning) + *rival, Failure::failed, EBUSY);
+    if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + *rival);
+  }
 }
 
 // If this fails the lease may expire, which costs no data.
@@ -173,15 +182,21 @@ bool Lease::is_dead(const std::string& name) const {
   });
 }
 
-std::string Lease::find_rival(Purpose purpose) {
-  std::string found;
+std::optional<std::string> Lease::find_rival() {
+  std::optional<std::string> found;
+  if (!holds_lock_) {
+    if (flock(leases_.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) found = "";
+    flock(leases_.get(), LOCK_UN);
+  }
   for (const std::string& name : list_directory(leases_.get(), "the leases")) {
     if (name == name_) continue;
     if (is_dead(name) && remove_lease(leases_.get(), name)) {
       has_ended_a_stranger_ |= name.find(local_tag_) == std::string::npos;
       continue;
     }
-    if (name.starts_with("prune-") || (purpose == Purpose::prune && name.starts_with("backup-"))) found = name;
+    if (name.starts_with("prune-") || (purpose_ != Purpose::backup && name.starts_with("backup-"))) {
+      found = fmt::format(" (its lease {} ends {} minutes after its last renewal)", quote(name), kLifetimeSeconds / 60);
+    }
   }
   return found;
 }
@@ -193,7 +208,11 @@ void Lease::check_held(int result, std::string_view action) const {
   throw Error("this run was paused for so long that another took it for dead; run it again", Failure::failed, ESTALE);
 }
 
-Descriptor Lease::create(const std::string& name) const {
+Descriptor Lease::create(const std::string& name) {
+  if (!own_) {
+    if (!try_making_directory()) throw os_error(kAction, ENOSPC);
+    keep_clear_of_rivals();
+  }
   Descriptor file(openat(own_.get(), name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
   check_held(file.get(), kAction);
   return file;
@@ -205,10 +224,21 @@ void Lease::move_out(const std::string& name, int directory, const std::string& 
   check_held(renameat(own_.get(), name.c_str(), directory, new_name.c_str()), kAction);
 }
 
-void Lease::remove(int directory, const std::string& name) const {
+void Lease::remove(int directory, const std::string& name) {
   if (!status_at(directory, name)) return;
-  check_held(renameat(directory, name.c_str(), own_.get(), "removed"), kAction);
-  unlinkat(own_.get(), "removed", 0);
+  if (!own_) {
+    try_making_directory();
+    keep_clear_of_rivals();
+  }
+  if (own_) {
+    const int result = renameat(directory, name.c_str(), own_.get(), "removed");
+    // A full disk may refuse even a rename.
+    if (result == 0 || !is_lack_of_room(errno) || !status_at(leases_.get(), name_)) {
+      check_held(result, kAction);
+      return discard("removed");
+    }
+  }
+  check_os(unlinkat(directory, name.c_str(), 0), kAction);
 }
 
 }  // namespace gpucryptfs

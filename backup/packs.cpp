@@ -102,8 +102,8 @@ void PackWriter::publish(const Pack& pack) const {
   store_.publish(Shelf::packs, name, parts);
 }
 
-PackReader::PackReader(const BackupStore& store) : store_(store) {
-  for (std::string& name : store.list(Shelf::packs)) packs_.push_back({.name = std::move(name)});
+PackReader::PackReader(const BackupStore& store, std::vector<std::string> names) : store_(store) {
+  for (std::string& name : names) packs_.push_back({.name = std::move(name)});
   WorkQueue queue;
   for (Pack& pack : packs_) {
     queue.post([&store, &pack] {

@@ -62,10 +62,13 @@ class PackReader {
     std::optional<Error> error;  // Why its table cannot be read.
   };
 
-  explicit PackReader(const BackupStore& store);
+  explicit PackReader(const BackupStore& store) : PackReader(store, store.list(Shelf::packs)) {}
+  // Of these packs only, whose names are sorted.
+  PackReader(const BackupStore& store, std::vector<std::string> names);
 
   // By name.
   [[nodiscard]] const std::vector<Pack>& packs() const { return packs_; }
+  [[nodiscard]] bool lists(const ChunkId& id) const { return places_.contains(id); }
 
   // Both recompute the id. The second tries each copy in a pack that `may_use` accepts.
   Bytes read(const Pack& pack, const PackedChunk& chunk);

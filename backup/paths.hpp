@@ -1,13 +1,19 @@
-// The paths that users give for entries of a snapshot.
+// The paths that users give for sources, and for entries of a snapshot.
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
-#include "backup/excludes.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {
+
+// Leaves out empty names and ".".
+std::vector<std::string> names_in_path(std::string_view path);
+
+// Absolute, with no "." or "..". Its symlinks stay, and so do those by which the shell reached the working directory.
+std::filesystem::path spelled_path(const std::filesystem::path& typed);
 
 // In the form that entries have. The top is empty.
 inline std::string path_in_snapshot(std::string_view given) {

@@ -43,10 +43,6 @@ bool is_in_synced_folder(const std::filesystem::path& vault) {
   return false;
 }
 
-bool is_for_lack_of_room(const Error& error) {
-  return error.error_number() == ENOSPC || error.error_number() == EDQUOT;
-}
-
 ChunkSet needed_chunks(const BackupStore& store) {
   const std::vector<std::string> names = store.list(Shelf::snapshots);
   // A snapshot that is not among them must not come back after a power cut, and find its chunks gone.
@@ -145,7 +141,7 @@ class Pruning {
         rewrite(packs.first(count));
         return count;
       } catch (const Error& error) {
-        if (!is_for_lack_of_room(error)) throw;
+        if (!is_lack_of_room(error.error_number())) throw;
       }
     }
     report_.add({.kind = Finding::Kind::failed,
@@ -230,12 +226,21 @@ class Pruning {
       return;
     }
     store_.remove(Shelf::index, pack.name);
-    if (deadline != old_deadline) {
-      store_.doom(pack.name, deadline);
-      lift_doom(pack.name);
-    }
+    if (deadline != old_deadline) doom(pack.name, deadline);
     total_.bytes_waiting += size;
     total_.last_deadline = std::max(total_.last_deadline, deadline);
+  }
+
+  void doom(const std::string& name, time_t deadline) {
+    try {
+      store_.doom(name, deadline);
+    } catch (const Error& error) {
+      if (!is_lack_of_room(error.error_number())) throw;
+      throw Error(
+          "the disk is full, and unused packs wait for backups of other machines; once none is running, run "
+          "'gpucryptfs forget --prune --delay 0'");
+    }
+    lift_doom(name);
   }
 
   // Removes the marks that were there at the start.

@@ -8,6 +8,8 @@ constexpr uint32_t kNanosecondsInSecond = 1'000'000'000;
 // With these, a few forged bytes cannot expand into an entry that fills the memory.
 constexpr uint64_t kMostExtents = uint64_t{1} << 26U;
 constexpr size_t kLargestList = 64 * kMiB;
+// No argument of a command can hold a zero byte, so no user's tag is taken for it.
+constexpr std::string_view kPartialTag{"\0partial", 8};
 
 void put_time(Bytes& output, timespec time) {
   put_number<uint64_t>(output, time.tv_sec);
@@ -129,7 +131,9 @@ void SnapshotWriter::publish(const BackupStore& store, const SnapshotHead& head)
   put_text(start, "snapshot " + head.name);
   put_time(start, head.time);
   put_text(start, head.host);
-  put_texts(start, head.tags);
+  std::vector<std::string> tags = head.tags;
+  if (head.is_partial) tags.emplace_back(kPartialTag);
+  put_texts(start, tags);
   put_texts(start, head.sources);
   put_number(start, head.files);
   put_number(start, head.bytes);
@@ -150,6 +154,7 @@ SnapshotHead read_snapshot(const BackupStore& store, const std::string& name,
                     .sources = read_texts(fields),
                     .files = fields.number<uint64_t>(),
                     .bytes = fields.number<uint64_t>()};
+  head.is_partial = std::erase(head.tags, kPartialTag) > 0;
   if (!visit) return head;
 
   Bytes frame;

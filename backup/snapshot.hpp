@@ -17,6 +17,7 @@ struct SnapshotHead {
   std::vector<std::string> sources;
   uint64_t files = 0;
   uint64_t bytes = 0;
+  bool is_partial = false;  // Its backup could not save everything.
 };
 
 // What lies between extents is a hole.

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "vault/transfer/host_source.hpp"
 #include "vault/tree/store_calls.hpp"
 #include "vault/walk/xattr_list.hpp"
 
@@ -21,18 +22,18 @@ MutableBytes buffer_of_this_thread() {
   return *buffer;
 }
 
-auto signs_of_change(const struct stat& status) {
-  return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                    status.st_ctim.tv_nsec);
-}
-
 }  // namespace
+
+std::string SourceEntry::host_path() const {
+  const std::string_view below = std::string_view(saved.path).substr(source->name.size());
+  return std::string(source->path == "/" && !below.empty() ? "" : source->path).append(below);
+}
 
 void SourceReader::read(int pinned, SourceEntry& entry, const Ticket& ticket) {
   try {
     entry.saved.xattrs = read_all_xattrs(pinned);
   } catch (const Error& error) {
-    report_.add({.kind = Finding::Kind::failed, .path = entry.host_path, .message = error.what()});
+    report_.add({.kind = Finding::Kind::failed, .path = entry.host_path(), .message = error.what()});
   }
   if (S_ISREG(entry.saved.status.st_mode)) read_file(pinned, entry, ticket);
   if (S_ISLNK(entry.saved.status.st_mode)) {
@@ -43,14 +44,15 @@ void SourceReader::read(int pinned, SourceEntry& entry, const Ticket& ticket) {
   entry.is_read = true;
 }
 
-void SourceReader::read_standard_input(SourceEntry& entry, const Ticket& ticket) {
-  entry.saved.status.st_size = read_range({STDIN_FILENO, "standard input", entry, ticket}, 0, UINT64_MAX);
+void SourceReader::read_stream(int stream, SourceEntry& entry, const Ticket& ticket) {
+  entry.saved.status.st_size = read_range({stream, "the input", entry, ticket}, 0, UINT64_MAX);
   entry.is_read = true;
 }
 
 void SourceReader::read_file(int pinned, SourceEntry& entry, const Ticket& ticket) {
   struct stat& status = entry.saved.status;
-  const Digest stamp = cache_.stamp_of(entry.host_path, status);
+  const std::string path = entry.host_path();
+  const Digest stamp = cache_.stamp_of(path, status);
   if (const auto cached = cache_.find(stamp); cached && chunks_.reuse(*cached)) {
     entry.extents.assign(cached->begin(), cached->end());
     entry.stamp = stamp;
@@ -58,16 +60,25 @@ void SourceReader::read_file(int pinned, SourceEntry& entry, const Ticket& ticke
     return;
   }
 
-  const bool had_settled = has_settled(status);
   Descriptor file = open_regular(pinned, O_RDONLY | O_NOATIME);
   if (!file) file = Descriptor(check_os(open_regular(pinned, O_RDONLY).release(), kCannotRead));
   const Input input{file.get(), "it", entry, ticket};
-  const bool may_have_holes = status.st_blocks * S_BLKSIZE < status.st_size;
-  const off_t size = may_have_holes ? read_around_holes(input, status.st_size) : read_range(input, 0, UINT64_MAX);
-  if (signs_of_change(status_of(pinned)) != signs_of_change(status)) {
-    report_.add({.path = entry.host_path, .message = "it changed while it was read, and is saved as it was read"});
-  } else if (had_settled && size == status.st_size) {
-    entry.stamp = stamp;
+  off_t size = 0;
+  bool has_read = false;
+  bool is_watched = false;
+  const bool is_unchanged = read_until_unchanged(file.get(), status, [&] {
+    if (std::exchange(has_read, true)) check_os(lseek(file.get(), 0, SEEK_SET), kCannotRead);
+    entry.outdated.splice(entry.outdated.end(), entry.extents);
+    is_watched = watch_for_changes(file.get(), status);
+    const bool may_have_holes = status.st_blocks * S_BLKSIZE < status.st_size;
+    size = may_have_holes ? read_around_holes(input, status.st_size) : read_range(input, 0, UINT64_MAX);
+  });
+  if (!is_unchanged) {
+    report_.add({.kind = Finding::Kind::failed,
+                 .path = path,
+                 .message = "it kept changing while it was read, so its copy may mix old and new contents"});
+  } else if (is_watched && size == status.st_size) {
+    entry.stamp = cache_.stamp_of(path, status);
   }
   status.st_size = size;
 }

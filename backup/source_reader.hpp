@@ -25,10 +25,21 @@ void as_store_step(const Step& step) {
   }
 }
 
+// One of the paths that a backup was given.
+struct BackupSource {
+  std::string path;  // Absolute, as it was spelled.
+  std::string name;  // In the snapshot.
+  bool is_read = false;
+  bool has_data = false;
+};
+
 struct SourceEntry {
-  std::string host_path;
+  [[nodiscard]] std::string host_path() const;
+
+  BackupSource* source = nullptr;
   SavedEntry saved;             // With no extents yet.
   std::list<Extent> extents;    // Grows without moving what other threads fill in.
+  std::list<Extent> outdated;   // Of earlier readings, which other threads may still fill in.
   std::optional<Digest> stamp;  // If it may be cached.
   bool is_read = false;
 };
@@ -44,7 +55,7 @@ class SourceReader {
 
   // Both throw an Error if the source fails, and a StoreFailure if the vault does. The first needs the entry's status.
   void read(int pinned, SourceEntry& entry, const Ticket& ticket);
-  void read_standard_input(SourceEntry& entry, const Ticket& ticket);
+  void read_stream(int stream, SourceEntry& entry, const Ticket& ticket);
   void finish() { packers_.finish(); }
 
   [[nodiscard]] uint64_t unchanged_files() const { return unchanged_files_; }

@@ -18,6 +18,8 @@ namespace gpucryptfs {
 namespace {
 
 constexpr std::array kShelfNames{"packs", "index", "snapshots"};
+constexpr const char* kDoomedFolder = "doomed";
+constexpr const char* kSourcesFolder = "sources";
 constexpr size_t kNameBytes = 16;
 constexpr size_t kSmallestPadding = 4 * kKiB;
 
@@ -83,7 +85,7 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
   }
   for (size_t i = 0; i < shelves_.size(); ++i) shelves_[i] = open_below(top_, kShelfNames[i], if_missing);
   if (purpose) {
-    lease_.emplace(open_below(top_, "leases", if_missing), *purpose);
+    lease_ = std::make_unique<Lease>(open_below(top_, "leases", if_missing), *purpose);
     check_not_rotated(vault, key_);
   }
   // A file gets its name only once it is whole and synced, so it needs no marker, and none may excuse anything in it.
@@ -98,6 +100,17 @@ std::string BackupStore::stored_path(Shelf shelf, const std::string& name) const
 
 std::vector<std::string> BackupStore::list(Shelf shelf) const {
   return list_hex_names(directory_of(shelf), kNameBytes);
+}
+
+bool BackupStore::has(Shelf shelf, const std::string& name) const {
+  return status_at(directory_of(shelf), name).has_value();
+}
+
+void BackupStore::drop_cached_packs() const {
+  for (const std::string& name : list(Shelf::packs)) {
+    const Descriptor pinned = pin_at(directory_of(Shelf::packs), name);
+    if (pinned) posix_fadvise(open_regular(pinned.get(), O_RDONLY).get(), 0, 0, POSIX_FADV_DONTNEED);
+  }
 }
 
 std::unique_ptr<File> BackupStore::open(Shelf shelf, const std::string& name) const {
@@ -139,7 +152,7 @@ void BackupStore::remove(Shelf shelf, const std::string& name) const {
 
 std::multimap<std::string, time_t> BackupStore::doomed_packs() const {
   std::multimap<std::string, time_t> doomed;
-  const Descriptor marks = open_below(top_, "doomed", IfMissing::leave);
+  const Descriptor marks = open_below(top_, kDoomedFolder, IfMissing::leave);
   if (!marks) return doomed;
   for (const std::string& mark : list_directory(marks.get(), "the doomed packs")) {
     const std::string name = mark.substr(0, 2 * kNameBytes);
@@ -150,16 +163,41 @@ std::multimap<std::string, time_t> BackupStore::doomed_packs() const {
   return doomed;
 }
 
-// With no sync: a pack whose mark is lost only waits again.
 void BackupStore::doom(const std::string& name, time_t deadline) const {
-  const Descriptor marks = open_below(top_, "doomed", IfMissing::make);
-  const std::string mark = doom_mark(name, deadline);
+  add_mark(kDoomedFolder, doom_mark(name, deadline));
+}
+
+void BackupStore::lift_doom(const std::string& name, time_t deadline) const {
+  remove_mark(kDoomedFolder, doom_mark(name, deadline));
+}
+
+std::string BackupStore::source_mark(const std::string& host, const std::string& source) const {
+  Bytes subject;
+  put_text(subject, host);
+  put_text(subject, source);
+  return to_hex(hmac_sha256(derive_key(*key_.secret, "gpucryptfs 1 source marks"), {subject}));
+}
+
+bool BackupStore::has_had_data(const std::string& host, const std::string& source) const {
+  const Descriptor marks = open_below(top_, kSourcesFolder, IfMissing::leave);
+  return marks && status_at(marks.get(), source_mark(host, source));
+}
+
+void BackupStore::set_has_had_data(const std::string& host, const std::string& source, bool has_data) const {
+  if (has_data == has_had_data(host, source)) return;
+  has_data ? add_mark(kSourcesFolder, source_mark(host, source))
+           : remove_mark(kSourcesFolder, source_mark(host, source));
+}
+
+// With no sync: a pack whose mark is lost only waits again, and a source gets its mark from the next backup.
+void BackupStore::add_mark(const char* folder, const std::string& mark) const {
+  const Descriptor marks = open_below(top_, folder, IfMissing::make);
   const Descriptor held_open = lease_->create(mark);
   lease_->move_out(mark, marks.get(), mark);
 }
 
-void BackupStore::lift_doom(const std::string& name, time_t deadline) const {
-  lease_->remove(open_below(top_, "doomed", IfMissing::make).get(), doom_mark(name, deadline));
+void BackupStore::remove_mark(const char* folder, const std::string& mark) const {
+  lease_->remove(open_below(top_, folder, IfMissing::make).get(), mark);
 }
 
 FieldReader fields_of(File& file) {

@@ -31,8 +31,11 @@ class BackupStore {
 
   // Sorted. Names of another form are passed over.
   [[nodiscard]] std::vector<std::string> list(Shelf shelf) const;
-  // The file must not outlive the store.
+  [[nodiscard]] bool has(Shelf shelf, const std::string& name) const;
+  // Checks the header and the length, which a write-only key can do too. The file must not outlive the store.
   [[nodiscard]] std::unique_ptr<File> open(Shelf shelf, const std::string& name) const;
+  // So that the next reads show what the disk holds.
+  void drop_cached_packs() const;
   // Joins the parts, and pads packs and snapshots with zeros. The name is durable only after `sync`.
   void publish(Shelf shelf, const std::string& name, const std::vector<ByteView>& parts) const;
   void sync(Shelf shelf) const;
@@ -45,7 +48,14 @@ class BackupStore {
   void doom(const std::string& name, time_t deadline) const;
   void lift_doom(const std::string& name, time_t deadline) const;
 
+  // Whether a backup has found data in this host's source. A write-only key can tell too. Changing it takes a lease.
+  [[nodiscard]] bool has_had_data(const std::string& host, const std::string& source) const;
+  void set_has_had_data(const std::string& host, const std::string& source, bool has_data) const;
+
  private:
+  [[nodiscard]] std::string source_mark(const std::string& host, const std::string& source) const;
+  void add_mark(const char* folder, const std::string& mark) const;
+  void remove_mark(const char* folder, const std::string& mark) const;
   [[nodiscard]] int directory_of(Shelf shelf) const { return shelves_[static_cast<size_t>(shelf)].get(); }
   [[nodiscard]] Contents& contents_of(Shelf shelf) const { return shelf == Shelf::index ? *indexes_ : *data_; }
 
@@ -53,7 +63,7 @@ class BackupStore {
   const Chunker chunker_;
   const Descriptor top_;               // Empty if missing,
   std::array<Descriptor, 3> shelves_;  // as are these.
-  std::optional<Lease> lease_;
+  std::unique_ptr<Lease> lease_;
   const std::unique_ptr<KeySet> data_keys_;
   const std::unique_ptr<KeySet> index_keys_;
   std::unique_ptr<Contents> data_;

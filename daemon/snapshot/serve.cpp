@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "backup/backup.hpp"
-#include "common/log.hpp"
 #include "daemon/snapshot/operations.hpp"
 #include "daemon/status.hpp"
 #include "daemon/supervisor.hpp"
@@ -19,15 +18,6 @@ Backups unlock(const MountRequest& request, Engine& engine, MountStatus& status)
   status.describe_keys(config);
   return {engine, std::filesystem::canonical(request.vault), config,
           unlock_master_key(config, request.read_credential())};
-}
-
-SnapshotPlace find_and_warn(const Backups& backups, const std::string& snapshot) {
-  TreeReport report;
-  SnapshotPlace place = find_snapshot(backups, snapshot, report);
-  for (const Finding& finding : report.findings()) {
-    log_warning("a newer snapshot may be hidden by " + quote(finding.stored_path) + ": " + finding.message);
-  }
-  return place;
 }
 
 SnapshotTree load_tree(const BackupStore& store, const std::string& name) {
@@ -56,7 +46,7 @@ void serve_snapshot(const MountRequest& request, const std::string& snapshot, co
   const BackupStore store = [&] {
     const Backups backups = unlock(request, engine, fixed_status);  // The master key goes with it.
     vault = backups.vault();
-    place = find_and_warn(backups, snapshot);
+    place = find_snapshot(backups, snapshot);
     return backups.open(place.key_id);
   }();
   warn_of_unlocked_keys();

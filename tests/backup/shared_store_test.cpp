@@ -134,6 +134,34 @@ TEST_F(SharedStoreTest, AReaderFollowsAChunkIntoItsNewPack) {
   EXPECT_EQ(text_of(reader.read(alpha)), "alpha");
 }
 
+TEST_F(SharedStoreTest, ACheckBesideForgetFindsNoDamage) {
+  write_file(home / "src/old", old_contents);
+  ok("backup vault src");
+  fs::remove(home / "src/old");
+  // So many packs that some are still unread when the first is done.
+  for (int round = 0; round < 12; ++round) {
+    save("src/passing", std::to_string(round));
+    save("src/lasting " + std::to_string(round), std::to_string(round + 100));
+    ok("backup vault src");
+  }
+  std::once_flag once;
+  TreeReport report([&](uint64_t /*bytes*/, uint64_t /*files*/) {
+    std::call_once(once, [this] { ok("forget vault --keep-last 1"); });
+  });
+  check_backups(unlocked(), false, report);
+  EXPECT_EQ(files_in(kOwn + "snapshots").size(), 1U);
+  for (const Finding& finding : report.findings()) ADD_FAILURE() << finding.stored_path << ": " << finding.message;
+}
+
+TEST_F(SharedStoreTest, ABackupWaitsForAForgetThatHasNoRoomForALease) {
+  ok("backup vault src");
+  const std::string locked = "flock " + kOwn + "leases sh -c '";
+  EXPECT_EQ(run(locked + command("forget vault --prune") + "'").status, 3);
+  succeed(": >log; " + locked +
+          ": >held; until grep -q waiting log; do sleep 0.05; done' & until [ -e held ]; do sleep 0.02; done; " +
+          command("backup vault src") + " 2>log && grep -q waiting log");
+}
+
 TEST_F(SharedStoreTest, AReaderTriesAgainAPackThatDidNotOpen) {
   ok("backup vault src");
   const fs::path pack = files_in(kOwn + "packs").at(0);

@@ -119,5 +119,25 @@ TEST_F(BackupFaultTest, OnAFullDiskSpaceIsFreedWithRoomForOnePacksNeededChunks) 
   expect_latest_is_source();
 }
 
+// With no inode left, not even an empty file or directory can be made.
+TEST_F(BackupFaultTest, OnADiskWithNoRoomAtAllUnusedPacksGo) {
+  const Path disk = directory_ / "small";
+  fs::create_directory(disk);
+  const Tmpfs tmpfs(disk, 8 * kMiB);
+  const Path vault = disk / "vault";
+  ASSERT_EQ(run({"cp", "-a", vault_, vault}).status, 0);
+  change_source(0, kMiB);
+  expect_status({"backup", vault, source_, "--no-cache"}, 0);
+  ASSERT_EQ(run({"mount", "-o", "remount,nr_inodes=100", disk}).status, 0);
+  const Words use_up_inodes{"sh", "-c", R"(cd "$0"; while mktemp -p . >/dev/null; do :; done)", disk};
+  run(use_up_inodes);
+  expect_status({"backup", vault, source_, "--no-cache"}, 1, "No space left");
+
+  fs::remove(fs::directory_iterator(vault / "backups/00000001/snapshots")->path());
+  run(use_up_inodes);
+  expect_status({"forget", vault, "--prune"}, 0);
+  EXPECT_TRUE(fs::is_empty(vault / "backups/00000001/packs"));
+}
+
 }  // namespace
 }  // namespace gpucryptfs

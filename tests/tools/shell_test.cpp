@@ -49,7 +49,8 @@ void ShellTest::expect_refusal(const std::string& command, int status, const std
   const Outcome outcome = run(command);
   EXPECT_EQ(outcome.status, status);
   EXPECT_EQ(outcome.output, "");
-  EXPECT_EQ(std::ranges::count(outcome.errors, '\n'), 1) << outcome.errors;
+  const bool names_latest = outcome.errors.starts_with("gpucryptfs: 'latest' is the snapshot");
+  EXPECT_EQ(std::ranges::count(outcome.errors, '\n'), names_latest ? 2 : 1) << outcome.errors;
   EXPECT_PRED_FORMAT2(testing::IsSubstring, words, outcome.errors);
   EXPECT_TRUE(snapshot() == before);
 }

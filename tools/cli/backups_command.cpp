@@ -1,9 +1,5 @@
 #include "tools/cli/backups_command.hpp"
 
-#include <unistd.h>
-
-#include <climits>
-
 #include "common/log.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
@@ -24,10 +20,10 @@ BackupsCommand::BackupsCommand(Arguments& arguments) : unlock_(arguments), engin
 
 Engine& BackupsCommand::engine() { return engine_ ? *engine_ : engine_.emplace(engine_option_.options()); }
 
-Backups BackupsCommand::unlock() {
+Backups BackupsCommand::unlock(InputUse input) {
   Engine& started = engine();
   const Config config = read_config(open_vault_directory(path_).get(), path_);
-  return {started, path_, config, unlock_master_key(config, unlock_.read())};
+  return {started, path_, config, unlock_master_key(config, unlock_.read(input))};
 }
 
 void BackupsCommand::report_on(const std::string& doing,
@@ -57,19 +53,6 @@ void BackupsCommand::report_on(const std::string& doing,
 void add_list(Arguments& arguments, const std::string& names, const std::string& placeholder,
               std::vector<std::string>& target, const std::string& help) {
   arguments.option(names, placeholder, [&target](const std::string& value) { target.push_back(value); }, help);
-}
-
-std::string format_time(time_t time, const char* format) {
-  tm local{};
-  std::array<char, 64> text{};
-  if (localtime_r(&time, &local) != nullptr) strftime(text.data(), text.size(), format, &local);
-  return text.data();
-}
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), host.size() - 1);
-  return host.data();
 }
 
 }  // namespace gpucryptfs

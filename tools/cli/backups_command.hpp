@@ -2,14 +2,12 @@
 #pragma once
 
 #include "backup/backup.hpp"
+#include "backup/labels.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/tree_job.hpp"
 
 namespace gpucryptfs {
-
-// Of a snapshot's id, for people.
-inline constexpr size_t kShownIdLength = 8;
 
 // Takes VAULT and --json, with the options to unlock and to choose an engine. Never opens the live tree.
 class BackupsCommand : public Command {
@@ -17,7 +15,7 @@ class BackupsCommand : public Command {
   explicit BackupsCommand(Arguments& arguments);
 
   Engine& engine();
-  Backups unlock();
+  Backups unlock(InputUse input = InputUse::free);
 
   // Runs `work`, which adds to the facts and returns the same for people. Then prints one, and throws for any trouble.
   void report_on(const std::string& doing, const std::function<std::string(TreeReport&, Facts&)>& work) const;
@@ -34,10 +32,5 @@ class BackupsCommand : public Command {
 // An option that may be repeated or, if `names` has no dash, all the remaining positional arguments.
 void add_list(Arguments& arguments, const std::string& names, const std::string& placeholder,
               std::vector<std::string>& target, const std::string& help);
-
-// In local time, as strftime.
-std::string format_time(time_t time, const char* format);
-
-std::string host_name();
 
 }  // namespace gpucryptfs

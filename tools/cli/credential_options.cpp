@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
 
+#include "backup/producer.hpp"
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "common/log.hpp"
@@ -65,21 +65,20 @@ LockedBytes output_of(const std::string& command) {
   LockedBytes text = read_all(fileno(pipe.get()), "the password command's output");
   const int status = check_os(pclose(pipe.release()), "cannot wait for the password command");
   if (status == 0) return text;
-  const std::string ending = WIFEXITED(status) ? fmt::format("failed with status {}", WEXITSTATUS(status))
-                                               : fmt::format("was ended by signal {}", WTERMSIG(status));
-  throw Error("the password command " + ending + "; run it by itself to see why");
+  throw Error("the password command " + describe_ending(status) + "; run it by itself to see why");
 }
 
-Credential read_standard_input(
+Credential read_password(
+    int source = STDIN_FILENO,
     const char* if_missing = "no password was given; type or pipe one, or use --passfile or --password-command") {
-  const LockedBytes line = read_first_line(STDIN_FILENO, "the password from standard input");
+  const LockedBytes line = read_first_line(source, "the password");
   if (line.empty()) throw usage_error(if_missing);
   return parse_password(line);
 }
 
-Credential ask(std::string_view question) {
-  const HiddenPrompt prompt(question);
-  return read_standard_input();
+Credential ask(std::string_view question, int terminal = STDIN_FILENO) {
+  const HiddenPrompt prompt(question, terminal);
+  return read_password(terminal);
 }
 
 bool is_weak(ByteView utf8) {
@@ -108,15 +107,20 @@ PasswordOptions::PasswordOptions(Arguments& arguments, Second /*second*/) : is_s
 
 bool PasswordOptions::prompts() const { return !given() && isatty(STDIN_FILENO) != 0; }
 
-Credential PasswordOptions::read() const {
+Credential PasswordOptions::read(InputUse input) const {
   if (file_ && command_) {
     throw is_second_ ? usage_error("give only one of --new-passfile and --new-password-command") : too_many_sources();
   }
   if (file_) return parse_password(read_secret_file(*file_, "password", read_first_line));
   if (command_) return parse_password(output_of(*command_));
   if (prompts()) return ask("Password: ");
-  return is_second_ ? read_standard_input("no new password was given; type or pipe one, or use --new-passfile")
-                    : read_standard_input();
+  if (input == InputUse::data) {
+    if (const Descriptor terminal(open("/dev/tty", O_RDWR | O_CLOEXEC)); terminal)
+      return ask("Password: ", terminal.get());
+    log_note("there is no terminal and no --passfile, so the input's first line is taken for the password");
+  }
+  return is_second_ ? read_password(STDIN_FILENO, "no new password was given; type or pipe one, or use --new-passfile")
+                    : read_password();
 }
 
 Credential PasswordOptions::read_new() const {
@@ -139,8 +143,8 @@ UnlockOptions::UnlockOptions(Arguments& arguments) : password_(arguments) {
   arguments.text("--recovery-key-file", "FILE", recovery_key_file_, "Unlock with the recovery key in this file");
 }
 
-Credential UnlockOptions::read() const {
-  if (!recovery_key_file_) return password_.read();
+Credential UnlockOptions::read(InputUse input) const {
+  if (!recovery_key_file_) return password_.read(input);
   if (password_.given()) throw too_many_sources();
   return parse_recovery_key(read_secret_file(*recovery_key_file_, "recovery key", read_all));
 }

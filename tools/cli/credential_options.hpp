@@ -6,6 +6,9 @@
 
 namespace gpucryptfs {
 
+// Where standard input holds a command's data, the password is asked for on the process's terminal, if it has one.
+enum class InputUse : uint8_t { free, data };
+
 // --passfile and --password-command; with neither, a prompt on a terminal or else a line of standard input.
 class PasswordOptions {
  public:
@@ -17,7 +20,7 @@ class PasswordOptions {
   PasswordOptions& operator=(const PasswordOptions&) = delete;
 
   [[nodiscard]] bool given() const { return file_ || command_; }
-  [[nodiscard]] Credential read() const;
+  [[nodiscard]] Credential read(InputUse input = InputUse::free) const;
   // Prompts twice, and warns if the password is weak.
   [[nodiscard]] Credential read_new() const;
   [[nodiscard]] bool prompts() const;
@@ -35,7 +38,7 @@ class UnlockOptions {
  public:
   explicit UnlockOptions(Arguments& arguments);
 
-  [[nodiscard]] Credential read() const;
+  [[nodiscard]] Credential read(InputUse input = InputUse::free) const;
   // If not, a command asks no other question either.
   [[nodiscard]] bool prompts() const { return !recovery_key_file_ && password_.prompts(); }
 

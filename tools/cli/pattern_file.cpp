@@ -1,6 +1,7 @@
 #include "tools/cli/pattern_file.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
@@ -26,17 +27,62 @@ LockedBytes read_as_utf8(const std::string& path) {
   return text;
 }
 
+// A space stays if a backslash comes before it.
+std::string_view trimmed(std::string_view line) {
+  line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
+  const std::string_view bare = line.substr(0, line.find_last_not_of(" \t") + 1);
+  const size_t backslashes = bare.size() - (bare.find_last_not_of('\\') + 1);
+  return line.substr(0, bare.size() + backslashes % 2);
+}
+
+// An unset variable never counts as empty, which could leave out far too much. Within a name it is plain text, as in
+// $RECYCLE.BIN.
+std::string with_variables(std::string_view line, const std::string& path) {
+  constexpr std::string_view kInNames = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  std::string pattern;
+  for (std::string_view rest = line; !rest.empty();) {
+    if (rest[0] != '$' || rest.starts_with("$$")) {
+      const size_t length = rest[0] == '\\' ? 2 : 1;
+      pattern += rest.substr(0, length);
+      rest.remove_prefix(std::min(rest[0] == '$' ? 2 : length, rest.size()));
+      continue;
+    }
+    const bool has_braces = rest.starts_with("${") && rest.find('}') != std::string_view::npos;
+    const std::string_view word = rest.substr(0, has_braces ? rest.find('}') + 1 : rest.find_first_not_of(kInNames, 1));
+    const std::string name(has_braces ? word.substr(2, word.size() - 3) : word.substr(1));
+    rest.remove_prefix(word.size());
+    const char* value = getenv(name.c_str());
+    const bool is_set = value != nullptr && *value != '\0';
+    const bool is_whole_name =
+        (pattern.empty() || pattern == "!" || pattern.ends_with('/')) && (rest.empty() || rest[0] == '/');
+    if (!is_set && !name.empty() && (has_braces || is_whole_name)) {
+      throw usage_error(fmt::format("the line {} of {} needs the variable {}; set it, or write $$ for a dollar sign",
+                                    quote(line), quote(path), quote(name)));
+    }
+    pattern += is_set ? value : word;
+  }
+  return pattern;
+}
+
+// A slash anywhere but at the end ties a pattern to the file's directory.
+ExcludePattern as_in_git(std::string_view line, const std::filesystem::path& file) {
+  std::string text(line);
+  if (text.find('/') < text.size() - 1) text.insert(text.starts_with('!') ? 1 : 0, "./");
+  return {text, file.has_parent_path() ? file.parent_path() : "."};
+}
+
 }  // namespace
 
-std::vector<std::string> read_pattern_file(const std::string& path) {
+std::vector<ExcludePattern> read_pattern_file(const std::string& path) {
   const LockedBytes text = read_as_utf8(path);
-  std::vector<std::string> patterns;
+  const bool is_gits = std::filesystem::path(path).filename() == ".gitignore";
+  std::vector<ExcludePattern> patterns;
   for (std::string_view rest = text_of(text); !rest.empty();) {
-    std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
+    const std::string_view whole_line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(std::min(whole_line.size() + 1, rest.size()));
+    const std::string_view line = trimmed(whole_line);
     if (line.empty() || line.starts_with('#')) continue;
-    patterns.emplace_back(line.substr(0, line.find_last_not_of(" \t") + 1));
+    patterns.push_back(is_gits ? as_in_git(line, path) : ExcludePattern{with_variables(line, path)});
   }
   return patterns;
 }

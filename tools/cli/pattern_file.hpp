@@ -1,11 +1,10 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "backup/excludes.hpp"
 
 namespace gpucryptfs {
 
-// The lines of a text file as any editor saves it, less comments, empty lines and the spaces round each line.
-std::vector<std::string> read_pattern_file(const std::string& path);
+// One pattern a line, with variables as in restic. A file named .gitignore is read as git reads it.
+std::vector<ExcludePattern> read_pattern_file(const std::string& path);
 
 }  // namespace gpucryptfs

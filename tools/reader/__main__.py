@@ -41,7 +41,8 @@ def unlock(arguments: argparse.Namespace) -> Keys:
 
 def summary(snapshot: Snapshot) -> str:
     when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(snapshot.time // 10**9, 0), 1 << 37)))
-    return "  ".join([snapshot.id, when, *map(escape, [snapshot.host, *snapshot.sources])])
+    marks = ["(partial)"] if b"\0partial" in snapshot.tags else []
+    return "  ".join([snapshot.id, when, *map(escape, [snapshot.host, *snapshot.sources]), *marks])
 
 
 def choose_snapshot(vault: bytes, keys: Keys, report: Report, id_start: bytes) -> Snapshot:

@@ -1,18 +1,14 @@
 #include <climits>
+#include <utility>
 
 #include "common/text.hpp"
 #include "tools/cli/backups_command.hpp"
 #include "tools/cli/pattern_file.hpp"
+#include "tools/cli/symlink_options.hpp"
+#include "tools/cli/time_text.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-timespec parse_time(const std::string& text) {
-  tm local{.tm_isdst = -1};
-  const char* end = strptime(text.c_str(), "%Y-%m-%d %H:%M:%S", &local);
-  if (end == nullptr || *end != '\0') throw usage_error(quote(text) + " is not a time such as '2030-01-31 23:59:00'");
-  return {.tv_sec = mktime(&local), .tv_nsec = 0};
-}
 
 std::filesystem::path default_cache_directory() {
   const auto variable = [](const char* name) {
@@ -25,25 +21,31 @@ std::filesystem::path default_cache_directory() {
 
 class BackupCommand final : public BackupsCommand {
  public:
-  explicit BackupCommand(Arguments& arguments) : BackupsCommand(arguments) {
+  explicit BackupCommand(Arguments& arguments) : BackupsCommand(arguments), symlinks_(arguments) {
     add_list(arguments, "SOURCE", "", request_.sources, "The files and directories to save");
     arguments.text("--write-key", "FILE", key_file_, "Use this write-only key, and no password");
-    add_list(arguments, "-e,--exclude", "PATTERN", request_.excludes, "Leave out what matches; may be repeated");
+    arguments.option(
+        "-e,--exclude", "PATTERN", [this](const std::string& text) { request_.excludes.push_back({text}); },
+        "Leave out what matches; may be repeated");
     add_list(arguments, "--exclude-file", "FILE", exclude_files_, "Take such patterns from the lines of a file");
     add_list(arguments, "--tag", "TAG", request_.tags, "Label the snapshot; may be repeated");
     arguments.flag("--stdin", stdin_, "Save standard input as a file");
+    arguments.flag("--stdin-from-command", runs_command_,
+                   "Run the command after '--', and save its output as a file if it succeeds");
     arguments.text("--stdin-filename", "NAME", request_.stdin_name, "That file's name (default: stdin)");
+    arguments.flag("--allow-empty", request_.allows_empty, "Accept empty input, and a source that has turned empty");
     arguments.text("--host", "NAME", host_, "The machine's name in the snapshot (default: its host name)");
     arguments.option(
         "--time", "TIME", [this](const std::string& text) { time_ = parse_time(text); },
-        "The snapshot's local time, as '2030-01-31 23:59:00' (default: now)");
+        "The snapshot's time in ISO 8601, as 2026-01-31T23:59 (default: now)");
     arguments.flag("--no-cache", no_cache_, "Read every file, and keep no cache");
     arguments.flag("-n,--dry-run", request_.dry_run, "Report what would be saved, and write nothing");
   }
 
   void run() override {
     complete_request();
-    BackupKey key = key_file_ ? load_write_only_key(*key_file_) : unlock().key(kPasswordBackupKey);
+    BackupKey key = key_file_ ? load_write_only_key(*key_file_)
+                              : unlock(stdin_ ? InputUse::data : InputUse::free).key(kPasswordBackupKey);
     if (key_file_) check_write_only_key(path_, key);
     clock_gettime(CLOCK_REALTIME, &request_.time);
     request_.time = time_.value_or(request_.time);
@@ -61,9 +63,14 @@ class BackupCommand final : public BackupsCommand {
 
  private:
   void complete_request() {
-    if (request_.stdin_name && !stdin_) throw usage_error("--stdin-filename needs --stdin");
-    if (request_.sources.empty() && !stdin_) throw usage_error("nothing to save; give a SOURCE or --stdin");
-    if (stdin_) {
+    if (runs_command_ && (stdin_ || request_.sources.empty())) {
+      throw usage_error("--stdin-from-command takes a command after '--', and neither --stdin nor a SOURCE");
+    }
+    if (runs_command_) request_.stdin_command = std::exchange(request_.sources, {});
+    const bool has_input = stdin_ || runs_command_;
+    if (request_.stdin_name && !has_input) throw usage_error("--stdin-filename needs --stdin or --stdin-from-command");
+    if (request_.sources.empty() && !has_input) throw usage_error("nothing to save; give a SOURCE or --stdin");
+    if (has_input) {
       const std::string& name = *(request_.stdin_name = request_.stdin_name.value_or("stdin"));
       if (name.empty() || name == "." || name == ".." || name.size() > NAME_MAX || name.find('/') != name.npos) {
         throw usage_error("--stdin-filename: " + quote(name) + " is not a file's name; give one with no slash");
@@ -72,16 +79,19 @@ class BackupCommand final : public BackupsCommand {
     for (const std::string& path : exclude_files_) {
       std::ranges::move(read_pattern_file(path), std::back_inserter(request_.excludes));
     }
+    request_.symlinks = symlinks_.rule();
     request_.host = host_.value_or(host_name());
     if (!no_cache_) request_.cache_directory = default_cache_directory();
   }
 
+  SymlinkOptions symlinks_;
   BackupRequest request_;
   std::optional<std::string> key_file_;
   std::vector<std::string> exclude_files_;
   std::optional<std::string> host_;
   std::optional<timespec> time_;
   bool stdin_ = false;
+  bool runs_command_ = false;
   bool no_cache_ = false;
 };
 

@@ -1,7 +1,6 @@
 #include <limits>
 
 #include "tools/cli/output.hpp"
-#include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_backups.hpp"
 #include "tools/cli/vault_reader.hpp"
 
@@ -32,9 +31,7 @@ class CatCommand final : public Command {
   void read_from_snapshot() {
     Vault& vault = reader_.open();
     const Backups backups = backups_of(vault, reader_.master_key());
-    TreeReport report;
-    const SnapshotPlace snapshot = find_snapshot(backups, *snapshot_, report);
-    throw_if_troubled(report.findings(), "'latest' is in doubt, so name the snapshot by its id");
+    const SnapshotPlace snapshot = find_snapshot(backups, *snapshot_);
     read_in_snapshot(backups, snapshot, path_, offset_, length_, [](ByteView piece) { print(text_of(piece)); });
   }
 

@@ -1,19 +1,10 @@
 #include <fmt/core.h>
 
-#include "common/text.hpp"
-#include "daemon/mount_options.hpp"
 #include "tools/cli/backups_command.hpp"
+#include "tools/cli/time_text.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-time_t parse_delay(const std::string& text) {
-  try {
-    return text == "0" ? 0 : parse_idle_limit(text).count();
-  } catch (const Error&) {
-    throw usage_error(quote(text) + " is not a delay; give 0, or one from 1s to 365d, such as 12h");
-  }
-}
 
 class ForgetCommand final : public BackupsCommand {
  public:
@@ -40,10 +31,10 @@ class ForgetCommand final : public BackupsCommand {
     const Backups backups = unlock();
     report_on("freeing space", [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> doomed;
-      if (has_rules)
-        doomed = expired_snapshots(list_snapshots(backups, report), rules_, wholeness_test(backups, report));
-      for (const std::string& wanted : named_) doomed.push_back(find_snapshot(backups, wanted, report));
-      if (!has_rules) throw_if_troubled(report.findings(), "'latest' is in doubt, so name the snapshot by its id");
+      if (has_rules) {
+        doomed = expired_snapshots(list_snapshots(backups, report), rules_, replacement_test(backups, report), report);
+      }
+      for (const std::string& wanted : named_) doomed.push_back(find_snapshot(backups, wanted));
       freeing_.keys_of_other_hosts = keys_of_other_hosts(backups, host_name());
       if (!dry_run_) remove_snapshots(backups, doomed);
       const FreedSpace space = dry_run_ ? FreedSpace() : free_space(backups, freeing_, report);
@@ -53,7 +44,7 @@ class ForgetCommand final : public BackupsCommand {
       std::string text;
       for (const SnapshotPlace& snapshot : doomed) {
         items.emplace_back().text("id", snapshot.name);
-        text += fmt::format("{} {}\n", dry_run_ ? "would remove" : "removed", snapshot.name.substr(0, kShownIdLength));
+        text += fmt::format("{} {}\n", dry_run_ ? "would remove" : "removed", short_id(snapshot.name));
       }
       facts.list("removed", std::move(items)).number("bytes_freed", freed).number("bytes_waiting", space.bytes_waiting);
       text += dry_run_ ? "A dry run: nothing was changed.\n" : fmt::format("freed {} bytes\n", freed);

@@ -49,7 +49,7 @@ class LsCommand final : public Command {
   void run() override {
     Vault& vault = reader_.open();
     TreeReport report;
-    snapshot_ ? list_snapshot(backups_of(vault, reader_.master_key()), report) : list_tree(vault.tree(), report);
+    snapshot_ ? list_snapshot(backups_of(vault, reader_.master_key())) : list_tree(vault.tree(), report);
 
     const std::vector<Finding> findings = report.findings();
     if (json_) {
@@ -73,13 +73,13 @@ class LsCommand final : public Command {
     walk_tree(tree, tree.resolve(path_, Tree::LastLink::keep), {.visit = visit}, report);
   }
 
-  void list_snapshot(const Backups& backups, TreeReport& report) {
+  void list_snapshot(const Backups& backups) {
     const auto visit = [&](const SavedEntry& entry, const std::string& path_below) {
       const mode_t mode = entry.status.st_mode;
       if (path_below.empty() ? S_ISDIR(mode) : !recursive_ && path_below.find('/') != std::string::npos) return;
       add(path_below, entry.status, S_ISLNK(mode) ? std::optional(entry.target) : std::nullopt);
     };
-    list_in_snapshot(backups, find_snapshot(backups, *snapshot_, report), path_, visit);
+    list_in_snapshot(backups, find_snapshot(backups, *snapshot_), path_, visit);
   }
 
   void add_walked(Tree& tree, const WalkedEntry& walked, TreeReport& report) {

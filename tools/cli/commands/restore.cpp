@@ -14,7 +14,7 @@ class RestoreCommand final : public BackupsCommand {
   void run() override {
     const Backups backups = unlock();
     const auto restore = [&](TreeReport& report) {
-      restore_snapshot(backups, find_snapshot(backups, snapshot_, report), paths_, destination_, report);
+      restore_snapshot(backups, find_snapshot(backups, snapshot_), paths_, destination_, report);
     };
     TreeJob("restoring").run(restore, json_, "restored", "the rest is restored, and another snapshot may hold these");
   }

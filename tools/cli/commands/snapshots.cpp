@@ -26,13 +26,13 @@ class SnapshotsCommand final : public BackupsCommand {
         item.text("id", head.name).text("time", format_time(head.time.tv_sec, "%FT%T%z"));
         item.text("key", backup_key_name(head.key_id)).text("host", head.host);
         item.list("tags", facts_of("name", head.tags)).list("sources", facts_of("path", head.sources));
-        item.number("files", head.files).number("bytes", head.bytes);
-        text += fmt::format("{}  {}  key {}  {}  {}  {} ", head.name.substr(0, kShownIdLength),
-                            format_time(head.time.tv_sec, "%F %T"), backup_key_name(head.key_id), escape(head.host),
-                            counted(head.files, "file", "files"), counted(head.bytes, "byte", "bytes"));
+        item.number("files", head.files).number("bytes", head.bytes).flag("partial", head.is_partial);
+        text += fmt::format("{}  {}  key {}  {}  {}  {} ", short_id(head.name), format_time(head.time.tv_sec, "%F %T"),
+                            backup_key_name(head.key_id), escape(head.host), counted(head.files, "file", "files"),
+                            counted(head.bytes, "byte", "bytes"));
         for (const std::string& source : head.sources) text += " " + quote(source);
         for (const std::string& tag : head.tags) text += " [" + escape(tag) + "]";
-        text += "\n";
+        text += head.is_partial ? " (partial)\n" : "\n";
       }
       facts.list("snapshots", std::move(items));
       return text.empty() ? "no snapshots\n" : text;

@@ -1,0 +1,99 @@
+#include "tools/cli/time_text.hpp"
+
+#include <regex.h>
+
+#include <charconv>
+#include <map>
+#include <vector>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The whole text and its groups, or nothing if it does not match.
+std::vector<std::string> groups_in(const std::string& text, const std::string& pattern) {
+  regex_t compiled{};
+  if (regcomp(&compiled, ("^" + pattern + "$").c_str(), REG_EXTENDED | REG_ICASE) != 0) throw std::bad_alloc();
+  std::vector<regmatch_t> found(compiled.re_nsub + 1);
+  if (regexec(&compiled, text.c_str(), found.size(), found.data(), 0) != 0) found.clear();
+  regfree(&compiled);
+  std::vector<std::string> groups;
+  groups.reserve(found.size());
+  for (const auto& [start, end] : found) groups.push_back(start < 0 ? "" : text.substr(start, end - start));
+  return groups;
+}
+
+int number_or_zero(std::string_view digits) {
+  int number = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  return number;
+}
+
+auto fields_of_time(const tm& time) {
+  return std::tuple(time.tm_year, time.tm_mon, time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec);
+}
+
+}  // namespace
+
+timespec parse_time(const std::string& text) {
+  enum Group : uint8_t {
+    year = 1,
+    month,
+    day,
+    hour = 5,
+    minute,
+    second = 8,
+    fraction = 10,
+    zone,
+    sign,
+    zone_hours,
+    zone_minutes = 15
+  };
+  const std::string ending = "([.,]([0-9]{1,9}))?)? ?(Z|([+-])([01][0-9]|2[0-3])(:?([0-5][0-9]))?)?)?";
+  auto groups =
+      groups_in(text, "([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})([T ]([0-9]{1,2}):([0-9]{1,2})(:([0-9]{1,2})" + ending);
+  if (groups.empty())
+    groups = groups_in(text, "([0-9]{4})([0-9]{2})([0-9]{2})(T([0-9]{2})([0-9]{2})(([0-9]{2})" + ending);
+  if (groups.empty()) {
+    throw usage_error(quote(text) + " is not a time such as 2026-01-31, '2026-01-31 23:59' or 2026-01-31T23:59:00Z");
+  }
+
+  const auto number = [&](Group group) { return number_or_zero(groups[group]); };
+  const tm typed{.tm_sec = number(second),
+                 .tm_min = number(minute),
+                 .tm_hour = number(hour),
+                 .tm_mday = number(day),
+                 .tm_mon = number(month) - 1,
+                 .tm_year = number(year) - 1900,
+                 .tm_isdst = -1};
+  // Both calls turn a field that is out of range into another date.
+  tm in_utc = typed;
+  tm local = typed;
+  time_t seconds = timegm(&in_utc);
+  if (fields_of_time(in_utc) != fields_of_time(typed))
+    throw usage_error(quote(text) + " is no date and time of the calendar");
+  if (groups[zone].empty()) {
+    seconds = mktime(&local);
+    if (!groups[hour].empty() && fields_of_time(local) != fields_of_time(typed)) {
+      throw usage_error("the local clock skipped " + quote(text) + "; add an offset from UTC, such as +01:00");
+    }
+  }
+  seconds -= (groups[sign] == "-" ? -60 : 60) * (60 * number(zone_hours) + number(zone_minutes));
+  return {.tv_sec = seconds, .tv_nsec = number_or_zero(groups[fraction].append(9 - groups[fraction].size(), '0'))};
+}
+
+// A bare number could be of any unit, and in restic's durations "m" is a month.
+time_t parse_delay(const std::string& text) {
+  constexpr time_t kDay = 86400;
+  static const std::map<std::string, time_t> units{{"s", 1}, {"min", 60}, {"h", 3600}, {"d", kDay}};
+  if (text == "0") return 0;
+  if (const auto groups = groups_in(text, "([0-9]{1,9})([a-z]+)"); !groups.empty() && units.contains(groups[2])) {
+    const time_t seconds = number_or_zero(groups[1]) * units.at(groups[2]);
+    if (seconds <= 365 * kDay) return seconds;
+  }
+  throw usage_error(quote(text) + " is not a delay; give 0, or up to 365 days with a unit, as 90s, 30min, 12h or 7d");
+}
+
+}  // namespace gpucryptfs
