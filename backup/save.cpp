@@ -62,6 +62,18 @@ void take_status(int pinned, SourceEntry& entry) {
   if (S_ISDIR(entry.saved.status.st_mode) != was_directory) throw Error("it was replaced while it was read");
 }
 
+// The same for the names of one file. It covers the contents, since some filesystems give two files one number, and any
+// can pass a number on while the backup runs.
+Digest identity_of(const SavedEntry& entry) {
+  const struct stat& status = entry.status;
+  Bytes facts;
+  for (const uint64_t fact : {status.st_dev, status.st_ino, status.st_rdev}) put_number(facts, fact);
+  for (const int64_t fact : {status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec})
+    put_number<uint64_t>(facts, fact);
+  put_extents(facts, entry.extents);
+  return sha256({facts, bytes_of(entry.target)});
+}
+
 class Saving {
  public:
   Saving(const BackupStore& store, const std::filesystem::path& vault, const BackupRequest& request, TreeReport& report)
@@ -279,18 +291,15 @@ class Saving {
     const struct stat& status = saved.status;
     const bool is_top = !std::exchange(entry.source->is_read, true);
     entry.source->has_data |= !S_ISDIR(status.st_mode) && (!is_top || status.st_size > 0);
-    if (!S_ISDIR(status.st_mode) && status.st_nlink > 1) {
-      // With the time, since a number can pass to another inode while the backup runs.
-      const LinkedInode inode{status.st_dev, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
-      saved.link_group = link_groups_.try_emplace(inode, link_groups_.size() + 1).first->second;
-    }
     saved.extents.assign(entry.extents.begin(), entry.extents.end());
+    if (!S_ISDIR(status.st_mode) && status.st_nlink > 1) {
+      saved.link_group = link_groups_.try_emplace(identity_of(saved), link_groups_.size() + 1).first->second;
+    }
     snapshot_.add(saved);
     if (entry.stamp) cache_.add(*entry.stamp, saved.extents);
     report_.count(status.st_mode, S_ISREG(status.st_mode) ? status.st_size : 0);
   }
 
-  using LinkedInode = std::tuple<dev_t, ino_t, time_t, long>;
   // The next batch. All of it is in one directory.
   struct Filling {
     DescriptorPtr directory;
@@ -310,7 +319,7 @@ class Saving {
   struct stat vault_status_{};
   std::vector<BackupSource> sources_;
   SourceEntry walked_;  // Where the walk is. Only its source and path are set.
-  std::map<LinkedInode, uint64_t> link_groups_;
+  std::map<Digest, uint64_t> link_groups_;
   Filling filling_;
   std::deque<OpenBatch> open_;
   // Last, so that their threads end first.

@@ -15,22 +15,26 @@ SnapshotTree::SnapshotTree(const BackupStore& store, const std::string& snapshot
   top.status.st_uid = geteuid();
   top.status.st_gid = getegid();
   top.status.st_mtim = top.status.st_atim = read_snapshot(store, snapshot).time;
-  std::unordered_map<std::string, uint64_t> directories{{"", add_node(top, kTop)}};
+  // The paths themselves would take memory by the square of the depth.
+  const auto digest_of = [](std::string_view path) { return sha256({bytes_of(path)}); };
+  std::unordered_map<Digest, uint64_t, ChunkIdHash> directories{{digest_of(""), add_node(top, kTop)}};
   std::unordered_map<uint64_t, uint64_t> link_groups;
 
   read_snapshot(store, snapshot, [&](SavedEntry entry) {
-    const std::filesystem::path path = std::exchange(entry.path, {});
-    const auto found = directories.find(path.parent_path());
+    const std::string path = std::exchange(entry.path, {});
+    const size_t name_start = path.rfind('/') + 1;
+    const auto found =
+        directories.find(digest_of(std::string_view(path).substr(0, std::max<size_t>(name_start, 1) - 1)));
     if (found == directories.end()) throw malformed_backup();
     const uint64_t parent = found->second;
     const bool is_directory = S_ISDIR(entry.status.st_mode);
     uint64_t unlinked = 0;
-    uint64_t& number = is_directory            ? directories[path]
+    uint64_t& number = is_directory            ? directories[digest_of(path)]
                        : entry.link_group != 0 ? link_groups[entry.link_group]
                                                : unlinked;
     if (number == 0) number = add_node(std::move(entry), parent);
     ++nodes_[(is_directory ? parent : number) - kTop].entry.status.st_nlink;
-    nodes_[parent - kTop].children.push_back({path.filename(), number});
+    nodes_[parent - kTop].children.push_back({path.substr(name_start), number});
   });
   for (Node& directory : nodes_) std::ranges::sort(directory.children, {}, &Child::name);
 }
