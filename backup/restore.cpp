@@ -1,13 +1,16 @@
 // Restoring. No path is followed through a symlink and nothing is replaced, so a snapshot cannot reach outside its
-// destination. Directories stay private until all is in them, and get their attributes last.
+// destination.
+#include <fcntl.h>
+
 #include <atomic>
-#include <set>
 
 #include "backup/backup.hpp"
 #include "backup/extent_reader.hpp"
 #include "backup/paths.hpp"
-#include "vault/transfer/host_entry.hpp"
-#include "vault/transfer/unfinished_directory.hpp"
+#include "common/digest.hpp"
+#include "vault/transfer/host_writer.hpp"
+#include "vault/transfer/interruption.hpp"
+#include "vault/tree/store_kind.hpp"
 #include "vault/walk/depth_limit.hpp"
 #include "vault/walk/work_queue.hpp"
 
@@ -20,93 +23,92 @@ constexpr size_t kFilesInJob = 32;
 constexpr uint64_t kBytesInJob = kMiB;
 
 struct RestoringFile {
-  SavedEntry entry;
-  HostPlace place;
+  HostWriter::Item item;
+  std::vector<Extent> extents;
   std::once_flag opening;
-  std::optional<PartialFile> copy;
+  std::shared_ptr<PartialFile> copy;
   std::atomic<size_t> jobs_left = 0;
   std::atomic<bool> has_failed = false;
 };
 
 class Restoring {
  public:
-  Restoring(const BackupStore& store, HostPlace top, std::filesystem::path vault, TreeReport& report)
-      : extents_(store), top_(std::move(top)), vault_(std::move(vault)), report_(report), publisher_(top_) {}
+  Restoring(const BackupStore& store, Descriptor top, const std::filesystem::path& vault, TreeReport& report)
+      : extents_(store), report_(report), writer_(std::move(top), vault, report) {
+    directory_at("").copy = writer_.top();
+  }
 
   void add(SavedEntry entry) {
-    const mode_t mode = entry.status.st_mode;
-    if (S_ISDIR(mode)) usable_directories_.try_emplace(entry.path, false);
+    throw_if_interrupted();
+    const bool is_directory = S_ISDIR(entry.status.st_mode);
+    const size_t name_at = entry.path.rfind('/') + 1;
     // Only a directory that has been looked at is entered: another might be the vault itself, or a mount of it.
-    const auto parent = usable_directories_.find(std::filesystem::path(entry.path).parent_path());
-    if (parent == usable_directories_.end()) return report_.add_error(malformed_backup(), entry.path, "");
-    if (!parent->second) return;
-    if (std::cmp_greater(std::ranges::count(entry.path, '/'), kMaxWalkDepth)) {
-      parent->second = false;
-      return report_.add_error(nested_too_deeply(), parent->first, "");
+    KnownDirectory* const parent =
+        find_directory(std::string_view(entry.path).substr(0, std::max<size_t>(name_at, 1) - 1));
+    KnownDirectory* const known = is_directory ? &directory_at(entry.path) : nullptr;
+    if (parent == nullptr) return report_.add_error(malformed_backup(), entry.path, "");
+    if (!parent->copy) return;
+    if (parent->path.depth() > kMaxWalkDepth) {
+      parent->copy = nullptr;
+      return report_.add_error(nested_too_deeply(), parent->path.text(), "");
     }
-    if (S_ISDIR(mode)) {
-      reporting(entry.path, [&] { make_directory(entry); });
-    } else if (entry.link_group != 0 && !link_groups_.insert(entry.link_group).second) {
-      later_names_.push_back(std::move(entry));
-    } else if (S_ISREG(mode)) {
-      post_file(std::move(entry));
-    } else {
-      reporting(entry.path, [&] { make_special(entry); });
+
+    const WalkPath path = parent->path / entry.path.substr(name_at);
+    Item item{parent->copy, path.name(), path, entry.status, std::move(entry.xattrs), entry.link_group};
+    if (is_directory) return reporting(path, [&] { *known = {writer_.make_directory(std::move(item)), path}; });
+    if (leaves_out_as_partial(item.name, item.status, path, report_)) return;
+    if (!S_ISREG(entry.status.st_mode)) {
+      const auto make = [this, item, target = std::move(entry.target)] { writer_.make_special(item, target); };
+      if (!writer_.links_later(item, make)) reporting(path, make);
+      return;
     }
+    const auto file = std::make_shared<RestoringFile>();
+    file->item = std::move(item);
+    file->extents = std::move(entry.extents);
+    // Every name carries its own contents, so one that cannot be linked to an earlier one is still restored.
+    const auto write_whole = [this, file] {
+      file->jobs_left = 1;
+      write_part(*file, file->extents);
+    };
+    if (!writer_.links_later(file->item, write_whole)) post_file(file);
   }
 
   // Also for a restore that was cut short, so that what is whole has its name.
   void finish_files() {
-    run_each({[this] { post_parts(); }, [this] { workers_.finish(); }, [this] { publisher_.publish_all(); }});
+    run_each({[this] { post_parts(); }, [this] { workers_.finish(); }, [this] { writer_.publish_all(); }});
   }
 
-  void finish() {
-    for (const SavedEntry& entry : later_names_) reporting(entry.path, [&] { make_later_name(entry); });
-    for (; !new_directories_.empty(); new_directories_.pop_back()) {
-      const SavedEntry& entry = new_directories_.back();
-      reporting(entry.path, [&] { set_attributes(entry, host_place_below(top_, entry.path)); });
-    }
-    publisher_.sync();
-  }
+  void finish() { writer_.finish(); }
 
  private:
-  void reporting(const std::string& path, const std::function<void()>& step) {
+  using Item = HostWriter::Item;
+
+  struct KnownDirectory {
+    HostWriter::DirectoryPtr copy;  // Null if its entries are left out.
+    WalkPath path;
+  };
+
+  KnownDirectory& directory_at(std::string_view path) { return directories_[sha256({bytes_of(path)})]; }
+
+  KnownDirectory* find_directory(std::string_view path) {
+    if (last_found_ == nullptr || path != last_sought_) {
+      const auto found = directories_.find(sha256({bytes_of(path)}));
+      last_found_ = found == directories_.end() ? nullptr : &found->second;
+      last_sought_ = path;
+    }
+    return last_found_;
+  }
+
+  void reporting(const WalkPath& path, const std::function<void()>& step) {
     try {
       step();
     } catch (const Error& error) {
-      report_.add_error(error, path, "");
+      report_.add_error(error, path.text(), "");
     }
   }
 
-  void make_directory(const SavedEntry& entry) {
-    const HostPlace place = host_place_below(top_, entry.path);
-    if (mkdirat(place.directory.get(), place.name.c_str(), kUnfinishedDirectoryMode) == 0) {
-      new_directories_.push_back(entry);
-    } else if (errno != EEXIST) {
-      throw os_error("cannot make the directory");
-    } else {
-      const Descriptor there = pin_at(place.directory.get(), place.name, O_DIRECTORY);
-      if (!there) throw already_there();
-      check_outside_vault(place, vault_, "its destination");
-      if (is_unfinished_directory(status_of(there.get()))) new_directories_.push_back(entry);
-    }
-    usable_directories_[entry.path] = true;
-    report_.count(S_IFDIR);
-  }
-
-  void make_special(const SavedEntry& entry) {
-    const auto [directory, name] = host_place_below(top_, entry.path);
-    const mode_t type = entry.status.st_mode & S_IFMT;
-    check_made(type == S_IFLNK ? symlinkat(entry.target.c_str(), directory.get(), name.c_str())
-                               : mknodat(directory.get(), name.c_str(), type, entry.status.st_rdev));
-    set_attributes(entry, host_place_below(top_, entry.path));
-    note_restored(entry, 0);
-  }
-
-  void post_file(SavedEntry entry) {
-    const auto file = std::make_shared<RestoringFile>();
-    file->entry = std::move(entry);
-    const std::span<const Extent> extents = file->entry.extents;
+  void post_file(const std::shared_ptr<RestoringFile>& file) {
+    const std::span<const Extent> extents = file->extents;
     const size_t jobs = file->jobs_left = std::max<size_t>(1, divide_rounding_up(extents.size(), kExtentsInJob));
     for (size_t job = 0; job < jobs; ++job) {
       const std::span<const Extent> rest = extents.subspan(job * kExtentsInJob);
@@ -126,93 +128,43 @@ class Restoring {
 
   // The job that ends last gives the file its name, unless any has failed.
   void write_part(RestoringFile& file, std::span<const Extent> extents) {
-    const SavedEntry& entry = file.entry;
+    const WalkPath path = file.item.path;
+    const uint64_t size = file.item.status.st_size;
     const auto failing = [&](const auto& step) {
       try {
         if (!file.has_failed) step();
       } catch (const Error& error) {
-        if (!file.has_failed.exchange(true)) report_.add_error(error, entry.path, "");
+        if (!file.has_failed.exchange(true)) report_.add_error(error, path.text(), "");
       }
     };
-    std::call_once(file.opening, failing, [&] {
-      file.place = host_place_below(top_, entry.path);
-      if (status_at(file.place.directory.get(), file.place.name)) throw already_there();
-      file.copy.emplace(file.place);
-    });
+    std::call_once(file.opening, failing, [&] { file.copy = writer_.begin_file(file.item); });
     for (const Extent& extent : extents) {
       failing([&] {
         const Bytes data = extents_.read(extent);
-        write_fully_at(file.copy->get(), extent.offset, data, "the copy");
+        file.copy->write(extent.offset, data);
         report_.advance(data.size());
         // Otherwise the disk would idle until the sync.
-        if (std::cmp_greater_equal(entry.status.st_size, kBytesInJob)) {
+        if (size >= kBytesInJob) {
           sync_file_range(file.copy->get(), static_cast<off_t>(extent.offset), extent.length, SYNC_FILE_RANGE_WRITE);
         }
       });
     }
     if (--file.jobs_left > 0) return;
+    std::shared_ptr<PartialFile> copy = std::move(file.copy);
     failing([&] {
-      const uint64_t size = entry.status.st_size;
-      if (size != (entry.extents.empty() ? 0 : entry.extents.back().end())) file.copy->resize(size);
-      set_attributes(entry, file.copy->get());
-      publisher_.add(
-          *file.copy, entry.path,
-          [this, whole = SavedEntry{.path = entry.path, .status = entry.status, .link_group = entry.link_group}](
-              const std::function<void()>& give_name) {
-            reporting(whole.path, [&] {
-              give_name();
-              note_restored(whole, whole.status.st_size);
-            });
-          });
+      if (size != (file.extents.empty() ? 0 : file.extents.back().end())) copy->resize(size);
+      writer_.end_file(std::move(file.item), std::move(copy));
     });
   }
 
-  // Every name carries its own contents, so one that cannot be linked to an earlier one is still restored.
-  void make_later_name(const SavedEntry& entry) {
-    if (const auto first = first_names_.find(entry.link_group); first != first_names_.end()) {
-      const HostPlace from = host_place_below(top_, first->second);
-      const HostPlace to = host_place_below(top_, entry.path);
-      if (linkat(from.directory.get(), from.name.c_str(), to.directory.get(), to.name.c_str(), 0) == 0) {
-        return report_.count(entry.status.st_mode);
-      }
-      if (errno != EEXIST) report_.add({.path = entry.path, .message = "it cannot be a hard link here, and is copied"});
-    }
-    if (!S_ISREG(entry.status.st_mode)) return make_special(entry);
-    RestoringFile file{.entry = entry, .jobs_left = 1};
-    write_part(file, entry.extents);
-    publisher_.publish_all();
-  }
-
-  void set_attributes(const SavedEntry& entry, const HostPlace& place) {
-    const Descriptor made(check_os(pin_at(place.directory.get(), place.name).release(), "cannot find what was made"));
-    set_attributes(entry, made.get());
-  }
-
-  void set_attributes(const SavedEntry& entry, int made) {
-    HostAttributes sink(made);
-    copy_attributes(entry.status, entry.xattrs, sink, entry.path, report_);
-  }
-
-  void note_restored(const SavedEntry& entry, uint64_t size) {
-    report_.count(entry.status.st_mode, size);
-    if (entry.link_group == 0) return;
-    const std::lock_guard lock(mutex_);
-    first_names_.try_emplace(entry.link_group, entry.path);
-  }
-
   ExtentReader extents_;
-  const HostPlace top_;
-  const std::filesystem::path vault_;
   TreeReport& report_;
-  HostPublisher publisher_;
-  std::map<std::string, bool> usable_directories_{{"", true}};
-  std::vector<SavedEntry> new_directories_;
+  HostWriter writer_;
+  std::map<Digest, KnownDirectory> directories_;  // By the hash of the path, since a deep tree's paths are long.
+  std::string last_sought_;
+  KnownDirectory* last_found_ = nullptr;
   std::vector<std::pair<std::shared_ptr<RestoringFile>, std::span<const Extent>>> parts_;  // Of the next job.
   uint64_t bytes_in_parts_ = 0;
-  std::set<uint64_t> link_groups_;
-  std::vector<SavedEntry> later_names_;
-  std::mutex mutex_;  // Guards the next while the workers run.
-  std::map<uint64_t, std::string> first_names_;
   WorkQueue workers_;  // Last, so that its threads end first.
 };
 
@@ -230,24 +182,35 @@ std::vector<std::string> check_paths(const BackupStore& store, const std::string
   throw not_in_snapshot(unseen.front());
 }
 
+// Makes what is missing of it, and returns it pinned.
+Descriptor reach_destination(const std::filesystem::path& destination, const std::filesystem::path& vault) {
+  const std::string shown = quote(destination.native());
+  std::error_code failure;
+  const std::filesystem::path resolved =
+      std::filesystem::absolute(std::filesystem::weakly_canonical(destination, failure), failure);
+  std::filesystem::path existing = resolved;
+  while (existing.has_relative_path() && !std::filesystem::exists(existing, failure)) existing = existing.parent_path();
+  VaultDirectories(vault).check_outside(host_place_of(existing / "").directory.get(), shown);
+  std::filesystem::create_directories(destination, failure);
+  if (failure) throw os_error("cannot make the directory " + shown, failure.value());
+
+  for (std::filesystem::path made = resolved; made != existing; made = made.parent_path()) {
+    const Descriptor parent(open(made.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (parent && !syncfs_reaches_disk(parent.get())) sync_open_directory(parent.get());
+  }
+  return host_place_of(destination / "").directory;
+}
+
 }  // namespace
 
 void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::vector<std::string>& paths,
                       const std::filesystem::path& destination, TreeReport& report) {
   const BackupStore store = backups.open(snapshot.key_id);
   const std::vector<std::string> wanted = check_paths(store, snapshot.name, paths);
-
-  const std::string shown = quote(destination.native());
   const std::filesystem::path vault = std::filesystem::canonical(backups.vault());
-  std::error_code failure;
-  const std::filesystem::path resolved = std::filesystem::weakly_canonical(destination, failure);
-  std::filesystem::path existing = std::filesystem::absolute(resolved, failure);
-  while (existing.has_relative_path() && !std::filesystem::exists(existing, failure)) existing = existing.parent_path();
-  check_outside_vault(host_place_of(existing / ""), vault, shown);
-  std::filesystem::create_directories(destination, failure);
-  if (failure) throw os_error("cannot make the directory " + shown, failure.value());
 
-  Restoring restoring(store, host_place_of(destination / ""), vault, report);
+  const DeferredSignals signals;
+  Restoring restoring(store, reach_destination(destination, vault), vault, report);
   const auto read_entries = [&] {
     try {
       read_snapshot(store, snapshot.name, [&](SavedEntry entry) {

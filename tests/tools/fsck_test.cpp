@@ -76,7 +76,7 @@ TEST_F(Fsck, NamesEachDamagedRangeAndChangesNoDamagedFile) {
   report("export vault / out", 4);
   EXPECT_EQ(succeed("ls -A out"), "sound\n");
 
-  EXPECT_EQ(report("export vault / saved --salvage", 4)["damaged"].size(), expected.size() - 1);
+  EXPECT_EQ(report("export vault / saved --salvage", 4)["damaged"].size(), expected.size());
   EXPECT_EQ(succeed("ls -A saved | xargs"), "blank cut long pages sound tail\n");
   const auto with_gap = [](Bytes bytes, uint64_t begin, uint64_t end) {
     std::fill_n(&bytes[begin], end - begin, 0);

@@ -1,6 +1,7 @@
 #include "tests/tools/offline_test.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
@@ -13,6 +14,16 @@ nlohmann::json OfflineTest::report(const std::string& arguments, int status) {
   const Outcome outcome = run(command(arguments + " --json"));
   EXPECT_EQ(outcome.status, status) << arguments << "\n" << outcome.output << outcome.errors;
   return nlohmann::json::parse(outcome.output);
+}
+
+std::string OfflineTest::ordinary_user() {
+  if (geteuid() != 0) return "";
+  succeed("cp $(command -v gpucryptfs) . && chown -hR 1234:1234 .");
+  return "setpriv --reuid 1234 --regid 1234 --clear-groups ./";
+}
+
+std::string OfflineTest::traced(const std::string& options) {
+  return std::string("strace ") + kNoLeakCheck + " -qq -fo trace " + options + " ";
 }
 
 void OfflineTest::open_vault(bool writable, const std::function<void(Vault&)>& action) {

@@ -22,6 +22,12 @@ class OfflineTest : public ShellTest {
   // Expects that exit status.
   nlohmann::json report(const std::string& arguments, int status);
 
+  // Hands the scratch directory to an ordinary user, and returns what goes before a command to run it as that user.
+  std::string ordinary_user();
+  bool can_trace() { return run("strace -o /dev/null true").status == 0; }
+  // What goes before a command to run it under strace, which writes to the file `trace`.
+  static std::string traced(const std::string& options);
+
   // As the vault's writer.
   void with_vault(const std::function<void(Vault&)>& action);
   // The same, but the writer's marker stays as after a crash.

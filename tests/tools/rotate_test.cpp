@@ -49,13 +49,6 @@ class Rotate : public OfflineTest {
     return {engine, home / vault, config, unlock_master_key(config, parse_password(bytes_of(kPassword)))};
   }
 
-  // What starts the program as a user who is not root and owns all files.
-  std::string ordinary_user() {
-    if (geteuid() != 0) return "";
-    succeed("cp $(command -v gpucryptfs) . && chown -hR 1234:1234 .");
-    return "setpriv --reuid 1234 --regid 1234 --clear-groups ./";
-  }
-
   Engine engine{{EngineChoice::cpu}};
 };
 

@@ -14,13 +14,6 @@ using nlohmann::json;
 
 class Transfer : public OfflineTest {
  protected:
-  // Hands the scratch directory to an ordinary user, and returns what goes before a command to run it as that user.
-  std::string ordinary_user() {
-    if (geteuid() != 0) return "";
-    succeed("cp $(command -v gpucryptfs) . && chown -hR 1234:1234 .");
-    return "setpriv --reuid 1234 --regid 1234 --clear-groups ./";
-  }
-
   std::string xattr_of(const std::string& path) {
     std::string value(100, '\0');
     value.resize(check_os(getxattr((home / path).c_str(), "user.colour", value.data(), value.size()), "getxattr"));
@@ -46,7 +39,7 @@ TEST_F(Transfer, ATreeComesBackAsItWas) {
   EXPECT_TRUE(fs::is_empty(home / "vault/markers"));
   EXPECT_EQ(imported["files"], 107);
   EXPECT_EQ(report("fsck vault", 0)["bytes"], imported["bytes"]);
-  EXPECT_EQ(report("export vault src out", 0), imported);
+  EXPECT_EQ(report("export vault src out --trust-modes", 0), imported);
 
   EXPECT_EQ(describe_directory("out"), describe_directory("src"));
   EXPECT_EQ(succeed("cd out && getfacl -n a a/b nothing"), succeed("cd src && getfacl -n a a/b nothing"));
@@ -65,8 +58,8 @@ TEST_F(Transfer, PathsNameTheCopyOrADirectoryForIt) {
     succeed(command(std::string("import vault ") + arguments));
   }
   EXPECT_EQ(succeed(command("ls vault -R") + " | xargs"),
-            "d d/f f l m m/f up up/d up/d/f up/l x x/f x/y x/y/f x/y/g z z/f\n");
-  for (const char* arguments : {"f copy", "x/y/g there", "d there", "l link", "l/ new/"}) {
+            "d d/f f l l/f m m/f up up/d up/d/f up/l x x/f x/y x/y/f x/y/g z z/f\n");
+  for (const char* arguments : {"f copy", "x/y/g there", "d there", "up/l link", "up/l/ new/"}) {
     succeed(command(std::string("export vault ") + arguments));
   }
   EXPECT_EQ(succeed("cat copy there/g there/f new/f && readlink link"), "1\n1\n1\n1\nd\n");
@@ -88,8 +81,9 @@ TEST_F(Transfer, MergingReplacesNothingAndFollowsNoSymlink) {
   succeed("mkdir -p src/d out outside && echo new | tee src/d/f src/old src/fresh src/trap && ln src/old src/twin");
   report("import vault src /", 0);
   succeed("echo mine >out/old && ln -s ../outside out/d && ln -s ../outside/file out/trap");
-  EXPECT_EQ(report("export vault / out", 3)["failed"].size(), 4);
-  EXPECT_EQ(succeed("ls -A outside && ls -A out | xargs && cat out/old out/fresh"), "d fresh old trap\nmine\nnew\n");
+  EXPECT_EQ(report("export vault / out", 3)["failed"].size(), 3);
+  EXPECT_EQ(succeed("ls -A outside && ls -A out | xargs && cat out/old out/fresh out/twin"),
+            "d fresh old trap twin\nmine\nnew\nnew\n");
 
   succeed("echo changed >src/fresh && echo more >src/d/more");
   EXPECT_EQ(report("import vault src /", 3)["files"], 1);
@@ -138,12 +132,14 @@ TEST_F(Transfer, ASecondRunFinishesTheDirectoriesOfACopyThatWasCutShort) {
   }
   EXPECT_EQ(succeed("find out" + directories), expected);
   EXPECT_EQ(succeed("find restored/src" + directories), expected);
+  EXPECT_EQ(succeed("{ find out restored; " + command("ls vault -R") + "; } | grep -c partial || true"), "0\n");
   EXPECT_EQ(succeed("stat -c %a out/mine restored/src/mine"), "700\n700\n");
 }
 
 TEST_F(Transfer, EveryWalkStopsAtTheDepthLimitAndDoesTheRest) {
   const auto expect_stop = [&](const std::string& arguments) {
-    const Outcome outcome = run("ulimit -Sn 1024; " + command(arguments + " --json"));
+    const Outcome outcome = run((arguments.starts_with("backup") ? "ulimit -Sn 1024; " : "ulimit -n 1024; ") +
+                                command(arguments + " --json"));
     ASSERT_EQ(outcome.status, 3) << arguments << outcome.errors;
     const json failed = json::parse(outcome.output)["failed"];
     ASSERT_EQ(failed.size(), 1) << arguments;
@@ -164,6 +160,39 @@ TEST_F(Transfer, ExportNeverMergesIntoTheVaultsOwnDirectory) {
   report("import vault src", 0);
   EXPECT_EQ(report("export vault src .", 3)["failed"][0]["path"], "src/vault");
   EXPECT_EQ(succeed("cat other && test ! -e vault/plain"), "1\n");
+}
+
+TEST_F(Transfer, ADeepTreeNeedsFewDescriptors) {
+  succeed("mkdir -p src/$(printf 'd/%.0s' $(seq 150)) && find src -type d | while read d; do echo 1 >$d/f; done");
+  succeed(command("backup vault src"));
+  for (const char* job : {"import vault src", "key rotate vault", "fsck vault", "export vault src out",
+                          "restore vault latest restored"}) {
+    succeed("ulimit -n 64; " + command(job));
+  }
+  EXPECT_EQ(describe_directory("out"), describe_directory("src"));
+  EXPECT_EQ(describe_directory("restored/src"), describe_directory("src"));
+}
+
+TEST_F(Transfer, ExportGrantsNoPrivilegeThatTheStoreCanForge) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can make devices and set capabilities";
+  succeed(
+      "mkdir -m 2755 src && cd src && echo 1 | tee plain able && chmod 755 plain && mknod -m 666 null c 1 3 && chown "
+      "12 null");
+  constexpr std::array<uint32_t, 5> kCapability{0x02000001, 1U << 13U};
+  ASSERT_EQ(setxattr((home / "src/able").c_str(), "security.capability", kCapability.data(), sizeof(kCapability), 0),
+            0);
+  report("import vault src", 0);
+  ASSERT_EQ(chmod(stored("src/plain").c_str(), 06755), 0);
+  const auto is_able = [&](const char* path) {
+    return getxattr((home / path).c_str(), "security.capability", nullptr, 0) > 0;
+  };
+
+  EXPECT_EQ(report("export vault src out", 0)["notes"].size(), 3);
+  EXPECT_EQ(succeed("cd out && stat -c '%a %u' . plain null"), "2755 0\n755 0\n600 0\n");
+  EXPECT_FALSE(is_able("out/able"));
+  EXPECT_EQ(report("export vault src trusted --trust-modes", 0)["notes"].size(), 0);
+  EXPECT_EQ(succeed("cd trusted && stat -c '%a %u' plain null"), "6755 0\n666 12\n");
+  EXPECT_TRUE(is_able("trusted/able"));
 }
 
 TEST(Publisher, NamesNothingBeforeTheSyncAndPassesOnItsFailure) {

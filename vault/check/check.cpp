@@ -7,6 +7,7 @@
 #include "vault/check/config_check.hpp"
 #include "vault/check/file_check.hpp"
 #include "vault/check/side_files.hpp"
+#include "vault/transfer/partial_name.hpp"
 #include "vault/walk/file_queue.hpp"
 #include "vault/walk/stored_inode.hpp"
 
@@ -21,7 +22,7 @@ class TreeCheck {
         report_(report),
         cipher_(vault.keys().name_key()),
         side_files_(vault, report),
-        files_(vault, report, [this](const WalkedEntry& file) { check_regular(file); }) {}
+        files_(vault, report) {}
 
   // Returns whether no file can need a left marker any more.
   bool run() {
@@ -40,8 +41,13 @@ class TreeCheck {
  private:
   bool visit(const WalkedEntry& walked) {
     const auto& [node, attributes] = walked.entry;
+    if (S_ISREG(attributes.st_mode) && is_partial_name(walked.path.name()) && clear_partial_file(walked)) return false;
+    if (S_ISDIR(attributes.st_mode)) {
+      directories_.resize(walked.path.depth());
+      directories_.push_back(node);
+    }
     if (!S_ISDIR(attributes.st_mode) && attributes.st_nlink > 1) {
-      std::vector<std::string>& paths = paths_of_linked_[node];
+      std::vector<WalkPath>& paths = paths_of_linked_[node];
       paths.push_back(walked.path);
       if (paths.size() > 1) {
         report_.count(attributes.st_mode);
@@ -51,7 +57,7 @@ class TreeCheck {
     report_.count(attributes.st_mode, S_ISREG(attributes.st_mode) ? attributes.st_size : 0);
     if (S_ISREG(attributes.st_mode)) {
       ++unsettled_files_;
-      files_.add(walked);
+      files_.add(walked, [this, walked] { check_regular(walked); });
       return false;
     }
     const StoredInode inode(vault_, node);
@@ -63,6 +69,23 @@ class TreeCheck {
     return true;
   }
 
+  // Returns whether it is gone.
+  bool clear_partial_file(const WalkedEntry& file) {
+    if (!vault_.contents().context().writable) {
+      report_.add({.path = file.path.text(),
+                   .message = "a partial file; if no copy into the vault is running, fsck --repair removes it"});
+      return false;
+    }
+    const NodePtr& directory = directories_.at(file.path.depth() - 1);
+    const Attributes before = tree_.attributes(directory);
+    tree_.unlink(directory, file.path.name());
+    tree_.set_times(directory, before.st_atim, before.st_mtim);
+    report_.add({.kind = Finding::Kind::repaired,
+                 .path = file.path.text(),
+                 .message = "removed a partial file that a killed copy had left"});
+    return true;
+  }
+
   void check_symlink(const WalkedEntry& symlink) {
     try {
       tree_.read_symlink(symlink.entry.node);
@@ -70,7 +93,7 @@ class TreeCheck {
       if (error.failure() != Failure::damage) throw;
       side_files_.keep_targets();
       report_.add({.kind = Finding::Kind::damaged,
-                   .path = symlink.path,
+                   .path = symlink.path.text(),
                    .stored_path = stored_path_in_vault(tree_, symlink.entry.node),
                    .message = "the symlink's target fails its check"});
     }
@@ -84,14 +107,17 @@ class TreeCheck {
 
   // An inode is checked once, but its damage is named under each of its paths.
   void report_other_names() {
-    std::map<std::string_view, std::span<const std::string>> others;
-    for (const auto& [node, paths] : paths_of_linked_) others[paths.front()] = std::span(paths).subspan(1);
-    for (Finding finding : report_.findings()) {
-      const auto found = others.find(finding.path);
-      if (finding.kind != Finding::Kind::damaged || found == others.end()) continue;
-      for (const std::string& path : found->second) {
-        finding.path = path;
-        report_.add(finding);
+    std::multimap<std::string, Finding> damage;
+    for (const Finding& finding : report_.findings()) {
+      if (finding.kind == Finding::Kind::damaged) damage.emplace(finding.path, finding);
+    }
+    if (damage.empty()) return;
+    for (const auto& [node, paths] : paths_of_linked_) {
+      for (auto [found, end] = damage.equal_range(paths.front().text()); found != end; ++found) {
+        for (const WalkPath& path : std::span(paths).subspan(1)) {
+          found->second.path = path.text();
+          report_.add(found->second);
+        }
       }
     }
   }
@@ -101,7 +127,8 @@ class TreeCheck {
   TreeReport& report_;
   const NameCipher cipher_;
   SideFiles side_files_;
-  std::map<NodePtr, std::vector<std::string>> paths_of_linked_;
+  std::vector<NodePtr> directories_;  // The last that was visited at each depth.
+  std::map<NodePtr, std::vector<WalkPath>> paths_of_linked_;
   std::atomic<uint64_t> unsettled_files_ = 0;  // Not yet known to need no marker.
   FileQueue files_;                            // Last, so that its threads end first.
 };

@@ -8,6 +8,7 @@
 #include "common/text.hpp"
 #include "vault/contents/reseal.hpp"
 #include "vault/tree/annex.hpp"
+#include "vault/tree/store_kind.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -75,8 +76,9 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
   const auto copy = inspection.header_is_missing ? set_pages_aside(vault, *store) : std::nullopt;
   {
     const KeptAttributes kept(descriptor);
-    reseal_file(vault.contents().context(), store, file.path, inspection);
+    reseal_file(vault.contents().context(), store, file.path.name(), inspection);
   }
+  if (!syncfs_reaches_disk(descriptor->get())) store->sync();  // The attributes.
   const bool has_zeros = inspection.excused_blank_pages > 0;
   return fmt::format("{}; resealed as {} bytes{}{}", what_is_excused(inspection), inspection.size,
                      inspection.header_is_missing ? " of zeros"
@@ -90,13 +92,13 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
 bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode, TreeReport& report) {
   const FileContext& context = vault.contents().context();
   const Inspection inspection =
-      inspect_file(context, stored_file_on_disk(inode.open(O_RDONLY)), file.path,
+      inspect_file(context, stored_file_on_disk(inode.open(O_RDONLY)), file.path.name(),
                    [&](uint64_t /*offset*/, ByteView plain) { report.advance(plain.size()); });
   const auto stored_path = [&] { return stored_path_in_vault(vault.tree(), file.entry.node); };
   const auto tell = [&](Finding::Kind kind, std::string message) {
-    report.add({.kind = kind, .path = file.path, .stored_path = stored_path(), .message = std::move(message)});
+    report.add({.kind = kind, .path = file.path.text(), .stored_path = stored_path(), .message = std::move(message)});
   };
-  for (const Flaw& flaw : inspection.flaws) report.add(finding_for(flaw, file.path, stored_path()));
+  for (const Flaw& flaw : inspection.flaws) report.add(finding_for(flaw, file.path.text(), stored_path()));
   if (inspection.kept_changing) tell(Finding::Kind::note, "not checked, since a writer keeps replacing its contents");
 
   const bool is_excused = inspection.needs_marker();

@@ -1,22 +1,26 @@
 #include "vault/rotation/header_batch.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "vault/contents/header.hpp"
 #include "vault/contents/stored_file.hpp"
+#include "vault/tree/store_kind.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 constexpr std::string_view kCannotOpen = "cannot open the stored file";
+// A note holds whole paths, so in a deep tree a batch needs several.
+constexpr size_t kPathBytesInNote = kMiB;
+
+Error changed_meanwhile() { return Error("another program has changed it meanwhile"); }
 
 // A file that is pinned and locked against its other names.
 class HeldFile {
  public:
-  HeldFile(RewrapContext& context, const FilePlace& place) : pinned_(pin_at(place.directory->pinned(), place.name)) {
+  HeldFile(RewrapContext& context, const FilePlace& place)
+      : pinned_(pin_at(place.directory->pin()->get(), place.name)) {
     check_os(pinned_.get(), kCannotOpen);
     lock_ = std::unique_lock(context.inode_locks[status_of(pinned_.get()).st_ino % context.inode_locks.size()]);
     status_ = status_of(pinned_.get());
@@ -52,14 +56,9 @@ struct OldFile {
   RewrappingKeySet* keys = nullptr;
   Header header;
   Bytes stored_header;
+  NotedEntry attributes;  // With no path.
   std::optional<WrappedSecret> rewrapped;
 };
-
-// syncfs does not reach the other side of a FUSE mount.
-bool needs_own_sync(const Descriptor& file) {
-  struct statfs store{};
-  return fstatfs(file.get(), &store) < 0 || store.f_type == FUSE_SUPER_MAGIC;
-}
 
 class HeaderBatch {
  public:
@@ -69,11 +68,24 @@ class HeaderBatch {
     for (const FilePlace& place : files) reporting(place, [&] { read(place); });
     if (old_.empty()) return;
     for (RewrappingKeySet* keys : scope_.key_sets) rewrap_under(*keys);
-    const AttributeNote note(context_.vault_directory, context_.tree_keys, attributes_);
-    for (const OldFile& file : old_) reporting(*file.place, [&] { write(file); });
+    for (std::span<const OldFile> rest = old_; !rest.empty();) rest = rest.subspan(write_first_of(rest));
   }
 
  private:
+  // Returns how many it has taken under one note.
+  size_t write_first_of(std::span<const OldFile> files) {
+    std::vector<NotedEntry> entries;
+    for (size_t bytes = 0; entries.size() < files.size() && bytes < kPathBytesInNote;) {
+      const OldFile& file = files[entries.size()];
+      entries.push_back(file.attributes);
+      entries.back().stored_path = file.place->directory->path_of(file.place->name);
+      bytes += entries.back().stored_path.size();
+    }
+    const AttributeNote note(context_.vault_directory, context_.tree_keys, entries);
+    for (const OldFile& file : files.first(entries.size())) reporting(*file.place, [&] { write(file); });
+    return entries.size();
+  }
+
   void reporting(const FilePlace& place, const std::function<void()>& step) {
     try {
       step();
@@ -85,21 +97,24 @@ class HeaderBatch {
   void read(const FilePlace& place) {
     const HeldFile held(context_, place);
     if (!held.may_have_header()) return;
-    NotedEntry attributes = entry_to_note(place.directory->path_of(place.name), held.status());
     std::optional<AttributeNote> note;
-    const Descriptor file = held.open(
-        O_RDONLY, [&] { note.emplace(context_.vault_directory, context_.tree_keys, std::span(&attributes, 1)); });
+    const Descriptor file = held.open(O_RDONLY, [&] {
+      const std::array entries{entry_to_note(place.directory->path_of(place.name), held.status())};
+      note.emplace(context_.vault_directory, context_.tree_keys, entries);
+    });
+    // A run that was killed may have rewritten the header and not synced it.
+    if (!syncfs_reaches_disk(file.get())) check_os(fsync(file.get()), "cannot write the stored file to the disk");
     std::array<uint8_t, kPageSize> page{};
     read_fully_at(file.get(), 0, page, "the stored file");
 
     for (RewrappingKeySet* keys : scope_.key_sets) {
       const ByteView stored = ByteView(page).first(header_size(*keys));
       if (is_all_zero(stored)) return;  // It has no key. Whether a marker excuses that is for fsck to say.
-      std::optional<Header> header = decode_if_authentic(stored, *keys, attributes.stored_path);
+      std::optional<Header> header = decode_if_authentic(stored, *keys, place.name);
       if (!header) continue;
       if (header->secret.generation == keys->newest_generation()) return;
-      old_.push_back({&place, keys, std::move(*header), Bytes(stored.begin(), stored.end()), {}});
-      attributes_.push_back(std::move(attributes));
+      old_.push_back(
+          {&place, keys, std::move(*header), Bytes(stored.begin(), stored.end()), entry_to_note("", held.status())});
       return;
     }
     if (scope_.is_ours(place.name)) throw damage_error("its header is damaged or under retired keys, and stays so");
@@ -149,32 +164,43 @@ class HeaderBatch {
     };
     try {
       overwrite(*store, 0, stored);
-      if (needs_own_sync(*file)) store->sync();
     } catch (const Error&) {
       put_back_attributes();
       throw;
     }
     put_back_attributes();
+    if (!syncfs_reaches_disk(file->get())) check_os(fsync(file->get()), "cannot write the stored file to the disk");
     context_.report.count(S_IFREG);
   }
-
-  static Error changed_meanwhile() { return Error("another program has changed it meanwhile"); }
 
   RewrapContext& context_;
   const RewrapScope& scope_;
   std::vector<OldFile> old_;
-  std::vector<NotedEntry> attributes_;  // Of those.
 };
 
 }  // namespace
 
 SearchedDirectory::SearchedDirectory(const RewrapContext& context, std::shared_ptr<const SearchedDirectory> parent,
-                                     Descriptor pinned, std::string stored_path)
-    : parent_(std::move(parent)), pinned_(std::move(pinned)), stored_path_(std::move(stored_path)) {
-  if (faccessat(AT_FDCWD, path_through(pinned_.get()).c_str(), R_OK | X_OK, AT_EACCESS) == 0) return;
-  const std::array entries{entry_to_note(stored_path_, status_of(pinned_.get()))};
+                                     Descriptor pinned, const std::string& name)
+    : parent_(std::move(parent)),
+      place_(parent_ ? std::make_shared<HostDirectory>(parent_->place_, name, std::move(pinned))
+                     : std::make_shared<HostDirectory>(std::move(pinned))),
+      stored_path_(parent_ ? parent_->stored_path_ / name : WalkPath(name)) {
+  DescriptorPtr directory = pin();
+  if (faccessat(AT_FDCWD, path_through(directory->get()).c_str(), R_OK | X_OK, AT_EACCESS) == 0) return;
+  const std::array entries{entry_to_note(stored_path_.text(), status_of(directory->get()))};
   note_.emplace(context.vault_directory, context.tree_keys, entries);
-  lent_.emplace(pinned_.get(), S_IRUSR | S_IXUSR);
+  lent_through_ = std::move(directory);
+  lent_.emplace(lent_through_->get(), S_IRUSR | S_IXUSR);
+}
+
+DescriptorPtr SearchedDirectory::pin() const {
+  try {
+    return place_->pin();
+  } catch (const Error& error) {
+    if (error.error_number() != ENOENT) throw;
+    throw changed_meanwhile();  // It may have been moved, with files that still need the old keys.
+  }
 }
 
 void rewrap_headers(RewrapContext& context, const RewrapScope& scope, std::span<const FilePlace> files) {

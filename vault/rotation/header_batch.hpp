@@ -5,8 +5,9 @@
 
 #include "keywrap/rewrap.hpp"
 #include "vault/rotation/attribute_notes.hpp"
-#include "vault/tree/store_calls.hpp"
+#include "vault/walk/host_directory.hpp"
 #include "vault/walk/report.hpp"
+#include "vault/walk/walk_path.hpp"
 
 namespace gpucryptfs {
 
@@ -32,16 +33,19 @@ struct RewrapScope {
 // A stored directory that can be listed and searched for as long as this lives, whatever its mode.
 class SearchedDirectory {
  public:
+  // With no parent, the name is the whole stored path.
   SearchedDirectory(const RewrapContext& context, std::shared_ptr<const SearchedDirectory> parent, Descriptor pinned,
-                    std::string stored_path);
+                    const std::string& name);
 
-  [[nodiscard]] int pinned() const { return pinned_.get(); }
-  [[nodiscard]] std::string path_of(std::string_view name) const { return stored_path_ + "/" + std::string(name); }
+  [[nodiscard]] DescriptorPtr pin() const;
+  [[nodiscard]] const WalkPath& stored_path() const { return stored_path_; }
+  [[nodiscard]] std::string path_of(std::string_view name) const { return join_path(stored_path_.text(), name); }
 
  private:
   const std::shared_ptr<const SearchedDirectory> parent_;  // After a crash, the note needs a way here.
-  const Descriptor pinned_;
-  const std::string stored_path_;
+  const HostDirectoryPtr place_;
+  const WalkPath stored_path_;
+  DescriptorPtr lent_through_;
   std::optional<AttributeNote> note_;
   std::optional<LentPermission> lent_;
 };
@@ -51,7 +55,7 @@ struct FilePlace {
   std::string name;
 };
 
-// Counts each file that it rewrites, and reports those that it cannot. Nothing is synced, except on FUSE.
+// Counts each file that it rewrites, and reports those that it cannot. It syncs only where syncfs will not do.
 void rewrap_headers(RewrapContext& context, const RewrapScope& scope, std::span<const FilePlace> files);
 
 // Leaves the access time alone where the system allows that. Empty, with errno set, on failure.

@@ -1,21 +1,14 @@
 #include "vault/rotation/rewrap_walk.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "vault/walk/depth_limit.hpp"
+#include "vault/walk/descriptor_share.hpp"
 #include "vault/walk/work_queue.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-// A waiting batch keeps its directories open, and a queue holds up to 32 batches.
-size_t most_directories_in_batch() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return std::max<size_t>(limit.rlim_cur / 64, 1);
-}
 
 void sync_filesystem(const Descriptor& directory) {
   check_os(syncfs(directory.get()), "cannot write the vault to the disk");
@@ -25,7 +18,8 @@ void sync_filesystem(const Descriptor& directory) {
 
 struct RewrapWalk::Pass {
   const RewrapScope& scope;
-  const size_t most_directories = most_directories_in_batch();
+  // A waiting batch keeps open those of its directories that it has lent a permission, and a queue holds up to 32.
+  const size_t most_directories = descriptor_share(64);
   std::vector<FilePlace> batch{};
   size_t directories_in_batch = 0;
   WorkQueue workers{};
@@ -41,43 +35,47 @@ void RewrapWalk::rewrap_below(int parent, const std::string& name, std::string s
     return;
   }
   Pass pass{scope};
-  visit(pass, nullptr, std::move(pinned), stored_path, 0);
+  visit(pass, nullptr, std::move(pinned), stored_path);
   post_batch(pass);
   pass.workers.finish();
 }
 
 // NOLINTBEGIN(misc-no-recursion): kMaxWalkDepth bounds it.
-void RewrapWalk::visit(Pass& pass, const DirectoryPtr& parent, Descriptor pinned, const std::string& stored_path,
-                       size_t depth) {
+void RewrapWalk::visit(Pass& pass, const DirectoryPtr& parent, Descriptor pinned, const std::string& name) {
+  const size_t depth = parent ? parent->stored_path().depth() + 1 : 0;
   DirectoryPtr directory;
   std::vector<std::pair<std::string, mode_t>> entries;
   Descriptor listing;
   try {
     if (depth > kMaxWalkDepth) throw nested_too_deeply();
-    directory = std::make_shared<const SearchedDirectory>(context_, parent, std::move(pinned), stored_path);
-    listing = reopen_quietly(directory->pinned(), O_RDONLY | O_DIRECTORY);
+    directory = std::make_shared<const SearchedDirectory>(context_, parent, std::move(pinned), name);
+    listing = reopen_quietly(directory->pin()->get(), O_RDONLY | O_DIRECTORY);
     read_directory(check_os(listing.get(), "cannot list the directory"),
-                   [&](std::string_view name, uint64_t /*inode*/, mode_t type) { entries.emplace_back(name, type); });
+                   [&](std::string_view entry, uint64_t /*inode*/, mode_t type) { entries.emplace_back(entry, type); });
   } catch (const Error& error) {
-    return context_.report.add_error(error, "", stored_path);
+    return context_.report.add_error(error, "", parent ? parent->path_of(name) : name);
   }
   watch_filesystem_of(std::exchange(listing, {}));
 
   if (++pass.directories_in_batch > pass.most_directories) post_batch(pass);
-  for (auto& [name, type] : entries) {
-    if (depth > 0 || name != pass.scope.skipped) visit_entry(pass, directory, std::move(name), type, depth);
+  // Files first, so that a deep walk need not come back for them.
+  std::ranges::partition(entries, [](const auto& entry) { return S_ISREG(entry.second); });
+  for (auto& [entry, type] : entries) {
+    if (depth > 0 || entry != pass.scope.skipped) visit_entry(pass, directory, std::move(entry), type);
   }
 }
 
-void RewrapWalk::visit_entry(Pass& pass, const DirectoryPtr& directory, std::string name, mode_t type, size_t depth) {
+void RewrapWalk::visit_entry(Pass& pass, const DirectoryPtr& directory, std::string name, mode_t type) {
   if (type == 0 || S_ISDIR(type)) {
-    Descriptor pinned = pin_at(directory->pinned(), name, O_DIRECTORY);
-    if (pinned) return visit(pass, directory, std::move(pinned), directory->path_of(name), depth + 1);
-    if (errno == ENOENT) return;
-    if (errno != ENOTDIR) {
-      const Error error = os_error("cannot open the directory");
+    Descriptor pinned;
+    try {
+      pinned = pin_at(directory->pin()->get(), name, O_DIRECTORY);
+      if (!pinned && errno == ENOENT) return;
+      if (!pinned && errno != ENOTDIR) throw os_error("cannot open the directory");
+    } catch (const Error& error) {
       return context_.report.add_error(error, "", directory->path_of(name));
     }
+    if (pinned) return visit(pass, directory, std::move(pinned), name);
   } else if (!S_ISREG(type)) {
     return;
   }

@@ -49,7 +49,7 @@ void wait_for_next_tick(const timespec& changed) {
 
 HostSource::HostSource(const std::filesystem::path& typed, SymlinkRule rule, std::string_view verb,
                        std::string_view advice)
-    : rule_(rule) {
+    : typed_(typed.native()), rule_(rule) {
   const std::string action = fmt::format("cannot {} {}", verb, quote(typed.native()));
   pinned_ = Descriptor(open(typed.c_str(), O_PATH | O_CLOEXEC));
   if (const int error_number = errno; !pinned_) {

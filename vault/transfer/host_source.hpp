@@ -35,6 +35,7 @@ class HostSource {
   // An O_PATH descriptor.
   [[nodiscard]] int pinned() const { return pinned_.get(); }
   [[nodiscard]] const Found& top() const { return top_; }
+  [[nodiscard]] const std::string& typed() const { return typed_; }
   // As it was typed, unless that is "." or "..". Empty for the root directory.
   [[nodiscard]] const std::string& last_name() const { return last_name_; }
 
@@ -50,6 +51,7 @@ class HostSource {
               TreeReport& report) const;
   void count_if_leading_out(int directory, const std::string& name, Found& link);
 
+  const std::string typed_;
   const SymlinkRule rule_;
   Descriptor pinned_;
   Found top_;

@@ -1,21 +1,19 @@
 // Import. Directories stay private until all is in them, and only then get their attributes, the deepest first.
 #include <fcntl.h>
-#include <fmt/core.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <map>
 
 #include "common/text.hpp"
 #include "vault/contents/file_context.hpp"
-#include "vault/mount_table.hpp"
 #include "vault/transfer/host_tree.hpp"
+#include "vault/transfer/interruption.hpp"
+#include "vault/transfer/partial_name.hpp"
 #include "vault/transfer/publisher.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/transfer/unfinished_directory.hpp"
-#include "vault/tree/store_calls.hpp"
 #include "vault/walk/depth_limit.hpp"
-#include "vault/walk/tree_walk.hpp"
+#include "vault/walk/host_directory.hpp"
 #include "vault/walk/work_queue.hpp"
 #include "vault/walk/xattr_list.hpp"
 
@@ -30,6 +28,7 @@ class NodeAttributes final : public AttributeSink {
 
   void set_owner(uid_t user, gid_t group) override { tree_.set_owner(node_, user, group); }
   void set_xattr(const PlainXattr& xattr) override { tree_.set_xattr(node_, xattr.name, xattr.value); }
+  void remove_acl(const char* name) override { tree_.remove_xattr(node_, name); }
   void set_mode(mode_t mode) override { tree_.set_mode(node_, mode); }
   void set_times(timespec access, timespec modification) override { tree_.set_times(node_, access, modification); }
 
@@ -38,15 +37,31 @@ class NodeAttributes final : public AttributeSink {
   const NodePtr node_;
 };
 
-// An entry of the source, and where it goes.
-struct Item {
-  std::string path_below;
-  NodePtr directory;
+// A directory of the source, and its copy.
+struct Level {
+  HostDirectoryPtr source;  // Null for the level that holds the source itself.
+  HostSource::Found found;
+  WalkPath path;
+  NodePtr copy;
+  bool hands_down_acl = false;  // The copy does.
+};
+
+// An entry of the source, and its name in the vault.
+struct SourceItem {
+  std::shared_ptr<const Level> level;
   std::string name;
-  size_t depth = 0;
-  struct stat status{};
-  // Shared by the names of one inode, and null if it has only one. The first name's copy is put here.
+  WalkPath path;
+  HostSource::Found found;
+  // Shared by the names of one inode, and null if it has only one. The first copy is put here.
   std::shared_ptr<NodePtr> linked;
+  bool is_later_name = false;
+};
+
+// What an entry's copy is given once its contents are in.
+struct FinalAttributes {
+  struct stat status{};
+  std::vector<PlainXattr> xattrs;
+  bool may_have_inherited_acl = false;
 };
 
 // Returns the size. It reads to the end that it finds, since files of some filesystems show no true size.
@@ -56,6 +71,7 @@ uint64_t copy_contents(int source, const struct stat& status, File& file, TreeRe
   Bytes chunk(std::clamp<uint64_t>(size + 1, kPageSize, kMiB));
   uint64_t offset = 0;
   while (true) {
+    throw_if_interrupted();
     MutableBytes room = chunk;
     if (may_have_holes) {
       const off_t data = lseek(source, offset, SEEK_DATA);
@@ -81,71 +97,99 @@ uint64_t copy_contents(int source, const struct stat& status, File& file, TreeRe
 
 class Import {
  public:
-  Import(Vault& vault, const fs::path& source, HostPlace top, TreeReport& report)
-      : tree_(vault.tree()),
-        source_(source.native()),
-        top_(std::move(top)),
-        vault_status_(status_of(open_vault_directory(vault.path()).get())),
-        report_(report),
-        publisher_([&vault] { vault.contents().context().markers.sync_store(); }) {
-    std::erase_if(own_mounts_, [&](const VaultMount& mount) { return mount.vault != vault.path(); });
-  }
+  Import(Vault& vault, HostSource& source, const VaultDirectories& own, TreeReport& report)
+      : tree_(vault.tree()), source_(source), own_(own), report_(report), publisher_([&vault] {
+          throw_if_interrupted();
+          vault.contents().context().markers.sync_store();
+        }) {}
 
   // The name "." merges the source into `directory` itself.
   void run(const NodePtr& directory, const std::string& name) {
-    waiting_.push_back({.directory = directory, .name = name});
-    run_each({[this] { walk(); }, [this] { files_.finish(); }, [this] { publisher_.publish_all(); }});
-    for (const Item& item : later_names_) reporting(item, [&] { link(item); });
+    clear_partial_files(directory);
+    const auto above =
+        std::make_shared<const Level>(Level{.copy = directory, .hands_down_acl = has_default(directory)});
+    const Item top{above, name, WalkPath(source_.typed()), source_.top()};
+    run_each({[&] { walk(top); }, [this] { files_.finish(); }, [this] { publisher_.publish_all(); }});
+    for (const Item& item : later_names_) reporting(item.path, [&] { make_later_name(item); });
+    publisher_.publish_all();
     for (; !new_directories_.empty(); new_directories_.pop_back()) {
-      const auto& [item, node] = new_directories_.back();
-      reporting(item, [&] { set_attributes(item, pin(item).get(), node); });
+      auto& [level, attributes] = new_directories_.back();
+      set_attributes(level->copy, std::move(attributes), level->path);
     }
   }
 
  private:
-  [[nodiscard]] std::string shown(const Item& item) const { return join_path(source_, item.path_below); }
+  using Item = SourceItem;
 
-  void walk() {
-    while (!waiting_.empty()) {
-      Item item = std::move(waiting_.back());
-      waiting_.pop_back();
-      reporting(item, [&] { visit(item); });
-    }
-  }
-
-  void reporting(const Item& item, const std::function<void()>& step) {
+  void reporting(const WalkPath& path, const std::function<void()>& step) {
     try {
       step();
     } catch (const Error& error) {
-      report_.add_error(error.error_number() == EEXIST ? already_there() : error, shown(item), "");
+      report_.add_error(error.error_number() == EEXIST ? already_there() : error, path.text(), "");
+    }
+  }
+
+  void walk(const Item& top) {
+    reporting(top.path, [&] { visit(top); });
+    while (!waiting_.empty()) {
+      throw_if_interrupted();
+      Item item{.level = std::move(waiting_.back().first), .name = std::move(waiting_.back().second)};
+      waiting_.pop_back();
+      item.path = item.level->path / item.name;
+      reporting(item.path, [&] { look_at(item); });
+    }
+    // If these were stored, their names would be taken for a run that follows them.
+    if (!source_.judge_symlinks(source_.typed(), report_)) return;
+    for (const Item& item : links_out_) reporting(item.path, [&] { visit(item); });
+  }
+
+  void look_at(Item& item) {
+    const auto path = [&] { return item.path.text(); };
+    const DescriptorPtr directory = pin_directory_of(item);
+    if (!directory) return note_vanished(path(), report_);
+    auto found = source_.look(directory->get(), item.level->found, item.name, path, report_);
+    if (!found || leaves_out_as_partial(item.name, found->status, item.path, report_)) return;
+    item.found = std::move(*found);
+    item.found.leads_out ? links_out_.push_back(item) : visit(item);
+  }
+
+  // These two return nothing for what has vanished.
+  static DescriptorPtr pin_directory_of(const Item& item) {
+    try {
+      return item.level->source->pin();
+    } catch (const Error& error) {
+      if (error.error_number() != ENOENT) throw;
+      return nullptr;
     }
   }
 
   [[nodiscard]] Descriptor pin(const Item& item) const {
-    const HostPlace place = host_place_below(top_, item.path_below);
-    return Descriptor(check_os(pin_at(place.directory.get(), place.name).release(), "cannot reach it"));
+    if (!item.level->source)
+      return Descriptor(check_os(fcntl(source_.pinned(), F_DUPFD_CLOEXEC, 0), "cannot reach it"));
+    const DescriptorPtr directory = pin_directory_of(item);
+    return directory ? pin_found(directory->get(), item.name, item.found.is_followed) : Descriptor();
   }
 
-  void visit(Item& item) {
-    const Descriptor source = pin(item);
-    item.status = status_of(source.get());
-    const struct stat& status = item.status;
-    if (S_ISDIR(status.st_mode)) return enter(item, source);
-    if (status.st_nlink > 1 && join_other_names(item, source)) return later_names_.push_back(item);
-    if (S_ISREG(status.st_mode)) return files_.post([this, item] { reporting(item, [&] { copy_file(item); }); });
-
-    const Entry made = S_ISLNK(status.st_mode) ? tree_.make_symlink(item.directory, item.name, target_of(source))
-                                               : tree_.make_node(item.directory, item.name,
-                                                                 {.mode = status.st_mode & S_IFMT}, status.st_rdev);
-    set_attributes(item, source.get(), made.node);
-    note_copied(item, made.node, 0);
+  void visit(Item item) {
+    if (!S_ISDIR(item.found.status.st_mode) && item.found.status.st_nlink > 1 && join_other_names(item)) {
+      item.is_later_name = true;
+      later_names_.push_back(std::move(item));
+    } else if (S_ISREG(item.found.status.st_mode)) {
+      files_.post([this, item] { reporting(item.path, [&] { copy(item); }); });
+    } else {
+      copy(item);
+    }
   }
 
   // Returns whether the inode has been met under another name.
-  bool join_other_names(Item& item, const Descriptor& source) {
-    std::vector<Item>& firsts = first_names_[{item.status.st_dev, item.status.st_ino}];
+  bool join_other_names(Item& item) {
+    std::vector<Item>& firsts = first_names_[{item.found.status.st_dev, item.found.status.st_ino}];
     for (const Item& first : firsts) {
-      if (!is_same_inode(source.get(), pin(first).get())) continue;
+      const Descriptor one = pin(item);
+      const Descriptor other = pin(first);
+      // The number may have passed to a new file since.
+      if (!one || !other || status_of(one.get()).st_ino != status_of(other.get()).st_ino) continue;
+      if (!is_same_inode(one.get(), other.get())) continue;
       item.linked = first.linked;
       return true;
     }
@@ -154,116 +198,170 @@ class Import {
     return false;
   }
 
+  void copy(const Item& item) {
+    throw_if_interrupted();
+    Descriptor source = pin(item);
+    if (!source) return note_vanished(item.path.text(), report_);
+    const struct stat status = status_of(source.get());
+    const mode_t type = status.st_mode & S_IFMT;
+    if (type != (item.found.status.st_mode & S_IFMT)) throw Error("it was replaced while it was being read");
+    if (type == S_IFDIR) return enter(item, std::move(source));
+    if (type == S_IFREG) return copy_file(item, source);
+
+    FinalAttributes attributes = attributes_of(item, source, status);  // Reading a symlink moves its access time.
+    const NodePtr& directory = item.level->copy;
+    const Entry made = type == S_IFLNK ? tree_.make_symlink(directory, item.name, target_of(source))
+                                       : tree_.make_node(directory, item.name, {.mode = type}, status.st_rdev);
+    set_attributes(made.node, std::move(attributes), item.path);
+    note_copied(item, made.node, 0);
+  }
+
   static std::string target_of(const Descriptor& symlink) {
     std::string target(kMaxTargetSize + 1, '\0');
     target.resize(check_os(readlinkat(symlink.get(), "", target.data(), target.size()), "cannot read the symlink"));
     return target;
   }
 
-  // Its directory, or a read-only mount of it. Either would grow as it is copied.
-  [[nodiscard]] bool is_the_vault(const struct stat& status) const {
-    if (status.st_dev == vault_status_.st_dev) return status.st_ino == vault_status_.st_ino;
-    const std::string device = fmt::format("{}:{}", major(status.st_dev), minor(status.st_dev));
-    return std::ranges::count(own_mounts_, device, &VaultMount::device) > 0;
-  }
-
-  void enter(const Item& item, const Descriptor& source) {
-    if (is_the_vault(item.status)) {
-      return report_.add({.path = shown(item), .message = "left out, since it is the vault itself"});
+  void enter(const Item& item, Descriptor source) {
+    if (own_.include(source.get())) {
+      return report_.add({.path = item.path.text(), .message = "left out, since it is the vault itself"});
     }
-    const Descriptor listing(check_os(open_directory(source.get()).release(), "cannot list it"));
-    std::vector<std::string> names = list_directory(listing.get(), "it");
-    std::ranges::sort(names, std::greater{});
+    if (item.found.is_followed) own_.check_outside(source.get(), "what it leads to");
+    const std::optional<std::vector<std::string>> names = list_found(source.get());
+    if (!names) return note_vanished(item.path.text(), report_);
+    FinalAttributes attributes = attributes_of(item, source, item.found.status);
 
-    std::optional<Entry> entry = tree_.lookup(item.directory, item.name);
-    if (!entry || !S_ISDIR(entry->attributes.st_mode)) {
-      entry = tree_.make_directory(item.directory, item.name, {.mode = kUnfinishedDirectoryMode});
-      new_directories_.emplace_back(item, entry->node);
-    } else if (is_unfinished_directory(entry->attributes)) {
-      new_directories_.emplace_back(item, entry->node);
+    const Level& above = *item.level;
+    std::optional<Entry> entry = tree_.lookup(above.copy, item.name);
+    const bool is_new = !entry || !S_ISDIR(entry->attributes.st_mode);
+    if (is_new) {
+      entry = tree_.make_directory(above.copy, item.name, {.mode = kUnfinishedDirectoryMode});
+    } else {
+      clear_partial_files(entry->node);
+      attributes.may_have_inherited_acl = has_default(entry->node);
     }
+    const auto level = std::make_shared<const Level>(
+        Level{.source = above.source ? std::make_shared<HostDirectory>(above.source, item.name, std::move(source),
+                                                                       item.found.is_followed)
+                                     : std::make_shared<HostDirectory>(std::move(source)),
+              .found = item.found,
+              .path = item.path,
+              .copy = entry->node,
+              .hands_down_acl = attributes.may_have_inherited_acl});
+    if (is_new || is_unfinished_directory(entry->attributes))
+      new_directories_.emplace_back(level, std::move(attributes));
     report_.count(S_IFDIR);
-    if (item.depth == kMaxWalkDepth && !names.empty()) throw nested_too_deeply();
-    for (const std::string& name : names) {
-      waiting_.push_back({join_path(item.path_below, name), entry->node, name, item.depth + 1});
+    if (item.found.depth == kMaxWalkDepth && !names->empty()) throw nested_too_deeply();
+    for (auto name = names->rbegin(); name != names->rend(); ++name) waiting_.emplace_back(level, *name);
+  }
+
+  bool has_default(const NodePtr& directory) { return tree_.get_xattr(directory, kDefaultAclName).has_value(); }
+
+  // This run has none there yet, and no other can be at work.
+  void clear_partial_files(const NodePtr& directory) {
+    for (const ListedName& listed : tree_.list(directory)) {
+      if (!is_partial_name(listed.name)) continue;
+      const std::optional<Entry> entry = tree_.lookup(directory, listed.name);
+      if (entry && S_ISREG(entry->attributes.st_mode)) tree_.unlink(directory, listed.name);
     }
   }
 
-  void copy_file(const Item& item) {
-    if (tree_.lookup(item.directory, item.name)) throw already_there();
-    const Descriptor source(check_os(open_regular(pin(item).get(), O_RDONLY).release(), "cannot open it"));
+  void copy_file(const Item& item, const Descriptor& pinned) {
+    const NodePtr& directory = item.level->copy;
+    if (tree_.lookup(directory, item.name)) throw already_there();
+    Descriptor source = open_regular(pinned.get(), O_RDONLY | O_NOATIME);
+    if (!source) source = Descriptor(check_os(open_regular(pinned.get(), O_RDONLY).release(), "cannot open it"));
     const std::string partial = partial_name();
-    CreatedFile created = tree_.create(item.directory, partial, {.mode = 0600});
+    CreatedFile created = tree_.create(directory, partial, {.mode = 0600});
     uint64_t size = 0;
     try {
-      size = copy_contents(source.get(), item.status, *created.file, report_);
+      struct stat status{};
+      const bool is_whole = read_until_unchanged(source.get(), status, [&] {
+        if (size > 0) created.file->resize(0);
+        size = copy_contents(source.get(), status, *created.file, report_);
+      });
+      if (!is_whole)
+        throw Error("not imported, since it kept changing while it was read; import it once it is at rest");
       created.file->flush();
-      set_attributes(item, source.get(), created.entry.node);
+      set_attributes(created.entry.node, attributes_of(item, source, status), item.path);
     } catch (...) {
       created.file = {};
-      tree_.unlink(item.directory, partial);
+      tree_.unlink(directory, partial);
       throw;
     }
-    const struct stat now = status_of(source.get());
+    created.file = {};
     publisher_.add(size, [this, item, partial, node = created.entry.node, size](const std::exception_ptr& sync_error) {
-      reporting(item, [&] {
+      reporting(item.path, [&] {
         publish(item, partial, sync_error);
         note_copied(item, node, size);
       });
     });
-    if (now.st_mtim.tv_sec != item.status.st_mtim.tv_sec || now.st_mtim.tv_nsec != item.status.st_mtim.tv_nsec) {
-      throw Error("copied, but it changed while it was being read");
-    }
   }
 
   void publish(const Item& item, const std::string& partial, const std::exception_ptr& sync_error) {
+    const NodePtr& directory = item.level->copy;
     try {
       if (sync_error) std::rethrow_exception(sync_error);
-      tree_.rename(item.directory, partial, item.directory, item.name, RENAME_NOREPLACE);
+      tree_.rename(directory, partial, directory, item.name, RENAME_NOREPLACE);
     } catch (...) {
-      tree_.unlink(item.directory, partial);
+      tree_.unlink(directory, partial);
       throw;
     }
   }
 
-  void link(const Item& item) {
-    if (!*item.linked) throw Error("not imported, since it is a hard link to an entry that was not");
-    tree_.link(*item.linked, item.directory, item.name);
-    report_.count(item.status.st_mode);
+  void make_later_name(const Item& item) {
+    throw_if_interrupted();
+    if (tree_.lookup(item.level->copy, item.name)) throw already_there();
+    const NodePtr first = *item.linked;
+    if (first && try_to_link(first, item)) return report_.count(item.found.status.st_mode);
+    copy(item);
+    if (!first) publisher_.publish_all();  // Further names can be links to this one.
   }
 
-  void set_attributes(const Item& item, int source, const NodePtr& node) {
-    std::vector<PlainXattr> xattrs;
-    reporting(item, [&] { xattrs = read_all_xattrs(source); });
+  bool try_to_link(const NodePtr& first, const Item& item) {
+    try {
+      tree_.link(first, item.level->copy, item.name);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  FinalAttributes attributes_of(const Item& item, const Descriptor& source, const struct stat& status) {
+    FinalAttributes attributes{.status = status, .may_have_inherited_acl = item.level->hands_down_acl};
+    reporting(item.path, [&] { attributes.xattrs = read_all_xattrs(source.get()); });
+    return attributes;
+  }
+
+  void set_attributes(const NodePtr& node, FinalAttributes attributes, const WalkPath& path) {
     NodeAttributes sink(tree_, node);
-    copy_attributes(item.status, std::move(xattrs), sink, shown(item), report_);
+    copy_attributes(attributes.status, std::move(attributes.xattrs), attributes.may_have_inherited_acl, sink, path,
+                    report_);
   }
 
   void note_copied(const Item& item, const NodePtr& node, uint64_t size) {
     if (item.linked) *item.linked = node;
-    report_.count(item.status.st_mode, size);
+    if (item.is_later_name) report_.add({.path = item.path.text(), .message = kCopiedInPlaceOfLink});
+    report_.count(item.found.status.st_mode, size);
   }
 
   Tree& tree_;
-  const std::string source_;
-  const HostPlace top_;
-  const struct stat vault_status_;
-  std::vector<VaultMount> own_mounts_ = mounted_vaults();
+  HostSource& source_;
+  const VaultDirectories& own_;
   TreeReport& report_;
   Publisher publisher_;
 
-  std::vector<Item> waiting_;  // The next at the back.
-  std::vector<std::pair<Item, NodePtr>> new_directories_;
+  std::vector<std::pair<std::shared_ptr<const Level>, std::string>> waiting_;  // The next at the back.
+  std::vector<std::pair<std::shared_ptr<const Level>, FinalAttributes>> new_directories_;
   std::map<std::pair<dev_t, ino_t>, std::vector<Item>> first_names_;  // Some filesystems repeat their numbers.
   std::vector<Item> later_names_;
+  std::vector<Item> links_out_;
   WorkQueue files_;  // Last, so that its threads end first.
 };
 
-std::string last_name_of(const fs::path& source) {
-  fs::path name = (source.has_filename() ? source : source.parent_path()).filename();
-  if (name.empty() || name == "." || name == "..") name = fs::canonical(source).filename();
-  if (name.empty()) throw usage_error(quote(source.native()) + " has no last name; give a PATH");
-  return name;
+std::string last_name_of(const HostSource& source) {
+  if (source.last_name().empty()) throw usage_error(quote(source.typed()) + " has no last name; give a PATH");
+  return source.last_name();
 }
 
 // Makes what is missing of the directory at `path`.
@@ -290,18 +388,11 @@ bool is_directory_in(Tree& tree, const std::string& path) {
 
 }  // namespace
 
-void check_import_source(const fs::path& source) {
-  const HostPlace place = host_place_of(source);
-  const std::string action = "cannot import " + quote(source.native());
-  if (!pin_at(place.directory.get(), place.name)) throw os_error(action);
-}
-
-void import_tree(Vault& vault, const fs::path& source, const std::string& path, TreeReport& report) {
+void import_tree(Vault& vault, HostSource& source, const std::string& path, TreeReport& report) {
   Tree& tree = vault.tree();
-  check_import_source(source);
-  HostPlace top = host_place_of(source);
-  check_outside_vault(top, vault.path(), quote(source.native()));
-  const bool is_directory = S_ISDIR(status_at(top.directory.get(), top.name).value().st_mode);
+  const VaultDirectories own(vault.path());
+  own.check_outside(source.pinned(), quote(source.typed()));
+  const bool is_directory = S_ISDIR(source.top().status.st_mode);
 
   fs::path target = path.empty() ? last_name_of(source) : path;
   if (!is_directory && !path.empty() && (!target.has_filename() || is_directory_in(tree, path))) {
@@ -311,13 +402,17 @@ void import_tree(Vault& vault, const fs::path& source, const std::string& path, 
   } else if (!target.has_filename()) {
     target = target.parent_path();
   }
-  {
+  const DeferredSignals signals;
+  try {
     const NodePtr directory = reach_directory(tree, target.parent_path());
     const std::string name = target.filename();
     if (name != "." && tree.lookup(directory, name)) {
       throw Error(quote(target.native()) + " exists in the vault; give another PATH", Failure::failed, EEXIST);
     }
-    Import(vault, source, std::move(top), report).run(directory, name);
+    Import(vault, source, own, report).run(directory, name);
+  } catch (const Interrupted&) {
+    vault.close();  // Or its marker would stay, as after a crash.
+    throw;
   }
   // Closing waits for the disk only if a file was written.
   vault.contents().context().markers.sync_store();

@@ -4,21 +4,21 @@
 // else that is sent to an existing directory goes into it. What cannot be copied is reported, and the rest goes on.
 #pragma once
 
+#include "vault/transfer/host_source.hpp"
 #include "vault/vault.hpp"
-#include "vault/walk/report.hpp"
 
 namespace gpucryptfs {
 
-// Throws unless there is such a source. It needs no vault, so it can come before a password.
-void check_import_source(const std::filesystem::path& source);
 // An empty `path` stands for the source's last name. Closes the vault, and returns once all is on the disk.
-void import_tree(Vault& vault, const std::filesystem::path& source, const std::string& path, TreeReport& report);
+void import_tree(Vault& vault, HostSource& source, const std::string& path, TreeReport& report);
 
-enum class OnDamage : uint8_t {
-  leave_out,
-  salvage,  // Writes the intact pages, with zeros for the rest.
+struct ExportOptions {
+  // Of a damaged file, writes the intact pages, with zeros for the rest.
+  bool salvage = false;
+  // Keeps what grants privileges, though whoever can write to the store can forge it.
+  bool trust_modes = false;
 };
-void export_tree(Vault& vault, std::string_view path, const std::filesystem::path& destination, OnDamage on_damage,
-                 TreeReport& report);
+void export_tree(Vault& vault, std::string_view path, const std::filesystem::path& destination,
+                 const ExportOptions& options, TreeReport& report);
 
 }  // namespace gpucryptfs

@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// How far below its top a walk goes. Paths make its cost grow with the square of the depth. PATH_MAX names no more.
+// How far below its top a walk goes. Reports and snapshots hold whole paths, and PATH_MAX names no deeper one.
 inline constexpr size_t kMaxWalkDepth = 2048;
 
 // For a directory at that depth which has entries.

@@ -8,8 +8,8 @@ constexpr uint64_t kBatchBytes = 32 * kMiB;
 
 }  // namespace
 
-void FileQueue::add(const WalkedEntry& file) {
-  batch_.push_back(file);
+void FileQueue::add(const WalkedEntry& file, std::function<void()> process) {
+  batch_.emplace_back(file, std::move(process));
   bytes_in_batch_ += file.entry.attributes.st_size;
   const size_t most_files = placement::kFilesInWalkBatch.on(vault_.contents().context().engine.side_for_large_work());
   if (batch_.size() >= most_files || bytes_in_batch_ >= kBatchBytes) post_batch();
@@ -25,16 +25,16 @@ void FileQueue::post_batch() {
   queue_.post([this, batch = std::exchange(batch_, {})] { process_batch(batch); });
 }
 
-void FileQueue::process_batch(const std::vector<WalkedEntry>& batch) {
+void FileQueue::process_batch(const Batch& batch) {
   std::vector<NodePtr> nodes(batch.size());
-  std::ranges::transform(batch, nodes.begin(), [](const WalkedEntry& file) { return file.entry.node; });
+  std::ranges::transform(batch, nodes.begin(), [](const auto& job) { return job.first.entry.node; });
   vault_.tree().unwrap_ahead(nodes);
 
-  for (const WalkedEntry& file : batch) {
+  for (const auto& [file, process] : batch) {
     try {
-      process_(file);
+      process();
     } catch (const Error& error) {
-      report_.add_error(error, file.path, stored_path_in_vault(vault_.tree(), file.entry.node));
+      report_.add_error(error, file.path.text(), stored_path_in_vault(vault_.tree(), file.entry.node));
     }
   }
 }

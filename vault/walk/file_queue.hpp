@@ -10,22 +10,22 @@ namespace gpucryptfs {
 // For the walking thread alone.
 class FileQueue {
  public:
-  // The errors of `process` go to the report.
-  FileQueue(Vault& vault, TreeReport& report, std::function<void(const WalkedEntry& file)> process)
-      : vault_(vault), report_(report), process_(std::move(process)) {}
+  FileQueue(Vault& vault, TreeReport& report) : vault_(vault), report_(report) {}
 
-  void add(const WalkedEntry& file);
+  // The errors of `process` go to the report.
+  void add(const WalkedEntry& file, std::function<void()> process);
   // Waits for all files.
   void finish();
 
  private:
+  using Batch = std::vector<std::pair<WalkedEntry, std::function<void()>>>;
+
   void post_batch();
-  void process_batch(const std::vector<WalkedEntry>& batch);
+  void process_batch(const Batch& batch);
 
   Vault& vault_;
   TreeReport& report_;
-  const std::function<void(const WalkedEntry&)> process_;
-  std::vector<WalkedEntry> batch_;
+  Batch batch_;
   uint64_t bytes_in_batch_ = 0;
   WorkQueue queue_;  // Last, so that its threads end first.
 };

@@ -25,8 +25,7 @@ DescriptorPtr StoredInode::open(int access) const {
   return std::make_shared<Descriptor>(std::move(opened));
 }
 
-std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const std::string& path,
-                                            TreeReport& report) const {
+std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const WalkPath& path, TreeReport& report) const {
   std::vector<PlainXattr> stored;
   try {
     stored = read_all_xattrs(pinned());
@@ -46,7 +45,7 @@ std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const std:
       sound.push_back(std::move(*plain));
     } else {
       report.add({.kind = Finding::Kind::damaged,
-                  .path = path,
+                  .path = path.text(),
                   .stored_path = stored_path_in_vault(vault_.tree(), node_),
                   .message = "the attribute stored as " + quote(xattr.name) + " fails its check"});
     }

@@ -24,23 +24,22 @@ class Walk {
 
   bool run(const Entry& top) {
     const std::string top_path = tree_.path_of(top.node);
-    visit({top, top_path.empty() ? "." : top_path, ""});
+    visit({top, WalkPath(top_path.empty() ? "." : top_path)});
     while (!open_directories_.empty()) {
       auto& [directory, names_left] = open_directories_.back();
       if (names_left.empty()) {
         open_directories_.pop_back();
         continue;
       }
-      const std::string name = std::move(names_left.back().name);
+      WalkPath path = directory.path / std::move(names_left.back().name);
       names_left.pop_back();
-      std::string path = join_path(directory.path, name);
       std::optional<Entry> entry;
       try {
-        entry = tree_.lookup(directory.entry.node, name);
+        entry = tree_.lookup(directory.entry.node, path.name());
       } catch (const Error& error) {
-        fail(error, path, "");
+        fail(error, path.text(), "");
       }
-      if (entry) visit({std::move(*entry), std::move(path), join_path(directory.path_below, name)});
+      if (entry) visit({std::move(*entry), std::move(path)});
     }
     return is_complete_;
   }
@@ -61,7 +60,7 @@ class Walk {
       open_directories_.push_back({walked, std::move(names)});
       sort_out(walked, std::move(others));
     } catch (const Error& error) {
-      fail(error, walked.path, stored_path_in_vault(tree_, walked.entry.node));
+      fail(error, walked.path.text(), stored_path_in_vault(tree_, walked.entry.node));
     }
   }
 
@@ -90,12 +89,12 @@ class Walk {
       const std::string name = tree_.replace_lost_name(directory.entry.node, stored_name);
       open_directories_.back().names_left.push_back({name});
       return report_.add({.kind = Finding::Kind::repaired,
-                          .path = join_path(directory.path, name),
+                          .path = (directory.path / name).text(),
                           .message = "gave this name to a new file whose own was lost in a crash"});
     }
     is_complete_ = false;
     report_.add(
-        {.path = directory.path,
+        {.path = directory.path.text(),
          .stored_path = join_path(stored_path_in_vault(tree_, directory.entry.node), stored_name),
          .message = "a new file does not show, since its name was lost in a crash; fsck --repair gives it one"});
   }
@@ -103,7 +102,7 @@ class Walk {
   void report_damaged_name(const WalkedEntry& directory, const std::string& stored_name) {
     is_complete_ = false;
     report_.add({.kind = Finding::Kind::damaged,
-                 .path = directory.path,
+                 .path = directory.path.text(),
                  .stored_path = join_path(stored_path_in_vault(tree_, directory.entry.node), stored_name),
                  .message = has_side_file(stored_name)
                                 ? "an entry does not show, since the side file with its name is missing or damaged"
@@ -130,12 +129,6 @@ bool walk_tree(Tree& tree, const Entry& top, const TreeVisitor& visitor, TreeRep
 
 std::string stored_path_in_vault(Tree& tree, const NodePtr& node) {
   return join_path("tree", tree.stored_path_of(node));
-}
-
-std::string join_path(std::string_view directory, std::string_view name) {
-  if (name.empty()) return std::string(directory);
-  if (directory.empty() || directory == ".") return std::string(name);
-  return std::string(directory).append(directory.ends_with('/') ? "" : "/").append(name);
 }
 
 }  // namespace gpucryptfs

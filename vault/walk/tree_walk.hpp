@@ -3,13 +3,13 @@
 
 #include "vault/tree/tree.hpp"
 #include "vault/walk/report.hpp"
+#include "vault/walk/walk_path.hpp"
 
 namespace gpucryptfs {
 
 struct WalkedEntry {
   Entry entry;
-  std::string path;        // From the root, whose own is ".".
-  std::string path_below;  // From the top of the walk, whose own is empty.
+  WalkPath path;  // Its text is from the root, whose own is ".".
 };
 
 struct TreeVisitor {
@@ -26,7 +26,5 @@ bool walk_tree(Tree& tree, const Entry& top, const TreeVisitor& visitor, TreeRep
 
 // From the vault's directory.
 std::string stored_path_in_vault(Tree& tree, const NodePtr& node);
-// Either part may be empty, and the first may be ".".
-std::string join_path(std::string_view directory, std::string_view name);
 
 }  // namespace gpucryptfs

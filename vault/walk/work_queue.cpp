@@ -9,12 +9,13 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 #include "common/cores.hpp"
+#include "vault/walk/descriptor_share.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// Jobs sleep on the disk, so a small machine needs more threads than it has cores.
-unsigned thread_count() { return std::clamp(usable_cores(), 4U, 16U); }
+// Jobs sleep on the disk, so a small machine needs more threads than it has cores. Each holds a few descriptors.
+size_t thread_count() { return std::min<size_t>(std::clamp(usable_cores(), 4U, 16U), descriptor_share(32)); }
 
 }  // namespace
 

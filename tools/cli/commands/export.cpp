@@ -10,23 +10,24 @@ class ExportCommand final : public Command {
   explicit ExportCommand(Arguments& arguments) : reader_(arguments) {
     arguments.positional("PATH", path_, "The file or directory to copy, from the vault's root; / is all");
     arguments.positional("DEST", destination_, "The copy's path, or a directory to copy into");
-    arguments.flag("--salvage", salvage_, "Copy damaged files too, with zeros in the gaps, and list those");
+    arguments.flag("--salvage", options_.salvage, "Copy damaged files too, with zeros in the gaps, and list those");
+    arguments.flag("--trust-modes", options_.trust_modes,
+                   "Keep setuid and setgid bits, capabilities and access to devices");
     arguments.json_flag(json_);
   }
 
   void run() override {
     Vault& vault = reader_.open();
-    const OnDamage on_damage = salvage_ ? OnDamage::salvage : OnDamage::leave_out;
     TreeJob job("exporting");
-    job.run([&](TreeReport& report) { export_tree(vault, path_, destination_, on_damage, report); }, json_, "exported",
-            salvage_ ? "the report lists the gaps" : "--salvage copies what is left of damaged files");
+    job.run([&](TreeReport& report) { export_tree(vault, path_, destination_, options_, report); }, json_, "exported",
+            options_.salvage ? "the report lists the gaps" : "--salvage copies what is left of damaged files");
   }
 
  private:
   VaultReader reader_;
   std::string path_;
   std::string destination_;
-  bool salvage_ = false;
+  ExportOptions options_;
   bool json_ = false;
 };
 

@@ -1,3 +1,4 @@
+#include "tools/cli/symlink_options.hpp"
 #include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_reader.hpp"
 #include "vault/transfer/transfer.hpp"
@@ -7,22 +8,24 @@ namespace {
 
 class ImportCommand final : public Command {
  public:
-  explicit ImportCommand(Arguments& arguments) : reader_(arguments) {
+  explicit ImportCommand(Arguments& arguments) : reader_(arguments), symlinks_(arguments) {
     arguments.positional("SOURCE", source_, "The file or directory to copy");
     arguments.optional_positional("PATH", path_, "Its path in the vault (default: its last name)");
     arguments.json_flag(json_);
   }
 
   void run() override {
-    check_import_source(source_);
+    HostSource source(source_, symlinks_.rule(), "import",
+                      "copy its data into a mount, or save it with 'gpucryptfs backup --stdin'");
     Vault& vault = reader_.open({.writable = true});
     TreeJob job("importing");
-    job.run([&](TreeReport& report) { import_tree(vault, source_, path_, report); }, json_, "imported",
+    job.run([&](TreeReport& report) { import_tree(vault, source, path_, report); }, json_, "imported",
             "run 'gpucryptfs fsck'");
   }
 
  private:
   VaultReader reader_;
+  SymlinkOptions symlinks_;
   std::string source_;
   std::string path_;
   bool json_ = false;

@@ -66,7 +66,7 @@ class LsCommand final : public Command {
  private:
   void list_tree(Tree& tree, TreeReport& report) {
     const auto visit = [&](const WalkedEntry& walked) {
-      const bool is_top = walked.path_below.empty();
+      const bool is_top = walked.path.depth() == 0;
       if (!is_top || !S_ISDIR(walked.entry.attributes.st_mode)) add_walked(tree, walked, report);
       return is_top || recursive_;
     };
@@ -88,9 +88,9 @@ class LsCommand final : public Command {
     try {
       if (S_ISLNK(status.st_mode) && (long_ || json_)) target = tree.read_symlink(walked.entry.node);
     } catch (const Error& error) {
-      report.add_error(error, walked.path, stored_path_in_vault(tree, walked.entry.node));
+      report.add_error(error, walked.path.text(), stored_path_in_vault(tree, walked.entry.node));
     }
-    add(walked.path_below, status, target);
+    add(walked.path.below_top(), status, target);
   }
 
   void add(const std::string& path_below, const Attributes& status, const std::optional<std::string>& target) {

@@ -1,0 +1,29 @@
+// Lets a copy remove its partial files before SIGINT, SIGTERM or SIGHUP ends the program.
+#pragma once
+
+#include <exception>
+#include <vector>
+
+namespace gpucryptfs {
+
+// While it lives, such a signal only makes `throw_if_interrupted` throw. It takes its usual effect when this object
+// goes, or when it comes again over a second later. One at a time.
+class DeferredSignals {
+ public:
+  DeferredSignals();
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+  ~DeferredSignals();
+
+ private:
+  std::vector<int> caught_;
+};
+
+// No Error, so that it passes the handlers for single entries.
+struct Interrupted : std::exception {
+  [[nodiscard]] const char* what() const noexcept override { return "stopped by a signal"; }
+};
+
+void throw_if_interrupted();
+
+}  // namespace gpucryptfs
