@@ -1,12 +1,11 @@
 #include "backup/file_cache.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "vault/transfer/host_source.hpp"
 #include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
@@ -86,22 +85,9 @@ void FileCache::save() {
   }
 }
 
-// A store through a shared mapping moves the file's times only if its page is clean, so the pages are written back.
-// Filesystems in memory never write back.
 bool watch_for_changes(int file, const struct stat& status) {
   const bool had_settled = has_settled(status);
-  struct statfs filesystem{};
-  if (fstatfs(file, &filesystem) < 0) return false;
-  switch (static_cast<uint32_t>(filesystem.f_type)) {
-    case TMPFS_MAGIC:
-    case RAMFS_MAGIC:
-    case HUGETLBFS_MAGIC:
-      return false;
-    case OVERLAYFS_SUPER_MAGIC:  // The pages are those of the file below, which only this call reaches.
-      return fdatasync(file) == 0 && had_settled;
-    default:
-      return sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) == 0 && had_settled;
-  }
+  return expose_mapped_changes(file) && had_settled;
 }
 
 }  // namespace gpucryptfs

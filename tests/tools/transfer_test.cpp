@@ -195,6 +195,17 @@ TEST_F(Transfer, ExportGrantsNoPrivilegeThatTheStoreCanForge) {
   EXPECT_TRUE(is_able("trusted/able"));
 }
 
+TEST_F(Transfer, ExportLeavesOutAFileThatKeepsChanging) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  store("busy", bytes_of("1"));
+  const Outcome outcome = run(fmt::format(
+      "while touch '{}'; do sleep 0.01; done & {}{}; status=$?; kill $!; exit $status", stored("busy").native(),
+      traced("-e trace=pwrite64 -e inject=pwrite64:delay_exit=150ms"), command("export vault / out")));
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "kept changing", outcome.output);
+  EXPECT_TRUE(fs::is_empty(home / "out"));
+}
+
 TEST(Publisher, NamesNothingBeforeTheSyncAndPassesOnItsFailure) {
   std::string events;
   bool sync_fails = false;

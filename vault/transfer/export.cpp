@@ -118,7 +118,19 @@ class Export {
     return true;
   }
 
+  // A mount may be writing to the file.
   uint64_t copy_whole(const WalkedEntry& walked, const PartialFile& copy) {
+    struct stat stored{};
+    std::optional<uint64_t> size;
+    const bool is_unchanged = read_until_unchanged(tree_.pin(walked.entry.node)->get(), stored, [&] {
+      if (size) copy.resize(0);
+      size = copy_once(walked, copy);
+    });
+    if (!is_unchanged) throw kept_changing();
+    return *size;
+  }
+
+  uint64_t copy_once(const WalkedEntry& walked, const PartialFile& copy) {
     const FileHandle file = tree_.open(walked.entry.node, Access::read);
     const uint64_t size = file->size();
     for (std::optional<uint64_t> data = file->next_data(0); data && *data < size;) {
@@ -131,13 +143,16 @@ class Export {
           report_.advance(piece.size());
         }
       });
-      if (offset < hole) throw cut_meanwhile();
+      if (offset < hole) throw Error("a writer cut it while it was being copied", Failure::failed, EAGAIN);
       data = file->next_data(hole);
     }
     return size;
   }
 
-  static Error cut_meanwhile() { return Error("a writer cut it while it was being copied", Failure::failed, EAGAIN); }
+  static Error kept_changing() {
+    return Error("not exported, since it kept changing while it was read; export it once it is at rest",
+                 Failure::failed, EAGAIN);
+  }
 
   // Reports the damage. Returns the size, unless the file is to be left out.
   std::optional<uint64_t> copy_intact_pages(const WalkedEntry& walked, const PartialFile& copy) {
@@ -150,7 +165,7 @@ class Export {
           if (options_.salvage) copy.write(offset, plain);
           report_.advance(plain.size());
         });
-    if (inspection.kept_changing) throw cut_meanwhile();
+    if (inspection.kept_changing) throw kept_changing();
     // The failure has passed, or else it was the destination's and comes again.
     if (inspection.flaws.empty()) {
       copy.resize(0);

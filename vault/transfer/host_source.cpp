@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/limits.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <thread>
@@ -171,6 +173,23 @@ std::optional<std::vector<std::string>> list_found(int pinned) {
 
 void note_vanished(std::string path, TreeReport& report) {
   report.add({.path = std::move(path), .message = "left out, since it vanished before its turn"});
+}
+
+// A store through a shared mapping moves the file's times only if its page is clean, so the pages are written back.
+// Filesystems in memory never write back.
+bool expose_mapped_changes(int file) {
+  struct statfs filesystem{};
+  if (fstatfs(file, &filesystem) < 0) return false;
+  switch (static_cast<uint32_t>(filesystem.f_type)) {
+    case TMPFS_MAGIC:
+    case RAMFS_MAGIC:
+    case HUGETLBFS_MAGIC:
+      return false;
+    case OVERLAYFS_SUPER_MAGIC:  // The pages are those of the file below, which only this call reaches.
+      return fdatasync(file) == 0;
+    default:
+      return sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) == 0;
+  }
 }
 
 bool read_until_unchanged(int file, struct stat& status, const std::function<void()>& read) {

@@ -68,6 +68,8 @@ Descriptor pin_found(int directory, const std::string& name, bool is_followed);
 std::optional<std::vector<std::string>> list_found(int pinned);
 void note_vanished(std::string path, TreeReport& report);
 
+// Makes the next change through a shared mapping move the open file's times. Returns false where that cannot be done.
+bool expose_mapped_changes(int file);
 // Calls `read`, and a few times more while the file changes under it. Each call must start afresh, and finds the file's
 // present status in `status`. Returns whether the last call read a file that did not change.
 bool read_until_unchanged(int file, struct stat& status, const std::function<void()>& read);

@@ -278,6 +278,8 @@ class Import {
       struct stat status{};
       const bool is_whole = read_until_unchanged(source.get(), status, [&] {
         if (size > 0) created.file->resize(0);
+        if (std::cmp_greater_equal(status.st_size, kMiB))
+          expose_mapped_changes(source.get());  // It takes several reads.
         size = copy_contents(source.get(), status, *created.file, report_);
       });
       if (!is_whole)
