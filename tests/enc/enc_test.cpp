@@ -13,11 +13,13 @@ key() { printf %.$(($1 / 4))s 603deb1015ca71be2b73aef0857d77811f352c073b6108d72d
 flags() { echo "-aes-$1-$2 -K $(key $1)"; [ $2 = ecb ] || echo "-iv $iv"; }
 cbc=$(flags 256 cbc) ctr=$(flags 256 ctr)
 enc() { gpucryptfs enc "$@"; }
+# With OpenSSL's meaning for flags that name no derivation.
+like_openssl() { case "$*" in *-pbkdf2* | *-iter*) enc "$@" ;; *) enc -weak-kdf "$@" ;; esac; }
 fail() { echo "failed: $*" >&2; exit 1; }
 # With these flags, `plain` encrypts to OpenSSL's bytes, and those decrypt.
 same() {
   openssl enc "$@" -in plain -out theirs 2>/dev/null || fail openssl "$@"
-  enc "$@" -in plain >ours && cmp ours theirs >&2 || fail "$@"
+  like_openssl "$@" -in plain >ours && cmp ours theirs >&2 || fail "$@"
   enc -d "$@" -in theirs >back && cmp back plain >&2 || fail -d "$@"
 }
 same_through_pipes() {
@@ -26,7 +28,7 @@ same_through_pipes() {
 }
 # Each reads what the other wrote, for a random salt.
 crossed() {
-  enc "$@" -in plain | openssl enc -d "$@" 2>/dev/null | cmp - plain >&2 || fail "$@"
+  like_openssl "$@" -in plain | openssl enc -d "$@" 2>/dev/null | cmp - plain >&2 || fail "$@"
   openssl enc "$@" -in plain -out theirs 2>/dev/null
   enc -d "$@" -in theirs | cmp - plain >&2 || fail -d "$@"
 }
@@ -93,14 +95,42 @@ TEST_F(Enc, DerivesKeysAsOpensslDoes) {
           crossed -aes-192-cbc -pass pass:word $flags
           same -aes-192-cbc -pass pass:word $flags -S 0011223344556677
         done
-        same -aes256 -nosalt -S 0011223344556677 -k ''
+        same -aes256 -nosalt -S 0011223344556677 -pass pass:
         same -AES-128-ECB -nosalt -pbkdf2 -pass pass:
         same -aes128 -S 1 -iv 0 -k -e -pass pass:loses
         same -aes128 -S 001122334455667788 -iv ${iv}00 -k word
         openssl enc -aes128 -pbkdf2 -S 0011223344556677 -k word -P >theirs
         enc -aes128 -pbkdf2 -S 0011223344556677 -k word -P | cmp - theirs
-        enc -aes128 -k word -in plain -out one; enc -aes128 -k word -in plain -out two
+        enc -aes128 -iter 1 -k word -in plain -out one; enc -aes128 -iter 1 -k word -in plain -out two
         if cmp -s one two; then fail the salt repeats; fi)");
+}
+
+TEST_F(Enc, EncryptsWithTheOneRoundDerivationOnlyIfItIsNamed) {
+  for (const char* flags : {"-k word", "-pass pass:word -md sha512", "-k word -iv $iv", "-d -e -k word", ""}) {
+    refused(std::string("enc -aes128 -in plain -out new ") + flags, 2, "add -iter 600000");
+  }
+  refused("enc -aes128 -k word -weak-kdf -iter 5 -in plain", 2, "one derivation");
+  sh(R"(enc -aes128 -k word -weak-kdf -in plain -out ours
+        enc -d -aes128 -k word -weak-kdf -in ours | cmp - plain
+        enc -d -aes128 -k word -in ours | cmp - plain)");
+}
+
+TEST_F(Enc, EncryptsWithNoPasswordThatIsEmptyOrCutShortByAccident) {
+  sh(R"(printf 'long password\n' | iconv -t UTF-16 >wide; echo >blank)");
+  const std::string encrypt = "export EMPTY=; enc -aes128 -iter 1 -in plain -out new ";
+  refused(encrypt + "-pass file:wide", 2, "first zero byte");
+  for (const char* source : {"-pass file:blank", "-pass env:EMPTY", "-k ''"}) refused(encrypt + source, 2, "is empty");
+  sh(R"(for name in wide blank; do
+          openssl enc -aes128 -iter 1 -pass file:$name -in plain | enc -d -aes128 -iter 1 -pass file:$name | cmp - plain
+        done)");
+}
+
+TEST_F(Enc, PrintsNoKeyIntoTheData) {
+  sh(R"(same $cbc
+        for output in - /dev/stdout; do
+          enc $cbc -p -in plain -out $output 2>shown | cmp - theirs; grep -q ^key= shown
+        done
+        enc $cbc -p -in plain -out ours | cmp - shown)");
 }
 
 TEST_F(Enc, ReadsPasswordsAsOpensslDoes) {
@@ -115,8 +145,8 @@ TEST_F(Enc, ReadsPasswordsAsOpensslDoes) {
             done)sh");
   }
   sh(R"(same -aes128 -nosalt -k word; (echo word; cat plain) >both
-        enc -aes128 -nosalt -pass stdin <both | cmp - theirs
-        cat both | enc -aes128 -nosalt -pass stdin | cmp - theirs)");
+        enc -aes128 -weak-kdf -nosalt -pass stdin <both | cmp - theirs
+        cat both | enc -aes128 -weak-kdf -nosalt -pass stdin | cmp - theirs)");
 }
 
 // A GPU could take the whole pause to start, and leave no time for a progress bar.
@@ -197,10 +227,10 @@ TEST_F(Enc, RefusesBadInputAndSparesTheOutput) {
                                    {"enc -k word", 2, "no cipher"},
                                    {"enc -aes128 -k word -iter 0", 2, "-iter"},
                                    {"enc -aes128 -k word -md none", 2, "unknown digest"},
-                                   {"enc -aes128 -pass word", 2, "pass:PASSWORD"},
-                                   {"enc -aes128 -pass file:empty", 2, "holds no password"},
-                                   {"enc -aes128 -pass env:UNSET_NAME", 2, "is not set"},
-                                   {"setsid -w gpucryptfs enc -aes128", 2, "no terminal"},
+                                   {"enc -aes128 -pbkdf2 -pass word", 2, "pass:PASSWORD"},
+                                   {"enc -aes128 -pbkdf2 -pass file:empty", 2, "holds no password"},
+                                   {"enc -aes128 -pbkdf2 -pass env:UNSET_NAME", 2, "is not set"},
+                                   {"setsid -w gpucryptfs enc -aes128 -pbkdf2", 2, "no terminal"},
                                    {"enc $cbc --offset 1", 2, "add -d"},
                                    {"enc $cbc -in absent", 1, "No such file"},
                                    {"enc $cbc -in .", 1, "Is a directory"},
@@ -246,6 +276,23 @@ TEST_F(Enc, KeepsModesLinksAndPipes) {
             "dangling lrwxrwxrwx\nfile -rw-r-----\nlink lrwxrwxrwx\nnew -rw-r--r--\npipe prw-r--r--\n");
 }
 
+TEST_F(Enc, ADecryptedFileInheritsNoAcl) {
+  if (!can("mkdir d && setfacl -d -m u:1234:rwx d")) GTEST_SKIP() << "cannot set an ACL";
+  EXPECT_EQ(sh("same $cbc; enc -d $cbc -in theirs -out d/new; getfacl -c d/new"),
+            "user::rw-\ngroup::---\nother::---\n\n");
+}
+
+// The pipe holds less than is written to it, so the output has been begun by then.
+constexpr std::string_view kFileAppears = R"sh(
+  gpucryptfs enc $ctr -in pipe -out d/out 2>errors & exec 3>pipe
+  head -c 3000000 /dev/zero >&3; echo precious >d/out; exec 3>&-
+  if wait $!; then fail it passed; fi
+  grep -q 'exists already' errors; cat d/out; ls -A d)sh";
+
+TEST_F(Enc, SparesAFileThatAppearsMeanwhile) {
+  EXPECT_EQ(sh("mkdir d; mkfifo pipe" + std::string(kFileAppears)), "precious\nout\n");
+}
+
 TEST_F(Enc, LeavesNothingWhenEnded) {
   EXPECT_EQ(sh(R"(mkdir d; mkfifo pipe; gpucryptfs enc $ctr -in pipe -out d/out & exec 3>pipe
                   head -c 3000000 /dev/zero >&3; kill $!; wait; ls -A d)"),
@@ -262,6 +309,17 @@ TEST_F(Enc, RemovesAHiddenFileAfterAnErrorOrASignal) {
     gpucryptfs enc $ctr -in pipe -out d/out & exec 3>pipe
     head -c 3000000 /dev/zero >&3; ls -A d | wc -l; kill $!; wait; cmp d/out theirs; ls -A d)sh");
   EXPECT_EQ(sh("GPUCRYPTFS_ENGINE=cpu unshare -rm sh inner"), "2\nout\n");  // CUDA needs /proc.
+}
+
+TEST_F(Enc, RemovesTheHiddenFileOfAKilledRunButNotOfALiveOne) {
+  if (kIsSanitized) GTEST_SKIP() << "a sanitizer needs /proc";
+  if (!can("unshare -rm mount -t tmpfs none /proc")) GTEST_SKIP() << "cannot mount a tmpfs";
+  save("inner", std::string(kPrelude) + R"sh(mount -t tmpfs none /proc; mkdir d; mkfifo pipe
+    gpucryptfs enc $ctr -in pipe -out d/out & exec 3>pipe
+    head -c 3000000 /dev/zero >&3; enc $ctr -in plain -out d/out; ls -A d | wc -l
+    kill -KILL $!; wait; exec 3>&-; rm d/out)sh" +
+                    std::string(kFileAppears));
+  EXPECT_EQ(sh("GPUCRYPTFS_ENGINE=cpu unshare -rm sh inner"), "2\nprecious\nout\n");
 }
 
 TEST_F(Enc, HelpWarnsOfTampering) {

@@ -38,7 +38,14 @@ std::optional<std::string> follow_links(std::string path, const std::string& act
 
 }  // namespace
 
-Output::Output(const std::string& path, Encoding encoding, const Input& input)
+bool is_standard_output(const std::string& path) {
+  struct stat named{};
+  struct stat standard{};
+  return path == "-" || (stat(path.c_str(), &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+                         named.st_dev == standard.st_dev && named.st_ino == standard.st_ino);
+}
+
+Output::Output(const std::string& path, Encoding encoding, Readers readers, const Input& input)
     : name_(path == "-" ? "standard output" : quote(path)) {
   signal(SIGXFSZ, SIG_IGN);  // So that a limit on file size is an error like any other.
   if (encoding != Encoding::binary) encoder_.emplace(encoding == Encoding::base64_one_line);
@@ -48,13 +55,13 @@ Output::Output(const std::string& path, Encoding encoding, const Input& input)
     refuse_if_input(status, input);
     in_place_ = Descriptor(check_os(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "cannot write standard output"));
   } else {
-    open_path(path, input);
+    open_path(path, readers, input);
   }
   descriptor_ = pending_ ? pending_->descriptor() : in_place_.get();
   widen_pipe(descriptor_);
 }
 
-void Output::open_path(const std::string& path, const Input& input) {
+void Output::open_path(const std::string& path, Readers readers, const Input& input) {
   const std::string action = "cannot write " + name_;
   std::optional<struct stat> existing;
   if (struct stat status{}; stat(path.c_str(), &status) == 0) {
@@ -67,7 +74,7 @@ void Output::open_path(const std::string& path, const Input& input) {
   }
   const std::optional<std::string> target = follow_links(path, action);
   if (target && (!existing || S_ISREG(existing->st_mode))) {
-    pending_.emplace(*target, existing, name_);
+    pending_.emplace(*target, existing, readers, name_);
   } else {
     in_place_ = Descriptor(check_os(open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC), action));
   }

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
+#include "common/pending_file.hpp"
 #include "tools/enc/input.hpp"
-#include "tools/enc/pending_file.hpp"
 #include "tools/enc/settings.hpp"
 
 namespace gpucryptfs::enc {
@@ -12,7 +12,7 @@ namespace gpucryptfs::enc {
 class Output {
  public:
   // "-" is standard output. Symbolic links are followed. Refuses to be the input.
-  Output(const std::string& path, Encoding encoding, const Input& input);
+  Output(const std::string& path, Encoding encoding, Readers readers, const Input& input);
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
   ~Output() { unmap(); }
@@ -26,7 +26,7 @@ class Output {
   void commit();
 
  private:
-  void open_path(const std::string& path, const Input& input);
+  void open_path(const std::string& path, Readers readers, const Input& input);
   void refuse_if_input(const struct stat& status, const Input& input) const;
   void write_mapped(uint64_t offset, ByteView data);
   void write_next(ByteView data);
@@ -41,5 +41,8 @@ class Output {
   MutableBytes mapping_;
   std::mutex plain_write_;  // Held by a thread that writes a mapped file through its descriptor.
 };
+
+// Whether this is "-", or another name for the same file.
+bool is_standard_output(const std::string& path);
 
 }  // namespace gpucryptfs::enc

@@ -21,13 +21,17 @@ constexpr size_t kLongestLine = 1023;
 LockedBytes secret_of(std::string_view text) { return {text.begin(), text.end()}; }
 
 // OpenSSL reads a C string of bounded length and removes a line feed, but not a carriage return.
-LockedBytes read_line(int source, const std::string& what) {
+LockedBytes read_line(int source, const std::string& what, bool is_new) {
   LockedBytes line;
   uint8_t byte = 0;
   while (line.size() < kLongestLine && byte != '\n' && read_fully(source, {&byte, 1}, what) == 1) line.push_back(byte);
   if (line.empty() || line.front() == 0) throw usage_error(what + " holds no password; put one on its first line");
 
   if (const auto zero = std::ranges::find(line, 0); zero != line.end()) {
+    if (is_new) {
+      throw usage_error("as in OpenSSL, the password would end at the first zero byte of " + what +
+                        "; save it as UTF-8, or write a binary key in base64");
+    }
     line.erase(zero, line.end());
     log_warning("as in OpenSSL, the password ends at the first zero byte of " + what + "; is it UTF-16 or binary?");
   } else if (line.back() == '\n') {
@@ -41,10 +45,11 @@ LockedBytes read_line(int source, const std::string& what) {
   return line;
 }
 
-LockedBytes from_file(const std::string& path) {
+LockedBytes from_file(const std::string& path, bool is_new) {
   const std::string what = "the password file " + quote(path);
   const std::string action = "cannot open " + what;
-  return read_line(Descriptor(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), action)).get(), what);
+  return read_line(Descriptor(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), action)).get(), what,
+                   is_new);
 }
 
 LockedBytes from_variable(const std::string& name) {
@@ -53,31 +58,42 @@ LockedBytes from_variable(const std::string& name) {
   return secret_of(value);
 }
 
-LockedBytes from_descriptor(std::string_view digits) {
+LockedBytes from_descriptor(std::string_view digits, bool is_new) {
   int number = -1;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (error != std::errc() || end != digits.data() + digits.size() || number < 0) {
     throw usage_error("-pass fd: takes the number of an open descriptor, not " + quote(digits));
   }
-  return read_line(number, "descriptor " + std::to_string(number));
+  return read_line(number, "descriptor " + std::to_string(number), is_new);
 }
 
 LockedBytes ask(int terminal, std::string_view question) {
   const HiddenPrompt prompt(question, terminal);
-  return read_line(terminal, "the terminal");
+  return read_line(terminal, "the terminal", false);
+}
+
+LockedBytes from_source(std::string_view source, bool is_new) {
+  const std::string_view value = source.substr(source.find(':') + 1);
+  if (source.starts_with("pass:")) return secret_of(value);
+  if (source.starts_with("file:")) return from_file(std::string(value), is_new);
+  if (source.starts_with("env:")) return from_variable(std::string(value));
+  if (source.starts_with("fd:")) return from_descriptor(value, is_new);
+  if (source == "stdin") return read_line(STDIN_FILENO, "standard input", is_new);
+  // The value is left out, since it is likely the password itself.
+  throw usage_error("-pass takes pass:PASSWORD, file:PATH, env:NAME, fd:NUMBER or stdin");
 }
 
 }  // namespace
 
-LockedBytes read_password(std::string_view source) {
-  const std::string_view value = source.substr(source.find(':') + 1);
-  if (source.starts_with("pass:")) return secret_of(value);
-  if (source.starts_with("file:")) return from_file(std::string(value));
-  if (source.starts_with("env:")) return from_variable(std::string(value));
-  if (source.starts_with("fd:")) return from_descriptor(value);
-  if (source == "stdin") return read_line(STDIN_FILENO, "standard input");
-  // The value is left out, since it is likely the password itself.
-  throw usage_error("-pass takes pass:PASSWORD, file:PATH, env:NAME, fd:NUMBER or stdin");
+LockedBytes read_password(std::string_view source, bool is_new) {
+  LockedBytes password = from_source(source, is_new);
+  const bool is_blank = password.empty() || text_of(password) == "\r";
+  if (is_new && is_blank && !source.starts_with("pass:")) throw empty_password(quote(source));
+  return password;
+}
+
+Error empty_password(std::string_view source) {
+  return usage_error("the password from " + std::string(source) + " is empty; give one, or -pass pass: if you mean it");
 }
 
 LockedBytes ask_for_password(bool twice) {

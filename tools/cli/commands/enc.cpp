@@ -1,6 +1,7 @@
 #include "tools/cli/commands/enc.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -18,6 +19,7 @@ namespace {
 
 constexpr std::string_view kDescription =
     "It takes the flags of 'openssl enc' and gives the same bytes.\n"
+    "To encrypt with a password, give -pbkdf2 or -iter, and give the same to decrypt.\n"
     "These modes detect no tampering: a changed file decrypts to changed data, usually with no error.\n"
     "Vaults do detect it; see 'gpucryptfs init --help'.";
 constexpr std::string_view kCipherPattern = "-aes-128|192|256-ecb|ctr|cbc|cfb";
@@ -107,7 +109,9 @@ class EncCommand final : public Command {
     check_and_complete_settings();
     const EngineOptions engine_options = engine_->options();
     // Before any file is opened, which could take the number of a descriptor that -pass names in error.
-    if (!settings_.password && password_source_) settings_.password = enc::read_password(*password_source_);
+    if (!settings_.password && password_source_) {
+      settings_.password = enc::read_password(*password_source_, password_protects_output());
+    }
     enc::Input input(settings_.input_path, base64_ && settings_.decrypting);
     if (!settings_.password && !settings_.key) settings_.password = enc::ask_for_password(!settings_.decrypting);
 
@@ -116,14 +120,14 @@ class EncCommand final : public Command {
     if (only_print_key_) return;
 
     Engine engine(engine_options);
-    enc::Output output(settings_.output_path, settings_.decrypting ? enc::Encoding::binary : settings_.encoding, input);
+    enc::Output output(settings_.output_path, settings_.decrypting ? enc::Encoding::binary : settings_.encoding,
+                       settings_.decrypting ? Readers::not_by_acl : Readers::usual, input);
     transform(settings_, keying, engine, input, output);
-    if (!settings_.key && !settings_.derivation.pbkdf2 && !settings_.decrypting) {
-      log_warning("without -pbkdf2 or -iter, passwords can be guessed very fast; use them for new files");
-    }
   }
 
  private:
+  [[nodiscard]] bool password_protects_output() const { return !settings_.decrypting && !key_ && !only_print_key_; }
+
   void add_key_arguments(OpensslArguments& arguments) {
     enc::Derivation& derivation = settings_.derivation;
     arguments.text("-pass", "SOURCE", password_source_,
@@ -131,12 +135,14 @@ class EncCommand final : public Command {
     arguments.option(
         "-k", "PASSWORD", [this](const std::string& text) { settings_.password.emplace(text.begin(), text.end()); },
         "The password itself, which other users can see in 'ps'");
-    arguments.flag("-pbkdf2", derivation.pbkdf2, "Derive the key with PBKDF2, not with the older and weaker method");
+    arguments.flag("-pbkdf2", derivation.pbkdf2, "Derive the key from the password with PBKDF2");
     const auto take_iterations = [&derivation](const std::string& text) {
       derivation.iterations = parse_iterations(text);
       derivation.pbkdf2 = true;
     };
     arguments.option("-iter", "N", take_iterations, "PBKDF2's iterations (default: 10000); implies -pbkdf2");
+    arguments.flag("-weak-kdf", weak_kdf_,
+                   "Derive it with one round of the digest, as OpenSSL does without -pbkdf2 (default with -d)");
     const auto take_digest = [&derivation](const std::string& name) {
       enc::check_digest(name);
       derivation.digest = name;
@@ -147,7 +153,8 @@ class EncCommand final : public Command {
     arguments.text("-S", "HEX", salt_, "Use this salt, which is not kept in the file");
     arguments.text("-K", "HEX", key_, "The key itself");
     arguments.text("-iv", "HEX", iv_, "The IV itself");
-    arguments.flag("-p", print_key_, "Print the salt, key and IV");
+    arguments.flag("-p", print_key_,
+                   "Print the salt, key and IV; to standard error if the data goes to standard output");
     arguments.flag("-P", only_print_key_, "Print them and stop");
   }
 
@@ -172,12 +179,29 @@ class EncCommand final : public Command {
     if (iv_ && cipher.iv_size() > 0) settings_.iv = parse_fitted_hex<AesIv>("-iv", *iv_);
     if (iv_ && cipher.iv_size() == 0) log_warning("ECB has no IV, so -iv is ignored");
     if (salt_) settings_.derivation.salt = parse_fitted_hex<enc::Salt>("-S", *salt_);
+    check_derivation();
   }
 
+  // A stronger default would write files that the same flags, here or in OpenSSL, cannot decrypt.
+  void check_derivation() const {
+    const bool pbkdf2 = settings_.derivation.pbkdf2;
+    if (weak_kdf_ && pbkdf2) throw usage_error("-weak-kdf does not go with -pbkdf2 or -iter; give one derivation");
+    if (!password_protects_output()) return;
+    if (!weak_kdf_ && !pbkdf2) {
+      throw usage_error(
+          "with OpenSSL's default derivation, a password can be guessed very fast; add -iter 600000 here and when "
+          "decrypting, or -weak-kdf if the reader knows no other");
+    }
+    if (settings_.password && settings_.password->empty()) throw enc::empty_password("-k");
+  }
+
+  // OpenSSL prints to standard output even when the data goes there, which puts the key into the encrypted file.
   void print_keying(const enc::Keying& keying) const {
-    if (keying.salt) print("salt=" + upper_hex(*keying.salt) + "\n");
-    print("key=" + upper_hex(keying.key) + "\n");
-    if (settings_.cipher.iv_size() > 0) print("iv =" + upper_hex(keying.iv) + "\n");
+    std::string text = keying.salt ? "salt=" + upper_hex(*keying.salt) + "\n" : "";
+    text += "key=" + upper_hex(keying.key) + "\n";
+    if (settings_.cipher.iv_size() > 0) text += "iv =" + upper_hex(keying.iv) + "\n";
+    if (only_print_key_ || !enc::is_standard_output(settings_.output_path)) return print(text);
+    write_fully(STDERR_FILENO, bytes_of(text), "standard error");
   }
 
   enc::Settings settings_;
@@ -188,6 +212,7 @@ class EncCommand final : public Command {
   std::optional<std::string> salt_;
   bool base64_ = false;
   bool one_line_ = false;
+  bool weak_kdf_ = false;
   bool print_key_ = false;
   bool only_print_key_ = false;
 };
