@@ -92,6 +92,9 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
   try {
     const Descriptor directory = open_vault_directory(path);
     check_empty(directory, path);
+    // The new directory's own name must last, too.
+    const Descriptor parent(openat(directory.get(), "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (is_new && parent) sync_open_directory(parent.get());
     write_config(directory);
     // The config alone makes a vault: every writer makes what is missing of the rest.
     try {
@@ -99,9 +102,6 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
       open_subdirectory(directory.get(), kTreeDirectory, IfMissing::make);
       take_writer_lock(directory, path, IfMissing::make);
       make_marker_reserve(directory.get());
-      // The new directory's own name must last, too.
-      const Descriptor parent(openat(directory.get(), "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-      if (is_new && parent) sync_open_directory(parent.get());
     } catch (const Error& error) {
       log_warning(error.what());
     }

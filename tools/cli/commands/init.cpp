@@ -81,18 +81,24 @@ class InitCommand final : public Command {
  private:
   void report(std::string_view recovery_key) const {
     if (json_) {
-      return print_with_secret(Facts().text("vault", path_).text("recovery_key", secrets_place()).as_json(),
-                               recovery_key);
+      const std::string note =
+          fmt::format("The recovery key needs {}. Keep a copy from 'gpucryptfs key export'.", kConfigName);
+      return print_with_secret(
+          Facts().text("vault", path_).text("recovery_key", secrets_place()).text("note", note).as_json(),
+          recovery_key);
     }
     print_with_secret(
-        fmt::format("Made the vault {} ({}, RSA-{}{}).\n\n"
+        fmt::format("Made the vault {0} ({1}, RSA-{2}{3}).\n\n"
                     "This recovery key opens it if you lose the password. It is shown only now, so keep a copy "
                     "somewhere safe:\n\n"
-                    "    {}\n\n"
-                    "Next, mount it on an empty directory:\n\n"
-                    "    gpucryptfs mount {} MOUNTPOINT\n",
+                    "    {4}\n\n"
+                    "Neither it nor the password opens anything without the vault's config, {5}. Copy "
+                    "that to a file, and keep the file on another disk:\n\n"
+                    "    gpucryptfs key export {6} --out FILE\n\n"
+                    "Next, mount the vault on an empty directory:\n\n"
+                    "    gpucryptfs mount {6} MOUNTPOINT\n",
                     quote(path_), name_of(settings_.cipher), settings_.rsa_bits,
-                    settings_.fast_open ? ", fast-open" : "", secrets_place(), shell_word(path_)),
+                    settings_.fast_open ? ", fast-open" : "", secrets_place(), kConfigName, shell_word(path_)),
         recovery_key);
   }
 

@@ -107,9 +107,11 @@ class AddCommand final : public Command {
     try {
       print_with_secret(
           json_ ? Facts().number("slot", id).text("recovery_key", secrets_place()).as_json()
-                : fmt::format("Added this recovery key as slot {}. It is shown only now, so keep a copy somewhere "
-                              "safe:\n\n    {}\n",
-                              id, secrets_place()),
+                : fmt::format(
+                      "Added this recovery key as slot {}. It is shown only now, so keep a copy somewhere "
+                      "safe:\n\n    {}\n\nIt opens nothing without the vault's new config, so keep a copy of that too: "
+                      "'gpucryptfs key export' writes one.\n",
+                      id, secrets_place()),
           text_of(spelled));
     } catch (const Error& error) {
       throw Error(fmt::format("{}; nobody knows the key of the new slot {}, so remove it", error.what(), id),
