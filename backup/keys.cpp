@@ -11,17 +11,19 @@
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/generation_keys.hpp"
+#include "keywrap/key_format.hpp"
 #include "keywrap/oaep.hpp"
 #include "keywrap/private_file.hpp"
 #include "keywrap/rotation.hpp"
 #include "keywrap/secret_cache.hpp"
+#include "keywrap/secret_text.hpp"
 #include "keywrap/unlock.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 constexpr std::string_view kKeyFilePrefix = "gpucryptfs-write-only-1 ";
-constexpr size_t kLargestKeyFile = 4 * kKiB;
+constexpr size_t kLargestKeyFile = 16 * kKiB;
 constexpr size_t kCachedSecrets = 4096;
 
 class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
@@ -146,8 +148,9 @@ bool is_valid_for(const Config& config, const Generation& generation, uint32_t i
 }
 
 BackupKey parse_key_file(std::string_view text) {
-  if (!text.starts_with(kKeyFilePrefix)) throw malformed_backup();
-  text.remove_prefix(kKeyFilePrefix.size());
+  const size_t start = text.find(kKeyFilePrefix);
+  if (start == std::string_view::npos) throw malformed_backup();
+  text.remove_prefix(start + kKeyFilePrefix.size());
   Bytes bytes = from_hex(text.substr(0, text.find_first_of(" \t\r\n"))).value_or(Bytes());
   const SecretBytes fields(bytes.begin(), bytes.end());
   wipe(bytes);
@@ -232,9 +235,11 @@ BackupKey load_write_only_key(const std::string& path) {
   }
   SecretBytes text(kLargestKeyFile);
   text.resize(read_fully(file.get(), text, quote(path)));
+  const LockedBytes utf8 = to_utf8(text);
   try {
-    return parse_key_file(text_of(text));
+    return parse_key_file(text_of(utf8));
   } catch (const Error&) {
+    refuse_other_key_format(utf8, path, KeyFormat::write_only_key);
     throw Error(quote(path) + " is damaged or is not a write-only key; make one with 'gpucryptfs key write-only'",
                 Failure::wrong_key, EACCES);
   }

@@ -12,6 +12,7 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -32,7 +33,7 @@ Config read_copy(int directory, const char* name) {
   check_file(status);
   Bytes text(status.st_size);
   text.resize(read_fully(file.get(), text, "it"));
-  return parse_config(text_of(text));
+  return parse_config(text_of(public_text_to_utf8(text)));
 }
 
 bool is_missing(const Error& error) { return error.error_number() == ENOENT; }

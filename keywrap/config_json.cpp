@@ -53,7 +53,17 @@ Json parse_strict_json(std::string_view text) {
     strictness.check(depth, event, item);
     return true;
   };
-  Json document = Json::parse(text, check, /*allow_exceptions=*/false);
+  if (text.empty()) throw damage_error("it is empty");
+  Json document;
+  try {
+    document = Json::parse(text, check);
+  } catch (const Json::parse_error& error) {
+    // The parser's own message quotes the text, which may be a secret that was given by mistake.
+    const auto line = std::ranges::count(text.substr(0, error.byte - 1), '\n') + 1;
+    throw damage_error(fmt::format("it is not a JSON object: line {} is not JSON", line));
+  } catch (const Json::out_of_range&) {
+    throw damage_error("it has a number that is too large");
+  }
   // The parser would take a zero byte for the end, and pass over what follows.
   if (!document.is_object() || text.find('\0') != std::string_view::npos) throw damage_error("it is not a JSON object");
   return document;

@@ -6,6 +6,7 @@
 #include "common/descriptor.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
+#include "keywrap/key_format.hpp"
 #include "keywrap/private_file.hpp"
 #include "keywrap/secret_text.hpp"
 
@@ -20,10 +21,12 @@ Config read_key_file(const std::string& path) {
   const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + what));
   Bytes text(kMaxConfigSize + 1);
   text.resize(read_fully(file.get(), text, what));
+  const Bytes utf8 = public_text_to_utf8(text);  // It may have been through an editor.
   try {
     if (text.size() > kMaxConfigSize) throw damage_error("it is too large");
-    return parse_config(text_of(to_utf8(text)));  // It may have been through an editor.
+    return parse_config(text_of(utf8));
   } catch (const Error& error) {
+    refuse_other_key_format(utf8, path, KeyFormat::exported_keys);
     const char* advice = error.failure() == Failure::damage ? "; give a file that 'gpucryptfs key export' wrote" : "";
     throw Error(fmt::format("cannot use {}: {}{}", what, error.what(), advice), error.failure(), error.error_number());
   }

@@ -10,6 +10,8 @@
 #include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/bignum/openssl_key.hpp"
 #include "gpu/bignum/rsa_key.hpp"
+#include "keywrap/key_format.hpp"
+#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -108,31 +110,96 @@ Error mismatched(std::string_view name) {
   return damage_error(fmt::format("the numbers of the key in {} do not match; restore it from a copy", quote(name)));
 }
 
-OpenSslKey decode(ByteView text, std::string_view name) {
-  EVP_PKEY* decoded = nullptr;
-  const auto decoder = own<OSSL_DECODER_CTX_free>(
-      OSSL_DECODER_CTX_new_for_pkey(&decoded, "PEM", nullptr, nullptr, 0, nullptr, nullptr), kAction);
-  bool wants_password = false;
-  const auto refuse = [](char* /*password*/, int /*size*/, int /*writing*/, void* asked) {
-    *static_cast<bool*>(asked) = true;
-    return -1;
-  };
-  check_openssl(OSSL_DECODER_CTX_set_pem_password_cb(decoder.get(), refuse, &wants_password), kAction);
-  const uint8_t* next = text.data();
-  size_t size = text.size();
-  if (size != 0) OSSL_DECODER_from_data(decoder.get(), &next, &size);
-  ERR_clear_error();
-  OpenSslKey key(decoded);
-  if (key) return key;
-  if (wants_password) {
-    throw usage_error(fmt::format("the key in {} has a password; pipe it through 'openssl pkey' first", quote(name)));
+// What a file of keys holds. As in OpenSSL, the first key counts, and certificates and other text are passed over.
+class KeyFinder {
+ public:
+  explicit KeyFinder(ByteView saved) : contents_(to_utf8(saved)) {
+    const LockedBytes pem = without_indentation(contents_);
+    constexpr std::string_view kBegin = "-----BEGIN ";
+    std::string_view rest = text_of(pem);
+    if (rest.find(kBegin) == std::string_view::npos) consider(saved, "DER");
+    for (size_t start = 0; !private_key_ && (start = rest.find(kBegin)) != std::string_view::npos;) {
+      rest.remove_prefix(start);
+      const std::string_view block = rest.substr(0, rest.find(kBegin, 1));
+      rest.remove_prefix(block.size());
+      consider(bytes_of(block), "PEM");
+      if (block.find("PRIVATE KEY-----") != std::string_view::npos) has_private_block_ = true;
+    }
   }
-  throw damage_error(
-      fmt::format("{} holds no well-formed PEM key; check the path, or restore it from a copy", quote(name)));
-}
+
+  // It may still be unreadable.
+  [[nodiscard]] bool has_private_key() const { return private_key_ || has_private_block_ || wants_password_; }
+
+  // The private one if there is one. Otherwise the public one, unless `prefers_private` and a private one is
+  // unreadable.
+  OpenSslKey take(std::string_view name, bool prefers_private) {
+    if (private_key_) return std::move(private_key_);
+    if (other_key_ && !public_key_) return std::move(other_key_);
+    if (public_key_ && !(prefers_private && has_private_key())) return std::move(public_key_);
+    if (wants_password_) {
+      throw usage_error(fmt::format("the key in {} has a password; pipe it through 'openssl pkey' first", quote(name)));
+    }
+    refuse_other_key_format(contents_, name, KeyFormat::bare_key);
+    throw damage_error(fmt::format(
+        "{} holds no well-formed key in PEM or DER; check the path, or restore it from a copy", quote(name)));
+  }
+
+ private:
+  // As a key has after it was pasted into other text. Line ends become line feeds, too.
+  static LockedBytes without_indentation(ByteView text) {
+    LockedBytes lines;
+    lines.reserve(text.size());
+    for (size_t i = 0; i < text.size(); ++i) {
+      const bool starts_line = lines.empty() || lines.back() == '\n';
+      if (starts_line && (text[i] == ' ' || text[i] == '\t')) continue;
+      if (text[i] == '\r' && i + 1 < text.size() && (text[i + 1] == '\n' || text[i + 1] == '\r')) continue;
+      lines.push_back(text[i] == '\r' ? '\n' : text[i]);
+    }
+    return lines;
+  }
+
+  void consider(ByteView encoded, const char* form) {
+    if (encoded.empty()) return;
+    // RSA comes first, since a public key in PKCS #1 also passes for Diffie-Hellman parameters.
+    OpenSslKey key = decode(encoded, form, "RSA");
+    if (!key) key = decode(encoded, form, nullptr);
+    if (!key) return;
+    OpenSslKey& place = EVP_PKEY_is_a(key.get(), "RSA") != 1   ? other_key_
+                        : value_of(key, OSSL_PKEY_PARAM_RSA_D) ? private_key_
+                                                               : public_key_;
+    if (!place) place = std::move(key);
+  }
+
+  OpenSslKey decode(ByteView encoded, const char* form, const char* type) {
+    EVP_PKEY* decoded = nullptr;
+    const auto decoder = own<OSSL_DECODER_CTX_free>(
+        OSSL_DECODER_CTX_new_for_pkey(&decoded, form, nullptr, type, 0, nullptr, nullptr), kAction);
+    const auto refuse = [](char* /*password*/, int /*size*/, int /*writing*/, void* asked) {
+      *static_cast<bool*>(asked) = true;
+      return -1;
+    };
+    check_openssl(OSSL_DECODER_CTX_set_pem_password_cb(decoder.get(), refuse, &wants_password_), kAction);
+    const uint8_t* next = encoded.data();
+    size_t size = encoded.size();
+    OSSL_DECODER_from_data(decoder.get(), &next, &size);
+    ERR_clear_error();
+    return OpenSslKey(decoded);
+  }
+
+  const LockedBytes contents_;
+  OpenSslKey private_key_;
+  OpenSslKey public_key_;
+  OpenSslKey other_key_;  // Not for RSA.
+  bool has_private_block_ = false;
+  bool wants_password_ = false;
+};
 
 RsaPublicKey checked_public_key(const OpenSslKey& key, std::string_view name) {
-  if (EVP_PKEY_is_a(key.get(), "RSA") != 1) throw unsupported(name, "it is not for RSA encryption");
+  if (EVP_PKEY_is_a(key.get(), "RSA") != 1) {
+    const char* type = EVP_PKEY_get0_type_name(key.get());
+    throw unsupported(
+        name, fmt::format("its type is {}, which is not for RSA encryption", type != nullptr ? type : "unknown"));
+  }
   const SecretNumber exponent = value_of(key, OSSL_PKEY_PARAM_RSA_E);
   if (!exponent || BN_is_word(exponent.get(), kRsaPublicExponent) != 1) {
     throw unsupported(name, "its public exponent is not 65537");
@@ -158,11 +225,13 @@ SecretBytes format_private_pem(const SealedRsaKey& key, const Key256& sealing_ke
 }
 
 RsaPublicKey parse_public_pem(ByteView text, std::string_view name) {
-  return checked_public_key(decode(text, name), name);
+  return checked_public_key(KeyFinder(text).take(name, false), name);
 }
 
+bool holds_private_key(ByteView text) { return KeyFinder(text).has_private_key(); }
+
 SealedRsaKey parse_private_pem(ByteView text, std::string_view name, const Key256& sealing_key) {
-  const OpenSslKey key = decode(text, name);
+  const OpenSslKey key = KeyFinder(text).take(name, true);
   RsaPublicKey public_key = checked_public_key(key, name);
   if (!value_of(key, OSSL_PKEY_PARAM_RSA_D)) {
     throw usage_error(fmt::format("{} holds only a public key; give the private one", quote(name)));

@@ -1,6 +1,9 @@
 #include "keywrap/secret_text.hpp"
 
+#include <iconv.h>
 #include <utf8proc.h>
+
+#include "common/error.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -8,68 +11,49 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr uint8_t kNeverInUtf8 = 0xff;
-
-struct Encoding {
-  std::string_view mark;
-  size_t unit_size;
-  bool big_endian;
-};
-
-// UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-constexpr std::array kWideEncodings{
-    Encoding{"\xff\xfe\0\0"sv, 4, false},
-    Encoding{"\0\0\xfe\xff"sv, 4, true},
-    Encoding{"\xff\xfe"sv, 2, false},
-    Encoding{"\xfe\xff"sv, 2, true},
-};
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
-uint32_t take_unit(ByteView& text, const Encoding& encoding) {
-  uint32_t unit = 0;
-  for (size_t i = 0; i < encoding.unit_size; ++i) {
-    unit = unit << 8U | text[encoding.big_endian ? i : encoding.unit_size - 1 - i];
-  }
-  text = text.subspan(encoding.unit_size);
-  return unit;
+// iconv takes the byte order from the mark, but must be told the width. Null if there is no such mark.
+const char* wide_encoding_of(std::string_view text) {
+  if (text.starts_with("\xff\xfe\0\0"sv) || text.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
+  return text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ? "UTF-16" : nullptr;
 }
 
-// Joins UTF-16's surrogate pairs. A lone surrogate comes back as it is.
-uint32_t take_code_point(ByteView& text, const Encoding& encoding) {
-  const uint32_t first = take_unit(text, encoding);
-  if (encoding.unit_size != 2 || first >> 10U != 0xd800U >> 10U || text.size() < 2) return first;
-  ByteView rest = text;
-  const uint32_t second = take_unit(rest, encoding);
-  if (second >> 10U != 0xdc00U >> 10U) return first;
-  text = rest;
-  return 0x10000 + ((first & 0x3ffU) << 10U | (second & 0x3ffU));
-}
-
-LockedBytes convert(ByteView text, const Encoding& encoding) {
-  LockedBytes utf8;
-  Secret<4> encoded;
-  while (text.size() >= encoding.unit_size) {
-    const auto code_point = static_cast<utf8proc_int32_t>(take_code_point(text, encoding));
-    if (utf8proc_codepoint_valid(code_point)) {
-      utf8.insert(utf8.end(), encoded.begin(), encoded.begin() + utf8proc_encode_char(code_point, encoded.data()));
-    } else {
-      utf8.push_back(kNeverInUtf8);
-    }
+template <template <typename> typename Allocator>
+std::vector<uint8_t, Allocator<uint8_t>> as_utf8(ByteView text) {
+  const char* encoding = wide_encoding_of(text_of(text));
+  if (encoding == nullptr) {
+    // Tools that do not know the mark add another.
+    while (text_of(text).starts_with(kUtf8Mark)) text = text.subspan(kUtf8Mark.size());
+    return {text.begin(), text.end()};
   }
-  // A shell that appends its own line end to such text leaves less than a unit.
-  if (!text.empty()) utf8.push_back(text[0] == '\n' || text[0] == '\r' ? text[0] : kNeverInUtf8);
+  // Asked for UTF-8, iconv would pass the code points through a buffer of its own, which we cannot wipe.
+  std::vector<utf8proc_int32_t, Allocator<utf8proc_int32_t>> code_points(text.size() / 2 + 1);
+  iconv_t converter = iconv_open("WCHAR_T", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    throw usage_error(std::string("this system cannot read text in ") + encoding + "; save the file as UTF-8");
+  }
+  char* input = const_cast<char*>(text_of(text).data());
+  char* output = reinterpret_cast<char*>(code_points.data());
+  size_t unread = text.size();
+  size_t room = std::span(code_points).size_bytes();
+  iconv(converter, &input, &unread, &output, &room);
+  iconv_close(converter);
+
+  const auto count = static_cast<utf8proc_ssize_t>(code_points.size() - room / sizeof(utf8proc_int32_t));
+  const auto* encoded = reinterpret_cast<const uint8_t*>(code_points.data());
+  std::vector<uint8_t, Allocator<uint8_t>> utf8(encoded, encoded + utf8proc_reencode(code_points.data(), count, {}));
+  // A shell that appends its own line end to such text leaves less than a character.
+  const ByteView rest = text.last(unread);
+  if (text_of(rest).find_first_not_of("\r\n") != std::string_view::npos) utf8.push_back(kNeverInUtf8);
+  utf8.insert(utf8.end(), rest.begin(), rest.end());
   return utf8;
 }
 
 }  // namespace
 
-LockedBytes to_utf8(ByteView text) {
-  for (const Encoding& encoding : kWideEncodings) {
-    if (text_of(text).starts_with(encoding.mark)) return convert(text.subspan(encoding.mark.size()), encoding);
-  }
-  // Tools that do not know the mark add another.
-  while (text_of(text).starts_with(kUtf8Mark)) text = text.subspan(kUtf8Mark.size());
-  return {text.begin(), text.end()};
-}
+LockedBytes to_utf8(ByteView text) { return as_utf8<LockedAllocator>(text); }
+Bytes public_text_to_utf8(ByteView text) { return as_utf8<std::allocator>(text); }
 
 // utf8proc's one-call form would leave copies in memory that we cannot wipe.
 std::optional<LockedBytes> to_nfc(ByteView utf8) {

@@ -98,9 +98,10 @@ TEST_F(ConfigTest, LayoutDoesNotMatter) {
 
 TEST_F(ConfigTest, RefusesWhatIsMalformedOrPastALimit) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"", "not a JSON object"},
+      {"", "it is empty"},
       {"[]", "not a JSON object"},
       {text.substr(0, text.size() / 2), "not a JSON object"},
+      {"{\n  \"format\": 1,\n}", "line 3 is not JSON"},
       {text + '\0', "not a JSON object"},
       {std::string(100000, '['), "too deeply"},
       {Json(std::vector<int>(20000)).dump(), "too many"},

@@ -153,7 +153,8 @@ TEST_F(Key, EveryNewKeyFileIsSyncedAndThenItsName) {
     SCOPED_TRACE(command);
     succeed("mkdir -p kept && rm -f kept/key");
     succeed(fmt::format("strace {} -yo calls -e trace=fsync gpucryptfs {} --out kept/key 2>&1", kNoLeakCheck, command));
-    EXPECT_EQ(succeed("grep -o '/kept.*>' calls"), "/kept/key>\n/kept>\n");
+    // The file has no name yet, or a hidden one.
+    EXPECT_EQ(succeed("grep -oE '/kept[/>]' calls"), "/kept/\n/kept>\n");
   }
 }
 
@@ -223,6 +224,59 @@ TEST_F(Key, AnExportedFileBringsBackAVaultThatHasLostBothCopies) {
   expect_refusal("gpucryptfs key list vault", 1, "key import");
   succeed("sed 's/$/\\r/' vault.key | iconv -t UTF-16 | gpucryptfs key import vault /dev/stdin --passfile pw");
   EXPECT_TRUE(opens_with("--passfile pw"));
+}
+
+TEST_F(Key, InitSaysHowToKeepTheConfigThatTheRecoveryKeyNeeds) {
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "without the vault's config", succeed("cat init.txt"));
+  succeed(R"sh(eval "$(grep 'key export' init.txt) --passfile pw"; rm vault/gpucryptfs.conf*
+             gpucryptfs key import vault FILE --recovery-key-file init.txt)sh");
+  EXPECT_TRUE(opens_with("--recovery-key-file init.txt"));
+}
+
+TEST_F(Key, AConfigAndAWriteOnlyKeyAreReadAsEditorsSaveThem) {
+  succeed("gpucryptfs key write-only vault --out sole.key --passfile pw; mv vault/gpucryptfs.conf.spare config");
+  for (const std::string saving : {R"((printf '\357\273\277\r\n'; sed 's/$/\r/'))", "iconv -t UTF-16"}) {
+    succeed(saving + " <config >vault/gpucryptfs.conf; " + saving + " <sole.key >saved.key");
+    succeed("gpucryptfs backup vault pw --write-key saved.key --no-cache");
+    EXPECT_TRUE(opens_with("--passfile pw")) << saving;
+  }
+}
+
+TEST_F(Key, OneKindOfKeyFileIsNotTakenForADamagedOther) {
+  succeed(kExport);
+  succeed("gpucryptfs key write-only vault --out sole.key --passfile pw; openssl genpkey -algorithm ED25519 -out pem");
+  succeed("chmod 600 pem");
+  expect_refusal("gpucryptfs key import vault sole.key --passfile pw", 2, "'sole.key' is a write-only key");
+  expect_refusal("gpucryptfs key import vault pem --passfile pw", 2, "'pem' is a key in PEM");
+  expect_refusal("gpucryptfs backup vault pw --write-key vault.key", 2, "'vault.key' is a vault's config");
+  expect_refusal("gpucryptfs rsa encrypt --key vault.key", 2, "'vault.key' is a vault's config");
+}
+
+TEST_F(Key, AKeyFileInheritsNoAcl) {
+  if (run("setfacl -d -m u:1234:rwx .").status != 0) GTEST_SKIP() << "cannot set an ACL";
+  succeed(kExport);
+  EXPECT_EQ(succeed("getfacl -c vault.key"), "user::rw-\ngroup::---\nother::---\n\n");
+}
+
+TEST_F(Key, AKeyFileIsWholeAndSyncedOrElseAbsent) {
+  if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "cannot trace";
+  // The file is synced first, and then its directory.
+  for (const std::string fault : {"write:signal=KILL", "fsync:error=EIO:when=1", "fsync:error=EIO:when=2"}) {
+    EXPECT_NE(run(fmt::format("strace {} -o /dev/null -e inject={} {}", kNoLeakCheck, fault, kExport)).status, 0)
+        << fault;
+    EXPECT_FALSE(fs::exists(home / "vault.key")) << fault;
+  }
+}
+
+TEST_F(Key, InitShowsNoRecoveryKeyUnlessEverySyncHasWorked) {
+  if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "cannot trace";
+  // This fails the sync of the directory that gets the vault's name.
+  const Outcome outcome = run(std::string("strace ") + kNoLeakCheck +
+                              " -o /dev/null -P \"$PWD\" -e inject=fsync:error=EIO gpucryptfs init other "
+                              "--rsa-bits 2048 --kdf-memory 8 --passfile pw");
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "cannot sync", outcome.errors);
+  EXPECT_EQ(outcome.output, "");
+  EXPECT_FALSE(fs::exists(home / "other"));
 }
 
 TEST_F(Key, ImportRefusesAnOutdatedFileAndAnotherVaults) {

@@ -42,6 +42,45 @@ TEST_F(RsaCommands, MessagesPassBothWays) {
   }
 }
 
+TEST_F(RsaCommands, KeysAreReadAsOtherToolsSaveThem) {
+  succeed(
+      "openssl req -new -x509 -key key -subj /CN=test -out cert; echo message | gpucryptfs rsa encrypt --key key "
+      ">sealed");
+  for (const std::string saving :
+       {"cat cert key", "cat public key cert", "openssl pkey -in key -text", "openssl pkey -in key -outform DER",
+        "openssl pkcs8 -topk8 -nocrypt -in key -outform DER", R"(printf '\357\273\277'; sed 's/$/\r/' key)",
+        "iconv -t UTF-16 key", R"(tr '\n' '\r' <key)", "echo 'key: |'; sed 's/^/  /' key", "head -c -1 key",
+        "openssl pkcs12 -export -inkey key -in cert -passout pass: | openssl pkcs12 -noenc -passin pass:"}) {
+    EXPECT_EQ(succeed("(" + saving + ") >saved; gpucryptfs rsa decrypt --key saved <sealed"), "message\n") << saving;
+  }
+  for (const std::string saving : {"cat cert public", "openssl pkey -in key -pubout -outform DER",
+                                   "openssl rsa -in key -RSAPublicKey_out -outform DER"}) {
+    succeed("(" + saving + ") >saved; echo other | gpucryptfs rsa encrypt --key saved >sealed");
+    EXPECT_EQ(succeed("gpucryptfs rsa decrypt --key key <sealed"), "other\n") << saving;
+  }
+}
+
+TEST_F(RsaCommands, AnotherFormatIsNamed) {
+  succeed("openssl req -new -x509 -key key -subj /CN=test -out cert");
+  for (const auto& [saving, words] : std::initializer_list<std::pair<std::string, std::string>>{
+           {"cat cert", "is a certificate;"},
+           {"openssl x509 -in cert -outform DER", "is a certificate;"},
+           {"openssl req -new -key key -subj /CN=test", "is a certificate request"},
+           {"openssl pkcs12 -export -inkey key -in cert -passout pass:word", "PKCS #12"},
+           {"openssl ecparam -name prime256v1 -genkey", "its type is EC"},
+           {"openssl pkcs8 -topk8 -in key -outform DER -passout pass:word", "has a password"},
+           {"cat cert public; openssl rsa -in key -traditional -aes128 -passout pass:word", "has a password"},
+           {"printf -- '-----%s OPENSSH PRIVATE KEY-----\\nb3BlbnNzaC1rZXktdjEA\\n' BEGIN END",
+            "an OpenSSH private key"},
+           {"echo ssh-rsa AAAAB3NzaC1yc2E me@here", "an SSH public key"},
+           {R"(echo '{"kty": "RSA"}')", "JSON Web Key"}}) {
+    succeed("(" + saving + ") >saved");
+    expect_refusal("gpucryptfs rsa decrypt --key saved", 2, words);
+  }
+  succeed("(cat cert public; sed 5d key) >saved");
+  expect_refusal("gpucryptfs rsa decrypt --key saved", 4, "no well-formed key");
+}
+
 TEST_F(RsaCommands, BadMessagesAreRefused) {
   expect_refusal("head -c 191 /dev/zero | gpucryptfs rsa encrypt --key key", 2, "takes 190 bytes at most");
   expect_refusal("head -c 255 /dev/zero | gpucryptfs rsa decrypt --key key", 4, "too short");
@@ -63,17 +102,17 @@ TEST_F(RsaCommands, BadKeysAreRefused) {
   expect_refusal("gpucryptfs rsa encrypt", 2, "--key is required");
   expect_bad_key("missing", 1, "cannot open 'missing'");
   expect_bad_key("/dev/zero", 2, "too large");
-  expect_bad_key("/dev/null", 4, "no well-formed PEM key");
+  expect_bad_key("/dev/null", 4, "no well-formed key");
   expect_bad_key("public", 2, "only a public key");
   succeed("sed 5d key >cut && openssl pkey -in key -aes256 -passout pass:word -out locked");
-  expect_bad_key("cut", 4, "no well-formed PEM key");
+  expect_bad_key("cut", 4, "no well-formed key");
   expect_bad_key("locked", 2, "has a password");
   // These lines lie within n, p, d mod p-1, d mod q-1 and 1/q mod p.
   for (const int line : {4, 15, 20, 23, 26}) {
     succeed("sed '" + std::to_string(line) + "s/^\\(.\\{20\\}\\).\\{8\\}/\\1Changed0/' key >changed");
     expect_bad_key("changed", 4, "do not match");
   }
-  for (const auto& [options, words] : {std::pair{"-algorithm ED25519", "not for RSA"},
+  for (const auto& [options, words] : {std::pair{"-algorithm ED25519", "its type is ED25519"},
                                        {"-algorithm RSA -pkeyopt rsa_keygen_bits:768", "768 bits"},
                                        {"-algorithm RSA -pkeyopt rsa_keygen_pubexp:3", "not 65537"},
                                        {"-algorithm RSA -pkeyopt rsa_keygen_primes:3", "more than two primes"}}) {

@@ -80,7 +80,7 @@ gpucryptfs_status gpucryptfs_rsa_key_open(gpucryptfs_engine* engine, const void*
     const ByteView text = bytes_at(pem, pem_size, "pem");
     auto opened = std::make_unique<gpucryptfs_rsa_key>();
     opened->engine = usable(engine, "engine").engine;
-    if (text_of(text).find("PRIVATE KEY-----") == std::string_view::npos) {
+    if (!holds_private_key(text)) {
       opened->public_key = parse_public_pem(text, "pem");
     } else {
       const auto sealing_key = kernel_random<Key256>();

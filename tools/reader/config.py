@@ -78,7 +78,7 @@ def read_copy(path: bytes) -> Json:
     with open_regular(path) as file:
         text = file.read(MOST_BYTES + 1)
     require(len(text) <= MOST_BYTES, "it is too large")
-    config: Json = json.loads(text.decode(), object_pairs_hook=without_repeats)
+    config: Json = json.loads(text, object_pairs_hook=without_repeats)
     require(count_values(config) <= 16384, "it holds too many values")
     check(config, format=WORDS[1:])
     if config["format"] > 1:

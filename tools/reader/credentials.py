@@ -1,9 +1,9 @@
 """Takes a password or a recovery key from the user."""
 
 import base64
-import codecs
 import getpass
 import hashlib
+import json
 import re
 import sys
 import unicodedata
@@ -16,11 +16,7 @@ MOST_BYTES = 16384
 def read_text(path: str) -> str:
     with open(path, "rb") as file:
         data = file.read(MOST_BYTES)
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", "replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    return data.decode("utf-8-sig", "replace")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def password(path: str | None) -> bytes:

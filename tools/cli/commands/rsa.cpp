@@ -82,7 +82,7 @@ class RsaMessageCommand : public Command {
 class RsaEncryptCommand final : public RsaMessageCommand {
  public:
   explicit RsaEncryptCommand(Arguments& arguments)
-      : RsaMessageCommand(arguments, "A public or a private PEM key (required)") {}
+      : RsaMessageCommand(arguments, "A public or a private key, in PEM or DER (required)") {}
 
   void run() override {
     const RsaPublicKey key = parse_public_pem(read_key(), key_path());
@@ -100,7 +100,8 @@ class RsaEncryptCommand final : public RsaMessageCommand {
 
 class RsaDecryptCommand final : public RsaMessageCommand {
  public:
-  explicit RsaDecryptCommand(Arguments& arguments) : RsaMessageCommand(arguments, "A private PEM key (required)") {}
+  explicit RsaDecryptCommand(Arguments& arguments)
+      : RsaMessageCommand(arguments, "A private key, in PEM or DER (required)") {}
 
   void run() override {
     const auto sealing_key = locked_copy(kernel_random<Key256>());
