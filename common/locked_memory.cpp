@@ -12,6 +12,7 @@
 #include <mutex>
 #include <utility>
 
+#include "common/key_traces.hpp"
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -113,6 +114,7 @@ bool Arena::map() {
   return true;
 }
 
+bool allocates_for_openssl = false;
 thread_local int openssl_locks = 0;
 
 void* openssl_allocate(size_t size, const char* /*file*/, int /*line*/) {
@@ -147,8 +149,10 @@ void protect_process_memory() {
   // Unlike RLIMIT_CORE, this also holds where cores go to a program. It gives /proc/self/fd to root, but a process
   // may always use its own.
   prctl(PR_SET_DUMPABLE, 0);
-  CRYPTO_set_mem_functions(openssl_allocate, openssl_reallocate, openssl_free);
+  allocates_for_openssl = CRYPTO_set_mem_functions(openssl_allocate, openssl_reallocate, openssl_free) == 1;
 }
+
+bool openssl_memory_can_be_locked() { return allocates_for_openssl; }
 
 void* allocate_locked(size_t size) {
   void* memory = arena.allocate(std::max<size_t>(size, 1));

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -77,7 +78,7 @@ struct Sides {
 };
 
 // Unsealed at once on the side that takes lone operations, which also checks the seal, and on the other at first use.
-class RoutedPrivateKey final : public RsaPrivateKey {
+class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
  public:
   RoutedPrivateKey(Sides& sides, SealedRsaKey key, const Key256& sealing_key)
       : sides_(sides), sealed_(std::move(key)), sealing_key_(sealing_key) {

@@ -5,29 +5,26 @@
 #include <openssl/evp.h>
 #include <openssl/rsa.h>
 
-#include <atomic>
-#include <optional>
-
-#include "common/locked_memory.hpp"
+#include "common/key_traces.hpp"
+#include "gpu/bignum/locked_rsa_key.hpp"
 #include "gpu/bignum/openssl_key.hpp"
 #include "gpu/bignum/rsa_key.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// One direction of unpadded RSA, for one thread.
-template <auto Begin, auto Apply>
-class RawOperation {
+// Unpadded, for one thread.
+class PublicOperation {
  public:
-  explicit RawOperation(const OpenSslKey& key)
+  explicit PublicOperation(const OpenSslKey& key)
       : context_(own<EVP_PKEY_CTX_free>(EVP_PKEY_CTX_new_from_pkey(nullptr, key.get(), nullptr), kAction)) {
-    check_openssl(Begin(context_.get()), kAction);
+    check_openssl(EVP_PKEY_encrypt_init(context_.get()), kAction);
     check_openssl(EVP_PKEY_CTX_set_rsa_padding(context_.get(), RSA_NO_PADDING), kAction);
   }
 
   [[nodiscard]] bool apply(ByteView input, MutableBytes output) const {
     size_t size = output.size();
-    if (Apply(context_.get(), output.data(), &size, input.data(), input.size()) > 0) return true;
+    if (EVP_PKEY_encrypt(context_.get(), output.data(), &size, input.data(), input.size()) > 0) return true;
     ERR_clear_error();
     return false;
   }
@@ -36,8 +33,6 @@ class RawOperation {
   static constexpr std::string_view kAction = "cannot start an RSA operation";
   Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context_;
 };
-using PublicOperation = RawOperation<EVP_PKEY_encrypt_init, EVP_PKEY_encrypt>;
-using PrivateOperation = RawOperation<EVP_PKEY_decrypt_init, EVP_PKEY_decrypt>;
 
 // Calls `apply(input, output)`, which says whether it worked, for each input that is in range.
 template <typename Apply>
@@ -90,24 +85,19 @@ class ResultCheck {
 class CpuPrivateKey final : public RsaPrivateKey {
  public:
   CpuPrivateKey(const RsaPublicKey& public_key, ByteView crt_values)
-      : public_key_(public_key), key_(to_openssl_key(public_key, crt_values)), check_(public_key) {}
+      : public_key_(public_key), key_(public_key, crt_values), check_(public_key) {}
 
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
-    // At its first use, OpenSSL copies the primes into Montgomery contexts, which it keeps.
-    std::optional<OpenSslLocks> contexts;
-    if (!was_used_) contexts.emplace();
-    const PrivateOperation operation(key_);
     for_each_item(public_key_, inputs, outputs, outcomes, [&](ByteView input, MutableBytes output) {
-      return operation.apply(input, output) && check_.passes(input, output);
+      return key_.apply(input, output) && check_.passes(input, output);
     });
-    if (std::ranges::count(outcomes, RsaOutcome::done) > 0) was_used_ = true;
+    erase_key_traces();
   }
 
  private:
   RsaPublicKey public_key_;
-  OpenSslKey key_;
+  LockedRsaKey key_;
   ResultCheck check_;
-  std::atomic<bool> was_used_ = false;
 };
 
 class CpuRsa final : public RsaEngine {
@@ -124,7 +114,6 @@ class CpuRsa final : public RsaEngine {
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
     SecretBytes plain(kPageDataSize);
     unseal_rsa_key(cipher_, key, sealing_key, plain.data());
-    const OpenSslLocks numbers;
     return std::make_unique<CpuPrivateKey>(key.public_key, plain);
   }
 

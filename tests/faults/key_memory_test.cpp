@@ -62,7 +62,7 @@ class KeyMemoryTest : public VaultFixture {
             {"header key", copy(keys->header_key(1).value())},
             {"file secret", copy(secret)},
             {"page key", copy(derive_page_key(secret, header.file_id, *keys).cipher_key)},
-            {"prime", low_limbs_of_prime()}};
+            {"prime", end_of_prime()}};
   }
 
   [[nodiscard]] Config config() const { return read_config(open_file(vault_, O_RDONLY).get(), "vault"); }
@@ -113,14 +113,13 @@ class KeyMemoryTest : public VaultFixture {
   Engine engine_{{EngineChoice::cpu}};
 
  private:
-  // As OpenSSL holds them on a little-endian machine.
-  Bytes low_limbs_of_prime() {
+  Bytes end_of_prime() {
     const Generation generation = config().generations.back();
     const auto key = aes_key_unwrap(derive_key(master_key(), "gpucryptfs 1 config keys"), generation.wrapped_key);
     Bytes values(kPageDataSize);
     unseal_rsa_key(engine_.pages(), generation.rsa, sealing_key_of(Key256(key.value())), values.data());
-    const auto end = std::make_reverse_iterator(values.begin() + generation.rsa.public_key.size() / 2);
-    return {end, end + 32};
+    const auto end = values.begin() + generation.rsa.public_key.size() / 2;
+    return {end - 32, end};
   }
 };
 
@@ -147,6 +146,8 @@ TEST_F(LockedMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
     // The cache holds a file's secret only under a key wrap.
     EXPECT_EQ(holds(memory.locked, key), name != "file secret" && (name != "prime" || !unsealed_on_card)) << name;
     EXPECT_FALSE(holds(memory.heap, key)) << name;
+    // As OpenSSL holds a number.
+    EXPECT_FALSE(holds(memory.heap, Bytes(key.rbegin(), key.rend()))) << name;
   }
   EXPECT_FALSE(holds(memory.locked + memory.heap, password().bytes));
   EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));

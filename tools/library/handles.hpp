@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "common/error.hpp"
+#include "common/key_traces.hpp"
 #include "common/locked_memory.hpp"
 #include "gpu/card.hpp"
 #include "gpu/runtime/caller_context.hpp"
@@ -43,8 +44,9 @@ void release_vault(std::shared_ptr<UnlockedVault> unlocked);
 // Records the exception that is being handled for this thread.
 gpucryptfs_status status_of_exception() noexcept;
 
+// Not inlined, so that all it leaves on the stack lies below its caller.
 template <typename Action>
-gpucryptfs_status as_status(Action action) noexcept {
+[[gnu::noinline]] gpucryptfs_status status_of_action(Action& action) noexcept {
   const CallerContext caller_context;
   try {
     action();
@@ -52,6 +54,13 @@ gpucryptfs_status as_status(Action action) noexcept {
   } catch (...) {
     return status_of_exception();
   }
+}
+
+template <typename Action>
+gpucryptfs_status as_status(Action action) noexcept {
+  const gpucryptfs_status status = status_of_action(action);
+  erase_key_traces();
+  return status;
 }
 
 template <typename Pointer>

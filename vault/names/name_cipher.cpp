@@ -1,6 +1,7 @@
 #include "vault/names/name_cipher.hpp"
 
 #include "common/digest.hpp"
+#include "common/locked_memory.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 
@@ -44,7 +45,7 @@ NameCipher::NameCipher(const Key256& name_key)
     : names_(derive_siv_key(name_key, "gpucryptfs 1 entry names")),
       targets_(derive_siv_key(name_key, "gpucryptfs 1 symlink targets")),
       xattr_values_(derive_siv_key(name_key, "gpucryptfs 1 attribute values")),
-      xattr_name_key_(derive_key(name_key, "gpucryptfs 1 attribute names")),
+      xattr_name_key_(locked_copy(derive_key(name_key, "gpucryptfs 1 attribute names"))),
       root_id_(load_big_endian<DirectoryId>(derive_key(name_key, "gpucryptfs 1 root directory").data())) {}
 
 Bytes NameCipher::seal_name(DirectoryId directory, std::string_view name) const {
@@ -73,7 +74,7 @@ std::optional<std::string> NameCipher::open_target(ByteView sealed) const {
 }
 
 std::string NameCipher::stored_xattr_name(std::string_view name) const {
-  const Digest hash = hmac_sha256(xattr_name_key_, {bytes_of(name)});
+  const Digest hash = hmac_sha256(*xattr_name_key_, {bytes_of(name)});
   return std::string(kXattrPrefix) + to_base32(ByteView(hash).first(kXattrHashSize));
 }
 

@@ -52,7 +52,7 @@ class NameCipher {
   Siv names_;
   Siv targets_;
   Siv xattr_values_;
-  Key256 xattr_name_key_;
+  std::shared_ptr<const Key256> xattr_name_key_;  // In locked memory.
   DirectoryId root_id_;
 };
 

@@ -3,6 +3,7 @@
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
 
+#include "common/key_traces.hpp"
 #include "common/locked_memory.hpp"
 #include "common/openssl.hpp"
 
@@ -35,10 +36,15 @@ class Siv::Contexts {
     const std::array parameters{
         OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_CIPHER, const_cast<char*>("AES-256-CBC"), 0),
         OSSL_PARAM_construct_end()};
-    check_openssl(EVP_MAC_init(mac_.get(), key.data(), kHalfKey, parameters.data()), kAction);
-    check_openssl(EVP_EncryptInit_ex2(counter_.get(), EVP_aes_256_ctr(), key.data() + kHalfKey, nullptr, nullptr),
-                  kAction);
+    check_openssl(EVP_MAC_CTX_set_params(mac_.get(), parameters.data()), kAction);
+    check_openssl(EVP_EncryptInit_ex2(counter_.get(), EVP_aes_256_ctr(), nullptr, nullptr, nullptr), kAction);
+    set_key(key);
     mac_of_zero_ = mac({Block{}});
+  }
+
+  void set_key(const Key& key) {
+    check_openssl(EVP_MAC_init(mac_.get(), key.data(), kHalfKey, nullptr), kAction);
+    check_openssl(EVP_EncryptInit_ex2(counter_.get(), nullptr, key.data() + kHalfKey, nullptr, nullptr), kAction);
   }
 
   // The RFC's S2V.
@@ -116,17 +122,20 @@ std::optional<Bytes> Siv::open(ByteView sealed, Associated associated) const {
 }
 
 std::unique_ptr<Siv::Contexts> Siv::borrow() const {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (idle_.empty()) {
     const OpenSslLocks key_schedules;
     return std::make_unique<Contexts>(key_->bytes);
   }
   auto contexts = std::move(idle_.back());
   idle_.pop_back();
+  lock.unlock();
+  if (!openssl_memory_can_be_locked()) contexts->set_key(key_->bytes);
   return contexts;
 }
 
 void Siv::give_back(std::unique_ptr<Contexts> contexts) const {
+  if (!openssl_memory_can_be_locked()) contexts->set_key(Key());
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(contexts));
 }
