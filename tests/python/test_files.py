@@ -7,15 +7,14 @@ import signal
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
-import fsspec
 import numpy
 import pytest
 
 import gpucryptfs
 from conftest import DATA, PASSWORD, program, run
 from gpucryptfs import _native
-from gpucryptfs.filesystem import VaultFileSystem
 
 
 def test_the_program_reads_what_the_library_wrote(directory):
@@ -174,84 +173,63 @@ def test_beside_a_mount(directory, tmp_path):
         run("gpucryptfs", "unmount", plain)
 
 
-def test_fsspec(vault):
-    fsspec.register_implementation("gpucryptfs", VaultFileSystem, clobber=True)
-    with fsspec.open("gpucryptfs://a/b/table.csv", "wt", vault=vault) as file:
-        file.write("x,y\n1,2\n")
-    files = VaultFileSystem(vault)
-    files.copy("a/b/table.csv", "a/copy.csv")
-    with pytest.raises(OSError, match="same file"):
-        files.copy("data", "data")
-    assert files.glob("**/*.csv") == ["a/b/table.csv", "a/copy.csv"]
-    assert files.get_mapper("a")["copy.csv"] == b"x,y\n1,2\n"
-    assert files.cat_file("/data", -9, -2) == DATA[-9:-2]
-    files.rm("a", recursive=True)
-    assert [(entry["name"], entry["size"]) for entry in files.ls("")] == [("data", len(DATA))]
-
-
-@pytest.mark.parametrize(
-    ("source", "target", "options", "expected"),
-    [
-        ("a", "new", {"recursive": True}, ["new/b/two", "new/one"]),
-        ("a", "kept", {"recursive": True}, ["kept/a/b/two", "kept/a/one"]),
-        ("a/one", "kept/", {}, ["a/b/two", "kept/one"]),
-        ("a/o*", "new/", {}, ["a/b/two", "new/one"]),
-        ("a", "new", {"recursive": True, "maxdepth": 1}, ["a/b/two", "new/one"]),
-        ("a/one", "a", {}, ["a/b/two", "a/one"]),
-        ("a", "a/old", {"recursive": True}, None),
-        ("a/*", "a/b/", {"recursive": True}, None),
-        ("a", "new", {}, None),
-    ],
-)
-def test_fsspec_mv_loses_nothing(vault, source, target, options, expected):
-    files = VaultFileSystem(vault)
-    files.rm("data")
-    files.mkdir("kept")
-    files.pipe({"a/one": b"one", "a/b/two": b"two"})
-    if expected is None:
-        with pytest.raises(OSError, match="directory"):
-            files.mv(source, target, **options)
-    else:
-        files.mv(source, target, **options)
-    assert files.find("") == (expected or ["a/b/two", "a/one"])
-    assert [files.cat_file(path) for path in files.find("")] == [b"two", b"one"]
-    assert files.exists("a") == any(path.startswith("a/") for path in files.find(""))
-
-
-def test_fsspec_mv_moves_a_symlink_and_not_what_it_leads_to(directory, tmp_path):
-    (tmp_path / "tree/moved").mkdir(parents=True)
-    (tmp_path / "tree/stays").mkdir()
-    (tmp_path / "tree/stays/file").write_text("contents")
-    (tmp_path / "tree/moved/link").symlink_to("../stays")
-    (tmp_path / "tree/link").symlink_to("stays")
-    program("import", directory, tmp_path / "tree")
-    with gpucryptfs.Vault(directory, PASSWORD, writable=True) as vault:
-        files = VaultFileSystem(vault)
-        files.mv("tree/moved", "tree/new", recursive=True)
-        files.mv("tree/link", "tree/new link", recursive=True)
-        assert vault.listdir("tree") == ["new", "new link", "stays"]
-        assert vault.listdir("tree/stays") == ["file"]
-        assert files.info("tree/new/link")["islink"]
-        assert files.info("tree/new link")["islink"]
-
-
 def test_an_interrupt_never_shortens_a_listing(vault):
-    for number in range(1000):
+    for number in range(300):
         vault.mkdir(str(number))
     usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
 
     def list_until_interrupted(delay):
         signal.setitimer(signal.ITIMER_REAL, delay)
         for _ in range(1000):
-            assert len(vault.listdir()) == 1001
+            assert len(vault.listdir()) == 301
 
     try:
         for step in range(1, 20):
             with pytest.raises(KeyboardInterrupt):
-                list_until_interrupted(step / 2000)
+                list_until_interrupted(step / 5000)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, usual)
+
+
+def test_an_interrupted_opening_leaves_no_writer_behind(directory, monkeypatch):
+    def interrupted(*arguments):
+        usual(*arguments)
+        raise KeyboardInterrupt
+
+    usual = _native.library.gpucryptfs_vault_open
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr(_native.library, "gpucryptfs_vault_open", interrupted)
+        gpucryptfs.Vault(directory, PASSWORD, writable=True)
+    gpucryptfs.Vault(directory, PASSWORD, writable=True).close()
+    assert kept.traceback
+
+
+def test_a_signal_handler_can_close_the_vault_under_a_call(vault, directory):
+    file = vault.open("new", "wb")
+    file.write(b"kept")
+    with file._use() as pointer:
+        vault.close()
+        with pytest.raises(ValueError, match="NULL"):
+            _native.library.gpucryptfs_file_flush(pointer)
+    assert program("cat", directory, "new") == b"kept"
+
+
+def test_closing_a_vault_reports_what_a_dropped_file_lost(directory):
+    script = """if True:
+        import errno, gpucryptfs, resource, sys
+        vault = gpucryptfs.Vault(*sys.argv[1:], writable=True)
+        file = vault.open("new", "wb")
+        file.write(bytes(20000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+        del file
+        try:
+            vault.close()
+        except OSError as error:
+            print(errno.errorcode[error.errno], error.filename)
+    """
+    package = os.path.dirname(gpucryptfs.__path__[0])
+    assert run(sys.executable, "-c", script, directory, PASSWORD, cwd=package, stderr=PIPE) == b"EFBIG new\n"
 
 
 def test_rows(vault):

@@ -62,8 +62,9 @@ def test_shards(vault):
     shard_of = {name: f"{index % 2}.safetensors" for index, name in enumerate(TENSORS)}
     for shard in set(shard_of.values()):
         put(vault, f"model/{shard}", safetensors.numpy.save({n: TENSORS[n] for n in TENSORS if shard_of[n] == shard}))
-    put(vault, "model/index.json", json.dumps({"weight_map": shard_of}).encode())
-    assert exactly(vault.load_safetensors("model/index.json")) == exactly(TENSORS)
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        put(vault, "model/index.json", json.dumps({"weight_map": shard_of}).encode(encoding))
+        assert exactly(vault.load_safetensors("model/index.json")) == exactly(TENSORS)
     vault.remove("model/1.safetensors")
     assert list(vault.load_safetensors("model/index.json", names=["uint8"])) == ["uint8"]
 

@@ -1,5 +1,6 @@
 import io
 import multiprocessing
+import os
 import pickle
 
 import pytest
@@ -24,10 +25,23 @@ def read_all(vault):
     assert vault.open("data").read() == DATA
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_vault_passes_to_a_worker(vault, method):
     read_all(vault)  # Starts the threads that a fork loses.
     finish(start(method, read_all, vault))
+
+
+def size_of_data(vault):
+    return vault.stat("data").st_size
+
+
+def test_a_vault_passes_to_a_running_worker_and_leaves_no_descriptor(vault):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(size_of_data, [vault]) == len(DATA)
+        before = len(os.listdir("/proc/self/fd"))
+        assert pool.map(size_of_data, [vault] * 20, chunksize=1) == [len(DATA)] * 20
+        # The last may still be closing.
+        assert len(os.listdir("/proc/self/fd")) < before + 5
 
 
 def test_no_key_gets_into_an_ordinary_pickle(directory):

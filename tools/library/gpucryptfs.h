@@ -73,6 +73,13 @@ enum { GPUCRYPTFS_STAT_NO_FOLLOW = 1 };
 gpucryptfs_status gpucryptfs_stat(gpucryptfs_vault* vault, const char* path, unsigned flags,
                                   gpucryptfs_attributes* attributes);
 
+#define GPUCRYPTFS_FINGERPRINT_SIZE 16
+
+/* A key for caches. It differs between files, also those of different vaults, and changes when the file does. It does
+ * not depend on the plain contents, and takes no longer for a large file. */
+gpucryptfs_status gpucryptfs_fingerprint(gpucryptfs_vault* vault, const char* path,
+                                         uint8_t fingerprint[GPUCRYPTFS_FINGERPRINT_SIZE]);
+
 /* Gets each name but "." and "..", in no order, and stops the listing by returning other than 0. It may call the
  * library. */
 typedef int (*gpucryptfs_visitor)(void* context, const char* name);
@@ -83,6 +90,9 @@ gpucryptfs_status gpucryptfs_make_directory(gpucryptfs_vault* vault, const char*
 gpucryptfs_status gpucryptfs_remove(gpucryptfs_vault* vault, const char* path);
 /* Replaces `to` atomically. */
 gpucryptfs_status gpucryptfs_rename(gpucryptfs_vault* vault, const char* from, const char* to);
+/* For a file that is to replace another: gives `to` the owner, permissions and ACL of `from`. Where that is not
+ * allowed, `to` ends up more private. */
+gpucryptfs_status gpucryptfs_copy_access(gpucryptfs_vault* vault, const char* from, const char* to);
 
 /* Files */
 
@@ -171,7 +181,7 @@ gpucryptfs_status gpucryptfs_aes_decrypt(gpucryptfs_engine* engine, const gpucry
 
 typedef struct gpucryptfs_rsa_key gpucryptfs_rsa_key;
 
-/* `pem` is the text of a public key, or of a private key that is not encrypted. */
+/* `pem` is a public key, or a private key that is not encrypted, in PEM or DER. */
 gpucryptfs_status gpucryptfs_rsa_key_open(gpucryptfs_engine* engine, const void* pem, size_t pem_size,
                                           gpucryptfs_rsa_key** key);
 /* Of the modulus, and so of each ciphertext, in bytes. */

@@ -1,4 +1,9 @@
 // The C library's calls on vaults and names.
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "common/digest.hpp"
+#include "common/text.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tools/library/handles.hpp"
@@ -20,6 +25,35 @@ Key256 master_key_from(const Config& config, ByteView secret, unsigned flags) {
       throw Error("the master key does not fit the vault's config; use the password", Failure::wrong_key, EACCES);
     default:
       throw usage_error("the flags name several kinds of secret; give one");
+  }
+}
+
+// Sizes and times alone can repeat. The first stored page holds the file's random id, which is new whenever the file
+// is written anew, and the time of the last change covers other writes.
+Digest fingerprint_of_entry(Tree& tree, std::string_view path) {
+  const auto [node, status] = tree.resolve(path);
+  Bytes page(S_ISREG(status.st_mode) ? kPageSize : 0);
+  if (!page.empty()) {
+    const std::string action = "cannot read " + quote(path);
+    const auto pinned = tree.pin(node);
+    const Descriptor stored(check_os(open(path_through(pinned->get()).c_str(), O_RDONLY | O_CLOEXEC), action));
+    page.resize(read_fully(stored.get(), page, quote(path)));
+  }
+  const std::string facts = fmt::format("{} {}.{} {}.{} ", status.st_size, status.st_mtim.tv_sec,
+                                        status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  return sha256({bytes_of(facts), page});
+}
+
+// Returns whether the group is now the model's. Only root may give a file away.
+bool take_owner(Tree& tree, const NodePtr& node, const Attributes& model) {
+  const Attributes own = tree.attributes(node);
+  if (own.st_uid == model.st_uid && own.st_gid == model.st_gid) return true;
+  try {
+    tree.set_owner(node, geteuid() == 0 ? std::optional(model.st_uid) : std::nullopt, model.st_gid);
+    return true;
+  } catch (const Error& error) {
+    if (error.error_number() != EPERM && error.error_number() != EINVAL) throw;
+    return own.st_gid == model.st_gid;
   }
 }
 
@@ -64,6 +98,14 @@ gpucryptfs_status gpucryptfs_stat(gpucryptfs_vault* vault, const char* path, uns
   });
 }
 
+gpucryptfs_status gpucryptfs_fingerprint(gpucryptfs_vault* vault, const char* path,
+                                         uint8_t fingerprint[GPUCRYPTFS_FINGERPRINT_SIZE]) {
+  return as_status([&] {
+    const Digest digest = fingerprint_of_entry(tree_of(vault), not_null(path, "path"));
+    std::copy_n(digest.begin(), GPUCRYPTFS_FINGERPRINT_SIZE, not_null(fingerprint, "fingerprint"));
+  });
+}
+
 gpucryptfs_status gpucryptfs_list(gpucryptfs_vault* vault, const char* path, gpucryptfs_visitor visit, void* context) {
   return as_status([&] {
     Tree& tree = tree_of(vault);
@@ -98,5 +140,23 @@ gpucryptfs_status gpucryptfs_rename(gpucryptfs_vault* vault, const char* from, c
     const LastName source = find_last_name(tree, not_null(from, "from"));
     const LastName target = find_last_name(tree, not_null(to, "to"));
     tree.rename(source.directory, source.name, target.directory, target.name);
+  });
+}
+
+gpucryptfs_status gpucryptfs_copy_access(gpucryptfs_vault* vault, const char* from, const char* to) {
+  return as_status([&] {
+    constexpr std::string_view kAcl = "system.posix_acl_access";
+    Tree& tree = tree_of(vault);
+    const Entry model = tree.resolve(not_null(from, "from"));
+    const NodePtr node = tree.resolve(not_null(to, "to")).node;
+    const bool same_group = take_owner(tree, node, model.attributes);
+    if (const auto acl = tree.get_xattr(model.node, kAcl); acl && same_group) {
+      tree.set_xattr(node, kAcl, *acl);
+    } else if (tree.get_xattr(node, kAcl)) {
+      tree.remove_xattr(node, kAcl);
+    }
+    // Some stores have one mode for all files, and refuse to set any.
+    const mode_t mode = model.attributes.st_mode & (same_group ? 0777U : 0707U);
+    if ((tree.attributes(node).st_mode & ALLPERMS) != mode) tree.set_mode(node, mode);
   });
 }

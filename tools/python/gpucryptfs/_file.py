@@ -227,3 +227,11 @@ class File(io.RawIOBase):
         handle, self._handle = self._handle, None
         if handle is not None:
             handle.close()
+
+    def __del__(self) -> None:
+        # The inherited one drops any error. Python prints this one, and closing the vault raises it again.
+        try:
+            self.close()
+        except OSError as error:
+            self._session.unreported = type(error)(error.errno, error.strerror, self.name)
+            raise

@@ -17,6 +17,7 @@ from ._errors import DamageError, GpuError, WrongPasswordError
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 MASTER_KEY_SIZE = 32
+FINGERPRINT_SIZE = 16
 VAULT_WRITABLE, VAULT_RECOVERY_KEY, VAULT_MASTER_KEY = 1, 2, 4
 VAULT_ENGINES = {None: 0, "auto": 8, "gpu": 16, "cpu": 32}
 STAT_NO_FOLLOW = 1
@@ -46,10 +47,12 @@ _PARAMETERS: dict[str, list[Any]] = {
     "vault_master_key": [c_void_p, c_char_p],
     "vault_close": [c_void_p],
     "stat": [c_void_p, c_char_p, c_uint, POINTER(Attributes)],
+    "fingerprint": [c_void_p, c_char_p, c_char_p],
     "list": [c_void_p, c_char_p, Visitor, ctypes.py_object],
     "make_directory": [c_void_p, c_char_p],
     "remove": [c_void_p, c_char_p],
     "rename": [c_void_p, c_char_p, c_char_p],
+    "copy_access": [c_void_p, c_char_p, c_char_p],
     "file_open": [c_void_p, c_char_p, c_uint, POINTER(c_void_p)],
     "file_stat": [c_void_p, POINTER(Attributes)],
     "file_resize": [c_void_p, c_uint64],
@@ -105,15 +108,19 @@ def c_offset(number: int) -> int:
 
 
 class Handle:
-    """Owns a handle of the library, and never closes it under a call that another thread is making."""
+    """Owns a handle of the library, and never closes it under a call that another thread is making.
 
-    def __init__(self, pointer: c_void_p, close: Callable[[c_void_p], object]) -> None:
-        self.pointer = pointer
+    It is made before the call that fills `pointer`, since Ctrl-C during that call is raised as soon as it returns.
+    """
+
+    def __init__(self, close: Callable[[c_void_p], object]) -> None:
+        self.pointer = c_void_p()
         self._process = os.getpid()
-        self._idle = threading.Condition()
-        self._calls = 0
+        self._lock = threading.RLock()
+        self._idle = threading.Condition(self._lock)
+        self._callers: dict[object, int] = {}
         self._closing = False
-        self._close = weakref.finalize(self, close, pointer)
+        self._close = weakref.finalize(self, close, self.pointer)
         # At exit, closing goes through `close`, which waits for the calls of daemon threads.
         self._close.atexit = False  # type: ignore[misc, unused-ignore]
         _open_handles.add(self)
@@ -124,28 +131,32 @@ class Handle:
 
     @contextmanager
     def use(self) -> Iterator[c_void_p]:
-        with self._idle:
-            if self._closing:
-                raise ValueError("I/O operation on a closed vault or file")
-            self._calls += 1
+        call = object()
         try:
+            with self._lock:
+                if self._closing:
+                    raise ValueError("I/O operation on a closed vault or file")
+                self._callers[call] = threading.get_ident()
             yield self.pointer
         finally:
-            with self._idle:
-                self._calls -= 1
-                self._idle.notify_all()
+            with self._lock:
+                self._callers.pop(call, None)
+                if self._closing:
+                    self._idle.notify_all()
 
     def close(self) -> None:
         if self.inherited:
             return
-        with self._idle:
+        with self._lock:
             self._closing = True
-            self._idle.wait_for(lambda: self._calls == 0)
+            # A call of this thread's own was left by Ctrl-C, or is held up by the signal handler that called us.
+            self._idle.wait_for(lambda: set(self._callers.values()) <= {threading.get_ident()})
             # Calling the finalizer would do nothing once the interpreter has begun to exit.
             pending = self._close.detach()
         if pending is not None:
-            _, close, arguments, _ = pending
-            close(*arguments)
+            # If such a call goes on, the library refuses its null handle.
+            pointer, self.pointer.value = c_void_p(self.pointer.value), None
+            pending[1](pointer)
 
 
 _open_handles: weakref.WeakSet[Handle] = weakref.WeakSet()

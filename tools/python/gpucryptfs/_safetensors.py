@@ -1,10 +1,8 @@
 """The safetensors format: a header's length, the header in JSON, then the tensors' bytes with no gap."""
 
-import contextlib
 import json
 import math
 import posixpath
-import secrets
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,11 +36,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _read_object(file: File, length: int) -> dict[str, Any]:
+def _read_object(file: File, length: int, *, only_utf8: bool) -> dict[str, Any]:
     if length > _LARGEST_HEADER:
         raise _malformed(file, f"its header would have {length} bytes, so it may not be safetensors at all")
     try:
-        found = json.loads(file.read(length).decode(), object_pairs_hook=_without_repeats)
+        text = file.read(length)
+        found = json.loads(text.decode() if only_utf8 else text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise _malformed(file, f"its header is not valid JSON ({error})") from None
     if not isinstance(found, dict):
@@ -76,7 +75,7 @@ def _read_header(file: File) -> dict[str, _Stored]:
     start = _LENGTH_SIZE + length
     if start > file.size:
         raise _malformed(file, "it ends within its header, so it is cut short or not safetensors at all")
-    header = _read_object(file, length)
+    header = _read_object(file, length, only_utf8=True)
     metadata = header.pop(_METADATA, None)
     if metadata is not None and not _is_text_map(metadata):
         raise _malformed(file, "its metadata is not a map of strings")
@@ -117,7 +116,7 @@ def load(vault: "Vault", path: str, device: Any, names: Iterable[str] | None) ->
     if not path.endswith(".json"):
         return _load_file(vault, path, device, names)
     with vault.open(path) as index:
-        shard_of = _read_object(index, index.size).get("weight_map", "")
+        shard_of = _read_object(index, index.size, only_utf8=False).get("weight_map", "")
         if not _is_text_map(shard_of):
             raise _malformed(index, "it has no weight_map from tensors to files")
     shards: dict[str, list[str]] = {}
@@ -146,15 +145,8 @@ def save(vault: "Vault", path: str, tensors: Mapping[str, Any], metadata: Mappin
     text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
 
-    pending = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.partial")
-    try:
-        with vault.open(pending, "xb") as file:
-            file.write(len(text).to_bytes(_LENGTH_SIZE, "little") + text)
-            for name in order:
-                file.write(flat_bytes(tensors[name]))
-            file.sync()
-        vault.replace(pending, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            vault.remove(pending)
-        raise
+    with vault._replacing(path) as file:
+        file.write(len(text).to_bytes(_LENGTH_SIZE, "little") + text)
+        for name in order:
+            file.write(flat_bytes(tensors[name]))
+        file.sync()

@@ -6,7 +6,7 @@ import threading
 import weakref
 from contextlib import AbstractContextManager, ExitStack
 
-from . import _native
+from . import _master_key, _native
 from ._native import Handle, library
 
 _first_process = os.getpid()
@@ -31,27 +31,23 @@ def reopening() -> AbstractContextManager[bool]:
 
 
 class Session:
-    def __init__(self, directory: bytes, secret: bytes, flags: int) -> None:
+    def __init__(self, directory: bytes, secret: "bytes | _master_key.KeyBuffer", flags: int) -> None:
         # Resolved now, since a worker may run elsewhere.
         self.directory = os.path.realpath(directory) if directory else directory
         self.closed = False
+        # Of a file that was dropped without being closed, so that nobody could be told.
+        self.unreported: OSError | None = None
         self._files: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._handle = self._open(secret, flags)
 
-    def _open(self, secret: bytes, flags: int) -> Handle:
-        pointer = ctypes.c_void_p()
-        library.gpucryptfs_vault_open(self.directory, secret, len(secret), flags, pointer)
-        return Handle(pointer, library.gpucryptfs_vault_close)
-
-    @staticmethod
-    def _master_key_of(pointer: ctypes.c_void_p) -> bytes:
-        key = ctypes.create_string_buffer(_native.MASTER_KEY_SIZE)
-        library.gpucryptfs_vault_master_key(pointer, key)
-        return key.raw
-
-    def master_key(self) -> bytes:
-        with self.use() as vault:
-            return self._master_key_of(vault)
+    def _open(self, secret: "bytes | _master_key.KeyBuffer", flags: int) -> Handle:
+        handle = Handle(library.gpucryptfs_vault_close)
+        try:
+            library.gpucryptfs_vault_open(self.directory, secret, len(secret), flags, handle.pointer)
+        except BaseException:
+            handle.close()  # Now, since a traceback that is kept would keep the writer's lock.
+            raise
+        return handle
 
     def use(self) -> AbstractContextManager[ctypes.c_void_p]:
         if self.closed:
@@ -61,15 +57,15 @@ class Session:
                 if self._handle.inherited:
                     # For reading only: the parent stays the one writer.
                     flags = _native.VAULT_MASTER_KEY | _native.VAULT_ENGINES["cpu"]
-                    self._handle = self._open(self._master_key_of(self._handle.pointer), flags)
+                    with _master_key.of_vault(self._handle.pointer) as key:
+                        self._handle = self._open(key, flags)
         return self._handle.use()
 
     def open_file(self, path: bytes, flags: int) -> Handle:
-        pointer = ctypes.c_void_p()
+        file = Handle(library.gpucryptfs_file_close)
         with self.use() as vault:
-            library.gpucryptfs_file_open(vault, path, flags, pointer)
-            file = Handle(pointer, library.gpucryptfs_file_close)
             self._files.add(file)
+            library.gpucryptfs_file_open(vault, path, flags, file.pointer)
         return file
 
     def close(self) -> None:
@@ -81,3 +77,6 @@ class Session:
             finally:
                 for file in list(self._files):
                     stack.callback(file.close)
+        unreported, self.unreported = self.unreported, None
+        if unreported is not None:
+            raise unreported

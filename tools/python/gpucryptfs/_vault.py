@@ -1,13 +1,18 @@
 """An unlocked vault."""
 
+import contextlib
+import ctypes
 import operator
 import os
+import posixpath
+import secrets
+import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from . import _native, _safetensors
+from . import _master_key, _native, _safetensors
 from ._file import File
 from ._native import AnyPath, c_path, library
 from ._session import Session, is_forked
@@ -123,16 +128,39 @@ class Vault:
         with self._session.use() as vault:
             function(vault, *arguments)
 
+    def _fingerprint(self, path: AnyPath) -> bytes:
+        fingerprint = ctypes.create_string_buffer(_native.FINGERPRINT_SIZE)
+        self._call(library.gpucryptfs_fingerprint, c_path(path), fingerprint)
+        return fingerprint.raw
 
-def _open_in_worker(directory: bytes, master_key: bytes, engine_flag: int) -> Vault:
+    @contextlib.contextmanager
+    def _replacing(self, path: str) -> Iterator[File]:
+        """A new file, which takes the name and the permissions of `path` only if the block succeeds."""
+        pending = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.partial")
+        try:
+            with self.open(pending, "xb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    if stat.S_ISREG(self.stat(path).st_mode):
+                        self._call(library.gpucryptfs_copy_access, c_path(path), c_path(pending))
+                yield file
+            self.replace(pending, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self.remove(pending)
+            raise
+
+
+def _open_in_worker(directory: bytes, sent_key: Any, engine_flag: int) -> Vault:
     vault = Vault.__new__(Vault)
     vault._engine_flag = _native.VAULT_ENGINES["cpu"] if is_forked() else engine_flag
-    vault._session = Session(directory, master_key, _native.VAULT_MASTER_KEY | vault._engine_flag)
+    with _master_key.receive(sent_key) as key:
+        vault._session = Session(directory, key, _native.VAULT_MASTER_KEY | vault._engine_flag)
     return vault
 
 
-def _pass_to_worker(vault: Vault) -> tuple[Callable[..., Vault], tuple[bytes, bytes, int]]:
-    return _open_in_worker, (vault._session.directory, vault._session.master_key(), vault._engine_flag)
+def _pass_to_worker(vault: Vault) -> tuple[Callable[..., Vault], tuple[bytes, Any, int]]:
+    with vault._session.use() as pointer:
+        return _open_in_worker, (vault._session.directory, _master_key.send(pointer), vault._engine_flag)
 
 
 ForkingPickler.register(Vault, _pass_to_worker)

@@ -2,20 +2,38 @@
 
 import contextlib
 import errno
+import functools
+import hashlib
 import os
 import posixpath
 import shutil
 import stat
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.callbacks import Callback
+from fsspec.utils import stringify_path
 
 from ._file import File
 from ._native import AnyPath
 from ._vault import Vault
+from ._versioned_url import VersionedName, without_version
 
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_PIECE_SIZE = 2**20
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    """fsspec takes any failure, even damage or Ctrl-C, to mean that nothing is there."""
+    if error.errno not in _ABSENT:
+        raise error
+
+
+def _parents(path: str) -> Iterator[str]:
+    return map(PurePosixPath.as_posix, PurePosixPath(path).parents)
 
 
 class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -40,23 +58,81 @@ class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(item) for item in path]
-        return super()._strip_protocol(path).lstrip("/")
+        return super()._strip_protocol(without_version(stringify_path(path))).lstrip("/")
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         path = self._strip_protocol(path)
         found = self.vault.stat(path, follow_symlinks=False)
         is_link = stat.S_ISLNK(found.st_mode)
         if is_link:
-            with contextlib.suppress(OSError):
+            try:
                 found = self.vault.stat(path)
+            except OSError as error:
+                _raise_unless_absent(error)
         kind = _TYPES.get(stat.S_IFMT(found.st_mode), "other")
         return {"name": path, "size": found.st_size, "type": kind, "mtime": found.st_mtime, "islink": is_link}
+
+    def _info_if_present(self, path: str) -> dict[str, Any]:
+        try:
+            return self.info(path)
+        except OSError as error:
+            _raise_unless_absent(error)
+            return {}
+
+    def exists(self, path: str, **_: Any) -> bool:
+        return bool(self._info_if_present(path))
+
+    def isdir(self, path: str) -> bool:
+        return self._info_if_present(path).get("type") == "directory"
+
+    def isfile(self, path: str) -> bool:
+        return self._info_if_present(path).get("type") == "file"
 
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
         path = self._strip_protocol(path)
         is_directory = self.info(path)["type"] == "directory"
         names = [posixpath.join(path, name) for name in self.vault.listdir(path)] if is_directory else [path]
-        return [self.info(name) for name in names] if detail else names
+        # One entry that vanishes must not make the whole directory seem absent.
+        return list(filter(None, map(self._info_if_present, names))) if detail else names
+
+    def walk(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = _raise_unless_absent,
+        **options: Any,
+    ) -> Any:
+        return super().walk(path, maxdepth, topdown=topdown, on_error=on_error, **options)
+
+    def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+        found = super().glob(path, maxdepth=maxdepth, **options)
+        if not isinstance(found, dict):
+            return found
+
+        # One for all, since a file may name the others by their paths from its own directory.
+        @functools.cache
+        def version() -> str:
+            keys = "".join(self.ukey(name) for name, entry in found.items() if entry["type"] == "file")
+            return hashlib.sha256(keys.encode()).hexdigest()[:32]
+
+        return {VersionedName(name, version): entry for name, entry in found.items()}
+
+    def ukey(self, path: str) -> str:
+        # fsspec's own goes by the name, size and time, which another vault or a changed file can share.
+        return self.vault._fingerprint(self._strip_protocol(path)).hex()
+
+    def checksum(self, path: str) -> int:
+        return int(self.ukey(path), 16)
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
+        # fsspec's own reads all the rest if the range ends before it starts.
+        with self.open(path, "rb", **options) as file:
+            if start is None and end is None:
+                return bytes(file.read())
+            start, end, _ = slice(start, end).indices(file.size)
+            file.seek(start)
+            return bytes(file.read(max(end - start, 0)))
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> File:
         if not autocommit:
@@ -90,7 +166,11 @@ class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
         # fsspec's own would go through symlinks to directories.
         if maxdepth is not None:
             raise NotImplementedError("a vault removes whole trees only")
-        for match in self.expand_path(path):
+        matches = _Entries(vault=self.vault).expand_path(path)
+        if any(posixpath.basename(match) in (".", "..") for match in matches):
+            raise OSError(errno.EINVAL, "cannot remove '.' or '..'", path)
+        # From the bottom up, since a pattern can match both a directory and what is in it.
+        for match in reversed(matches):
             self._remove_tree(match) if recursive else self.rm_file(match)
 
     def _remove_tree(self, path: str) -> None:
@@ -100,55 +180,142 @@ class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if path:
             self.vault.remove(path)
 
-    def mv(
-        self, path1: str | list[str], path2: str | list[str], recursive: bool = False, maxdepth: int | None = None, **_: Any
-    ) -> None:
-        # fsspec's own copies, and then removes the source with whatever it holds by then. This renames each file that
-        # the copy would take, and removes only the directories that are left empty.
+    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
+        # fsspec's own copies, and then removes the source with whatever it holds by then.
+        if maxdepth is not None:
+            raise NotImplementedError("a vault moves whole trees only")
         if path1 == path2:
             return
-        planner = _CopyPlanner(self.vault)
-        planner.copy(path1, path2, recursive=recursive, maxdepth=maxdepth, on_error="raise")
-        if not planner.files and not planner.directories and isinstance(path1, str) and self.isdir(path1):
+        is_one_entry = isinstance(path1, str) and self.exists(path1) and (recursive or not self.isdir(path1))
+        if is_one_entry and isinstance(path2, str) and not path2.endswith("/") and not self.isdir(path2):
+            path1, path2 = [path1], [path2]  # Which spares the search.
+        plan = _Move(vault=self.vault)
+        AbstractFileSystem.copy(plan, path1, path2, recursive=recursive, on_error="raise")
+        if not plan.renames and not plan.merges and isinstance(path1, str) and self.isdir(path1):
             raise IsADirectoryError(errno.EISDIR, "moving a directory needs recursive=True", path1)
-        for source, target in planner.directories.items():
-            if not source or target.startswith(source + "/"):
-                raise OSError(errno.EINVAL, "cannot move a directory into itself", source, None, target)
-        for target in planner.directories.values():
-            self.makedirs(target, exist_ok=True)
-        for source, target in planner.files.items():
-            self.makedirs(self._parent(target), exist_ok=True)
-            self.vault.replace(source, target)
-        for source in sorted(planner.directories.keys() - planner.directories.values(), reverse=True):
-            if not self.vault.listdir(source):
-                self.rmdir(source)
+        plan.check()
+        plan.carry_out()
+
+    def copy(self, path1: Any, path2: Any, *arguments: Any, **options: Any) -> None:
+        AbstractFileSystem.copy(_Rooted(vault=self.vault), path1, path2, *arguments, **options)
+
+    def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
+        AbstractFileSystem.get(_Rooted(vault=self.vault), rpath, lpath, *arguments, **options)
+
+    @contextlib.contextmanager
+    def _writing_whole(self, path: str, mode: str = "overwrite") -> Iterator[File]:
+        """fsspec's own calls empty the file first, so a failure would lose it."""
+        path = self._strip_protocol(path)
+        try:
+            file = self.open(path, "xb")
+        except FileExistsError:
+            if mode == "create":
+                raise
+        else:
+            try:
+                with file:
+                    yield file
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    self.vault.remove(path)
+                raise
+            return
+        if self.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if self.isfile(path) and os.geteuid() != 0 and not self.vault.stat(path).st_mode & 0o222:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        with self.vault._replacing(path) as file:
+            yield file
+
+    def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **options: Any) -> None:
+        if options.get("compression"):
+            return super().pipe_file(path, value, mode=mode, **options)  # type: ignore[no-any-return]
+        with self._writing_whole(path, mode) as target:
+            target.write(value)
+
+    def put_file(
+        self, lpath: str, rpath: str, callback: Callback | None = None, mode: str = "overwrite", **_: Any
+    ) -> None:
+        if os.path.isdir(lpath):
+            return self.makedirs(rpath, exist_ok=True)
+        callback = Callback.as_callback(callback)
+        with open(lpath, "rb") as source, self._writing_whole(rpath, mode) as target:
+            callback.set_size(os.fstat(source.fileno()).st_size)
+            while piece := source.read(_PIECE_SIZE):
+                callback.relative_update(target.write(piece))
 
     def cp_file(self, path1: str, path2: str, **_: Any) -> None:
         if self.isdir(path1):
             return self.makedirs(path2, exist_ok=True)
-        with self._open(path1) as source:
-            if self.exists(path2) and self.vault.stat(source.name) == self.vault.stat(self._strip_protocol(path2)):
-                raise shutil.SameFileError(f"{os.fspath(path1)!r} and {os.fspath(path2)!r} are the same file")
-            with self._open(path2, "wb") as target:
-                shutil.copyfileobj(source, target, 2**20)
+        with self.open(path1) as source:
+            self._refuse_same_file(path1, path2)
+            with self._writing_whole(path2) as target:
+                shutil.copyfileobj(source, target, _PIECE_SIZE)
+
+    def _refuse_same_file(self, path1: str, path2: str) -> None:
+        paths = self._strip_protocol([path1, path2])
+        if all(map(self.isfile, paths)) and self.vault.stat(paths[0]) == self.vault.stat(paths[1]):
+            raise shutil.SameFileError(f"{paths[0]!r} and {paths[1]!r} are the same file")
 
 
-class _CopyPlanner(VaultFileSystem):
-    """Notes what `copy` would put where, and changes nothing. A symlink counts as a file."""
+class _Rooted(VaultFileSystem):
+    """For fsspec's `copy` and `get`, which give a source the wrong place in a directory unless it has a slash."""
 
-    def __init__(self, vault: Vault) -> None:
-        super().__init__(vault)
-        self.files: dict[str, str] = {}
-        self.directories: dict[str, str] = {}
+    def expand_path(self, *arguments: Any, **options: Any) -> list[str]:
+        return ["/" + path for path in self._expand(*arguments, **options)]
+
+    def _expand(self, *arguments: Any, **options: Any) -> Any:
+        return VaultFileSystem(vault=self.vault).expand_path(*arguments, **options)
+
+
+class _Entries(VaultFileSystem):
+    """Finds what to remove or move. No search goes through a symlink, and a name that exists is not a pattern."""
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         entries = super().ls(path, detail, **options)
         return [{**entry, "type": "file"} if entry["islink"] else entry for entry in entries] if detail else entries
 
+    def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+        return [path] if self.exists(path) else super().glob(path, maxdepth, **options)
+
+
+class _Move(_Rooted):
+    """Notes what fsspec's `copy` would put where, and then renames instead."""
+
+    def __init__(self, vault: Vault, **options: Any) -> None:
+        super().__init__(vault, **options)
+        self.renames: dict[str, str] = {}
+        # Directories whose targets exist, so that their entries move one by one.
+        self.merges: dict[str, str] = {}
+
+    def _expand(self, *arguments: Any, **options: Any) -> Any:
+        return _Entries(vault=self.vault).expand_path(*arguments, **options)
+
     def cp_file(self, path1: str, path2: str, **_: Any) -> None:
-        source, target = self._strip_protocol(path1), self._strip_protocol(path2)
-        # A symlink to a directory that was itself named has been walked, but it moves alone.
-        if any(parent.as_posix() in self.files for parent in PurePosixPath(source).parents):
+        source, target = self._strip_protocol([path1, path2])
+        if any(parent in self.renames for parent in _parents(source)):
             return
         is_directory = stat.S_ISDIR(self.vault.stat(source, follow_symlinks=False).st_mode)
-        (self.directories if is_directory else self.files)[source] = target
+        if is_directory and (not source or target.startswith(source + "/")):
+            raise OSError(errno.EINVAL, "cannot move a directory into itself", source, None, target)
+        (self.merges if is_directory and self.isdir(target) else self.renames)[source] = target
+
+    def check(self) -> None:
+        moves = {source: target for source, target in self.renames.items() if source != target}
+        taken = set(self.renames)
+        for source, target in moves.items():
+            if target in taken:
+                raise FileExistsError(
+                    errno.EEXIST, "one file would replace another that is moved", source, None, target
+                )
+            taken.add(target)
+            # Such as a symlink, which would replace the file that it leads to.
+            self._refuse_same_file(source, target)
+
+    def carry_out(self) -> None:
+        for source, target in self.renames.items():
+            self.makedirs(self._parent(target), exist_ok=True)
+            self.vault.replace(source, target)
+        for source in sorted(self.merges.keys() - self.merges.values(), reverse=True):
+            if not self.vault.listdir(source):
+                self.rmdir(source)
