@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <optional>
 #include <utility>
 
 #include "common/cores.hpp"
@@ -140,7 +141,7 @@ void Dispatcher::end_service() {
 
 Dispatcher::Use Dispatcher::begin_use(std::chrono::nanoseconds cpu_time) {
   const std::lock_guard lock(mutex_);
-  if (!gpu_running() && !(state_ == State::starting && is_warming_up())) {
+  if (!gpu_running() && (state_ != State::starting || !is_warming_up())) {
     note_missed_work(cpu_time);
     return {};
   }
