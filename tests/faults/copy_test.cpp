@@ -1,4 +1,4 @@
-// Export and restore into a FUSE filesystem, which syncfs does not reach.
+// Export, restore and rotation on a FUSE filesystem, which syncfs does not reach.
 #include "tests/faults/store_fixture.hpp"
 
 namespace gpucryptfs {
@@ -6,9 +6,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using CopyIntoMount = StoreFixture;
+class OnFuse : public StoreFixture {
+ protected:
+  void cut_power_and_mount() {
+    ext4_->cut_power();
+    unmount_after_failure();
+    ext4_->restart();
+    mount();
+  }
+};
 
-TEST_F(CopyIntoMount, AllIsOnTheDiskByStatusZero) {
+TEST_F(OnFuse, ACopyIsOnTheDiskByStatusZero) {
   const Path source = directory_ / "src";
   const Path other = directory_ / "other vault";
   const Bytes contents = seeded_bytes(100'000, 1);
@@ -27,15 +35,25 @@ TEST_F(CopyIntoMount, AllIsOnTheDiskByStatusZero) {
        {Words{"export", other, "/", plain_ / "exported"}, {"restore", other, "latest", plain_ / "new/restored"}}) {
     SCOPED_TRACE(job[0]);
     ASSERT_EQ(run_gpucryptfs(unlocking(job)).status, 0);
-    ext4_->cut_power();
-    unmount_after_failure();
-    ext4_->restart();
-    mount();
+    cut_power_and_mount();
     const Path copy = Path(job[3]) / "src";
     EXPECT_EQ(names_in(copy), names_in(source));
     for (const char* name : {"d/f", "hard", "link"}) EXPECT_TRUE(read_file(copy / name) == contents) << name;
     EXPECT_EQ(attributes_of(copy / "d").st_mode, S_IFDIR | 0750);
   }
+}
+
+TEST_F(OnFuse, ARotationIsOnTheDiskByStatusZero) {
+  const Path inner = plain_ / "inner";
+  write_file(directory_ / "file", bytes_of("contents"));
+  ASSERT_EQ(run_gpucryptfs(unlocking({"init", inner, "--rsa-bits", "2048", "--kdf-memory", "8"})).status, 0);
+  ASSERT_EQ(run_gpucryptfs(unlocking({"import", inner, directory_ / "file"})).status, 0);
+  remount();
+  ASSERT_EQ(run_gpucryptfs(unlocking({"key", "rotate", inner})).status, 0);
+  cut_power_and_mount();
+  ASSERT_EQ(run_gpucryptfs(unlocking({"export", inner, "file", directory_ / "copy"})).status, 0);
+  EXPECT_EQ(read_text(directory_ / "copy"), "contents");
+  EXPECT_EQ(fs::last_write_time(directory_ / "copy"), fs::last_write_time(directory_ / "file"));
 }
 
 }  // namespace

@@ -342,6 +342,19 @@ TEST_F(Rotate, DeadLeasesDoNotHoldItUp) {
   succeed(restarted + command("key rotate vault"));
 }
 
+TEST_F(Rotate, NotesStaySmallInADeepTree) {
+  with_vault([](Vault& vault) {
+    NodePtr directory = vault.tree().root();
+    for (int level = 0; level < 1000; ++level)
+      directory = vault.tree().make_directory(directory, "d", {.mode = 0700}).node;
+    for (int file = 0; file < 40; ++file) vault.tree().create(directory, std::to_string(file), {.mode = 0600});
+  });
+  // The files' stored paths come to over 2 MB.
+  succeed("ulimit -n 64; ulimit -f 2400; " + command("key rotate vault"));
+  EXPECT_EQ(report("fsck vault", 0)["files"], 40);
+  succeed("rm -r vault");  // Too deep for std::filesystem.
+}
+
 TEST_F(Rotate, AKillAtAnyStepKeepsContentsTimesAndModes) {
   if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
   if (geteuid() != 0) GTEST_SKIP() << "only root can check files that their owner cannot read";

@@ -61,7 +61,8 @@ class HostWriter {
 
   TreeReport& report_;
   const VaultDirectories vault_;
-  Descriptor filesystem_;  // The top, if syncfs serves for it.
+  std::atomic<size_t> claims_ = 0;  // Early, since it must outlive them all.
+  Descriptor filesystem_;           // The top, if syncfs serves for it.
   DirectoryPtr top_;
   std::vector<std::pair<Item, DirectoryPtr>> directories_to_finish_;
   std::vector<std::pair<Item, std::function<void()>>> later_names_;
@@ -70,7 +71,6 @@ class HostWriter {
   std::mutex mutex_;  // Guards the next, and each directory's claim.
   // For each link group that has come, the directory and the name of its first copy, once there is one.
   std::map<uint64_t, std::pair<DirectoryPtr, std::string>> first_copies_;
-  std::atomic<size_t> claims_ = 0;
   const size_t most_claims_;
   Publisher publisher_;
 };
