@@ -11,8 +11,9 @@ namespace gpucryptfs {
 
 struct BackupRequest {
   std::vector<std::string> sources;
-  std::optional<std::string> stdin_name;   // Standard input is saved too, as a file of this name.
-  std::vector<std::string> stdin_command;  // If there is one, its output takes the place of standard input.
+  std::optional<std::string> stdin_name;      // Standard input is saved too, as a file of this name.
+  std::vector<std::string> stdin_command;     // If there is one, its output takes the place of standard input.
+  std::function<void(ByteView)> check_input;  // May refuse the input by its start, before any of it is stored.
   std::vector<ExcludePattern> excludes;
   SymlinkRule symlinks = SymlinkRule::usual;
   bool allows_empty = false;  // Of the input, and of a source that had data before.
@@ -66,8 +67,11 @@ using SnapshotTest = std::function<bool(const SnapshotHead& kept, const Snapshot
 // The snapshot must read to its end, and packs must list all its chunks. Those that any of `replaced` lacks must also
 // read back from the disk. So if one of them restores, it does too. One that fails is reported.
 SnapshotTest replacement_test(const Backups& backups, TreeReport& report);
+// Fills in `names_without_data`, which takes reading the entries of each snapshot that has several sources.
+void find_sources_without_data(const Backups& backups, std::vector<SnapshotHead>& snapshots);
 // Those of `snapshots`, which are the oldest first, that no rule keeps. One that is dated in the future, or fails the
-// test, stays without counting. One that is partial or empty pushes out no complete one.
+// test, stays without counting. One that is partial pushes out no complete one, and one that has no data of a source
+// pushes out none that has.
 std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
                                              const SnapshotTest& can_replace, TreeReport& report);
 void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& snapshots);

@@ -21,6 +21,7 @@ SnapshotPlace find_latest(const Backups& backups) {
   if (heads.empty()) throw Error("the vault has no snapshot; make one with 'gpucryptfs backup'");
 
   const auto is_from_elsewhere = [own = host_name()](const SnapshotHead& head) { return head.host != own; };
+  const SnapshotHead newest = heads.back();
   if (!std::ranges::all_of(heads, is_from_elsewhere)) std::erase_if(heads, is_from_elsewhere);
   const SnapshotHead last = heads.back();
   if (std::erase_if(heads, is_dated_in_future) > 0) {
@@ -30,6 +31,7 @@ SnapshotPlace find_latest(const Backups& backups) {
   }
   const SnapshotHead& latest = heads.back();
   log_note("'latest' is the snapshot " + describe(latest));
+  if (newest.name != last.name) log_note("another host has a newer one: " + describe(newest));
   if (latest.is_partial) log_warning("that snapshot is partial: its backup could not save everything");
   return {latest.key_id, latest.name};
 }

@@ -100,7 +100,10 @@ void Excludes::go_to(size_t depth, const std::string& name) {
 
 bool Excludes::match(const std::function<bool()>& is_directory) const {
   for (auto rule = rules_.rbegin(); rule != rules_.rend(); ++rule) {
-    const bool has_name = std::ranges::any_of(tops_, [&](const Names& top) { return matches(rule->names, top); });
+    // Names that only the real path has are out of the user's sight, so they count only in a whole path.
+    const bool is_whole_path = !rule->names.empty() && rule->names.front() != U"**";
+    const bool has_name = matches(rule->names, tops_.front()) ||
+                          (is_whole_path && tops_.size() > 1 && matches(rule->names, tops_.back()));
     if (has_name && (!rule->is_for_directories || is_directory())) return !rule->is_negated;
   }
   return false;

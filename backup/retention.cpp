@@ -18,8 +18,6 @@ SeriesId series_of(const SnapshotHead& head) {
   return {head.key_id, head.host, std::move(sources)};
 }
 
-bool is_complete(const SnapshotHead* head) { return !head->is_partial && head->bytes > 0; }
-
 // Here and below, the newest snapshot comes first.
 std::set<const SnapshotHead*> kept_by_rules(const SnapshotHeads& heads, const KeepRules& rules) {
   std::set<const SnapshotHead*> kept(heads.begin(), heads.begin() + std::min<ssize_t>(rules.last, std::ssize(heads)));
@@ -39,26 +37,41 @@ std::set<const SnapshotHead*> kept_by_rules(const SnapshotHeads& heads, const Ke
 // Each snapshot that stays, with those that go in its favour.
 using RetentionPlan = std::map<const SnapshotHead*, SnapshotHeads>;
 
-// The rules apply to the complete snapshots as if there were no others. They apply to all as well, so that partial
-// ones do not pile up.
-RetentionPlan plan_for(const SnapshotHeads& series, const KeepRules& rules) {
-  SnapshotHeads complete;
-  std::ranges::copy_if(series, std::back_inserter(complete), is_complete);
-  std::set<const SnapshotHead*> kept = kept_by_rules(series, rules);
-  kept.merge(kept_by_rules(complete, rules));
+// The rules apply to each of these groups as if there were no other snapshots. One group is the whole series, so that
+// partial and empty snapshots do not pile up.
+std::set<SnapshotHeads> groups_in(const SnapshotHeads& series) {
+  std::set<SnapshotHeads> groups{series};
+  std::set<std::string> names{""};  // Stands for the sources that are never without data.
+  for (const SnapshotHead* head : series)
+    names.insert(head->names_without_data.begin(), head->names_without_data.end());
+  for (const std::string& name : names) {
+    SnapshotHeads group = series;
+    std::erase_if(
+        group, [&](const SnapshotHead* head) { return head->bytes == 0 || head->names_without_data.contains(name); });
+    groups.insert(group);
+    std::erase_if(group, [](const SnapshotHead* head) { return head->is_partial; });
+    groups.insert(group);
+  }
+  return groups;
+}
 
+RetentionPlan plan_for(const SnapshotHeads& series, const KeepRules& rules) {
+  const std::set<SnapshotHeads> groups = groups_in(series);
   RetentionPlan plan;
-  const SnapshotHead* next = nullptr;
-  const SnapshotHead* next_complete = nullptr;
-  for (const SnapshotHead* head : series) {
-    const SnapshotHead* successor = is_complete(head) ? next_complete : next;
-    if (successor != nullptr && !kept.contains(head)) {
-      plan[successor].push_back(head);
-      continue;
+  for (const SnapshotHeads& group : groups) {
+    for (const SnapshotHead* head : kept_by_rules(group, rules)) plan.try_emplace(head);
+    if (!group.empty()) plan.try_emplace(group.front());
+  }
+  std::set<std::pair<const SnapshotHead*, const SnapshotHead*>> replacements;
+  for (const SnapshotHeads& group : groups) {
+    const SnapshotHead* successor = nullptr;
+    for (const SnapshotHead* head : group) {
+      if (plan.contains(head)) {
+        successor = head;
+      } else if (replacements.emplace(successor, head).second) {
+        plan[successor].push_back(head);
+      }
     }
-    plan.try_emplace(head);
-    next = head;
-    if (is_complete(head)) next_complete = head;
   }
   return plan;
 }
@@ -77,6 +90,27 @@ RetentionPlan tested_plan(SnapshotHeads& series, const KeepRules& rules, const S
 }
 
 }  // namespace
+
+void find_sources_without_data(const Backups& backups, std::vector<SnapshotHead>& snapshots) {
+  std::map<uint32_t, std::vector<SnapshotHead*>> by_key;
+  for (SnapshotHead& head : snapshots) {
+    if (head.sources.size() > 1) by_key[head.key_id].push_back(&head);
+  }
+  for (const auto& [id, heads] : by_key) {
+    const BackupStore store = backups.open(id);
+    for (SnapshotHead* head : heads) {
+      const std::vector<std::string> names = top_names(head->sources);
+      head->names_without_data = {names.begin(), names.end()};
+      try {
+        read_snapshot(store, head->name, [&](const SavedEntry& entry) {
+          if (holds_data(entry)) head->names_without_data.erase(entry.path.substr(0, entry.path.find('/')));
+        });
+      } catch (const Error&) {
+        head->names_without_data.clear();  // It may have any, and it replaces no other unless it can be read.
+      }
+    }
+  }
+}
 
 std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
                                              const SnapshotTest& can_replace, TreeReport& report) {
@@ -98,7 +132,8 @@ std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& sn
       if (!plan.contains(head)) {
         expired.push_back({head->key_id, head->name});
       } else if (!kept_anyway.contains(head)) {
-        report.add({.path = short_id(head->name), .message = "it stays, since newer snapshots are partial or empty"});
+        report.add({.path = short_id(head->name),
+                    .message = "it stays, since newer snapshots are partial or lack the data of a source"});
       }
     }
   }

@@ -62,16 +62,16 @@ void take_status(int pinned, SourceEntry& entry) {
   if (S_ISDIR(entry.saved.status.st_mode) != was_directory) throw Error("it was replaced while it was read");
 }
 
-// The same for the names of one file. It covers the contents, since some filesystems give two files one number, and any
-// can pass a number on while the backup runs.
-Digest identity_of(const SavedEntry& entry) {
-  const struct stat& status = entry.status;
+// The same for the names of one file. A number can pass to another inode while the backup runs, so the time counts too.
+// Where a filesystem may give two files one number, so do the contents.
+Digest identity_of(const SourceEntry& entry) {
+  const struct stat& status = entry.saved.status;
   Bytes facts;
   for (const uint64_t fact : {status.st_dev, status.st_ino, status.st_rdev}) put_number(facts, fact);
   for (const int64_t fact : {status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec})
     put_number<uint64_t>(facts, fact);
-  put_extents(facts, entry.extents);
-  return sha256({facts, bytes_of(entry.target)});
+  if (entry.may_share_its_number) put_extents(facts, entry.saved.extents);
+  return sha256({facts, bytes_of(entry.saved.target)});
 }
 
 class Saving {
@@ -185,7 +185,7 @@ class Saving {
     SourceEntry& input = open_.back().entries.front();
     std::optional<Producer> producer;
     if (!request_.stdin_command.empty()) producer.emplace(request_.stdin_command);
-    reader_.read_stream(producer ? producer->output() : STDIN_FILENO, input, ticket);
+    reader_.read_stream(producer ? producer->output() : STDIN_FILENO, input, ticket, request_.check_input);
     if (producer) producer->finish();
     if (input.saved.status.st_size > 0 || request_.allows_empty) return;
     throw Error(
@@ -289,11 +289,11 @@ class Saving {
     SavedEntry& saved = entry.saved;
     if (!entry.is_read) return;
     const struct stat& status = saved.status;
-    const bool is_top = !std::exchange(entry.source->is_read, true);
-    entry.source->has_data |= !S_ISDIR(status.st_mode) && (!is_top || status.st_size > 0);
+    entry.source->is_read = true;
+    entry.source->has_data |= holds_data(saved);
     saved.extents.assign(entry.extents.begin(), entry.extents.end());
     if (!S_ISDIR(status.st_mode) && status.st_nlink > 1) {
-      saved.link_group = link_groups_.try_emplace(identity_of(saved), link_groups_.size() + 1).first->second;
+      saved.link_group = link_groups_.try_emplace(identity_of(entry), link_groups_.size() + 1).first->second;
     }
     snapshot_.add(saved);
     if (entry.stamp) cache_.add(*entry.stamp, saved.extents);

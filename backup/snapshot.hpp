@@ -3,6 +3,8 @@
 
 #include <sys/stat.h>
 
+#include <set>
+
 #include "backup/store.hpp"
 #include "vault/names/name_cipher.hpp"
 
@@ -17,7 +19,8 @@ struct SnapshotHead {
   std::vector<std::string> sources;
   uint64_t files = 0;
   uint64_t bytes = 0;
-  bool is_partial = false;  // Its backup could not save everything.
+  bool is_partial = false;                   // Its backup could not save everything.
+  std::set<std::string> names_without_data;  // Of its sources. Not stored: see find_sources_without_data.
 };
 
 // What lies between extents is a hole.
@@ -41,6 +44,8 @@ struct SavedEntry {
   std::vector<PlainXattr> xattrs;
   std::vector<Extent> extents;
 };
+
+inline bool holds_data(const SavedEntry& entry) { return S_ISREG(entry.status.st_mode) && entry.status.st_size > 0; }
 
 // Holds the entries in memory, compressed.
 class SnapshotWriter {

@@ -41,11 +41,14 @@ void SourceReader::read(int pinned, SourceEntry& entry, const Ticket& ticket) {
     const size_t size = check_os(readlinkat(pinned, "", target.data(), target.size()), kCannotRead);
     entry.saved.target.assign(target.data(), size);
   }
+  const struct stat& status = entry.saved.status;
+  entry.may_share_its_number = S_ISREG(status.st_mode) && status.st_nlink > 1 && !has_unique_numbers(pinned);
   entry.is_read = true;
 }
 
-void SourceReader::read_stream(int stream, SourceEntry& entry, const Ticket& ticket) {
-  entry.saved.status.st_size = read_range({stream, "the input", entry, ticket}, 0, UINT64_MAX);
+void SourceReader::read_stream(int stream, SourceEntry& entry, const Ticket& ticket,
+                               std::function<void(ByteView)> check_start) {
+  entry.saved.status.st_size = read_range({stream, "the input", entry, ticket, std::move(check_start)}, 0, UINT64_MAX);
   entry.is_read = true;
 }
 
@@ -115,6 +118,7 @@ off_t SourceReader::read_range(const Input& input, uint64_t offset, uint64_t end
       continue;
     }
     const ByteView chunk = held.first(length);
+    if (offset == 0 && input.check_start) input.check_start(held);
     Extent& extent = input.entry.extents.emplace_back(Extent{offset, static_cast<uint32_t>(length)});
     held = held.subspan(length);
     offset += length;

@@ -41,6 +41,7 @@ struct SourceEntry {
   std::list<Extent> extents;    // Grows without moving what other threads fill in.
   std::list<Extent> outdated;   // Of earlier readings, which other threads may still fill in.
   std::optional<Digest> stamp;  // If it may be cached.
+  bool may_share_its_number = false;
   bool is_read = false;
 };
 
@@ -55,7 +56,7 @@ class SourceReader {
 
   // Both throw an Error if the source fails, and a StoreFailure if the vault does. The first needs the entry's status.
   void read(int pinned, SourceEntry& entry, const Ticket& ticket);
-  void read_stream(int stream, SourceEntry& entry, const Ticket& ticket);
+  void read_stream(int stream, SourceEntry& entry, const Ticket& ticket, std::function<void(ByteView)> check_start);
   void finish() { packers_.finish(); }
 
   [[nodiscard]] uint64_t unchanged_files() const { return unchanged_files_; }
@@ -67,6 +68,7 @@ class SourceReader {
     std::string_view name;
     SourceEntry& entry;
     const Ticket& ticket;
+    std::function<void(ByteView)> check_start{};
   };
 
   void read_file(int pinned, SourceEntry& entry, const Ticket& ticket);

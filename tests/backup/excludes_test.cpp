@@ -53,8 +53,8 @@ TEST_F(ExcludesTest, AFileFromResticDoesWhatItSays) {
 
 TEST_F(ExcludesTest, AGitignoreLeavesOutWhatGitDoes) {
   make_files({"build/b", "lib/build/mine", "doc/a.html", "doc/index.html", "lib/doc/b.html", "$tf/t", "lib/x.o",
-              "logs/l", "lib/logs", "a/b/c/deep", "lib/a/deep"});
-  save("src/.gitignore", "/build\ndoc/*.html\n!/doc/index.html\n$tf/\n*.o\nlogs/\na/**/deep\n");
+              "logs/l", "lib/logs", "a/b/c/deep", "lib/a/deep", "src"});
+  save("src/.gitignore", "/build\ndoc/*.html\n!/doc/index.html\n$tf/\n*.o\nlogs/\na/**/deep\nsrc\n");
   EXPECT_EQ(saved_by(".", "src --exclude-file src/.gitignore"),
             succeed("git init -q --bare git; cd src; git --git-dir ../git --work-tree . ls-files -o -X .gitignore | tr "
                     "'\\n' ' '"));
@@ -63,7 +63,7 @@ TEST_F(ExcludesTest, AGitignoreLeavesOutWhatGitDoes) {
 TEST_F(ExcludesTest, APatternFitsASourceAsSpelledOrAsItReallyIs) {
   make_files({"a", "b", "c", "d"});
   fs::create_directory_symlink("src", home / "link");
-  EXPECT_EQ(saved_by(".", "link -e $PWD/link/a -e $PWD/src/b -e ./link/c"), "d ");
+  EXPECT_EQ(saved_by(".", "link -e $PWD/link/a -e $PWD/src/b -e ./link/c -e src/d"), "d ");
   EXPECT_EQ(saved_by("link", ". -e $PWD/a -e ./b -e ../src/c"), "d ");
   EXPECT_EQ(ok("ls vault --snapshot latest"), "link\n");
 }

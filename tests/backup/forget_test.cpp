@@ -82,6 +82,18 @@ TEST_F(SeriesTest, PartialSnapshotsPushOutOnlyEachOther) {
   EXPECT_EQ(files_in(kOwn + "snapshots").size(), 1U);
 }
 
+TEST_F(SeriesTest, ASnapshotWithoutASourcesDataPushesOutNoneThatHasIt) {
+  succeed("mkdir photos; echo precious >photos/one");
+  // One series of complete snapshots, and one in which each is partial.
+  for (const auto& [sources, status] : {std::pair<std::string, int>("photos", 0), {"photos missing", 3}}) {
+    const std::string with_photos = snapshot_of("1", sources, status);
+    const std::string without = snapshot_of("2", sources + " --exclude photos", status);
+    const std::string newest = snapshot_of("3", sources + " --exclude photos", status);
+    ok("forget vault --keep-last 1");
+    EXPECT_EQ((std::array{has(with_photos), has(without), has(newest)}), (std::array{true, false, true})) << sources;
+  }
+}
+
 TEST_F(SeriesTest, AnEmptySnapshotPushesOutNoneWithData) {
   succeed("echo dump | " + command("backup vault --stdin"));
   const std::string good = files_in(kOwn + "snapshots").at(0).filename();

@@ -37,11 +37,15 @@ TEST_F(SourcesTest, AFailedProducerLeavesNoSnapshot) {
 }
 
 TEST_F(SourcesTest, WithDataOnStandardInputTheTerminalIsAskedForThePassword) {
-  succeed(
-      ": >screen; { until grep -q Password screen; do sleep 0.05; done; cat pw; echo; } | "
-      "script -qefc 'seq 3 | gpucryptfs backup vault --stdin' screen");
+  const auto on_terminal = [&](const std::string& producer) {
+    return run(": >screen; { until grep -q Password screen; do sleep 0.05; done; cat pw; } | script -qefc '" +
+               producer + " | gpucryptfs backup vault --stdin' screen")
+        .status;
+  };
+  EXPECT_EQ(on_terminal("cat pw pw"), 2);
+  EXPECT_EQ(on_terminal("seq 3"), 0);
   EXPECT_EQ(saved("stdin"), "1\n2\n3\n");
-  succeed("{ head -1 pw | tr -d '\\n'; echo; echo data; } | setsid -w gpucryptfs backup vault --stdin");
+  succeed("{ cat pw; echo data; } | setsid -w gpucryptfs backup vault --stdin");
   EXPECT_EQ(saved("stdin"), "data\n");
 }
 
@@ -50,7 +54,7 @@ TEST_F(SourcesTest, ASourceThatHasTurnedEmptyFailsUntilThatIsAllowed) {
   succeed("mkdir always-empty; echo rows >dump");
   const std::string backup = "gpucryptfs backup vault src dump always-empty --write-key key --no-cache";
   succeed(backup);
-  succeed("rm src/a.txt src/sub/b.txt");
+  succeed("rm src/a.txt src/sub/b.txt; : >src/.keep");
   EXPECT_EQ(run(backup).status, 3);
   succeed(": >dump");
   const Outcome outcome = run(backup);

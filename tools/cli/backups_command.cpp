@@ -20,10 +20,14 @@ BackupsCommand::BackupsCommand(Arguments& arguments) : unlock_(arguments), engin
 
 Engine& BackupsCommand::engine() { return engine_ ? *engine_ : engine_.emplace(engine_option_.options()); }
 
-Backups BackupsCommand::unlock(InputUse input) {
+Backups BackupsCommand::unlock() {
+  return unlock([this] { return unlock_.read(); });
+}
+
+Backups BackupsCommand::unlock(const std::function<Credential()>& read_credential) {
   Engine& started = engine();
   const Config config = read_config(open_vault_directory(path_).get(), path_);
-  return {started, path_, config, unlock_master_key(config, unlock_.read(input))};
+  return {started, path_, config, unlock_master_key(config, read_credential())};
 }
 
 void BackupsCommand::report_on(const std::string& doing,

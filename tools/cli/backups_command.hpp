@@ -15,16 +15,17 @@ class BackupsCommand : public Command {
   explicit BackupsCommand(Arguments& arguments);
 
   Engine& engine();
-  Backups unlock(InputUse input = InputUse::free);
+  Backups unlock();
+  Backups unlock(const std::function<Credential()>& read_credential);
 
   // Runs `work`, which adds to the facts and returns the same for people. Then prints one, and throws for any trouble.
   void report_on(const std::string& doing, const std::function<std::string(TreeReport&, Facts&)>& work) const;
 
   std::string path_;
   bool json_ = false;
+  UnlockOptions unlock_;
 
  private:
-  UnlockOptions unlock_;
   EngineOption engine_option_;
   std::optional<Engine> engine_;
 };

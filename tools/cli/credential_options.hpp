@@ -39,6 +39,7 @@ class UnlockOptions {
   explicit UnlockOptions(Arguments& arguments);
 
   [[nodiscard]] Credential read(InputUse input = InputUse::free) const;
+  [[nodiscard]] bool given() const { return recovery_key_file_ || password_.given(); }
   // If not, a command asks no other question either.
   [[nodiscard]] bool prompts() const { return !recovery_key_file_ && password_.prompts(); }
 

@@ -59,15 +59,15 @@ std::string with_variables(std::string_view line, const std::string& path) {
       throw usage_error(fmt::format("the line {} of {} needs the variable {}; set it, or write $$ for a dollar sign",
                                     quote(line), quote(path), quote(name)));
     }
-    pattern += is_set ? value : word;
+    pattern += is_set ? literal_pattern(value) : word;
   }
   return pattern;
 }
 
-// A slash anywhere but at the end ties a pattern to the file's directory.
+// A pattern holds below the file's directory. With a slash before its end, it starts right there.
 ExcludePattern as_in_git(std::string_view line, const std::filesystem::path& file) {
   std::string text(line);
-  if (text.find('/') < text.size() - 1) text.insert(text.starts_with('!') ? 1 : 0, "./");
+  text.insert(text.starts_with('!') ? 1 : 0, text.find('/') < text.size() - 1 ? "./" : "./**/");
   return {text, file.has_parent_path() ? file.parent_path() : "."};
 }
 

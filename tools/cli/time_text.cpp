@@ -51,7 +51,7 @@ timespec parse_time(const std::string& text) {
     zone_hours,
     zone_minutes = 15
   };
-  const std::string ending = "([.,]([0-9]{1,9}))?)? ?(Z|([+-])([01][0-9]|2[0-3])(:?([0-5][0-9]))?)?)?";
+  const std::string ending = "([.,]([0-9]+))?)? ?(Z|([+-])([01][0-9]|2[0-3])(:?([0-5][0-9]))?)?)?";
   auto groups =
       groups_in(text, "([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})([T ]([0-9]{1,2}):([0-9]{1,2})(:([0-9]{1,2})" + ending);
   if (groups.empty())
@@ -81,7 +81,8 @@ timespec parse_time(const std::string& text) {
     }
   }
   seconds -= (groups[sign] == "-" ? -60 : 60) * (60 * number(zone_hours) + number(zone_minutes));
-  return {.tv_sec = seconds, .tv_nsec = number_or_zero(groups[fraction].append(9 - groups[fraction].size(), '0'))};
+  groups[fraction].resize(9, '0');
+  return {.tv_sec = seconds, .tv_nsec = number(fraction)};
 }
 
 // A bare number could be of any unit, and in restic's durations "m" is a month.

@@ -45,7 +45,7 @@ class BackupCommand final : public BackupsCommand {
   void run() override {
     complete_request();
     BackupKey key = key_file_ ? load_write_only_key(*key_file_)
-                              : unlock(stdin_ ? InputUse::data : InputUse::free).key(kPasswordBackupKey);
+                              : unlock([this] { return read_credential(); }).key(kPasswordBackupKey);
     if (key_file_) check_write_only_key(path_, key);
     clock_gettime(CLOCK_REALTIME, &request_.time);
     request_.time = time_.value_or(request_.time);
@@ -62,6 +62,18 @@ class BackupCommand final : public BackupsCommand {
   }
 
  private:
+  // With no terminal, a script may send the password ahead of the data. On a terminal that line would be saved.
+  Credential read_credential() {
+    if (!stdin_ || unlock_.given()) return unlock_.read();
+    Credential credential = unlock_.read(InputUse::data);
+    request_.check_input = [password = credential.bytes](ByteView start) {
+      if (!equal_in_constant_time(start.first(std::min(text_of(start).find_first_of("\r\n"), start.size())), password))
+        return;
+      throw usage_error("the input starts with the password; send only the data, or give the password with --passfile");
+    };
+    return credential;
+  }
+
   void complete_request() {
     if (runs_command_ && (stdin_ || request_.sources.empty())) {
       throw usage_error("--stdin-from-command takes a command after '--', and neither --stdin nor a SOURCE");

@@ -32,7 +32,9 @@ class ForgetCommand final : public BackupsCommand {
     report_on("freeing space", [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> doomed;
       if (has_rules) {
-        doomed = expired_snapshots(list_snapshots(backups, report), rules_, replacement_test(backups, report), report);
+        std::vector<SnapshotHead> heads = list_snapshots(backups, report);
+        find_sources_without_data(backups, heads);
+        doomed = expired_snapshots(heads, rules_, replacement_test(backups, report), report);
       }
       for (const std::string& wanted : named_) doomed.push_back(find_snapshot(backups, wanted));
       freeing_.keys_of_other_hosts = keys_of_other_hosts(backups, host_name());
