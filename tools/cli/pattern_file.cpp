@@ -13,14 +13,14 @@ namespace {
 
 constexpr size_t kLargestFile = 4 * kMiB;
 
-LockedBytes read_as_utf8(const std::string& path) {
+Bytes read_as_utf8(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw os_error("cannot read " + quote(path));
   Bytes stored(kLargestFile + 1);
   stored.resize(read_fully(file.get(), stored, quote(path)));
   if (stored.size() > kLargestFile)
     throw usage_error(quote(path) + " is too large: a list of patterns has 4 MiB at most");
-  LockedBytes text = to_utf8(stored);
+  Bytes text = public_text_to_utf8(stored);
   if (std::ranges::count(text, 0) > 0) {
     throw usage_error(quote(path) + " holds zero bytes, like UTF-16 with no byte-order mark; save it as UTF-8");
   }
@@ -74,7 +74,7 @@ ExcludePattern as_in_git(std::string_view line, const std::filesystem::path& fil
 }  // namespace
 
 std::vector<ExcludePattern> read_pattern_file(const std::string& path) {
-  const LockedBytes text = read_as_utf8(path);
+  const Bytes text = read_as_utf8(path);
   const bool is_gits = std::filesystem::path(path).filename() == ".gitignore";
   std::vector<ExcludePattern> patterns;
   for (std::string_view rest = text_of(text); !rest.empty();) {
