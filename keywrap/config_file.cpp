@@ -130,8 +130,8 @@ class Draft {
   void write(std::string_view text) {
     file_ = Descriptor(
         check_os(openat(directory_, draft_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action_));
-    inherit_access(directory_, file_, action_);
     write_fully(file_.get(), bytes_of(text), what_);
+    inherit_access(directory_, file_, action_);  // Afterwards, since it may make the file read-only.
     check_os(fsync(file_.get()), action_);
   }
 

@@ -1,6 +1,7 @@
 #include "vault/scan_ahead.hpp"
 
 #include "common/cores.hpp"
+#include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -15,7 +16,7 @@ constexpr size_t kOpensToJudgeOrder = 64;
 }  // namespace
 
 bool ScanAhead::note_open(const Entry& file) {
-  const uint64_t number = file.attributes.st_ino;
+  const uint64_t number = file.node->inode_number;
   std::string path = tree_.path_of(file.node);
   std::unique_lock lock(mutex_);
   const Clock::time_point now = Clock::now();

@@ -13,6 +13,8 @@
 #include "vault/mount_table.hpp"
 #include "vault/rotation/attribute_notes.hpp"
 #include "vault/tree/store_calls.hpp"
+#include "vault/tree/store_kind.hpp"
+#include "vault/writer_claim.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -48,7 +50,7 @@ Error second_writer_error(const std::filesystem::path& path) {
 
 // Empty if there is no lock file and none is to be made. One is made only by a process that found none. If it exists by
 // then, another writer has come between, and may have rotated the keys.
-Descriptor take_writer_lock(const Descriptor& directory, const std::filesystem::path& path, IfMissing if_missing) {
+Descriptor open_lock_file(const Descriptor& directory, const std::filesystem::path& path, IfMissing if_missing) {
   Descriptor lock;
   if (if_missing == IfMissing::make) {
     lock = Descriptor(openat(directory.get(), kLockFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
@@ -62,10 +64,6 @@ Descriptor take_writer_lock(const Descriptor& directory, const std::filesystem::
     if (pinned) lock = open_regular(pinned.get(), O_RDWR);
   }
   if (!lock) throw path_error("cannot write to the vault", path);
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno == EWOULDBLOCK) throw second_writer_error(path);
-  if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) throw path_error("cannot lock the vault", path);
-  log_warning("the vault's filesystem has no locks, so nothing stops a second writer, which would damage files");
   return lock;
 }
 
@@ -76,6 +74,16 @@ Descriptor open_vault_directory(const std::filesystem::path& path) {
   if (directory) return directory;
   const Error error = path_error("cannot open the vault", path);
   throw Error(fmt::format("{}; check the path", error.what()), Failure::failed, error.error_number());
+}
+
+bool is_on_read_only_store(const std::filesystem::path& vault) {
+  if (access(vault.c_str(), W_OK) != 0 && errno == EROFS) return true;
+  // ext4 after an error, and a network share, may say so only when a file is opened for writing.
+  for (const char* name : {kLockFile, kConfigName, kSpareConfigName}) {
+    const Descriptor pinned = pin_at(AT_FDCWD, vault / name);
+    if (pinned) return !open_regular(pinned.get(), O_RDWR) && errno == EROFS;
+  }
+  return false;
 }
 
 void Vault::check_place(const std::filesystem::path& path) {
@@ -100,7 +108,7 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
     try {
       open_subdirectory(directory.get(), kMarkersDirectory, IfMissing::make);
       open_subdirectory(directory.get(), kTreeDirectory, IfMissing::make);
-      take_writer_lock(directory, path, IfMissing::make);
+      open_lock_file(directory, path, IfMissing::make);
       make_marker_reserve(directory.get());
     } catch (const Error& error) {
       log_warning(error.what());
@@ -111,6 +119,26 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
   }
 }
 
+void Vault::take_writer_lock(const Descriptor& directory, Descriptor lock_file) {
+  lock_ = std::move(lock_file);
+  if (!lock_) return;
+  const bool is_locked = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
+  if (!is_locked && errno == EWOULDBLOCK) throw second_writer_error(path_);
+  if (!is_locked && errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) {
+    throw path_error("cannot lock the vault", path_);
+  }
+  if (is_locked && !locks_may_be_local(lock_.get())) return;
+
+  claim_ = std::make_unique<WriterClaim>(directory, is_locked);
+  const std::optional<WriterClaim::Rival> rival = claim_->find_rival();
+  if (!rival) return;
+  if (rival->is_running) throw second_writer_error(path_);
+  throw Error(fmt::format("the vault {} is being written from another machine or container; wait for that to finish, "
+                          "or if you are sure that it has ended, remove {}",
+                          quote(path_.native()), quote((path_ / rival->name).native())),
+              Failure::failed, EBUSY);
+}
+
 Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options) {
   Descriptor directory = open_vault_directory(path);
   std::error_code failure;
@@ -118,9 +146,9 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   if (failure) throw path_error("cannot open the vault", path, failure.value());
   if (access(path_through(directory.get()).c_str(), F_OK) < 0) throw Error("/proc is not mounted; mount it");
 
-  if (options.writable) lock_ = take_writer_lock(directory, path_, IfMissing::leave);
+  if (options.writable) take_writer_lock(directory, open_lock_file(directory, path_, IfMissing::leave));
   keys_ = unlock(directory);
-  if (options.writable && !lock_) lock_ = take_writer_lock(directory, path_, IfMissing::make);
+  if (options.writable && !lock_) take_writer_lock(directory, open_lock_file(directory, path_, IfMissing::make));
   if (options.writable && !options.repairing) check_no_keys_lost(directory.get());
   if (options.writable) apply_left_notes(directory.get(), *keys_);
 
@@ -128,9 +156,12 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   // Only pinned, since the root's mode is the user's to choose.
   Descriptor root = pin_at(directory.get(), kTreeDirectory, O_DIRECTORY);
   if (!root) root = open_subdirectory(directory.get(), kTreeDirectory, if_missing);
-  contents_ = std::make_unique<Contents>(
-      engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),
-      ContentsOptions{.writable = options.writable, .strict = options.strict, .buffer_memory = options.buffer_memory});
+  contents_ =
+      std::make_unique<Contents>(engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),
+                                 ContentsOptions{.writable = options.writable,
+                                                 .secures_room = true,
+                                                 .strict = options.strict,
+                                                 .buffer_memory = options.buffer_memory});
   if (options.writable) make_marker_reserve(directory.get());
   tree_ = std::make_unique<Tree>(
       *contents_, keys_->name_key(), std::move(root), std::move(directory),
@@ -145,10 +176,20 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   }
 }
 
-Vault::~Vault() = default;
+Vault::~Vault() {
+  try {
+    if (!was_closed_) close();
+  } catch (const std::exception& error) {
+    log_error(error.what());
+  }
+}
 
 void Vault::close() {
+  was_closed_ = true;
   contents_->close();
+  // Names and attributes change with no marker.
+  tree_->sync_changes();
+  claim_.reset();
   // Closing is not enough while a forked child holds a copy of the descriptor.
   if (lock_) flock(lock_.get(), LOCK_UN);
   lock_ = {};

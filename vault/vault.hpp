@@ -23,6 +23,10 @@ struct VaultOptions {
 
 // For reading the config of a vault that is not to be unlocked.
 Descriptor open_vault_directory(const std::filesystem::path& path);
+// Whether the filesystem refuses every write to this vault. Changes nothing.
+bool is_on_read_only_store(const std::filesystem::path& vault);
+
+class WriterClaim;
 
 class Vault {
  public:
@@ -53,8 +57,12 @@ class Vault {
   void close();
 
  private:
+  void take_writer_lock(const Descriptor& directory, Descriptor lock_file);
+
   std::filesystem::path path_;
   Descriptor lock_;
+  std::unique_ptr<WriterClaim> claim_;  // Where the lock is not enough.
+  bool was_closed_ = false;
   std::shared_ptr<KeySet> keys_;
   std::unique_ptr<Contents> contents_;
   std::unique_ptr<Tree> tree_;

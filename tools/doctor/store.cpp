@@ -63,7 +63,9 @@ void examine_features(const std::string& path, Findings& findings) {
                                "mend its owner, mode or free space, or mount the vault with '-o ro'"});
   }
   const auto lacks = [&](const char* what) { findings.push_back({kSubject, Verdict::warning, what, kMoveAdvice}); };
-  if (flock(probe.get(), LOCK_EX | LOCK_NB) != 0) lacks("it has no locks, so nothing stops a second writer");
+  if (flock(probe.get(), LOCK_EX | LOCK_NB) != 0) {
+    lacks("it has no locks, so a writer that crashes on another machine keeps this one out until you remove its claim");
+  }
   if (fsetxattr(probe.get(), "user.probe", "1", 1, 0) != 0) lacks("it takes no extended attributes");
   struct stat sparse{};
   if (ftruncate(probe.get(), kMiB) != 0 || fstat(probe.get(), &sparse) != 0 ||

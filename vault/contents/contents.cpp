@@ -13,7 +13,8 @@ struct Contents::Parts {
         markers(keys, std::move(marker_directory), options.strict),
         pipeline(engine, options.buffer_memory),
         housekeeper(options.flush_interval, [this] { return keep_house(); }),
-        context{engine, keys, Layout(header_size(keys)), markers, pipeline, housekeeper, options.writable} {}
+        context{engine,   keys,        Layout(header_size(keys)), markers,
+                pipeline, housekeeper, options.writable,          options.secures_room} {}
 
   std::shared_ptr<OpenFile> add_file(std::unique_ptr<StoredFile> store, std::string label) {
     std::shared_ptr<OpenFile> file(new OpenFile(context, std::move(store), std::move(label)), [this](OpenFile* closed) {

@@ -15,6 +15,8 @@ struct FileContext;
 struct ContentsOptions {
   // The caller holds the writer's lock. Otherwise nothing is written, and another process may be writing.
   bool writable = false;
+  // A write returns only once the store is sure to have room for it.
+  bool secures_room = false;
   // Other processes' markers excuse nothing.
   bool strict = false;
   // For read-ahead and write-behind. It is pinned memory while a GPU runs.

@@ -18,6 +18,7 @@ struct FileContext {
   Pipeline& pipeline;
   Housekeeper& housekeeper;
   bool writable;
+  bool secures_room;
   mutable std::atomic<uint64_t> failed_changes = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "vault/contents/marker_reserve.hpp"
+#include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -143,19 +144,31 @@ bool Markers::was_pinned_since_last_call() {
   return std::exchange(was_pinned_, false);
 }
 
-void Markers::sync_store() {
+void Markers::add_to_store_syncs(std::function<void()> step) {
+  const std::lock_guard lock(step_mutex_);
+  step_ = std::move(step);
+}
+
+void Markers::sync_store_again() {
+  const std::lock_guard step_lock(step_mutex_);
   const uint64_t number = ++store_syncs_begun_;
-  if (syncfs(directory_.get()) == 0) {
-    if (!store_sync_has_failed_) last_store_sync_done_ = number;
-    return;
+  try {
+    if (step_) step_();
+    check_os(syncfs(directory_.get()), "cannot write the vault to the disk");
+  } catch (...) {
+    store_sync_has_failed_ = true;
+    std::unique_lock lock(mutex_);
+    const std::optional<MarkerId> own = own_ ? std::optional(own_->id) : std::nullopt;
+    lock.unlock();
+    if (own) leave(*own);
+    throw;
   }
-  const int error_number = errno;
-  store_sync_has_failed_ = true;
-  std::unique_lock lock(mutex_);
-  const std::optional<MarkerId> own = own_ ? std::optional(own_->id) : std::nullopt;
-  lock.unlock();
-  if (own) leave(*own);
-  throw os_error("cannot write the vault to the disk", error_number);
+  if (!store_sync_has_failed_) last_store_sync_done_ = number;
+}
+
+void Markers::sync_store() {
+  sync_store_again();
+  if (store_sync_has_failed_) throw Error("some earlier changes could not be written to the vault's disk");
 }
 
 void Markers::remove_left() {
@@ -165,7 +178,7 @@ void Markers::remove_left() {
     if (!id || !is_left(*id)) continue;
     check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
   }
-  sync_store();
+  sync_open_directory(directory_.get());
   list_again();
 }
 
@@ -198,7 +211,7 @@ void Markers::retire(Successor successor, const std::function<void()>& release_p
   try {
     release_pins();
     unpinned.wait();
-    sync_store();
+    sync_store_again();
     if (is_left(id)) return;
     if (!is_the_reserve || !give_back_marker_reserve(directory_.get(), name)) {
       check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");

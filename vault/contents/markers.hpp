@@ -50,8 +50,10 @@ class Markers {
   void renew_left() const;
 
   // Waits until all that has been written to the store's filesystem is on the disk. If that fails, this process's
-  // marker stays.
+  // marker stays, and every later call fails too.
   void sync_store();
+  // `step` syncs what syncfs does not reach, or throws. It replaces any earlier one, and never runs beside itself.
+  void add_to_store_syncs(std::function<void()> step);
   // Those calls are numbered from 1. After a failure none counts as done, since the kernel reports a loss only once.
   [[nodiscard]] bool store_sync_has_failed() const { return store_sync_has_failed_; }
   [[nodiscard]] uint64_t store_syncs_begun() const { return store_syncs_begun_; }
@@ -63,6 +65,8 @@ class Markers {
   [[nodiscard]] std::string name_of(const MarkerId& id, uint32_t generation, const Key256& header_key) const;
   [[nodiscard]] std::optional<MarkerId> verify(std::string_view name) const;
   [[nodiscard]] std::shared_ptr<Own> write_marker() const;
+  // Throws only for a new failure.
+  void sync_store_again();
 
   const KeySet& keys_;
   const Descriptor directory_;
@@ -70,6 +74,10 @@ class Markers {
   std::atomic<bool> store_sync_has_failed_ = false;
   std::atomic<uint64_t> store_syncs_begun_ = 0;
   std::atomic<uint64_t> last_store_sync_done_ = 0;
+
+  std::mutex
+      step_mutex_;  // Guards the step, and is held across a sync, so that none returns before a failure is known.
+  std::function<void()> step_;
 
   mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
   std::shared_ptr<Own> own_;

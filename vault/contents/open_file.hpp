@@ -6,6 +6,7 @@
 #include "vault/contents/read_ahead.hpp"
 #include "vault/contents/sealed_file.hpp"
 #include "vault/contents/write_behind.hpp"
+#include "vault/contents/write_room.hpp"
 
 namespace gpucryptfs {
 
@@ -73,7 +74,10 @@ class OpenFile {
   void begin_change();
   void ensure_header();
   void prepare_to_grow();
-  void prepare_to_write(uint64_t offset, uint64_t length);
+  WriteRoom::Way secure_room(uint64_t offset, uint64_t length);
+  // Its result goes to `finish_write`.
+  WriteRoom::Way prepare_to_write(uint64_t offset, uint64_t length);
+  void finish_write(WriteRoom::Way way);
   size_t hold_back(uint64_t offset, ByteView data);
   void write_locked(uint64_t offset, ByteView data);
   void grow(uint64_t size);
@@ -95,6 +99,7 @@ class OpenFile {
   mutable FairSharedMutex mutex_;
   SealedFile sealed_;
   WriteBehind write_behind_;
+  WriteRoom room_;
   ReadAhead read_ahead_;
   std::atomic<bool> seal_has_failed_ = false;
   std::atomic<uint64_t> size_ = 0;  // With the writes that are held back.

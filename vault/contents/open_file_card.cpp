@@ -146,7 +146,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   std::shared_ptr<CardChannel> channel = card.channel();
   std::shared_ptr<CardChannel> channel_ahead = card.spare_channel();
   const std::lock_guard lock(mutex_);
-  prepare_to_write(range.offset, range.length);
+  const WriteRoom::Way way = prepare_to_write(range.offset, range.length);
   drain_or_throw();
 
   const std::shared_ptr<const PageIo> io = sealed_.pages();
@@ -171,6 +171,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
       sealed_.note_written(piece->range.offset + piece->range.length);
     });
   }
+  finish_write(way);
 }
 
 }  // namespace gpucryptfs

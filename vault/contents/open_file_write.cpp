@@ -27,6 +27,7 @@ OpenFile::LostWrites OpenFile::lost_writes() const {
 }
 
 void OpenFile::recover() {
+  room_.forget(sealed_.store());
   sealed_.recover();
   size_ = sealed_.size();
   ++context_.failed_changes;
@@ -94,6 +95,7 @@ void OpenFile::create() {
 
 void OpenFile::empty_out() {
   drain();
+  room_ = {};
   try {
     sealed_.restart();
   } catch (const Error& error) {
@@ -115,6 +117,7 @@ void OpenFile::prepare_to_grow() {
 void OpenFile::grow(uint64_t size) {
   prepare_to_grow();
   drain_or_throw();
+  room_.release(sealed_.store());
   sealed_.grow(size);
   size_ = size;
 }
@@ -141,7 +144,23 @@ void OpenFile::write_locked(uint64_t offset, ByteView data) {
   }
 }
 
-void OpenFile::prepare_to_write(uint64_t offset, uint64_t length) {
+WriteRoom::Way OpenFile::secure_room(uint64_t offset, uint64_t length) {
+  if (!context_.secures_room) return WriteRoom::Way::hold_back;
+  try {
+    return room_.secure(sealed_.store(), layout_.pages_touching(offset, offset + length), layout_.pages_in_use(size_),
+                        sealed_.may_have_blank_pages());
+  } catch (const Error&) {
+    ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
+    throw;
+  }
+}
+
+void OpenFile::finish_write(WriteRoom::Way way) {
+  if (way == WriteRoom::Way::write_now) drain_or_throw();
+  if (way == WriteRoom::Way::seal_now) change_store([this] { sealed_.seal(); });
+}
+
+WriteRoom::Way OpenFile::prepare_to_write(uint64_t offset, uint64_t length) {
   check_size(offset, length);
   if (write_behind_.has_failed()) drain_or_throw();
   begin_change();
@@ -150,19 +169,21 @@ void OpenFile::prepare_to_write(uint64_t offset, uint64_t length) {
   // A hole is made at once, so that a store's limit on file size is this call's error.
   const uint64_t first_page = layout_.page_of(offset);
   if (first_page > layout_.pages_in_use(size_)) grow(layout_.plain_start(first_page));
+  return secure_room(offset, length);
 }
 
 void OpenFile::write(uint64_t offset, ByteView data) {
   if (data.empty()) return;
   const std::lock_guard lock(mutex_);
-  prepare_to_write(offset, data.size());
+  const WriteRoom::Way way = prepare_to_write(offset, data.size());
   write_locked(offset, data);
+  finish_write(way);
 }
 
 void OpenFile::write(uint64_t offset, ByteView data, PageBuffer holder) {
   if (data.size() < kSmallestAdoptedWrite || data.size() > kBatchPages * kPageDataSize) return write(offset, data);
   const std::lock_guard lock(mutex_);
-  prepare_to_write(offset, data.size());
+  const WriteRoom::Way way = prepare_to_write(offset, data.size());
   // Only the pages at the two ends, which also hold other bytes, are copied.
   const uint64_t begin = layout_.plain_start(layout_.pages_in_use(offset));
   const uint64_t end = layout_.plain_start(layout_.page_of(offset + data.size()));
@@ -171,6 +192,7 @@ void OpenFile::write(uint64_t offset, ByteView data, PageBuffer holder) {
   write_behind_.adopt(sealed_.pages(), begin, data.subspan(begin - offset, end - begin), std::move(holder));
   if (end > size_) size_ = end;
   write_locked(end, data.subspan(end - offset));
+  finish_write(way);
 }
 
 void OpenFile::resize(uint64_t size) {
@@ -183,6 +205,7 @@ void OpenFile::resize(uint64_t size) {
   ensure_header();
   if (size > size_) return grow(size);
   sealed_.check_last_page(size);
+  room_.forget(sealed_.store());
   change_store([&] { sealed_.shrink(size); });
 }
 
@@ -197,9 +220,13 @@ void OpenFile::punch(uint64_t offset, uint64_t length) {
   // The last page counts as whole when all that it has in use is punched.
   const PageRange whole{layout_.pages_in_use(offset), end == size_ ? layout_.pages_in_use(end) : layout_.page_of(end)};
   const auto write_zeros = [this](uint64_t from, uint64_t to) {
-    if (from < to) write_locked(from, Bytes(to - from));
+    if (from >= to) return;
+    const WriteRoom::Way way = secure_room(from, to - from);
+    write_locked(from, Bytes(to - from));
+    finish_write(way);
   };
   if (whole.empty()) return write_zeros(offset, end);
+  room_.forget(sealed_.store());
   // The hole comes first, since it makes the room that a full disk needs for the edges.
   change_store([&] { sealed_.punch(whole); });
   write_zeros(offset, layout_.plain_start(whole.first));
@@ -210,8 +237,10 @@ void OpenFile::reserve(uint64_t offset, uint64_t length) {
   if (length == 0) return;
   check_size(offset, length);
   if (!context_.writable) throw os_error("cannot change " + quote(label()), EROFS);
-  const PageRange pages = layout_.pages_touching(offset, offset + length);
-  sealed_.store().reserve(pages.first * kPageSize, pages.count() * kPageSize);
+  const std::lock_guard lock(mutex_);
+  drain_or_throw();
+  room_.release(sealed_.store());
+  room_.reserve(sealed_.store(), layout_.pages_touching(offset, offset + length));
 }
 
 void OpenFile::flush() {
@@ -222,6 +251,7 @@ void OpenFile::flush() {
 
   // What did reach the store is sealed even when the rest was lost.
   std::exception_ptr error = drain();
+  room_.release(sealed_.store());
   try {
     sealed_.seal();
     seal_has_failed_ = false;

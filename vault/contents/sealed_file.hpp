@@ -25,6 +25,7 @@ class SealedFile {
   [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] bool has_header() const { return header_.has_value(); }
   [[nodiscard]] bool had_holes() const { return had_holes_; }
+  [[nodiscard]] bool may_have_blank_pages() const { return had_holes_ || first_excused_page_ != kNoPage; }
   [[nodiscard]] bool end_is_clean() const { return end_is_clean_; }
 
   // Unwraps the key at the first call. Null while the header is missing, and the file reads as zeros.

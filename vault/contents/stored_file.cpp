@@ -1,8 +1,10 @@
 #include "vault/contents/stored_file.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -52,7 +54,23 @@ class DiskFile final : public StoredFile {
     }
   }
 
-  void reserve(uint64_t offset, uint64_t length) override { allocate(0, offset, length); }
+  bool reserve(uint64_t offset, uint64_t length) override { return allocate(0, offset, length); }
+
+  StoreSpace space() override {
+    StoreSpace space;
+    if (struct statfs store{}; fstatfs(number(), &store) == 0) {
+      if (store.f_blocks > 0) space.free = store.f_bavail * store.f_frsize;
+      space.writes_in_place = store.f_type == EXT4_SUPER_MAGIC || store.f_type == TMPFS_MAGIC;
+      // A file on XFS may share blocks with its copies.
+      space.keeps_reservations = space.writes_in_place || store.f_type == XFS_SUPER_MAGIC;
+    }
+    if (struct stat status{}; fstat(number(), &status) == 0) {
+      space.taken_past_end = std::max<int64_t>(status.st_blocks * S_BLKSIZE - status.st_size, 0);
+    }
+    rlimit limit{};
+    space.limits_size = getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return space;
+  }
 
   std::optional<uint64_t> next_data(uint64_t offset) override {
     const off_t found = lseek(number(), offset, SEEK_DATA);

@@ -9,6 +9,18 @@
 
 namespace gpucryptfs {
 
+struct StoreSpace {
+  uint64_t free = UINT64_MAX;
+  // What the file takes beyond its size.
+  uint64_t taken_past_end = 0;
+  // A page that is reserved needs no more room, and nor does a hole.
+  bool keeps_reservations = false;
+  // Nor does a page that is stored.
+  bool writes_in_place = false;
+  // This process has a limit on file sizes, and passing it raises a signal.
+  bool limits_size = false;
+};
+
 // Thread-safe. Offsets and sizes are stored ones. Every failure throws.
 class StoredFile {
  public:
@@ -21,8 +33,9 @@ class StoredFile {
   virtual void set_size(uint64_t size) = 0;
   // Makes the range read as zeros, and frees its space where the store can.
   virtual void punch(uint64_t offset, uint64_t length) = 0;
-  // Sets space aside, keeping the size. Does nothing where the store cannot.
-  virtual void reserve(uint64_t offset, uint64_t length) = 0;
+  // Sets space aside, keeping the size. Returns false where the store cannot.
+  virtual bool reserve(uint64_t offset, uint64_t length) = 0;
+  virtual StoreSpace space() = 0;
   // The next byte that may be data, if any, and the next that is a hole or the end.
   virtual std::optional<uint64_t> next_data(uint64_t offset) = 0;
   virtual uint64_t next_hole(uint64_t offset) = 0;

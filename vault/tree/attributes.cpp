@@ -12,6 +12,7 @@ std::optional<PendingAttributes> pending_attributes_of(const Node& node) {
 
 Attributes Tree::Parts::to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
                                  const std::string& stored_name) const {
+  status.st_ino = inode_numbers.number_for(status.st_dev, status.st_ino);
   if (pending) {
     status.st_size = static_cast<off_t>(pending->size);
     status.st_mtim = pending->modification_time;
@@ -35,9 +36,16 @@ Attributes Tree::Parts::attributes_of(const NodePtr& node) {
   return to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
 }
 
+Place Tree::Parts::locate_and_note(const NodePtr& node) {
+  unsynced_nodes.sync_if_many();
+  Place place = directories.locate(node);
+  unsynced_nodes.note(node, unsynced_nodes.syncfs_reaches(*node) ? nullptr : place.pin());
+  return place;
+}
+
 Place Tree::Parts::locate_to_change(const NodePtr& node) {
   check_writable();
-  Place place = directories.locate(node);
+  Place place = locate_and_note(node);
   // A write that reached the store later would move the times, and could clear the setuid bit. This goes through a
   // new handle, which earlier lost writes do not concern.
   if (node->file) node->file->duplicate()->flush();

@@ -30,6 +30,33 @@ struct stat hand_over(const Entered& directory, const std::string& stored_name, 
   return status_of(pinned.get());
 }
 
+// Runs a call that makes an entry of this type. A store may make a plain file in its place, as exFAT does for a FIFO,
+// or fail after it has made the entry. Either is removed again.
+template <typename Call>
+void make_or_clear(const Entered& directory, std::string_view name, const NameSlot& slot, mode_t type, Call call) {
+  if (status_at(directory.get(), slot.stored_name)) throw entry_error("create", name, EEXIST);
+  int error_number = call() < 0 ? errno : 0;
+  if (error_number == EEXIST) throw entry_error("create", name, EEXIST);
+  const auto made = status_at(directory.get(), slot.stored_name);
+  if (made && (made->st_mode & S_IFMT) != type) error_number = EPERM;
+  if (error_number == 0) return;
+  if (made) unlinkat(directory.get(), slot.stored_name.c_str(), S_ISDIR(made->st_mode) ? AT_REMOVEDIR : 0);
+  throw entry_error("create", name, error_number);
+}
+
+// The same for a regular file. It needs no look beforehand, since a stored file that was there is not empty.
+Descriptor create_or_clear(const Entered& directory, std::string_view name, const NameSlot& slot, mode_t mode) {
+  Descriptor opened(openat(directory.get(), slot.stored_name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (opened) return opened;
+  const int error_number = errno;
+  struct stat made{};
+  if (error_number != EEXIST && fstatat(directory.get(), slot.stored_name.c_str(), &made, AT_SYMLINK_NOFOLLOW) == 0 &&
+      S_ISREG(made.st_mode) && made.st_size == 0) {
+    unlinkat(directory.get(), slot.stored_name.c_str(), 0);
+  }
+  throw entry_error("create", name, error_number);
+}
+
 // Removes the new entry if `finish` throws.
 template <typename Finish>
 void finish_or_remove(const Entered& directory, const NameSlot& slot, mode_t mode, Finish finish) {
@@ -46,17 +73,21 @@ void finish_or_remove(const Entered& directory, const NameSlot& slot, mode_t mod
 void Tree::Parts::fill_slot_with(const Entered& directory, std::string_view name, const NameSlot& slot,
                                  const std::function<void()>& store_name, const std::function<void()>& make) {
   const DirectoryIndex::OwnChange change(directory->index, directory.get());
-  if (slot.side_bytes.empty()) return make();
+  const auto make_and_note = [&] {
+    make();
+    unsynced_nodes.note(directory.node, directory.descriptor);
+  };
+  if (slot.side_bytes.empty()) return make_and_note();
   if (is_listed(directory.get(), slot.stored_name)) {
     // What takes the place of a new file may be an old one.
     unsynced_names.sync_name({directory.node, slot}, [&](const auto& /*name*/) {
       write_side_file(directory.get(), slot.stored_name, slot.side_bytes);
     });
-    return make();
+    return make_and_note();
   }
   try {
     store_name();
-    make();
+    make_and_note();
   } catch (...) {
     if (!status_at(directory.get(), slot.stored_name)) directory->index.vacate(directory.get(), name, slot);
     throw;
@@ -97,8 +128,8 @@ void Tree::sync(const FileHandle& file) {
 }
 
 Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot,
-                             const struct stat& status) {
-  Entry entry{nodes.make(status), to_plain(status, std::nullopt, directory.get(), slot.stored_name)};
+                             const struct stat& status, const Attributes& attributes) {
+  Entry entry{nodes.make(status), attributes};
   entry.node->lacks_capability = true;
   if (entry.node->directory) {
     entry.node->directory->index.choose_id_if_none();
@@ -117,11 +148,16 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
   const std::scoped_lock lock(entered->entries);
   const NameSlot slot = slot_for(entered, name);
   struct stat status{};
+  Attributes attributes{};
   fill_slot(entered, name, slot, nullptr, [&] {
-    if (call(entered.get(), slot.stored_name.c_str(), mode) < 0) throw entry_error("create", name);
-    finish_or_remove(entered, slot, mode, [&] { status = hand_over(entered, slot.stored_name, creation.owner); });
+    make_or_clear(entered, name, slot, mode & S_IFMT,
+                  [&] { return call(entered.get(), slot.stored_name.c_str(), mode); });
+    finish_or_remove(entered, slot, mode, [&] {
+      status = hand_over(entered, slot.stored_name, creation.owner);
+      attributes = to_plain(status, std::nullopt, entered.get(), slot.stored_name);
+    });
   });
-  return adopt_new(entered, name, slot, status);
+  return adopt_new(entered, name, slot, status, attributes);
 }
 
 CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const Creation& creation) {
@@ -136,15 +172,14 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   DescriptorPtr descriptor;
   std::unique_ptr<File> file;
   struct stat status{};
-  const uint64_t period = parts_->may_defer_names ? parts_->unsynced_names.period() : 0;
+  const bool may_defer_name = parts_->may_defer_names && parts_->unsynced_nodes.syncfs_reaches(*directory);
+  const uint64_t period = may_defer_name ? parts_->unsynced_names.period() : 0;
   const auto store_name = [&] {
     write_side_file(entered.get(), slot.stored_name, slot.side_bytes,
                     period != 0 ? SideFileSync::later : SideFileSync::now);
   };
   parts_->fill_slot_with(entered, name, slot, store_name, [&] {
-    Descriptor opened(openat(entered.get(), slot.stored_name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-    if (!opened) throw entry_error("create", name);
-    descriptor = std::make_shared<Descriptor>(std::move(opened));
+    descriptor = std::make_shared<Descriptor>(create_or_clear(entered, name, slot, mode));
     finish_or_remove(entered, slot, mode, [&] {
       file = parts_->contents.create(stored_file_on_disk(descriptor), label);
       status = hand_over(entered, slot.stored_name, creation.owner);
@@ -152,10 +187,11 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
     });
   });
 
-  Entry entry = parts_->adopt_new(entered, name, slot, status);
+  Entry entry = parts_->adopt_new(entered, name, slot, status, parts_->to_plain(status, std::nullopt, -1, ""));
   const NodePtr node = entry.node;
   node->made_in_period = period;
   const std::scoped_lock node_lock(node->mutex);
+  parts_->unsynced_nodes.note(node, descriptor);
   node->descriptor = std::move(descriptor);
   node->descriptor_can_write = true;
   node->file = std::move(file);
@@ -172,9 +208,7 @@ Entry Tree::make_directory(const NodePtr& directory, std::string_view name, cons
 
 Entry Tree::make_node(const NodePtr& directory, std::string_view name, const Creation& creation, dev_t device) {
   if (S_ISREG(creation.mode) || (creation.mode & S_IFMT) == 0) {
-    CreatedFile created = create(directory, name, creation);
-    created.file->flush();
-    return std::move(created.entry);
+    return create(directory, name, creation).entry;
   }
   return parts_->make_entry(directory, name, creation, [&](int parent, const char* stored_name, mode_t mode) {
     return mknodat(parent, stored_name, mode, device);
@@ -191,9 +225,9 @@ Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view
     const NameSlot slot = parts_->slot_for(entered, name);
     parts_->fill_slot(entered, name, slot, node, [&] {
       const std::string source = path_through(pinned->get());
-      if (linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW) < 0) {
-        throw entry_error("link", name);
-      }
+      make_or_clear(entered, name, slot, node->type, [&] {
+        return linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW);
+      });
     });
     Link link{directory, std::string(name), slot.stored_name};
     parts_->disown(entered, link.name);

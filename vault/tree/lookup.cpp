@@ -36,6 +36,7 @@ Entered Tree::Parts::enter(const NodePtr& directory) {
 Entered Tree::Parts::enter_to_change(const NodePtr& directory, std::string_view name) {
   check_writable();
   check_name(name);
+  unsynced_nodes.sync_if_many();
   Entered entered = enter(directory);
   if (!entered.descriptor) throw entry_error("reach the directory of", name, ENOENT);
   return entered;
@@ -185,7 +186,11 @@ std::vector<ListedName> Tree::list(const NodePtr& directory, std::vector<std::st
   return std::move(found.entries);
 }
 
-DescriptorPtr Tree::pin(const NodePtr& node) { return parts_->directories.locate(node).pin(); }
+DescriptorPtr Tree::pin(const NodePtr& node) {
+  // What a killed writer has left in the store's cache must be on the disk before a repair removes its marker.
+  const bool may_be_unsynced = parts_->writable && parts_->contents.left_marker_count() > 0;
+  return (may_be_unsynced ? parts_->locate_and_note(node) : parts_->directories.locate(node)).pin();
+}
 
 void Tree::sync_directory(const NodePtr& directory) {
   const Entered entered = parts_->reach(directory);

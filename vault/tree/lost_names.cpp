@@ -41,6 +41,7 @@ std::string Tree::replace_lost_name(const NodePtr& directory, const std::string&
   if (!parts_->try_with_permission(entered.get(), S_IWUSR, attempt)) throw entry_error("give a file the name", name);
   const std::array times{before.st_atim, before.st_mtim};
   utimensat(AT_FDCWD, path_through(entered.get()).c_str(), times.data(), 0);
+  parts_->unsynced_nodes.note(directory, entered.descriptor);
   return name;
 }
 

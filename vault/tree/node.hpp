@@ -3,10 +3,10 @@
 // Locks are taken in this order:
 //   1. Tree::Parts::moving_directories
 //   2. Directory::entries. Only a rename holds two, and takes them with std::lock.
-//   3. Directory::adoption
+//   3. Directory::adoption, or a sync of the store
 //   4. Node::mutex, one at a time
-//   5. Directory::children_mutex and the mutexes of NodeTable, DirectoryCache and UnsyncedNames, under which no node
-//   may die
+//   5. Directory::children_mutex and the mutexes of NodeTable, DirectoryCache, UnsyncedNames and UnsyncedNodes,
+//      under which no node may die
 // Getting a directory's descriptor may take its ancestors' locks of rank 2, so that comes before any of rank 2.
 #pragma once
 
@@ -80,6 +80,7 @@ struct Node {
   size_t handle_count = 0;
   std::unique_ptr<Attributes> last_status;  // Of an inode that is gone.
   std::optional<bool> has_default_acl;
+  uint32_t xattr_list_bound = 0;  // The plain names take no more bytes than this. 0 if unknown.
 };
 
 // These take the node's mutex, and need the parent's `entries` lock.

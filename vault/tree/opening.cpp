@@ -19,7 +19,10 @@ std::unique_ptr<StoredFile> open_for_header(const Descriptor& pinned) {
 
 FileHandle Tree::open(const NodePtr& file, Access access) {
   const bool writing = access != Access::read;
-  if (writing) parts_->check_writable();
+  if (writing) {
+    parts_->check_writable();
+    parts_->unsynced_nodes.sync_if_many();
+  }
   const std::string path = path_of(file);
   if (file->type != S_IFREG) {
     throw entry_error("open", path.empty() ? "/" : path,
@@ -48,6 +51,7 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
       }
       file->descriptor_can_write = writing;
     }
+    if (writing) parts_->unsynced_nodes.note(file, pinned);
     if (!file->file) {
       Contents& contents = parts_->contents;
       const auto change = access == Access::replace ? contents.begin_change() : nullptr;

@@ -51,6 +51,8 @@ class Tree::Parts::Removal {
           const struct stat& status, Cause cause)
       : parts_(parts), directory_(directory), name_(name), status_(status), node_(directory->child(name)) {
     if (!node_) return;
+    // A FUSE store may know the file only by the name that is about to go.
+    if (has_other_names()) parts.unsynced_nodes.sync_if_noted(*node_);
     status_ = parts.to_plain(status, std::nullopt, directory.get(), slot.stored_name);
     if (!node_->directory && node_->matches(status) && (cause == Cause::replaced || has_other_names())) {
       pinned_ = pin_at(directory.get(), slot.stored_name);
@@ -60,6 +62,7 @@ class Tree::Parts::Removal {
   void finish() {
     if (node_) {
       node_->is_removed = !has_other_names();
+      if (node_->is_removed) parts_.unsynced_nodes.forget(*node_);
       const std::scoped_lock lock(node_->mutex);
       if (node_->links.size() == 1 && !node_->descriptor) {
         if (pinned_) node_->descriptor = std::make_shared<Descriptor>(std::move(pinned_));
@@ -98,6 +101,7 @@ bool Tree::Parts::try_remove(const Entered& directory, const std::string& name, 
   }
   removal.finish();
   directory->index.vacate(directory.get(), name, slot);
+  unsynced_nodes.note(directory.node, directory.descriptor);
   return true;
 }
 
@@ -132,6 +136,7 @@ void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
     }
   }
   if (std::ranges::all_of(found.others, is_hidden_by_store)) return;
+  sync_open_directory(shelf.get());
   log_warning("the directory " + quote(name) + " held files that are not the vault's own; they are now in " +
               kStraysDirectory + "/" + shelf_name + " in the vault's directory");
 }
@@ -181,6 +186,12 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   } catch (const Error& error) {
     if (removal && means_not_empty(error.error_number())) return false;
     throw;
+  }
+  unsynced_nodes.note(from.node, from.descriptor);
+  // Many FUSE stores ignore the sync of a directory, but make a rename last with a sync of the file.
+  if (moved && !unsynced_nodes.syncfs_reaches(*moved)) {
+    Descriptor pinned = pin_at(to.get(), target.stored_name);
+    if (pinned) unsynced_nodes.note(moved, std::make_shared<Descriptor>(std::move(pinned)));
   }
   // Between two names of one inode, a rename does nothing.
   if (from.node == to.node && from_name == to_name) return true;

@@ -52,7 +52,7 @@ void write_side_file(int directory, std::string_view long_form, ByteView sealed,
   Descriptor file = open_side_file(directory, name);
   if (!std::ranges::equal(contents_of(file), sealed)) {
     unlinkat(directory, name.c_str(), 0);
-    file = Descriptor(check_os(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444),
+    file = Descriptor(check_os(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644),
                                "cannot store a long name"));
     write_fully(file.get(), sealed, kSideFileLabel);
   }

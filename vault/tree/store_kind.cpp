@@ -1,6 +1,8 @@
 #include "vault/tree/store_kind.hpp"
 
 #include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -20,6 +22,14 @@ bool syncfs_reaches_disk(int descriptor) {
        OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC, MSDOS_SUPER_MAGIC, kBcachefs, kExfat, kNtfs3, kZfs});
   struct statfs store{};
   return fstatfs(descriptor, &store) == 0 && std::ranges::count(kReached, static_cast<uint32_t>(store.f_type)) > 0;
+}
+
+bool locks_may_be_local(int descriptor) {
+  struct statfs store{};
+  struct stat status{};
+  if (fstatfs(descriptor, &store) < 0 || fstat(descriptor, &status) < 0) return true;
+  // FUSE on a block device, as for exFAT and NTFS, has only the one mount.
+  return (store.f_type == FUSE_SUPER_MAGIC && major(status.st_dev) == 0) || store.f_type == V9FS_MAGIC;
 }
 
 }  // namespace gpucryptfs

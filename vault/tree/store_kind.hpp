@@ -7,4 +7,7 @@ namespace gpucryptfs {
 // nor the far side of most shared folders. There, each file and directory needs an fsync of its own. O_PATH will do.
 bool syncfs_reaches_disk(int descriptor);
 
+// Whether flock may succeed on this filesystem although another machine, or another mount of it, holds the same lock.
+bool locks_may_be_local(int descriptor);
+
 }  // namespace gpucryptfs

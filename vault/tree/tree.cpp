@@ -11,6 +11,7 @@ namespace gpucryptfs {
 namespace {
 
 constexpr unsigned kMaxSymlinksFollowed = 40;
+constexpr size_t kMostUnsyncedNodes = 1024;
 
 size_t descriptors_to_spare() {
   rlimit limit{};
@@ -55,7 +56,9 @@ Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor r
       writable(options.writable),
       may_defer_names(has_unique_numbers(annex.get())),
       directories(std::min(options.cached_directories, descriptors_to_spare())),
-      unsynced_names(contents.context().markers) {
+      unsynced_names(contents.context().markers),
+      unsynced_nodes(contents.context().markers, annex.get(), std::min(kMostUnsyncedNodes, descriptors_to_spare() / 4)),
+      inode_numbers(status_of(root_directory ? root_directory.get() : annex.get()).st_dev) {
   const struct stat status = status_of(root_directory ? root_directory.get() : annex.get());
   root = nodes.make(status);
   root->directory->index.fix_id(cipher.root_id());
@@ -103,7 +106,16 @@ Entry Tree::resolve(std::string_view path, LastLink last_link) {
 std::string Tree::path_of(const NodePtr& node) { return join_names(node, &Link::name); }
 std::string Tree::stored_path_of(const NodePtr& node) { return join_names(node, &Link::stored_name); }
 
-bool Tree::has_unique_inode_numbers() const { return has_unique_numbers(parts_->annex.get()); }
+void Tree::sync_changes() { parts_->unsynced_nodes.sync_if_changed(); }
+
+bool Tree::has_unique_inode_numbers() const {
+  const DescriptorPtr& top = root()->descriptor;
+  return !top || has_unique_numbers(top->get());
+}
+
+uint64_t Tree::inode_number_of(const NodePtr& directory, const ListedName& listed) const {
+  return parts_->inode_numbers.number_for(directory->device, listed.inode_number);
+}
 
 struct statvfs Tree::space() {
   struct statvfs status{};

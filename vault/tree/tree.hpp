@@ -18,7 +18,7 @@ inline constexpr uint64_t kRootId = 1;
 // Whether this tree has removed the inode's last name. Takes no lock.
 bool is_removed(const NodePtr& node);
 
-// The stored entry's, but for the plain size.
+// The stored entry's, but for the plain size and an inode number that tells the vault's filesystems apart.
 using Attributes = struct stat;
 
 struct Entry {
@@ -28,8 +28,8 @@ struct Entry {
 
 struct ListedName {
   std::string name;
-  uint64_t inode_number = 0;
-  mode_t type = 0;  // S_IFREG and so on, or 0 where the store does not tell.
+  uint64_t inode_number = 0;  // The store's own.
+  mode_t type = 0;            // S_IFREG and so on, or 0 where the store does not tell.
 };
 
 struct ListedFile {
@@ -132,9 +132,13 @@ class Tree {
   // As fsync. Unlike File::sync, it also covers the side files of the long names that the file has.
   void sync(const FileHandle& file);
   void sync_directory(const NodePtr& directory);
+  // Waits for the disk if anything has changed since the last sync of the store. Throws if any such sync has failed.
+  void sync_changes();
   struct statvfs space();
-  // Otherwise different nodes may show the same inode number.
+  // Otherwise different nodes on the root's filesystem may show the same inode number.
   [[nodiscard]] bool has_unique_inode_numbers() const;
+  // As the entry's attributes would show it.
+  [[nodiscard]] uint64_t inode_number_of(const NodePtr& directory, const ListedName& listed) const;
 
   // Extended attributes. Nothing stands for ENODATA, and `flags` is 0, XATTR_CREATE or XATTR_REPLACE.
   std::optional<Bytes> get_xattr(const NodePtr& node, std::string_view name);

@@ -3,8 +3,10 @@
 
 #include "common/error.hpp"
 #include "vault/tree/directory_cache.hpp"
+#include "vault/tree/inode_numbers.hpp"
 #include "vault/tree/node_table.hpp"
 #include "vault/tree/unsynced_names.hpp"
+#include "vault/tree/unsynced_nodes.hpp"
 
 namespace gpucryptfs {
 
@@ -59,7 +61,8 @@ struct Tree::Parts {
   void fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot, const NodePtr& node,
                  const std::function<void()>& make);
   void sync_name(const UnsyncedNames::Name& name);
-  Entry adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot, const struct stat& status);
+  Entry adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot, const struct stat& status,
+                  const Attributes& attributes);
   Entry make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
                    const std::function<int(int directory, const char* stored_name, mode_t mode)>& call);
 
@@ -79,17 +82,25 @@ struct Tree::Parts {
                       const std::string& stored_name) const;
   Attributes attributes_of(const NodePtr& node);
   Place locate_to_change(const NodePtr& node);
+  // For attributes that need no flush.
+  Place locate_and_note(const NodePtr& node);
+
+  // xattrs.cpp. Both need the node's mutex.
+  std::vector<std::string> xattr_names(int pinned) const;
+  void check_room_in_xattr_list(Node& node, int pinned, std::string_view name, const std::string& stored_name) const;
 
   Contents& contents;
   const NameCipher cipher;
   const Descriptor annex;
   const bool writable;
-  // On other stores, a sync of the whole may do nothing, and an inode number may not stand for one file.
+  // On other stores an inode number may not stand for one file.
   const bool may_defer_names;
   NodeTable nodes;
   NodePtr root;
   DirectoryCache directories;
   UnsyncedNames unsynced_names;
+  UnsyncedNodes unsynced_nodes;
+  mutable InodeNumbers inode_numbers;
   // Keeps every directory's ancestors still, so that a rename cannot close a loop.
   std::mutex moving_directories;
 };

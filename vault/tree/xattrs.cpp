@@ -85,9 +85,10 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   check_xattr_name(name);
   const std::string stored_name = stored_name_of(parts_->cipher, name);
   const Bytes stored = is_acl(name) ? Bytes(value.begin(), value.end()) : parts_->cipher.seal_xattr(name, value);
-  const Place place = parts_->directories.locate(node);
+  const Place place = parts_->locate_and_note(node);
   const DescriptorPtr pinned = place.pin();
   const std::string path = path_through(pinned->get());
+  if ((flags & XATTR_REPLACE) == 0) parts_->check_room_in_xattr_list(*node, pinned->get(), name, stored_name);
   if (name == kCapability) node->lacks_capability = false;
   node->has_default_acl.reset();
   if (setxattr(path.c_str(), stored_name.c_str(), stored.data(), stored.size(), flags) < 0) {
@@ -101,7 +102,7 @@ void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
   parts_->check_writable();
   check_xattr_name(name);
   const std::string stored_name = stored_name_of(parts_->cipher, name);
-  const Place place = parts_->directories.locate(node);
+  const Place place = parts_->locate_and_note(node);
   const DescriptorPtr pinned = place.pin();
   const std::string path = path_through(pinned->get());
   node->has_default_acl.reset();
@@ -110,9 +111,37 @@ void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
 
 std::vector<std::string> Tree::list_xattrs(const NodePtr& node) {
   const Place place = parts_->directories.locate(node);
-  if (!place) return {};
-  const DescriptorPtr pinned = place.pin();
-  const std::string path = path_through(pinned->get());
+  return place ? parts_->xattr_names(place.pin()->get()) : std::vector<std::string>();
+}
+
+// The store takes any number of attributes, but the kernel lists neither stored nor plain names beyond its limit.
+void Tree::Parts::check_room_in_xattr_list(Node& node, int pinned, std::string_view name,
+                                           const std::string& stored_name) const {
+  // The rest is for names that only root sees, or that the store adds.
+  constexpr size_t kLongestList = XATTR_LIST_MAX - 512;
+  // Stored names that take no more than this cannot stand for too many plain ones.
+  constexpr ssize_t kShortStoredList = 4 * kKiB;
+  const std::string path = path_through(pinned);
+  const ssize_t stored_size = listxattr(path.c_str(), nullptr, 0);
+  if (stored_size < kShortStoredList) {
+    node.xattr_list_bound = 0;
+    return;
+  }
+  if (getxattr(path.c_str(), stored_name.c_str(), nullptr, 0) >= 0) return;
+
+  const auto fits = [](size_t list_size, std::string_view added) { return list_size + added.size() < kLongestList; };
+  if (!fits(stored_size, stored_name)) throw entry_error("set the attribute", name, ENOSPC);
+  if (node.xattr_list_bound == 0 || !fits(node.xattr_list_bound, name)) {
+    const std::vector<std::string> names = xattr_names(pinned);
+    node.xattr_list_bound = 0;
+    for (const std::string& other : names) node.xattr_list_bound += other.size() + 1;
+  }
+  if (!fits(node.xattr_list_bound, name)) throw entry_error("set the attribute", name, ENOSPC);
+  node.xattr_list_bound += name.size() + 1;
+}
+
+std::vector<std::string> Tree::Parts::xattr_names(int pinned) const {
+  const std::string path = path_through(pinned);
   Bytes list;
   if (!read_into(list, [&](char* buffer, size_t size) { return listxattr(path.c_str(), buffer, size); })) {
     if (means_absent(errno)) return {};
@@ -126,12 +155,11 @@ std::vector<std::string> Tree::list_xattrs(const NodePtr& node) {
     if (is_acl(stored_name)) names.push_back(stored_name);
     if (!NameCipher::is_stored_xattr_name(stored_name)) continue;
     Bytes stored;
-    if (!parts_->try_with_permission(pinned->get(), S_IRUSR,
-                                     [&] { return read_stored(pinned->get(), stored_name, stored); })) {
+    if (!try_with_permission(pinned, S_IRUSR, [&] { return read_stored(pinned, stored_name, stored); })) {
       if (means_absent(errno)) continue;
       throw os_error("cannot list attributes");
     }
-    if (auto xattr = parts_->cipher.open_xattr(stored_name, stored)) names.push_back(std::move(xattr->name));
+    if (auto xattr = cipher.open_xattr(stored_name, stored)) names.push_back(std::move(xattr->name));
   }
   return names;
 }

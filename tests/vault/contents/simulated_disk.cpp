@@ -62,7 +62,8 @@ class SimulatedDisk::Handle final : public StoredFile {
     disk_.guarded_ = {offset, offset + length};
   }
 
-  void reserve(uint64_t /*offset*/, uint64_t /*length*/) override {}
+  bool reserve(uint64_t /*offset*/, uint64_t /*length*/) override { return false; }
+  StoreSpace space() override { return {.free = 0}; }
   std::optional<uint64_t> next_data(uint64_t offset) override { return offset; }
   uint64_t next_hole(uint64_t /*offset*/) override { return size(); }
   void set_modification_time(timespec /*time*/) override {}

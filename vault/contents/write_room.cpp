@@ -1,0 +1,99 @@
+#include "vault/contents/write_room.hpp"
+
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Far more than can be held back, or be written between two looks.
+constexpr uint64_t kAmpleSpace = kGiB;
+constexpr std::chrono::milliseconds kTimeBetweenLooks{50};
+
+// Most files get only a few small writes. Writing those at once is cheaper than reserving room for them.
+constexpr uint64_t kFewWrites = 4;
+constexpr uint64_t kSmallWritePages = 34;
+
+constexpr uint64_t kFewestPagesAhead = 64;
+constexpr uint64_t kMostPagesAhead = 16384;
+// Of the free space, so that one file's surplus does not fill the disk for the others.
+constexpr uint64_t kShareAhead = 64;
+
+// A file takes a few blocks more than its size for the store's own records.
+constexpr uint64_t kMostOverhead = 64 * kKiB;
+
+bool reserve_pages(StoredFile& store, PageRange pages) {
+  return store.reserve(pages.first * kPageSize, pages.count() * kPageSize);
+}
+
+}  // namespace
+
+void WriteRoom::look_at_store(StoredFile& store) {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_look_) return;
+  space_ = store.space();
+  next_look_ = now + kTimeBetweenLooks;
+  if (!has_users_reserve_) has_users_reserve_ = space_.taken_past_end > kMostOverhead;
+}
+
+WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, uint64_t pages_in_use, bool may_have_holes) {
+  look_at_store(store);
+  const bool is_ample = space_.free >= kAmpleSpace;
+  const bool is_early = ++write_count_ <= kFewWrites;
+  // Page 0 holds the header.
+  const bool is_stored = pages.end <= (may_have_holes ? 1 : std::max<uint64_t>(pages_in_use, 1));
+  const bool is_reserved = reserved_.first <= pages.first && pages.end <= reserved_.end;
+  if (!is_stored && !is_reserved && can_reserve_) {
+    if (is_ample && is_early && pages.count() <= kSmallWritePages) return Way::write_now;
+    reserve_for_write(store, pages, pages.end >= pages_in_use);
+  }
+  if (is_ample) return Way::hold_back;
+  if (!space_.keeps_reservations || !can_reserve_) return Way::seal_now;
+  return space_.writes_in_place || pages.first >= pages_in_use ? Way::hold_back : Way::write_now;
+}
+
+void WriteRoom::reserve_for_write(StoredFile& store, PageRange pages, bool is_at_end) {
+  const bool continues = !reserved_.empty() && reserved_.first <= pages.first && pages.first <= reserved_.end;
+  const bool may_have_surplus = is_at_end && has_users_reserve_ == false;
+  uint64_t ahead = 0;
+  if (may_have_surplus && write_count_ > 1 && !space_.limits_size) {
+    ahead = std::min(std::clamp(pages_reserved_, kFewestPagesAhead, kMostPagesAhead),
+                     space_.free / kShareAhead / kPageSize);
+  }
+  PageRange wanted{continues ? reserved_.end : pages.first, pages.end + ahead};
+  // A call that fails may keep a part of what it was asked for.
+  const bool had_surplus = has_surplus_;
+  has_surplus_ |= may_have_surplus;
+  try {
+    can_reserve_ = reserve_pages(store, wanted);
+    has_surplus_ = had_surplus || (can_reserve_ && ahead > 0);
+  } catch (const Error&) {
+    if (ahead == 0) throw;
+    wanted.end = pages.end;
+    can_reserve_ = reserve_pages(store, wanted);
+  }
+  if (!can_reserve_) return;
+  reserved_ = {continues ? reserved_.first : wanted.first, wanted.end};
+  pages_reserved_ += wanted.count();
+}
+
+void WriteRoom::reserve(StoredFile& store, PageRange pages) {
+  has_users_reserve_ = true;
+  if (reserve_pages(store, pages)) reserved_ = pages;
+}
+
+void WriteRoom::release(StoredFile& store) noexcept {
+  write_count_ = pages_reserved_ = 0;
+  if (!std::exchange(has_surplus_, false)) return;
+  reserved_ = {};
+  try {
+    store.set_size(store.size());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it costs only space
+  }
+}
+
+void WriteRoom::forget(StoredFile& store) noexcept {
+  release(store);
+  reserved_ = {};
+}
+
+}  // namespace gpucryptfs

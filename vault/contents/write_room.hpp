@@ -1,0 +1,49 @@
+// Makes sure of room in the store for a write before it is acknowledged, so that a full disk loses none.
+//
+// Space is reserved for the pages that a write adds, and ahead of a stream, so that one call serves many writes. What
+// has no such cover goes to the store at once when the disk is nearly full.
+#pragma once
+
+#include <chrono>
+
+#include "vault/contents/layout.hpp"
+#include "vault/contents/stored_file.hpp"
+
+namespace gpucryptfs {
+
+// For one file. The caller holds the file's lock exclusively.
+class WriteRoom {
+ public:
+  enum class Way : uint8_t {
+    hold_back,
+    write_now,
+    seal_now,  // Even the file's new length may need room.
+  };
+
+  // Says what must become of a write to these pages before it returns, or throws if there is no room for it. The file
+  // has `pages_in_use` so far.
+  Way secure(StoredFile& store, PageRange pages, uint64_t pages_in_use, bool may_have_holes);
+  // The user's own reservation, which is never given back.
+  void reserve(StoredFile& store, PageRange pages);
+
+  // Both need no write to be held back. This one gives back what was reserved ahead, and ends a run of writes.
+  void release(StoredFile& store) noexcept;
+  // The same before a change that frees pages.
+  void forget(StoredFile& store) noexcept;
+
+ private:
+  void look_at_store(StoredFile& store);
+  void reserve_for_write(StoredFile& store, PageRange pages, bool is_at_end);
+
+  StoreSpace space_;
+  std::chrono::steady_clock::time_point next_look_;
+  bool can_reserve_ = true;
+  std::optional<bool> has_users_reserve_;  // Past its end, which giving back our own would take away too.
+  PageRange reserved_;
+  bool has_surplus_ = false;
+  // Since the last release.
+  uint64_t write_count_ = 0;
+  uint64_t pages_reserved_ = 0;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,131 @@
+#include "vault/writer_claim.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include "common/digest.hpp"
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "vault/tree/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kClaimPrefix = "writer-";
+
+std::string whole_text_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+// The store learns no more than whether two are equal.
+std::string tag_of(std::string_view fact) {
+  return to_hex(sha256({bytes_of("gpucryptfs writer"), bytes_of(fact)})).substr(0, 12);
+}
+
+// It tells a process from a later one with the same id. Empty if /proc does not show it, and "ended" for a zombie.
+std::string start_time_of(const std::string& process) {
+  constexpr size_t kState = 0;
+  constexpr size_t kThreads = 17;
+  constexpr size_t kStartTime = 19;
+  const std::string line = whole_text_of("/proc/" + process + "/stat");
+  std::istringstream words(line.substr(line.rfind(')') + 1));
+  const std::vector<std::string> fields{std::istream_iterator<std::string>(words), {}};
+  if (fields.size() <= kStartTime) return "";
+  return fields[kState] == "Z" && fields[kThreads] == "1" ? "ended" : fields[kStartTime];
+}
+
+}  // namespace
+
+struct WriterClaim::Writer {
+  static std::optional<Writer> parse(std::string name) {
+    // Some stores fold names to upper case.
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (!name.starts_with(kClaimPrefix)) return std::nullopt;
+    std::ranges::replace(name, '-', ' ');
+    std::istringstream words(name.substr(kClaimPrefix.size()));
+    Writer writer;
+    words >> writer.machine >> writer.boot >> writer.locked_mount >> writer.id_space >> writer.id >>
+        writer.start_time >> writer.serial;
+    return words && writer.id > 0 ? std::optional(writer) : std::nullopt;
+  }
+
+  [[nodiscard]] std::string name() const {
+    return fmt::format("{}{}-{}-{}-{}-{}-{}-{}", kClaimPrefix, machine, boot, locked_mount, id_space, id, start_time,
+                       serial);
+  }
+
+  // Nothing if `observer` cannot tell.
+  [[nodiscard]] std::optional<bool> is_running(const Writer& observer) const {
+    if (boot != observer.boot) return machine == observer.machine ? std::optional(false) : std::nullopt;
+    if (locked_mount != 0 && locked_mount == observer.locked_mount) return false;
+    if (id_space != observer.id_space) return std::nullopt;
+    if (kill(id, 0) < 0 && errno == ESRCH) return false;
+    const std::string started = start_time_of(std::to_string(id));
+    return started.empty() || started == start_time;
+  }
+
+  std::string machine;
+  std::string boot;
+  uint64_t locked_mount = 0;  // The device on which it holds flock, if it does.
+  std::string id_space;       // Its namespace of process ids.
+  pid_t id = 0;
+  std::string start_time;
+  std::string serial;  // A process may open a vault twice.
+};
+
+WriterClaim::Writer WriterClaim::this_writer() const {
+  std::error_code ignored;
+  const std::string started = start_time_of("self");
+  return {.machine = tag_of(whole_text_of("/etc/machine-id") + whole_text_of("/proc/sys/kernel/hostname")),
+          .boot = tag_of(whole_text_of("/proc/sys/kernel/random/boot_id")),
+          .locked_mount = is_locked_ ? status_of(directory_.get()).st_dev : 0,
+          .id_space = tag_of(std::filesystem::read_symlink("/proc/self/ns/pid", ignored).native()),
+          .id = getpid(),
+          .start_time = started.empty() ? "0" : started,
+          .serial = to_hex(kernel_random<std::array<uint8_t, 4>>())};
+}
+
+WriterClaim::WriterClaim(const Descriptor& vault_directory, bool is_locked)
+    : directory_(check_os(fcntl(vault_directory.get(), F_DUPFD_CLOEXEC, 0), "cannot lock the vault")),
+      is_locked_(is_locked),
+      name_(this_writer().name()) {
+  // A directory, since a caching store uploads a file later, and may do so after its removal.
+  if (mkdirat(directory_.get(), name_.c_str(), 0755) == 0) return;
+  if (errno != ENOSPC && errno != EDQUOT) throw os_error("cannot lock the vault");
+  // A full disk must not keep out the writer that would make room. An empty file needs no block.
+  const Descriptor file(openat(directory_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  if (!file && !is_locked) throw os_error("cannot lock the vault");
+}
+
+WriterClaim::~WriterClaim() {
+  remove(name_);
+  fsync(directory_.get());  // One that came back after a power cut would stop other machines.
+}
+
+void WriterClaim::remove(const std::string& name) const {
+  if (unlinkat(directory_.get(), name.c_str(), AT_REMOVEDIR) < 0) unlinkat(directory_.get(), name.c_str(), 0);
+}
+
+std::optional<WriterClaim::Rival> WriterClaim::find_rival() const {
+  const Writer observer = this_writer();
+  for (const std::string& name : list_directory(directory_.get(), "the vault")) {
+    const std::optional<Writer> other = Writer::parse(name);
+    if (!other || other->name() == name_) continue;
+    const std::optional<bool> is_running = other->is_running(observer);
+    if (is_running != false) return Rival{name, is_running.has_value()};
+    remove(name);
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpucryptfs

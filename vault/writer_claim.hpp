@@ -1,0 +1,41 @@
+// Keeps a second writer out of a store that has no locks, or whose locks may hold for one of its mounts only.
+//
+// Each writer makes an entry in the vault's directory that is named after its process, and then looks for the others'.
+// So of two that start together, at least one sees the other.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/descriptor.hpp"
+
+namespace gpucryptfs {
+
+class WriterClaim {
+ public:
+  // `is_locked` says that this process holds flock on the vault. That shows which writers of the same mount are dead.
+  WriterClaim(const Descriptor& vault_directory, bool is_locked);
+  WriterClaim(const WriterClaim&) = delete;
+  WriterClaim& operator=(const WriterClaim&) = delete;
+  ~WriterClaim();
+
+  struct Rival {
+    std::string name;
+    // Otherwise it is another machine's or container's, and only the user can know whether it still runs.
+    bool is_running = false;
+  };
+  // Removes the claims of writers that are known to be dead, and returns any other.
+  [[nodiscard]] std::optional<Rival> find_rival() const;
+
+ private:
+  struct Writer;
+
+  [[nodiscard]] Writer this_writer() const;
+  void remove(const std::string& name) const;
+
+  const Descriptor directory_;
+  const bool is_locked_;
+  std::string name_;
+};
+
+}  // namespace gpucryptfs
