@@ -22,6 +22,7 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"ro", &MountOptions::read_only, true},
     {"rw", &MountOptions::read_only, false},
     {"allow_other", &MountOptions::allow_other, true},
+    {"nonempty", &MountOptions::allow_nonempty, true},
     {"strict", &MountOptions::strict, true},
     {"direct_io", &MountOptions::direct_io, true},
     {"direct_writes", &MountOptions::direct_writes, true},

@@ -19,6 +19,8 @@ bool direct_writes_are_safe();
 struct MountOptions {
   bool read_only = false;
   bool allow_other = false;
+  // The mount point may hold entries, which the mount then hides.
+  bool allow_nonempty = false;
   // Left markers excuse nothing.
   bool strict = false;
   // No handle uses the kernel's page cache.

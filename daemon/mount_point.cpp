@@ -51,7 +51,19 @@ VaultMount mount_at(const fs::path& mount_point) {
                           quote(mount_point.native())));
 }
 
-fs::path check_mount_point(const fs::path& vault, const fs::path& mount_point) {
+// Files that were saved there while nothing was mounted lie on the disk in plain.
+void check_nothing_hidden(const fs::path& mount_point, const MountOptions& options) {
+  std::error_code failure;
+  if (options.allow_nonempty || fs::is_empty(mount_point, failure)) return;
+  const std::string name = quote(mount_point.native());
+  if (failure) throw os_error(fmt::format("cannot see whether the mount point {} is empty", name), failure.value());
+  throw Error(fmt::format("the mount point {} is not empty, and what it holds is not encrypted; move that away, or "
+                          "hide it with '-o nonempty'",
+                          name),
+              Failure::failed, ENOTEMPTY);
+}
+
+fs::path check_mount_point(const fs::path& vault, const fs::path& mount_point, const MountOptions& options) {
   const std::string name = quote(mount_point.native());
   std::error_code ignored;
   if (fs::status(mount_point, ignored).type() == fs::file_type::not_found) {
@@ -70,6 +82,7 @@ fs::path check_mount_point(const fs::path& vault, const fs::path& mount_point) {
     throw Error(fmt::format("the mount point {} {} the vault; choose a directory beside the vault", name,
                             is_within(resolved, vault_path) ? "is within" : "contains"));
   }
+  check_nothing_hidden(resolved, options);
   check_fuse_device();
   return resolved;
 }

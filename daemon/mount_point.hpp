@@ -1,6 +1,7 @@
 // Paths that are mount points, or are to become one.
 #pragma once
 
+#include "daemon/mount_options.hpp"
 #include "vault/mount_table.hpp"
 
 namespace gpucryptfs {
@@ -12,6 +13,9 @@ std::filesystem::path resolve_path(const std::filesystem::path& path, std::strin
 VaultMount mount_at(const std::filesystem::path& mount_point);
 
 // Throws unless this machine has FUSE and `vault` can go on `mount_point`. Returns that, resolved.
-std::filesystem::path check_mount_point(const std::filesystem::path& vault, const std::filesystem::path& mount_point);
+std::filesystem::path check_mount_point(const std::filesystem::path& vault, const std::filesystem::path& mount_point,
+                                        const MountOptions& options);
+// The part of that which concerns what the mount would hide.
+void check_nothing_hidden(const std::filesystem::path& mount_point, const MountOptions& options);
 
 }  // namespace gpucryptfs

@@ -7,6 +7,7 @@
 
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
+#include "daemon/fuse/mappings.hpp"
 #include "daemon/status.hpp"
 #include "daemon/supervisor.hpp"
 #include "gpu/runtime/memory_gauge.hpp"
@@ -29,7 +30,7 @@ void tune_heap() {
 
 MountOptions options_for_store(const MountRequest& request) {
   MountOptions options = request.options;
-  if (!options.read_only && access(request.vault.c_str(), W_OK) != 0 && errno == EROFS) {
+  if (!options.read_only && is_on_read_only_store(request.vault)) {
     log_warning(quote(request.vault.native()) + " is on a read-only filesystem, so the mount is read-only too");
     options.read_only = true;
   }
@@ -56,7 +57,7 @@ void warn_of_unlocked_keys() {
 void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   tune_heap();
   reserve_descriptor_table();
-  const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point);
+  const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point, request.options);
   const MountOptions options = options_for_store(request);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error for the writer, not the end of the mount.
 
@@ -109,7 +110,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
       fs.kernel_reads_far_ahead = session.reads_far_ahead();
       const Supervisor supervisor(options.idle_limit, fs.last_use, session, channel);
       ready();
-      session.serve(&pipeline, std::chrono::microseconds(options.poll_us));
+      session.serve(&pipeline, std::chrono::microseconds(options.poll_us), [&] { save_mappings(fs, session); });
     }
     fs.close_files();
   });

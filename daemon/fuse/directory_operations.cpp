@@ -73,6 +73,7 @@ class Listing {
 
 std::vector<ListedName> list_with_dots(Tree& tree, const NodePtr& directory) {
   std::vector<ListedName> names = tree.list(directory);
+  for (ListedName& listed : names) listed.inode_number = tree.inode_number_of(directory, listed);
   const uint64_t own_number = tree.attributes(directory).st_ino;
   const std::optional<Entry> parent = tree.lookup(directory, "..");
   names.insert(names.begin(),

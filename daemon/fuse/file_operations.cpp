@@ -34,8 +34,11 @@ CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle fil
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 15)
   info.parallel_direct_writes = use.direct;
 #endif
-  info.fh = fs.files.add(std::make_shared<OpenedFile>(OpenedFile{
-      .inode = std::move(inode), .file = std::move(file), .writable = access != O_RDONLY, .direct = use.direct}));
+  info.fh = fs.files.add(std::make_shared<OpenedFile>(OpenedFile{.inode = std::move(inode),
+                                                                 .file = std::move(file),
+                                                                 .writable = access != O_RDONLY,
+                                                                 .may_be_mapped = access == O_RDWR,
+                                                                 .direct = use.direct}));
   return use;
 }
 
@@ -160,10 +163,15 @@ void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const c
   const ByteView data = bytes_of({bytes, size});
   if (opened->inode->set_id && Request::current().must_clear_set_id()) fs.clear_set_id_bits(*opened->inode);
   expiring_on_failure(fs, *opened, [&] {
-    if (std::optional<PageBuffer> holder = Request::current().take_buffer()) {
-      opened->file->write(offset, data, std::move(*holder));
-    } else {
-      opened->file->write(offset, data);
+    try {
+      if (std::optional<PageBuffer> holder = Request::current().take_buffer()) {
+        opened->file->write(offset, data, std::move(*holder));
+      } else {
+        opened->file->write(offset, data);
+      }
+    } catch (...) {
+      if (info->writepage != 0) ++fs.failed_mapped_writes;
+      throw;
     }
     // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
     if (opened->direct && info->writepage == 0 && (info->flags & O_DSYNC) != 0) fs.tree.sync(opened->file);

@@ -46,6 +46,7 @@ struct Filesystem {
   HandleTable<OpenedDirectory> directories;
   BulkQueue bulk_reads{BulkQueue::limits_for(usable_cores())};
   std::atomic<bool> kernel_can_shed_inodes = true;
+  std::atomic<uint64_t> failed_mapped_writes = 0;
   std::optional<ScanAhead> scan_ahead;  // Not for a vault whose files open with no RSA.
   std::atomic<std::chrono::steady_clock::time_point> last_use = std::chrono::steady_clock::now();
 

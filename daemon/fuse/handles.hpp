@@ -10,6 +10,7 @@ struct OpenedFile {
   std::shared_ptr<Inode> inode;
   FileHandle file;
   bool writable = false;
+  bool may_be_mapped = false;  // Shared, and for writing.
   bool direct = false;
 };
 
@@ -38,6 +39,14 @@ class HandleTable {
   std::shared_ptr<Handle> remove(uint64_t number) {
     const std::lock_guard lock(mutex_);
     return std::move(handles_.extract(find(number)).mapped());
+  }
+
+  [[nodiscard]] std::vector<std::shared_ptr<Handle>> all() const {
+    std::vector<std::shared_ptr<Handle>> copies;
+    const std::shared_lock lock(mutex_);
+    copies.reserve(handles_.size());
+    for (const auto& [number, handle] : handles_) copies.push_back(handle);
+    return copies;
   }
 
   std::vector<std::shared_ptr<Handle>> remove_all() {

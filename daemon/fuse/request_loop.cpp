@@ -15,6 +15,7 @@
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "daemon/fuse/request.hpp"
+#include "daemon/outcome.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -49,7 +50,7 @@ class RequestLoop {
     for (const int signal : kStopSignals) sigaddset(&stop_signals_, signal);
   }
 
-  void run() {
+  void run(const std::function<void()>& on_signal) {
     watch_device();
     // The threads inherit the mask, so no signal interrupts a request.
     sigset_t usual;
@@ -58,6 +59,7 @@ class RequestLoop {
     pthread_sigmask(SIG_SETMASK, &usual, nullptr);
     std::array stopping{pollfd{.fd = stop_.get(), .events = POLLIN}, pollfd{.fd = signalled, .events = POLLIN}};
     while (poll(stopping.data(), stopping.size(), -1) <= 0) continue;
+    const Outcome failure = on_signal && !stopped_ ? outcome_of(on_signal) : std::nullopt;
 
     stop(0);
     std::unique_lock lock(threads_mutex_);
@@ -66,6 +68,7 @@ class RequestLoop {
     threads.clear();
     // ECONNABORTED is an unmount that came while a request was being read.
     if (error_ != 0 && error_ != ECONNABORTED) throw os_error("the connection to the kernel failed", error_);
+    if (failure) throw Error(*failure);
   }
 
  private:
@@ -199,8 +202,9 @@ void catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time) {
-  RequestLoop(session, pipeline, poll_time).run();
+void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time,
+                    const std::function<void()>& on_signal) {
+  RequestLoop(session, pipeline, poll_time).run(on_signal);
 }
 
 }  // namespace gpucryptfs

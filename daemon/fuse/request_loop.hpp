@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <functional>
 
 struct fuse_session;
 
@@ -20,8 +21,10 @@ inline constexpr unsigned kBackgroundRequests = 1024;
 
 inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
-// Returns when the filesystem is unmounted, or a stop signal has come. `pipeline` may be null.
-void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time);
+// Returns when the filesystem is unmounted, or a stop signal has come and `on_signal` has returned. That and `pipeline`
+// may be null.
+void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time,
+                    const std::function<void()>& on_signal);
 
 // From now on, each of kStopSignals ends `serve_requests`, even if it comes before that call.
 void catch_stop_signals();

@@ -95,14 +95,6 @@ void log_for_libfuse(fuse_log_level level, const char* format, va_list arguments
   log_error(escape(text.substr(0, text.find('\n'))));
 }
 
-// Files that were saved there while nothing was mounted lie on the disk in plain.
-void warn_of_hidden_files(const std::filesystem::path& mount_point) {
-  std::error_code unreadable;
-  if (std::filesystem::is_empty(mount_point, unreadable) || unreadable) return;
-  log_warning(fmt::format("the mount point {} is not empty; the mount hides what it holds, and does not encrypt it",
-                          quote(mount_point.native())));
-}
-
 }  // namespace
 
 Session::Session(Filesystem& fs, const std::filesystem::path& vault, const std::filesystem::path& mount_point)
@@ -114,7 +106,7 @@ Session::Session(const Handlers& handlers, const MountOptions& options, const st
                  const std::filesystem::path& mount_point)
     : session_(new_session(handlers, kernel_options(options, vault)), end_session),
       entry_{.vault = vault, .mount_point = mount_point} {
-  warn_of_hidden_files(mount_point);
+  check_nothing_hidden(mount_point, options);  // Again, since a prompt may have taken long.
   catch_stop_signals();
   mount();
   fuse_set_log_func(log_for_libfuse);
@@ -172,8 +164,8 @@ void Session::answer_first_request(uint32_t more_flags) {
   if (fuse_session_exited(session_.get()) != 0) throw Error("the mount was ended as it started");
 }
 
-void Session::serve(Pipeline* pipeline, std::chrono::microseconds poll_time) {
-  serve_requests(session_.get(), pipeline, poll_time);
+void Session::serve(Pipeline* pipeline, std::chrono::microseconds poll_time, const std::function<void()>& on_signal) {
+  serve_requests(session_.get(), pipeline, poll_time, on_signal);
 }
 
 bool Session::connected() const {

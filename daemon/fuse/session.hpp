@@ -28,8 +28,10 @@ class Session {
   ~Session();
 
   // Answers requests until the last mount of this filesystem is gone, or one of those signals arrives. They are
-  // received into the buffers of `pipeline`, if there is one.
-  void serve(Pipeline* pipeline = nullptr, std::chrono::microseconds poll_time = kDefaultPollTime);
+  // received into the buffers of `pipeline`, if there is one. After a signal, they are still answered while `on_signal`
+  // runs.
+  void serve(Pipeline* pipeline = nullptr, std::chrono::microseconds poll_time = kDefaultPollTime,
+             const std::function<void()>& on_signal = nullptr);
 
   // These are thread-safe.
   // Whether the kernel keeps several of its largest requests ahead of a cached reader.

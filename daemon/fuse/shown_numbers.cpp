@@ -1,15 +1,22 @@
 #include "daemon/fuse/shown_numbers.hpp"
 
+#include "vault/tree/inode_numbers.hpp"
+
 namespace gpucryptfs {
 namespace {
 
 constexpr ino_t kFirstMadeUpNumber = ino_t{1} << 62;
+static_assert(kFirstMadeUpNumber < InodeNumbers::kOtherDevice);
 
 }  // namespace
 
+bool ShownNumbers::is_surely_unique(ino_t number) const {
+  return store_has_unique_numbers_ && number < kFirstMadeUpNumber;
+}
+
 ino_t ShownNumbers::take(const Entry& entry) {
   ino_t number = entry.attributes.st_ino;
-  if (store_has_unique_numbers_) return number;
+  if (is_surely_unique(number)) return number;
   // The store may give a removed inode's number away before the kernel has forgotten that inode.
   const auto is_free = [&] {
     const auto holder = holders_.find(number);
@@ -21,7 +28,7 @@ ino_t ShownNumbers::take(const Entry& entry) {
 }
 
 void ShownNumbers::release(ino_t number, const NodePtr& node) {
-  if (store_has_unique_numbers_) return;
+  if (is_surely_unique(number)) return;
   const auto holder = holders_.find(number);
   if (holder != holders_.end() && holder->second == node) holders_.erase(holder);
 }

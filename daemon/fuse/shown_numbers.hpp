@@ -18,6 +18,9 @@ class ShownNumbers {
   void release(ino_t number, const NodePtr& node);
 
  private:
+  // Another filesystem within the vault may be of any kind.
+  [[nodiscard]] bool is_surely_unique(ino_t number) const;
+
   const bool store_has_unique_numbers_;
   std::unordered_map<ino_t, NodePtr> holders_;
 };

@@ -33,7 +33,7 @@ SnapshotTree load_tree(const BackupStore& store, const std::string& name) {
 }  // namespace
 
 void serve_snapshot(const MountRequest& request, const std::string& snapshot, const ReadyCallback& ready) {
-  const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point);
+  const std::filesystem::path mount_point = check_mount_point(request.vault, request.mount_point, request.options);
   MountOptions options = request.options;
   options.read_only = true;
 

@@ -1,6 +1,8 @@
 // Mounting, unmounting, and what stands in the way of either.
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
+#include <sys/statvfs.h>
 #include <sys/un.h>
 
 #include <csignal>
@@ -65,20 +67,37 @@ TEST_F(LifecycleTest, BadInputGetsOneLineAndChangesNothing) {
   EXPECT_TRUE(vault_state() == before);
 }
 
-TEST_F(LifecycleTest, WarnsOfFilesThatTheMountHides) {
+TEST_F(LifecycleTest, HidesFilesOnlyWhenAskedTo) {
   ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, password_file_, "--no-cache"})).status, 0);
-  for (const Words& kind : {Words{}, Words{"--snapshot", "latest"}}) {
-    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "not empty", run(mount_command(kind)).errors);
-    unmount();
-
+  for (Words kind : {Words{}, Words{"-o", "ro"}, Words{"--snapshot", "latest"}}) {
     write_file(plain_ / "stray", bytes_of("in plain"));
-    const Finished over = run(mount_command(kind));
-    EXPECT_EQ(over.status, 0);
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, "is not empty", over.errors);
+    expect_refusal(run(mount_command(kind)), 1, "is not empty");
+    ASSERT_FALSE(mounted());
+
+    kind.insert(kind.end(), {"-o", "nonempty"});
+    mount(kind);
     EXPECT_FALSE(fs::exists(plain_ / "stray"));
     unmount();
     EXPECT_EQ(read_text(plain_ / "stray"), "in plain");
     fs::remove(plain_ / "stray");
+  }
+}
+
+TEST_F(LifecycleTest, RefusesAMountPointThatFillsWhileThePasswordIsRead) {
+  const std::string command = "touch '" + plain_.native() + "/stray'; cat '" + password_file_.native() + "'";
+  expect_refusal(run_gpucryptfs({"mount", vault_, plain_, "--password-command", command}), 1, "is not empty");
+  EXPECT_FALSE(mounted());
+}
+
+// Nothing authenticates the modes and types in the store.
+TEST_F(LifecycleTest, SetIdBitsAndDevicesHaveNoEffectByDefault) {
+  ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, password_file_, "--no-cache"})).status, 0);
+  for (const Words& kind : {Words{}, Words{"-o", "defaults,ro"}, Words{"--snapshot", "latest"}}) {
+    mount(kind);
+    struct statvfs mounted_as{};
+    ASSERT_EQ(statvfs(plain_.c_str(), &mounted_as), 0);
+    EXPECT_EQ(mounted_as.f_flag & (ST_NOSUID | ST_NODEV), ST_NOSUID | ST_NODEV);
+    unmount();
   }
 }
 
@@ -160,6 +179,29 @@ TEST_F(LifecycleTest, ClosesCleanlyOnASignalOrALazyUnmount) {
   EXPECT_TRUE(read_file(plain_ / "lazy") == contents);
 }
 
+TEST_F(LifecycleTest, ASignalKeepsWhatWasWrittenToSharedMappings) {
+  constexpr size_t kSize = 300'000;
+  for (const auto& [signal, is_detached] : {std::pair{SIGTERM, false}, {SIGINT, true}, {SIGHUP, false}}) {
+    const Bytes contents = seeded_bytes(kSize, signal);
+    launcher_ = {"env", "--default-signal"};
+    const auto daemon = mount_in_foreground();
+    void* mapping = nullptr;
+    {
+      const Descriptor file = open_file(plain_ / "first name", O_RDWR | O_CREAT);
+      check_os(ftruncate(file.get(), kSize), "ftruncate");
+      mapping = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    }
+    ASSERT_NE(mapping, MAP_FAILED);
+    fs::rename(plain_ / "first name", plain_ / "mapped");
+    if (is_detached) detach_mount(plain_, Detach::lazily);
+    std::ranges::copy(contents, static_cast<uint8_t*>(mapping));
+    kill(daemon->id(), signal);
+    expect_closed_cleanly(*daemon);
+    munmap(mapping, kSize);
+    EXPECT_TRUE(run_gpucryptfs(unlocking({"cat", vault_, "mapped"})).output == text_of(contents)) << signal;
+  }
+}
+
 TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
   const auto daemon = mount_in_foreground();
   {
@@ -186,9 +228,12 @@ TEST_F(LifecycleTest, UnmountFailsIfTheVaultCannotBeClosed) {
 }
 
 TEST_F(LifecycleTest, AWriteThatIsLostAtShutdownFailsTheDaemon) {
+  mount();
+  write_file(plain_ / "held back", Bytes(20'000));
+  unmount();
   launcher_ = {"prlimit", "--fsize=16384"};
   const auto daemon = mount_in_foreground();
-  const Descriptor file = open_file(plain_ / "held back", O_WRONLY | O_CREAT);
+  const Descriptor file = open_file(plain_ / "held back", O_WRONLY);
   write_at(file, 0, seeded_bytes(20'000, 1));
   kill(daemon->id(), SIGTERM);
   EXPECT_EQ(daemon->wait_for(100s), 1);

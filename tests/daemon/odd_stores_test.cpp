@@ -3,14 +3,14 @@
 
 #include <csignal>
 
-#include "tests/daemon/mount_fixture.hpp"
+#include "tests/daemon/odd_store_mount.hpp"
 #include "tests/daemon/random_operations.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
+using namespace std::literals;
 
 // The vault's directory is a mount of the program odd_store.
 class OddStoreFixture : public VaultFixture {
@@ -26,22 +26,13 @@ class OddStoreFixture : public VaultFixture {
 
   void TearDown() override {
     VaultFixture::TearDown();
-    if (store_) stop_store();
-  }
-
-  void start_store(Words command) {
-    command.insert(command.begin(),
-                   {fs::read_symlink("/proc/self/exe").replace_filename("odd_store"), backing_, vault_});
-    store_ = std::make_unique<Program>(command);
-    const auto is_ready = [&] { return attributes_of(vault_).st_dev != attributes_of(backing_).st_dev; };
-    eventually([&] { return is_ready() || store_->wait_for({}); });
-    if (!is_ready()) throw Error("the store did not start: " + store_->errors().text());
-  }
-
-  void stop_store() {
-    // A signal that comes just before it waits for a request goes unnoticed.
-    EXPECT_TRUE(eventually([&] { return kill(store_->id(), SIGTERM) == 0 && store_->wait_for(100ms); }));
     store_.reset();
+  }
+
+  // Syncs would only slow these tests down.
+  void start_store(Words quirks) {
+    quirks.emplace_back("no_syncs");
+    store_.emplace(backing_, vault_, quirks);
   }
 
   // Unmounts, and returns all that the daemon has logged.
@@ -52,7 +43,7 @@ class OddStoreFixture : public VaultFixture {
   }
 
   const Path backing_ = directory_ / "backing";
-  std::unique_ptr<Program> store_;
+  std::optional<OddStoreMount> store_;
 };
 
 class OddStoreTest : public OddStoreFixture, public testing::WithParamInterface<Words> {
@@ -61,7 +52,7 @@ class OddStoreTest : public OddStoreFixture, public testing::WithParamInterface<
   static bool has(const char* quirk) { return std::ranges::count(GetParam(), quirk) > 0; }
 };
 
-TEST_P(OddStoreTest, AgreesWithAPlainDirectoryAndWarnsAtMostOnce) {
+TEST_P(OddStoreTest, AgreesWithAPlainDirectoryAndLogsNothing) {
   const Path model = directory_ / "model";
   fs::create_directory(model);
   RandomOperations operations(model, plain_, GetParam().front().size() + GTEST_FLAG_GET(random_seed),
@@ -71,8 +62,7 @@ TEST_P(OddStoreTest, AgreesWithAPlainDirectoryAndWarnsAtMostOnce) {
   if (has("no_xattrs")) {
     EXPECT_EQ(errno_of(setxattr(plain_.c_str(), "user.a", "", 0, 0)), EOPNOTSUPP);
   }
-  const std::string log = log_of(*daemon);
-  EXPECT_EQ(std::ranges::count(log, '\n'), has("no_locks") ? 1 : 0) << log;
+  EXPECT_EQ(log_of(*daemon), "");
 
   mount({"-o", "strict"});
   operations.expect_agreement();
@@ -93,7 +83,6 @@ TEST_F(OddStoreFixture, AReadOnlyStoreGivesAReadOnlyMountAndOneWarning) {
   mount();
   write_file(plain_ / "file", bytes_of("text"));
   unmount();
-  stop_store();
   start_store({"read_only", "no_locks"});
   const auto daemon = mount_in_foreground();
   EXPECT_TRUE(status().read_only);
@@ -106,7 +95,6 @@ TEST_F(OddStoreFixture, AReadOnlyStoreGivesAReadOnlyMountAndOneWarning) {
 
 // Programs take equal numbers for one file: cp refuses to copy, diff finds no difference, and find sees a loop.
 TEST_F(OddStoreFixture, RepeatedInodeNumbersDoNotShowThrough) {
-  stop_store();
   start_store({"repeated_inodes"});
   mount();
   fs::create_directories(plain_ / "d/e");
@@ -122,6 +110,88 @@ TEST_F(OddStoreFixture, RepeatedInodeNumbersDoNotShowThrough) {
   EXPECT_EQ(copy.status, 0) << copy.errors;
   EXPECT_EQ(read_text(plain_ / "copy/a") + read_text(plain_ / "copy/b"), "ab");
 }
+
+TEST_F(OddStoreFixture, ACallThatFailsLeavesNoEntry) {
+  mount();
+  write_file(plain_ / "old", bytes_of("old"));
+  unmount();
+  const std::set<std::string> stored = names_in(backing_ / "tree");
+  for (const char* quirk : {"plain_nodes", "late_failures"}) {
+    start_store({quirk});
+    mount();
+    for (const Path& path : {plain_ / "short", plain_ / std::string(200, 'l')}) {
+      EXPECT_EQ(errno_of(mkfifo(path.c_str(), 0644)), quirk == "plain_nodes"sv ? EPERM : EIO);
+      if (quirk == "plain_nodes"sv) continue;
+      EXPECT_EQ(errno_of(mkdir(path.c_str(), 0755)), EIO);
+      EXPECT_EQ(errno_of(symlink("target", path.c_str())), EIO);
+      EXPECT_EQ(errno_of(link((plain_ / "old").c_str(), path.c_str())), EIO);
+      EXPECT_EQ(errno_of(mknod(path.c_str(), S_IFREG | 0644, 0)), EIO);
+      EXPECT_EQ(error_from([&] { write_file(path, {}); }).error_number(), EIO);
+    }
+    unmount();
+    EXPECT_EQ(names_in(backing_ / "tree"), stored) << quirk;
+  }
+}
+
+class SecondWriterTest : public OddStoreTest {
+ protected:
+  [[nodiscard]] Finished import_into(const Path& vault, const std::string& name) const {
+    return run_gpucryptfs(unlocking({"import", vault, password_file_, name}));
+  }
+  [[nodiscard]] Words claims() const {
+    Words found;
+    std::ranges::copy_if(names_in(backing_), std::back_inserter(found), [](const std::string& name) {
+      return name.starts_with("writer-") || name.starts_with("WRITER-");
+    });
+    return found;
+  }
+};
+
+TEST_P(SecondWriterTest, IsRefusedOnAnyMountOfTheStoreUntilTheFirstHasEnded) {
+  const Path other_view = directory_ / "other view";
+  fs::create_directory(other_view);
+  const OddStoreMount other(backing_, other_view, quirks());
+  const auto daemon = mount_in_foreground();
+  for (const Path& vault : {vault_, other_view}) {
+    const Finished refused = import_into(vault, "early");
+    EXPECT_EQ(refused.status, 1);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, vault == vault_ ? "is mounted at" : "another process", refused.errors);
+    EXPECT_EQ(run_gpucryptfs(unlocking({"ls", vault})).status, 0);
+  }
+  EXPECT_EQ(claims().size(), 1);
+
+  kill(daemon->id(), SIGKILL);
+  daemon->wait_for(100s);
+  unmount();
+  EXPECT_EQ(import_into(other_view, "late").status, 0);
+  EXPECT_EQ(claims(), Words{});
+  mount();
+  EXPECT_EQ(names_in(plain_), std::set<std::string>{"late"});
+}
+
+TEST_P(SecondWriterTest, AnotherMachinesClaimStaysButOneFromBeforeARestartGoes) {
+  mount();
+  const std::string own = claims().at(0);
+  unmount();
+  constexpr size_t kMachineAt = 7;
+  constexpr size_t kBootAt = 20;
+  const std::string before_restart = std::string(own).replace(kBootAt, 12, 12, '0');
+  const std::string foreign = std::string(before_restart).replace(kMachineAt, 12, 12, '0');
+
+  fs::create_directory(backing_ / foreign);
+  const Finished refused = import_into(vault_, "file");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, foreign, refused.errors);
+  EXPECT_EQ(claims(), Words{foreign});
+
+  fs::rename(backing_ / foreign, backing_ / before_restart);
+  EXPECT_EQ(import_into(vault_, "file").status, 0);
+  EXPECT_EQ(claims(), Words{});
+}
+
+// With no quirk, the kernel keeps a lock for each mount.
+INSTANTIATE_TEST_SUITE_P(, SecondWriterTest, testing::Values(Words{}, Words{"no_locks", "fold_case", "short_names"}),
+                         [](const auto& quirks) { return quirks.param.empty() ? "local_locks" : "no_locks"; });
 
 }  // namespace
 }  // namespace gpucryptfs

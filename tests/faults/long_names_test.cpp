@@ -49,6 +49,18 @@ TEST_F(LongNamesTest, NewFilesCostNoSync) {
   EXPECT_EQ(names_in(plain_).size(), 4);
 }
 
+// Some file servers refuse to write to a file that was made read-only.
+TEST_F(LongNamesTest, SideFilesAreMadeWritable) {
+  fs::create_symlink(std::string(3000, 't'), long_name("link"));
+  int count = 0;
+  for (const auto& entry : fs::recursive_directory_iterator(vault_)) {
+    if (!entry.path().filename().native().starts_with("side-")) continue;
+    EXPECT_NE(attributes_of(entry).st_mode & S_IWUSR, 0);
+    ++count;
+  }
+  EXPECT_EQ(count, 2);
+}
+
 TEST_F(LongNamesTest, ASyncOfTheFileOrItsDirectoryCoversTheNameOnce) {
   for (const Path& synced : {long_name("file"), plain_}) {
     const std::string own = synced == plain_ ? "directory " : "file ";

@@ -85,6 +85,10 @@ void Ext4Image::cut_power() const {
   check_os(ioctl(root.get(), kShutDown, &kWithoutFlushing), "cannot shut the image down");
 }
 
+void Ext4Image::abort() const {
+  must_run({"mount", "-o", "remount,errors=remount-ro,abort", device_path_, mount_point_});
+}
+
 void Ext4Image::restart() const {
   // An exclusive open succeeds only once the kernel has let go of the filesystem.
   must_run({"umount", "-l", mount_point_});

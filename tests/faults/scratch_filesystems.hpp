@@ -38,6 +38,8 @@ class Ext4Image {
 
   // Nothing more reaches the image, and every call fails.
   void cut_power() const;
+  // Turns it read-only, as an error does.
+  void abort() const;
   // Forgets all that is cached, and replays the journal. Nothing may be open.
   void restart() const;
 

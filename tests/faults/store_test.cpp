@@ -1,4 +1,8 @@
 // Stores that are full, that fail, or that are writing back, under real mounts.
+#include <sys/mman.h>
+
+#include <cstring>
+
 #include "tests/faults/store_fixture.hpp"
 #include "tests/faults/workload.hpp"
 
@@ -103,8 +107,57 @@ TEST_P(FullDiskTest, FilesCanBeEmptiedWithNoInodeLeft) {
   EXPECT_TRUE(std::ranges::equal(read_file(plain_ / "cut"), ByteView(contents).first(10'000)));
 }
 
+TEST_P(FullDiskTest, EveryAcknowledgedWriteIsKeptAndARefusalHarmsNothing) {
+  const Bytes contents = seeded_bytes(8 * kMiB, 3);
+  const Path path = plain_ / "file";
+  for (const auto& [access, size] : {std::pair{O_WRONLY, 1000}, {O_RDWR, 5000}, {O_WRONLY, 300'000}}) {
+    SCOPED_TRACE(size);
+    fill_up_with(filler_);
+    fs::resize_file(filler_, fs::file_size(filler_) - 2 * kMiB);
+    Descriptor file = open_file(path, access | O_CREAT | O_APPEND);
+    size_t acknowledged = 0;
+    for (ssize_t done = 0; done >= 0; done = write(file.get(), &contents[acknowledged], size)) acknowledged += done;
+    EXPECT_EQ(errno, ENOSPC);
+    EXPECT_GT(acknowledged, kMiB);
+    EXPECT_EQ(errno_of(close(file.release())), 0);
+    remount();
+    EXPECT_EQ(status().left_markers, 0);
+    EXPECT_TRUE(std::ranges::equal(read_file(path), ByteView(contents).first(acknowledged)));
+    fs::remove(path);
+  }
+}
+
+TEST_P(FullDiskTest, AnotherProgramCannotTakeTheRoomOfAWriteThatIsHeldBack) {
+  Bytes contents = seeded_bytes(kMiB, 3);
+  std::fill_n(contents.begin(), 100'000, 0);
+  Descriptor appending = open_file(plain_ / "appended", O_WRONLY | O_CREAT);
+  Descriptor sparse = open_file(plain_ / "sparse", O_RDWR | O_CREAT);
+  check_os(ftruncate(sparse.get(), kMiB), "ftruncate");
+  write_at(appending, 0, contents);
+  write_at(sparse, 100'000, ByteView(contents).subspan(100'000));
+  fill_up_with(filler_);
+  EXPECT_EQ(errno_of(pwrite(sparse.get(), contents.data() + 100'000, 40'000, 8192)), ENOSPC);
+  for (Descriptor* file : {&appending, &sparse}) EXPECT_EQ(errno_of(close(file->release())), 0);
+  remount();
+  for (const char* name : {"appended", "sparse"}) EXPECT_TRUE(read_file(plain_ / name) == contents) << name;
+}
+
+TEST_P(FullDiskTest, RoomReservedAheadIsGivenBackButNotTheUsersOwn) {
+  const auto room_after_writing = [&](const Path& path) {
+    Descriptor file = open_file(path, O_WRONLY | O_CREAT);
+    for (size_t offset = 0; offset < 400'000; offset += 10'000) write_at(file, offset, Bytes(10'000, 1));
+    file = {};
+    return attributes_of(stored_path_of(path)).st_blocks * S_BLKSIZE;
+  };
+  EXPECT_EQ(room_after_writing(plain_ / "plain"), 99 * kPageSize);
+  check_os(fallocate(open_file(plain_ / "reserved", O_WRONLY | O_CREAT).get(), FALLOC_FL_KEEP_SIZE, 0, kMiB),
+           "fallocate");
+  remount();
+  EXPECT_GE(room_after_writing(plain_ / "reserved"), kMiB);
+}
+
 // A program that compares before it writes again would otherwise skip what was lost.
-TEST_P(FullDiskTest, TheNextOpenDoesNotFindALostWriteInTheKernelsCache) {
+TEST_P(FullDiskTest, TheNextOpenDoesNotFindARefusedMappedPageInTheKernelsCache) {
   const Path path = plain_ / "file";
   Descriptor writer = open_file(path, O_RDWR | O_CREAT);
   check_os(ftruncate(writer.get(), kMiB), "ftruncate");
@@ -112,40 +165,18 @@ TEST_P(FullDiskTest, TheNextOpenDoesNotFindALostWriteInTheKernelsCache) {
   const timespec time = attributes_of(stored_path_of(path)).st_mtim;
   check_os(close(dup(writer.get())), "close");
   fill_up_with(filler_);
-  write_at(writer, 0, Bytes(200'000, 1));
-  EXPECT_EQ(errno_of(close(writer.release())), ENOSPC);
+  void* mapping = mmap(nullptr, kMiB, PROT_WRITE, MAP_SHARED, writer.get(), 0);
+  ASSERT_NE(mapping, MAP_FAILED);
+  std::memset(mapping, 1, 200'000);
+  EXPECT_EQ(errno_of(msync(mapping, kMiB, MS_SYNC)), ENOSPC);
+  munmap(mapping, kMiB);
+  writer = {};
   // As if all this had taken less than a tick of the clock.
   check_os(utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), 0), "utimensat");
 
   const Bytes shown = read_file(path);
-  unmount_after_failure();
-  mount();
+  remount();
   EXPECT_TRUE(shown == read_file(path));
-}
-
-TEST_P(FullDiskTest, TheNextOpenAppendsWhereALostWriteLeftTheEnd) {
-  for (const auto& [access, is_told] : {std::pair{O_WRONLY, true}, {O_RDWR, true}, {O_WRONLY, false}}) {
-    const Path path = plain_ / (std::to_string(access) + (is_told ? " told" : " untold"));
-    SCOPED_TRACE(path);
-    const std::string first(100, 'a');
-    write_synced(path, bytes_of(first));
-    const Descriptor bystander = is_told ? Descriptor() : open_file(path, O_RDONLY);
-    Descriptor writer = open_file(path, access | O_APPEND);
-    fill_up_with(filler_);
-    write_fully(writer.get(), Bytes(200'000, 'x'), "the file");
-    if (is_told) {
-      EXPECT_EQ(errno_of(close(writer.release())), ENOSPC);
-    } else {
-      // This hands the write to the store, as the timer would.
-      EXPECT_EQ(lseek(bystander.get(), 0, SEEK_DATA), 0);
-    }
-    fs::resize_file(filler_, 0);
-
-    write_fully(open_file(path, access | O_APPEND).get(), bytes_of("last"), "the file");
-    const std::string text = read_text(path);
-    EXPECT_TRUE(text.starts_with(first) && text.ends_with("last"));
-    EXPECT_EQ(std::ranges::count(text, '\0'), 0);
-  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, FullDiskTest, testing::Values(StoreKind::ext4, StoreKind::tmpfs),
@@ -167,6 +198,39 @@ TEST_F(FailingStoreTest, EveryWriterHearsOfADeadStoreAndNothingSyncedIsLost) {
     ext4_->restart();
     mount();
     workload.check_and_adopt();
+  }
+}
+
+TEST_F(FailingStoreTest, AStoreThatHasTurnedReadOnlyMountsReadOnly) {
+  write_synced(plain_ / "file", bytes_of("text"));
+  unmount();
+  ext4_->abort();
+  mount();
+  EXPECT_TRUE(status().read_only);
+  EXPECT_EQ(read_text(plain_ / "file"), "text");
+}
+
+// A limit on file sizes stands for any failure that shows only after the write has returned.
+TEST_F(FailingStoreTest, TheNextOpenAppendsWhereALostWriteLeftTheEnd) {
+  launcher_ = {"prlimit", "--fsize=16384"};
+  remount();
+  for (const auto& [access, is_told] : {std::pair{O_WRONLY, true}, {O_RDWR, true}, {O_WRONLY, false}}) {
+    const Path path = plain_ / (std::to_string(access) + (is_told ? " told" : " untold"));
+    SCOPED_TRACE(path);
+    const std::string first(100, 'a');
+    write_synced(path, bytes_of(first));
+    const Descriptor bystander = is_told ? Descriptor() : open_file(path, O_RDONLY);
+    Descriptor writer = open_file(path, access | O_APPEND);
+    write_fully(writer.get(), Bytes(200'000, 'x'), "the file");
+    if (is_told) {
+      EXPECT_EQ(errno_of(close(writer.release())), EFBIG);
+    } else {
+      // This hands the write to the store, as the timer would.
+      EXPECT_EQ(lseek(bystander.get(), 0, SEEK_DATA), 0);
+    }
+
+    write_fully(open_file(path, access | O_APPEND).get(), bytes_of("last"), "the file");
+    EXPECT_EQ(read_text(path), first + "last");
   }
 }
 

@@ -20,8 +20,9 @@ namespace gpucryptfs {
 namespace {
 
 constexpr size_t kShortNameLimit = 143;
-constexpr std::array<std::string_view, 8> kQuirks{"read_only",    "fold_case", "short_names", "repeated_inodes",
-                                                  "no_fallocate", "no_holes",  "no_locks",    "no_xattrs"};
+constexpr auto kQuirks =
+    std::to_array<std::string_view>({"read_only", "fold_case", "short_names", "repeated_inodes", "no_fallocate",
+                                     "no_holes", "no_locks", "no_xattrs", "no_syncs", "plain_nodes", "late_failures"});
 
 std::set<std::string_view>& chosen_quirks() {
   static std::set<std::string_view> chosen;
@@ -41,6 +42,19 @@ std::string backing(const char* path) {
   // The backing store then refuses the name, whatever the call.
   if (has("short_names") && relative.size() - relative.rfind('/') - 1 > kShortNameLimit) relative.append(NAME_MAX, 'x');
   return relative;
+}
+
+// For a call that makes an entry. Over a network the answer can be lost after the work is done.
+int result_of_making(const char* path, int result) {
+  return has("late_failures") && std::string_view(path).starts_with("/tree/") ? -EIO : result_of(result);
+}
+
+int sync_backing(const char* path, int /*data_only*/, fuse_file_info* /*info*/) {
+  const int descriptor = open(backing(path).c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return -errno;
+  const int result = result_of(fsync(descriptor));
+  close(descriptor);
+  return result;
 }
 
 int descriptor_in(const fuse_file_info* info) { return static_cast<int>(info->fh); }
@@ -69,18 +83,23 @@ void add_name_operations(fuse_operations& calls) {
     }
     return 0;
   };
-  calls.mkdir = [](const char* path, mode_t mode) { return result_of(mkdir(backing(path).c_str(), mode)); };
+  calls.mkdir = [](const char* path, mode_t mode) {
+    return result_of_making(path, mkdir(backing(path).c_str(), mode));
+  };
+  calls.mknod = [](const char* path, mode_t mode, dev_t device) {
+    return result_of_making(path, mknod(backing(path).c_str(), has("plain_nodes") ? mode & ALLPERMS : mode, device));
+  };
   calls.rmdir = [](const char* path) { return result_of(rmdir(backing(path).c_str())); };
   calls.unlink = [](const char* path) { return result_of(unlink(backing(path).c_str())); };
   calls.symlink = [](const char* target, const char* path) {
-    return result_of(symlink(target, backing(path).c_str()));
+    return result_of_making(path, symlink(target, backing(path).c_str()));
   };
   calls.readlink = [](const char* path, char* target, size_t room) {
     std::fill_n(target, room, 0);
     return std::min(result_of(readlink(backing(path).c_str(), target, room - 1)), 0);
   };
   calls.link = [](const char* from, const char* to) {
-    return result_of(link(backing(from).c_str(), backing(to).c_str()));
+    return result_of_making(to, link(backing(from).c_str(), backing(to).c_str()));
   };
   calls.rename = [](const char* from, const char* to, unsigned flags) {
     return result_of(renameat2(AT_FDCWD, backing(from).c_str(), AT_FDCWD, backing(to).c_str(), flags));
@@ -118,7 +137,15 @@ void add_attribute_operations(fuse_operations& calls) {
 }
 
 void add_file_operations(fuse_operations& calls) {
-  calls.create = open_backing;
+  calls.create = [](const char* path, mode_t mode, fuse_file_info* info) {
+    const int failure = open_backing(path, mode, info);
+    return failure != 0 ? failure : result_of_making(path, 0);
+  };
+  if (!has("no_syncs")) {
+    calls.fsync = [](const char*, int, fuse_file_info* info) { return result_of(fsync(descriptor_in(info))); };
+    calls.fsyncdir = sync_backing;
+  }
+  calls.statfs = [](const char*, struct statvfs* space) { return result_of(statvfs(".", space)); };
   calls.open = [](const char* path, fuse_file_info* info) { return open_backing(path, 0, info); };
   calls.release = [](const char*, fuse_file_info* info) { return result_of(close(descriptor_in(info))); };
   calls.read = [](const char*, char* data, size_t size, off_t offset, fuse_file_info* info) {

@@ -14,7 +14,8 @@ class MountCommand final : public Command {
     arguments.flag("-f,--foreground", foreground_, "Stay in the foreground, and log to standard error");
     arguments.option(
         "-o,--options", "OPTIONS", [this](const std::string& list) { apply_mount_options(list, options_); },
-        "With commas between: ro, allow_other, strict (left markers excuse nothing), direct_io (bypass the page "
+        "With commas between: ro, allow_other, nonempty (hide what the mount point holds), "
+        "strict (left markers excuse nothing), direct_io (bypass the page "
         "cache), direct_writes or cached_writes (whether write-only handles bypass it), suid, dev, noexec, and as "
         "NAME=N: buffer_mib, cached_inodes, "
         "cached_keys, cached_directories, gpu_idle (seconds), poll_us");

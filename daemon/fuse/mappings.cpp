@@ -1,0 +1,42 @@
+#include "daemon/fuse/mappings.hpp"
+
+#include <set>
+
+#include "daemon/outcome.hpp"
+#include "daemon/program.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Keeps a command line short enough.
+constexpr size_t kFilesForOneProgram = 32;
+
+// Another process does the waiting. A thread of ours that waited for our own answer would hang for good if the daemon
+// was killed just then.
+bool sync_by_path(Filesystem& fs, const Session& session, std::span<const NodePtr> files) {
+  if (!session.on_mount_point()) return false;
+  std::vector<std::string> command{"sync", "--"};
+  for (const NodePtr& file : files) command.push_back(session.mount_point() / fs.tree.path_of(file));
+  return !outcome_of([&] { Program(command).expect_success(std::chrono::minutes(1)); });
+}
+
+}  // namespace
+
+void save_mappings(Filesystem& fs, const Session& session) {
+  std::set<NodePtr> mappable;
+  for (const std::shared_ptr<OpenedFile>& opened : fs.files.all()) {
+    if (opened->may_be_mapped && !is_removed(opened->inode->node)) mappable.insert(opened->inode->node);
+  }
+  const uint64_t failures_before = fs.failed_mapped_writes;
+  const std::vector<NodePtr> files(mappable.begin(), mappable.end());
+  for (size_t first = 0; first < files.size(); first += kFilesForOneProgram) {
+    const auto some = std::span(files).subspan(first, std::min(kFilesForOneProgram, files.size() - first));
+    if (sync_by_path(fs, session, some)) continue;
+    // No path leads there, as after a lazy unmount. The kernel also writes a file's pages before it drops them.
+    for (const NodePtr& file : some) fuse_lowlevel_notify_inval_inode(fs.session, id_of(file), 0, 0);
+  }
+  if (fs.failed_mapped_writes != failures_before)
+    throw Error("changes to a mapped file could not be written, and were lost");
+}
+
+}  // namespace gpucryptfs
