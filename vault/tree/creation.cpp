@@ -163,7 +163,7 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
 CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const Creation& creation) {
   const Entered entered = parts_->enter_to_change(directory, name);
   const mode_t mode = mode_for(entered, creation) & ALLPERMS;
-  std::string label = path_of(directory);
+  std::string label = label_of(directory);
   label.append(label.empty() ? "" : "/").append(name);
   const auto change = parts_->contents.begin_change();
 

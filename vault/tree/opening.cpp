@@ -23,7 +23,7 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
     parts_->check_writable();
     parts_->unsynced_nodes.sync_if_many();
   }
-  const std::string path = path_of(file);
+  const std::string path = label_of(file);
   if (file->type != S_IFREG) {
     throw entry_error("open", path.empty() ? "/" : path,
                       file->directory         ? EISDIR

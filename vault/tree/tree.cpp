@@ -11,6 +11,7 @@ namespace gpucryptfs {
 namespace {
 
 constexpr unsigned kMaxSymlinksFollowed = 40;
+constexpr size_t kMostNamesInLabel = 32;
 constexpr size_t kMostUnsyncedNodes = 1024;
 
 size_t descriptors_to_spare() {
@@ -29,9 +30,12 @@ void push_names(std::vector<std::string>& stack, std::string_view path) {
   }
 }
 
-std::string join_names(const NodePtr& node, std::string Link::* part) {
+std::string join_names(const NodePtr& node, std::string Link::* part, size_t most_names = SIZE_MAX) {
   std::vector<std::string> names;
-  for (auto link = any_link(*node); link; link = any_link(*link->parent)) names.push_back(std::move((*link).*part));
+  for (auto link = any_link(*node); link; link = any_link(*link->parent)) {
+    names.push_back(names.size() < most_names ? std::move((*link).*part) : "...");
+    if (names.size() > most_names) break;
+  }
   std::string path;
   for (; !names.empty(); names.pop_back()) path.append(path.empty() ? "" : "/").append(names.back());
   return path;
@@ -42,6 +46,8 @@ std::string join_names(const NodePtr& node, std::string Link::* part) {
 Error entry_error(std::string_view verb, std::string_view name, int error_number) {
   return os_error("cannot " + std::string(verb) + " " + quote(name), error_number);
 }
+
+std::string label_of(const NodePtr& node) { return join_names(node, &Link::name, kMostNamesInLabel); }
 
 void check_name(std::string_view name) {
   if (is_valid_name(name)) return;

@@ -14,6 +14,8 @@ namespace gpucryptfs {
 Error entry_error(std::string_view verb, std::string_view name, int error_number = errno);
 // Throws unless a directory can hold an entry of this name.
 void check_name(std::string_view name);
+// The path for messages. It has only the last names of a very deep one, so it costs little at any depth.
+std::string label_of(const NodePtr& node);
 
 // A directory that has been scanned, and its descriptor.
 struct Entered {
