@@ -42,7 +42,8 @@ std::vector<uint8_t, Allocator<uint8_t>> as_utf8(ByteView text) {
 
   const auto count = static_cast<utf8proc_ssize_t>(code_points.size() - room / sizeof(utf8proc_int32_t));
   const auto* encoded = reinterpret_cast<const uint8_t*>(code_points.data());
-  std::vector<uint8_t, Allocator<uint8_t>> utf8(encoded, encoded + utf8proc_reencode(code_points.data(), count, {}));
+  std::vector<uint8_t, Allocator<uint8_t>> utf8(
+      encoded, encoded + utf8proc_reencode(code_points.data(), count, UTF8PROC_STABLE));
   // A shell that appends its own line end to such text leaves less than a character.
   const ByteView rest = text.last(unread);
   if (text_of(rest).find_first_not_of("\r\n") != std::string_view::npos) utf8.push_back(kNeverInUtf8);

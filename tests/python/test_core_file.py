@@ -3,6 +3,8 @@
 import ctypes
 import importlib
 import os
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import gpucryptfs
-from conftest import PASSWORD
+from conftest import PASSWORD, run
 
 HERE = Path(__file__).parent
 PR_GET_DUMPABLE = 3
@@ -64,15 +66,20 @@ def filled_pages(core):
         return b"".join(page for page in iter(lambda: file.read(len(blank)), b"") if page != blank)
 
 
-@pytest.mark.parametrize("who", ["opener", "parent", "spawn", "fork"])
+@pytest.mark.parametrize("who", ["opener", "parent", "spawn", "fork", "C"])
 def test_a_core_holds_no_key(directory, tmp_path, reader, who):
     if not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
         pytest.skip("cores go elsewhere")
     # With one arena, malloc reserves less memory for the core to hold.
     environment = os.environ | {"PYTHONPATH": os.path.dirname(gpucryptfs.__path__[0]), "MALLOC_ARENA_MAX": "1"}
     command = [sys.executable, HERE / "crashing_host.py", directory, PASSWORD, who]
+    if who == "C":
+        library = Path(shutil.which("gpucryptfs")).parents[1] / "lib/libgpucryptfs.so.1"
+        headers = HERE.parents[1] / "tools/library"
+        run("cc", HERE / "consumer/crashing.c", "-I", headers, library, "-o", tmp_path / "host")
+        command = [tmp_path / "host", directory, PASSWORD]
     ending = subprocess.run(command, cwd=tmp_path, env=environment, timeout=120, check=False)
-    assert ending.returncode == (-6 if who in ("opener", "parent") else 0)
+    assert ending.returncode == (0 if who in ("spawn", "fork") else -signal.SIGABRT)
     core = next(tmp_path.glob("core*"), None)
     if core is None:
         pytest.skip("no program dumps core here")

@@ -236,7 +236,7 @@ TEST_F(Key, InitSaysHowToKeepTheConfigThatTheRecoveryKeyNeeds) {
 TEST_F(Key, AConfigAndAWriteOnlyKeyAreReadAsEditorsSaveThem) {
   succeed("gpucryptfs key write-only vault --out sole.key --passfile pw; mv vault/gpucryptfs.conf.spare config");
   for (const std::string saving : {R"((printf '\357\273\277\r\n'; sed 's/$/\r/'))", "iconv -t UTF-16"}) {
-    succeed(saving + " <config >vault/gpucryptfs.conf; " + saving + " <sole.key >saved.key");
+    succeed(fmt::format("{0} <config >vault/gpucryptfs.conf; {0} <sole.key >saved.key", saving));
     succeed("gpucryptfs backup vault pw --write-key saved.key --no-cache");
     EXPECT_TRUE(opens_with("--passfile pw")) << saving;
   }
