@@ -5,7 +5,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr ino_t kFirstMadeUpNumber = ino_t{1} << 62;
+constexpr ino_t kFirstMadeUpNumber = ino_t{1} << 61;
 static_assert(kFirstMadeUpNumber < InodeNumbers::kOtherDevice);
 
 }  // namespace
@@ -19,18 +19,22 @@ ino_t ShownNumbers::take(const Entry& entry) {
   if (is_surely_unique(number)) return number;
   // The store may give a removed inode's number away before the kernel has forgotten that inode.
   const auto is_free = [&] {
-    const auto holder = holders_.find(number);
-    return number != 0 && (holder == holders_.end() || holder->second == entry.node || is_removed(holder->second));
+    const auto found = holders_.find(number);
+    return number != 0 &&
+           (found == holders_.end() || found->second.node == entry.node || is_removed(found->second.node));
   };
-  for (ino_t next = kFirstMadeUpNumber + id_of(entry.node); !is_free();) number = next++;
-  holders_.insert_or_assign(number, entry.node);
+  for (ino_t next = kFirstMadeUpNumber + id_of(entry.node); !is_free(); has_seen_repeats_ = true) number = next++;
+  const bool is_linked = !S_ISDIR(entry.attributes.st_mode) && entry.attributes.st_nlink > 1;
+  holders_.insert_or_assign(number, Holder{entry.node, is_linked});
   return number;
 }
 
 void ShownNumbers::release(ino_t number, const NodePtr& node) {
   if (is_surely_unique(number)) return;
-  const auto holder = holders_.find(number);
-  if (holder != holders_.end() && holder->second == node) holders_.erase(holder);
+  const auto found = holders_.find(number);
+  if (found == holders_.end() || found->second.node != node) return;
+  // Programs that copy hard links remember their numbers for longer than the kernel does.
+  if (!has_seen_repeats_ || !found->second.is_linked || is_removed(node)) holders_.erase(found);
 }
 
 }  // namespace gpucryptfs

@@ -18,11 +18,17 @@ class ShownNumbers {
   void release(ino_t number, const NodePtr& node);
 
  private:
+  struct Holder {
+    NodePtr node;
+    bool is_linked = false;
+  };
+
   // Another filesystem within the vault may be of any kind.
   [[nodiscard]] bool is_surely_unique(ino_t number) const;
 
   const bool store_has_unique_numbers_;
-  std::unordered_map<ino_t, NodePtr> holders_;
+  bool has_seen_repeats_ = false;
+  std::unordered_map<ino_t, Holder> holders_;
 };
 
 }  // namespace gpucryptfs

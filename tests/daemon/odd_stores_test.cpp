@@ -3,8 +3,10 @@
 
 #include <csignal>
 
+#include "daemon/fuse/shown_numbers.hpp"
 #include "tests/daemon/odd_store_mount.hpp"
 #include "tests/daemon/random_operations.hpp"
+#include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -109,6 +111,21 @@ TEST_F(OddStoreFixture, RepeatedInodeNumbersDoNotShowThrough) {
   const Finished copy = run({"cp", "-a", plain_ / "d", plain_ / "copy"});
   EXPECT_EQ(copy.status, 0) << copy.errors;
   EXPECT_EQ(read_text(plain_ / "copy/a") + read_text(plain_ / "copy/b"), "ab");
+}
+
+TEST(ShownNumbersTest, AHardLinksNumberIsNotGivenAwayOnceTheKernelForgetsIt) {
+  Attributes status{};
+  status.st_ino = 7;
+  status.st_nlink = 2;
+  status.st_mode = S_IFREG;
+  const auto entry = [&](uint64_t id) { return Entry{std::make_shared<Node>(id, status), status}; };
+  ShownNumbers numbers(false);
+  const Entry first = entry(2);
+  ASSERT_EQ(numbers.take(first), 7);
+  const ino_t second = numbers.take(entry(3));
+  numbers.release(7, first.node);
+  EXPECT_EQ((std::set<ino_t>{7, second, numbers.take(entry(4))}).size(), 3);
+  EXPECT_EQ(numbers.take(first), 7);
 }
 
 TEST_F(OddStoreFixture, ACallThatFailsLeavesNoEntry) {

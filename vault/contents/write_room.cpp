@@ -44,7 +44,12 @@ WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, uint64_t pa
   const bool is_reserved = reserved_.first <= pages.first && pages.end <= reserved_.end;
   if (!is_stored && !is_reserved && can_reserve_) {
     if (is_ample && is_early && pages.count() <= kSmallWritePages) return Way::write_now;
-    reserve_for_write(store, pages, pages.end >= pages_in_use);
+    try {
+      reserve_for_write(store, pages, pages.end >= pages_in_use);
+    } catch (const Error& error) {
+      if (space_.keeps_reservations || (error.error_number() == ENOSPC && !is_ample)) throw;
+      return Way::seal_now;  // The write itself may work, as on a pool of disks that moves the file to another.
+    }
   }
   if (is_ample) return Way::hold_back;
   if (!space_.keeps_reservations || !can_reserve_) return Way::seal_now;

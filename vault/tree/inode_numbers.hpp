@@ -14,8 +14,8 @@ class InodeNumbers {
  public:
   explicit InodeNumbers(dev_t root_device) : root_device_(root_device) {}
 
-  // Set in the numbers of those others.
-  static constexpr uint64_t kOtherDevice = uint64_t{1} << 63U;
+  // Set in the numbers of those others. It is not the top bit, which some programs take for a sign.
+  static constexpr uint64_t kOtherDevice = uint64_t{1} << 62U;
 
   uint64_t number_for(dev_t device, uint64_t stored_number) {
     if (device == root_device_) return stored_number;
