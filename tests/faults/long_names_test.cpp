@@ -70,7 +70,7 @@ TEST_F(LongNamesTest, ASyncOfTheFileOrItsDirectoryCoversTheNameOnce) {
                 sync(synced);
                 fs::remove(long_name("file"));
               }),
-              "name directory " + own + own);
+              fmt::format("name directory {0}{0}", own));
   }
 }
 
