@@ -12,6 +12,7 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "common/writer_claim.hpp"
 #include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
@@ -72,12 +73,25 @@ Descriptor reopen(int directory, std::string_view action) {
   return Descriptor(check_os(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
 }
 
-// A store with no locks gets none, and still works.
-Descriptor lock_config(int directory, std::string_view vault_name) {
-  Descriptor lock = reopen(directory, "cannot open " + quote(vault_name));
-  flock(lock.get(), LOCK_EX);
-  return lock;
-}
+// Waits for another change of the config. Where the store has no locks, it refuses to run beside one.
+class ConfigLock {
+ public:
+  ConfigLock(int directory, std::string_view vault_name)
+      : lock_(reopen(directory, "cannot open " + quote(vault_name))) {
+    if (flock(lock_.get(), LOCK_EX) == 0) return;
+    const std::optional<WriterClaim::Rival> rival = claim_.emplace(lock_, "key-change-", false).find_rival();
+    if (!rival) return;
+    throw Error(
+        fmt::format("another process is changing the keys of {}; try again, or if you are sure that it has ended, "
+                    "remove {} from the vault",
+                    quote(vault_name), quote(rival->name)),
+        Failure::failed, EBUSY);
+  }
+
+ private:
+  const Descriptor lock_;
+  std::optional<WriterClaim> claim_;
+};
 
 // The file loses the ACL that its directory gave it, even if the model has none.
 void copy_acl(int directory, const char* model, const Descriptor& file, std::string_view action) {
@@ -267,7 +281,7 @@ void check_same_vault(const Config& one_copy, const Config& other_copy) {
 }
 
 void replace_config(int vault_directory, std::string_view vault_name, const Config& config, const ConfigCheck& check) {
-  const Descriptor lock = lock_config(vault_directory, vault_name);
+  const ConfigLock lock(vault_directory, vault_name);
   std::optional<Config> present = read_copy_if_sound(vault_directory, kConfigName);
   const std::optional<Config> spare = read_copy_if_sound(vault_directory, kSpareConfigName);
   if (present && spare) check_same_vault(*present, *spare);
@@ -304,7 +318,7 @@ std::vector<std::string> other_config_copies(int vault_directory) {
 
 void write_first_config(int vault_directory, std::string_view vault_name, const Config& config,
                         const std::function<void()>& announce) {
-  const Descriptor lock = lock_config(vault_directory, vault_name);
+  const ConfigLock lock(vault_directory, vault_name);
   if (faccessat(vault_directory, kSpareConfigName, F_OK, 0) == 0) {
     throw Error(quote(vault_name) + " is a vault already; give a new or an empty directory", Failure::failed, EEXIST);
   }

@@ -8,13 +8,13 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "common/writer_claim.hpp"
 #include "keywrap/config_file.hpp"
 #include "vault/contents/marker_reserve.hpp"
 #include "vault/mount_table.hpp"
 #include "vault/rotation/attribute_notes.hpp"
 #include "vault/tree/store_calls.hpp"
 #include "vault/tree/store_kind.hpp"
-#include "vault/writer_claim.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -129,7 +129,7 @@ void Vault::take_writer_lock(const Descriptor& directory, Descriptor lock_file) 
   }
   if (is_locked && !locks_may_be_local(lock_.get())) return;
 
-  claim_ = std::make_unique<WriterClaim>(directory, is_locked);
+  claim_ = std::make_unique<WriterClaim>(directory, "writer-", is_locked);
   const std::optional<WriterClaim::Rival> rival = claim_->find_rival();
   if (!rival) return;
   if (rival->is_running) throw second_writer_error(path_);

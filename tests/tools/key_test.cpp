@@ -6,10 +6,12 @@
 #include <set>
 
 #include "common/text.hpp"
+#include "common/writer_claim.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/support/test_data.hpp"
 #include "tests/tools/shell_test.hpp"
+#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -118,6 +120,19 @@ TEST_F(Key, BadInputGetsOneLineAndChangesNothing) {
                       succeed(fmt::format("(trap '' XFSZ; ulimit -f 1; {} 2>&1) | cat", kPasswd)));
   EXPECT_TRUE(opens_with("--passfile pw"));
   EXPECT_FALSE(fs::exists(spare.native() + ".new"));
+}
+
+TEST_F(Key, WithNoLocksAChangeIsRefusedBesideAnother) {
+  const std::string add =
+      "ASAN_OPTIONS=detect_leaks=0 strace -qq -o /dev/null -e inject=flock:error=ENOLCK gpucryptfs key add vault "
+      "--new-recovery-key --passfile pw";
+  if (run("strace -qq -e trace=none true").status != 0) GTEST_SKIP() << "this takes strace";
+  {
+    const WriterClaim other(open_vault_directory(home / "vault"), "key-change-", false);
+    expect_refusal(add, 1, "another process is changing the keys");
+  }
+  succeed(add);
+  EXPECT_EQ(succeed("ls vault | grep -c key-change; true"), "0\n");
 }
 
 TEST_F(Key, AKillAtEveryStepLeavesTheOldOrTheNewConfig) {

@@ -13,8 +13,9 @@ namespace gpucryptfs {
 
 class WriterClaim {
  public:
-  // `is_locked` says that this process holds flock on the vault. That shows which writers of the same mount are dead.
-  WriterClaim(const Descriptor& vault_directory, bool is_locked);
+  // Only claims whose names start with the same `prefix` are rivals. `is_locked` says that this process holds the flock
+  // that they all take. That shows which writers of the same mount are dead.
+  WriterClaim(const Descriptor& vault_directory, std::string prefix, bool is_locked);
   WriterClaim(const WriterClaim&) = delete;
   WriterClaim& operator=(const WriterClaim&) = delete;
   ~WriterClaim();
@@ -34,6 +35,7 @@ class WriterClaim {
   void remove(const std::string& name) const;
 
   const Descriptor directory_;
+  const std::string prefix_;
   const bool is_locked_;
   std::string name_;
 };

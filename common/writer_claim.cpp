@@ -1,7 +1,8 @@
-#include "vault/writer_claim.hpp"
+#include "common/writer_claim.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -14,12 +15,9 @@
 #include "common/error.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-constexpr std::string_view kClaimPrefix = "writer-";
 
 std::string whole_text_of(const std::string& path) {
   std::ostringstream text;
@@ -47,21 +45,20 @@ std::string start_time_of(const std::string& process) {
 }  // namespace
 
 struct WriterClaim::Writer {
-  static std::optional<Writer> parse(std::string name) {
+  static std::optional<Writer> parse(std::string name, const std::string& prefix) {
     // Some stores fold names to upper case.
     for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    if (!name.starts_with(kClaimPrefix)) return std::nullopt;
+    if (!name.starts_with(prefix)) return std::nullopt;
     std::ranges::replace(name, '-', ' ');
-    std::istringstream words(name.substr(kClaimPrefix.size()));
+    std::istringstream words(name.substr(prefix.size()));
     Writer writer;
     words >> writer.machine >> writer.boot >> writer.locked_mount >> writer.id_space >> writer.id >>
         writer.start_time >> writer.serial;
     return words && writer.id > 0 ? std::optional(writer) : std::nullopt;
   }
 
-  [[nodiscard]] std::string name() const {
-    return fmt::format("{}{}-{}-{}-{}-{}-{}-{}", kClaimPrefix, machine, boot, locked_mount, id_space, id, start_time,
-                       serial);
+  [[nodiscard]] std::string name(const std::string& prefix) const {
+    return fmt::format("{}{}-{}-{}-{}-{}-{}-{}", prefix, machine, boot, locked_mount, id_space, id, start_time, serial);
   }
 
   // Nothing if `observer` cannot tell.
@@ -86,19 +83,22 @@ struct WriterClaim::Writer {
 WriterClaim::Writer WriterClaim::this_writer() const {
   std::error_code ignored;
   const std::string started = start_time_of("self");
+  struct stat vault{};
+  check_os(fstat(directory_.get(), &vault), "cannot lock the vault");
   return {.machine = tag_of(whole_text_of("/etc/machine-id") + whole_text_of("/proc/sys/kernel/hostname")),
           .boot = tag_of(whole_text_of("/proc/sys/kernel/random/boot_id")),
-          .locked_mount = is_locked_ ? status_of(directory_.get()).st_dev : 0,
+          .locked_mount = is_locked_ ? vault.st_dev : 0,
           .id_space = tag_of(std::filesystem::read_symlink("/proc/self/ns/pid", ignored).native()),
           .id = getpid(),
           .start_time = started.empty() ? "0" : started,
           .serial = to_hex(kernel_random<std::array<uint8_t, 4>>())};
 }
 
-WriterClaim::WriterClaim(const Descriptor& vault_directory, bool is_locked)
+WriterClaim::WriterClaim(const Descriptor& vault_directory, std::string prefix, bool is_locked)
     : directory_(check_os(fcntl(vault_directory.get(), F_DUPFD_CLOEXEC, 0), "cannot lock the vault")),
+      prefix_(std::move(prefix)),
       is_locked_(is_locked),
-      name_(this_writer().name()) {
+      name_(this_writer().name(prefix_)) {
   // A directory, since a caching store uploads a file later, and may do so after its removal.
   if (mkdirat(directory_.get(), name_.c_str(), 0755) == 0) return;
   if (errno != ENOSPC && errno != EDQUOT) throw os_error("cannot lock the vault");
@@ -119,8 +119,8 @@ void WriterClaim::remove(const std::string& name) const {
 std::optional<WriterClaim::Rival> WriterClaim::find_rival() const {
   const Writer observer = this_writer();
   for (const std::string& name : list_directory(directory_.get(), "the vault")) {
-    const std::optional<Writer> other = Writer::parse(name);
-    if (!other || other->name() == name_) continue;
+    const std::optional<Writer> other = Writer::parse(name, prefix_);
+    if (!other || other->name(prefix_) == name_) continue;
     const std::optional<bool> is_running = other->is_running(observer);
     if (is_running != false) return Rival{name, is_running.has_value()};
     remove(name);
