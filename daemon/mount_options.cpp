@@ -79,7 +79,7 @@ void apply_one(std::string_view name, MountOptions& options) {
 
 // Zero for an unknown unit.
 int64_t seconds_in(std::string_view unit) {
-  if (unit.empty() || unit == "s") return 1;
+  if (unit == "s") return 1;
   if (unit == "m") return 60;
   if (unit == "h") return 3600;
   return unit == "d" ? 86400 : 0;
@@ -106,7 +106,8 @@ std::chrono::seconds parse_idle_limit(std::string_view text) {
   const char* unit = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
   const std::chrono::seconds limit(count * seconds_in(text.substr(unit - text.data())));
   if (limit.count() == 0 || limit > kLongest) {
-    throw usage_error(fmt::format("{} is not an idle time; give one from 1s to 365d, such as 30m or 2h", quote(text)));
+    throw usage_error(
+        fmt::format("{} is not an idle time; give one from 1s to 365d with its unit, such as 30m or 2h", quote(text)));
   }
   return limit;
 }

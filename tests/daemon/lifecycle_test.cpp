@@ -53,6 +53,7 @@ TEST_F(LifecycleTest, BadInputGetsOneLineAndChangesNothing) {
   expect_refusal(mount_on(vault_ / "inside", plain_), 1, "not a vault");
   expect_refusal(run(mount_command({"-o", "ro,fast"})), 2, "'fast'");
   expect_refusal(run(mount_command({"--idle", "soon"})), 2, "'soon'");
+  expect_refusal(run(mount_command({"--idle", "30"})), 2, "with its unit");
   expect_refusal(run_gpucryptfs({"unmount", plain_}), 1, "no vault is mounted");
   expect_refusal(run_gpucryptfs({"status", plain_}), 1, "no vault is mounted");
 

@@ -150,6 +150,21 @@ TEST_F(OddStoreFixture, ACallThatFailsLeavesNoEntry) {
   }
 }
 
+TEST_F(OddStoreFixture, ABackupKeepsFilesApartThatShowOneNumber) {
+  const Path real = directory_ / "real";
+  const Path source = directory_ / "source";
+  for (const Path& path : {real, source}) fs::create_directory(path);
+  for (const std::string name : {"a", "b"}) write_file(real / name, bytes_of(name));
+  // Back to back, so that their times of change are most likely equal too.
+  fs::create_hard_link(real / "a", real / "a again");
+  fs::create_hard_link(real / "b", real / "b again");
+  const OddStoreMount repeating(real, source, {"repeated_inodes"});
+  ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, source, "--no-cache"})).status, 0);
+  ASSERT_EQ(run_gpucryptfs(unlocking({"restore", vault_, "latest", directory_ / "out"})).status, 0);
+  EXPECT_EQ(run({"diff", "-r", real, directory_ / "out/source"}).status, 0);
+  EXPECT_TRUE(fs::equivalent(directory_ / "out/source/b", directory_ / "out/source/b again"));
+}
+
 class SecondWriterTest : public OddStoreTest {
  protected:
   [[nodiscard]] Finished import_into(const Path& vault, const std::string& name) const {
