@@ -1,5 +1,8 @@
 // Export, restore and rotation on a FUSE filesystem, which syncfs does not reach.
+#include <fcntl.h>
+
 #include "tests/faults/store_fixture.hpp"
+#include "vault/transfer/partial_name.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -41,6 +44,22 @@ TEST_F(OnFuse, ACopyIsOnTheDiskByStatusZero) {
     for (const char* name : {"d/f", "hard", "link"}) EXPECT_TRUE(read_file(copy / name) == contents) << name;
     EXPECT_EQ(attributes_of(copy / "d").st_mode, S_IFDIR | 0750);
   }
+}
+
+TEST_F(OnFuse, APartialFileIsNotClearedThroughAMountThatCannotSeeItsLock) {
+  // The two directories stand for two mounts of one.
+  for (const char* place : {"here", "there"}) fs::create_directory(plain_ / place);
+  const auto pin = [&](const char* place) { return std::make_shared<Descriptor>(pin_at(AT_FDCWD, plain_ / place)); };
+  std::optional<DirectoryClaim> claim(pin("here"));
+  const std::string name = claim->new_name();
+  for (const char* place : {"here", "there"}) {
+    write_file(plain_ / place / name, {});
+    clear_left_partial_files(pin(place)->get());
+    EXPECT_TRUE(fs::exists(plain_ / place / name)) << place;
+  }
+  claim.reset();
+  clear_left_partial_files(pin("here")->get());
+  EXPECT_TRUE(fs::is_empty(plain_ / "here"));
 }
 
 TEST_F(OnFuse, ARotationIsOnTheDiskByStatusZero) {

@@ -52,6 +52,24 @@ TEST_P(CopyingOut, MergesAndReplacesNothing) {
             "mine new new mine mine 1 2 2 700\n");
 }
 
+TEST_P(CopyingOut, ASecondRunNeedsNoSyncForEachHardLink) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  store_source("for i in $(seq 20); do echo $i >a$i && ln a$i b$i && ln a$i c$i; done");
+  succeed("mkdir out/src && cp src/a* out/src");
+  EXPECT_EQ(run(traced("-e trace=syncfs") + command(arguments())).status, 3);
+  EXPECT_LT(std::stoi(succeed("grep -c syncfs trace")), 10);
+  EXPECT_EQ(succeed("stat -c %h out/src/[bc]* | uniq && cat out/src/c7"), "2\n7\n");
+}
+
+TEST_P(CopyingOut, ThreadsThatAreShortOfDescriptorsShareOneSync) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  store_source("mkdir $(seq 96) && echo 1 | tee $(seq -f %g/f 96)");
+  succeed("ulimit -n 128; " + traced("--seccomp-bpf -e trace=syncfs -e inject=syncfs:delay_exit=20ms") +
+          command(arguments()));
+  // 16 directories may wait.
+  EXPECT_LT(std::stoi(succeed("grep -c 'syncfs(' trace")), 12);
+}
+
 TEST_P(CopyingOut, NothingInheritsAnAcl) {
   store_source("mkdir -p d/e && echo 1 | tee f d/f && mkfifo pipe && ln -s f link && chmod -R g+r .");
   succeed("setfacl -dm u:77:rwx out");

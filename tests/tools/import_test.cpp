@@ -127,6 +127,39 @@ TEST_F(Importing, ASignalLeavesNoPartialFileAndNoMarker) {
   EXPECT_TRUE(std::filesystem::is_empty(home / "vault/markers"));
 }
 
+TEST_F(Importing, ASignalLeavesNoPartialFileWhereLinksAreCopied) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  succeed("mkdir src && cd src && echo 1 >a && ln a b && ln -s a l && ln -P l m && ln -P l n");
+  // It comes with `m`, while the copy of `b` waits for its name.
+  const std::string stopped = traced("-e inject=linkat:error=EPERM -e inject=symlinkat:when=2:signal=TERM");
+  EXPECT_EQ(run(stopped + command("import vault src") + "; kill -l $?").output, "TERM\n");
+  EXPECT_EQ(listing(), "src src/a src/l src/m\n");
+}
+
+TEST_F(Importing, ASecondRunNeedsNoSyncForEachHardLink) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  succeed("mkdir src && for i in $(seq 20); do echo $i >src/a$i; done");
+  report("import vault src", 0);
+  succeed("cd src && for i in $(seq 20); do ln a$i b$i && ln a$i c$i; done");
+  EXPECT_EQ(run(traced("-e trace=syncfs") + command("import vault src")).status, 3);
+  EXPECT_LT(std::stoi(succeed("grep -c syncfs trace")), 10);
+  report("export vault src out", 0);
+  EXPECT_EQ(succeed("stat -c %h out/[bc]* | uniq && cat out/c7"), "2\n7\n");
+}
+
+TEST_F(Importing, APartialFileIsRescuedOnlyUnderAnotherName) {
+  const std::string partial = partial_name();
+  save(partial, "on the host");
+  expect_refusal(command("import vault " + partial), 1, "another name");
+  report("import vault " + partial + " rescued", 0);
+  EXPECT_EQ(contents_of("rescued"), "on the host");
+  store(partial, bytes_of("in the vault"));
+  succeed("mkdir out");
+  expect_refusal(command("export vault " + partial + " out"), 1, "another name");
+  report("export vault " + partial + " out/rescued", 0);
+  EXPECT_EQ(succeed("cat out/*"), "in the vault");
+}
+
 TEST_F(Importing, AKilledRunsPartialFilesAreNeverCopiedAndGoWithTheNextImportOrRepair) {
   const std::string users = "gpucryptfs-partial-" + std::string(28, '0');
   store(users, {});

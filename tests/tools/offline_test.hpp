@@ -28,6 +28,7 @@ class OfflineTest : public ShellTest {
   // What goes before a command to run it under strace, which writes to the file `trace`.
   static std::string traced(const std::string& options);
 
+  void open_vault(bool writable, const std::function<void(Vault&)>& action);
   // As the vault's writer.
   void with_vault(const std::function<void(Vault&)>& action);
   // The same, but the writer's marker stays as after a crash.
@@ -42,9 +43,6 @@ class OfflineTest : public ShellTest {
 
   // Names, types, modes, owners, times, link counts, targets and digests of all that is in a directory.
   std::string describe_directory(const std::string& directory);
-
- private:
-  void open_vault(bool writable, const std::function<void(Vault&)>& action);
 };
 
 }  // namespace gpucryptfs

@@ -4,6 +4,7 @@
 
 #include "tests/tools/offline_test.hpp"
 #include "vault/transfer/publisher.hpp"
+#include "vault/transfer/transfer.hpp"
 #include "vault/walk/depth_limit.hpp"
 
 namespace gpucryptfs {
@@ -204,6 +205,27 @@ TEST_F(Transfer, ExportLeavesOutAFileThatKeepsChanging) {
   EXPECT_EQ(outcome.status, 3);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "kept changing", outcome.output);
   EXPECT_TRUE(fs::is_empty(home / "out"));
+}
+
+TEST_F(Transfer, ExportGetsAFileThatAWriterChangesOnce) {
+  // Larger than all that is read ahead.
+  const Bytes contents = seeded_bytes(12 * kMiB, 1);
+  const auto export_during = [&](const std::string& name, const std::function<void(Tree&)>& change) {
+    store(name, contents);
+    fs::last_write_time(stored(name), fs::file_time_type::clock::now() - std::chrono::hours(1));
+    std::once_flag once;
+    TreeReport report([&](uint64_t /*bytes*/, uint64_t /*files*/) {
+      std::call_once(once, [&] { with_vault([&](Vault& writer) { change(writer.tree()); }); });
+    });
+    open_vault(false, [&](Vault& reader) { export_tree(reader, name, home / name, {}, report); });
+    EXPECT_TRUE(report.findings().empty());
+    return read_file(home / name);
+  };
+
+  const auto cut = [](Tree& tree) { tree.open(tree.resolve("cut").node, Access::write)->resize(5); };
+  EXPECT_TRUE(export_during("cut", cut) == Bytes(contents.begin(), contents.begin() + 5));
+  EXPECT_EQ(fs::last_write_time(home / "cut"), fs::last_write_time(stored("cut")));
+  EXPECT_TRUE(export_during("removed", [](Tree& tree) { tree.unlink(tree.root(), "removed"); }) == contents);
 }
 
 TEST(Publisher, NamesNothingBeforeTheSyncAndPassesOnItsFailure) {

@@ -106,10 +106,10 @@ class Export {
     std::shared_ptr<PartialFile> copy = writer_.begin_file(item);
     std::optional<uint64_t> size;
     try {
-      size = copy_whole(walked, *copy);
+      size = copy_whole(walked, *copy, item.status.st_mtim);
     } catch (const Error& error) {
       if (error.error_number() != EIO) throw;
-      size = copy_intact_pages(walked, *copy);
+      size = copy_intact_pages(walked, *copy, item.status.st_mtim);
     }
     if (!size) return false;
     copy->resize(*size);
@@ -118,20 +118,32 @@ class Export {
     return true;
   }
 
-  // A mount may be writing to the file.
-  uint64_t copy_whole(const WalkedEntry& walked, const PartialFile& copy) {
+  // A mount may be writing to the file, so this also gives the time of what it has read.
+  uint64_t copy_whole(const WalkedEntry& walked, const PartialFile& copy, timespec& modified) {
     struct stat stored{};
     std::optional<uint64_t> size;
+    bool has_begun = false;
     const bool is_unchanged = read_until_unchanged(tree_.pin(walked.entry.node)->get(), stored, [&] {
-      if (size) copy.resize(0);
-      size = copy_once(walked, copy);
+      FileHandle file;
+      try {
+        file = tree_.open(walked.entry.node, Access::read);
+      } catch (const Error& error) {
+        // If it has only lost its name, the last read is whole.
+        const bool has_same_time =
+            stored.st_mtim.tv_sec == modified.tv_sec && stored.st_mtim.tv_nsec == modified.tv_nsec;
+        if (error.error_number() == ESTALE && size && has_same_time) return;
+        throw;
+      }
+      if (std::exchange(has_begun, true)) copy.resize(0);
+      modified = stored.st_mtim;
+      size = copy_once(file, copy);
     });
-    if (!is_unchanged) throw kept_changing();
+    if (!is_unchanged || !size) throw kept_changing();
     return *size;
   }
 
-  uint64_t copy_once(const WalkedEntry& walked, const PartialFile& copy) {
-    const FileHandle file = tree_.open(walked.entry.node, Access::read);
+  // Returns the size, unless a writer has cut the file meanwhile.
+  std::optional<uint64_t> copy_once(const FileHandle& file, const PartialFile& copy) {
     const uint64_t size = file->size();
     for (std::optional<uint64_t> data = file->next_data(0); data && *data < size;) {
       const uint64_t hole = std::clamp(file->next_hole(*data).value_or(size), *data + 1, size);
@@ -143,7 +155,7 @@ class Export {
           report_.advance(piece.size());
         }
       });
-      if (offset < hole) throw Error("a writer cut it while it was being copied", Failure::failed, EAGAIN);
+      if (offset < hole) return std::nullopt;
       data = file->next_data(hole);
     }
     return size;
@@ -155,7 +167,7 @@ class Export {
   }
 
   // Reports the damage. Returns the size, unless the file is to be left out.
-  std::optional<uint64_t> copy_intact_pages(const WalkedEntry& walked, const PartialFile& copy) {
+  std::optional<uint64_t> copy_intact_pages(const WalkedEntry& walked, const PartialFile& copy, timespec& modified) {
     copy.resize(0);
     const std::shared_ptr<StoredFile> store =
         stored_file_on_disk(StoredInode(vault_, walked.entry.node).open(O_RDONLY));
@@ -169,7 +181,7 @@ class Export {
     // The failure has passed, or else it was the destination's and comes again.
     if (inspection.flaws.empty()) {
       copy.resize(0);
-      return copy_whole(walked, copy);
+      return copy_whole(walked, copy, modified);
     }
 
     const bool is_salvaged = options_.salvage && inspection.has_key();
@@ -206,6 +218,7 @@ void export_tree(Vault& vault, std::string_view path, const std::filesystem::pat
   } else if (!is_directory && !destination.has_filename()) {
     throw os_error("cannot export into " + quote(destination.native()), ENOENT);
   }
+  if (!is_directory) refuse_partial_name(target.filename().native());
   HostPlace place = host_place_of(target);
   const std::string shown = quote(target.native());
   VaultDirectories(vault.path()).check_outside(place.directory.get(), shown);

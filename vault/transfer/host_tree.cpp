@@ -65,6 +65,10 @@ bool leaves_out_as_partial(std::string_view name, const struct stat& status, con
   return true;
 }
 
+void refuse_partial_name(std::string_view name) {
+  if (is_partial_name(name)) throw Error(quote(name) + " is the name of a partial file; give the copy another name");
+}
+
 Error already_there() {
   return Error("the destination has an entry of this name, which is left as it is", Failure::failed, EEXIST);
 }

@@ -43,6 +43,8 @@ class VaultDirectories {
 
 // Whether this is an earlier run's partial file, which no copy passes on. If so, the report is told.
 bool leaves_out_as_partial(std::string_view name, const struct stat& status, const WalkPath& path, TreeReport& report);
+// For the name that a single file's copy is to get. A later run would remove it.
+void refuse_partial_name(std::string_view name);
 Error already_there();
 inline constexpr const char* kCopiedInPlaceOfLink = "it cannot be a hard link here, and is copied";
 

@@ -154,7 +154,10 @@ std::shared_ptr<const DirectoryClaim> HostWriter::claim(Directory& directory) {
 
 std::shared_ptr<PartialFile> HostWriter::begin_file(const Item& item) {
   throw_if_interrupted();
-  if (claims_ > most_claims_) publish_all();  // Each holds a descriptor while its files wait.
+  if (claims_ > most_claims_) {  // Each holds a descriptor while its files wait.
+    const std::lock_guard lock(making_room_);
+    if (claims_ > most_claims_) publish_all();
+  }
   std::shared_ptr<const DirectoryClaim> claimed = claim(*item.directory);
   if (status_at(claimed->directory(), item.name)) throw already_there();
   return std::make_shared<PartialFile>(std::move(claimed));
@@ -205,14 +208,15 @@ void HostWriter::finish() {
 
 // Whatever else is under the first name must not get a second, so only a copy that this job has made is linked to.
 void HostWriter::make_later_name(const Item& item, const std::function<void()>& copy) {
-  const auto [directory, name] = first_copies_.at(item.link_group);
   const DescriptorPtr to = item.directory->place->pin();
   if (status_at(to->get(), item.name)) throw already_there();
+  // An earlier name's copy may be waiting, and this one can be a link to it.
+  if (!first_copies_.at(item.link_group).first && !copied_again_.insert(item.link_group).second) publish_all();
+  const auto [directory, name] = first_copies_.at(item.link_group);
   if (directory && linkat(directory->place->pin()->get(), name.c_str(), to->get(), item.name.c_str(), 0) == 0) {
     return report_.count(item.status.st_mode);
   }
   copy();
-  if (!directory) publish_all();  // Further names can be links to this one.
 }
 
 void HostWriter::finish_directory(const Item& item, const Directory& directory) {

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <map>
+#include <set>
 
 #include "vault/transfer/host_tree.hpp"
 #include "vault/transfer/partial_file.hpp"
@@ -67,6 +68,8 @@ class HostWriter {
   std::vector<std::pair<Item, DirectoryPtr>> directories_to_finish_;
   std::vector<std::pair<Item, std::function<void()>>> later_names_;
   bool is_making_later_names_ = false;
+  std::set<uint64_t> copied_again_;  // The link groups whose first name has got no copy.
+  std::mutex making_room_;           // So that one sync serves all threads that are short of descriptors.
 
   std::mutex mutex_;  // Guards the next, and each directory's claim.
   // For each link group that has come, the directory and the name of its first copy, once there is one.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <set>
 
 #include "common/text.hpp"
 #include "vault/contents/file_context.hpp"
@@ -110,8 +111,7 @@ class Import {
         std::make_shared<const Level>(Level{.copy = directory, .hands_down_acl = has_default(directory)});
     const Item top{above, name, WalkPath(source_.typed()), source_.top()};
     run_each({[&] { walk(top); }, [this] { files_.finish(); }, [this] { publisher_.publish_all(); }});
-    for (const Item& item : later_names_) reporting(item.path, [&] { make_later_name(item); });
-    publisher_.publish_all();
+    run_each({[this] { make_later_names(); }, [this] { publisher_.publish_all(); }});
     for (; !new_directories_.empty(); new_directories_.pop_back()) {
       auto& [level, attributes] = new_directories_.back();
       set_attributes(level->copy, std::move(attributes), level->path);
@@ -311,13 +311,18 @@ class Import {
     }
   }
 
+  void make_later_names() {
+    for (const Item& item : later_names_) reporting(item.path, [&] { make_later_name(item); });
+  }
+
   void make_later_name(const Item& item) {
     throw_if_interrupted();
     if (tree_.lookup(item.level->copy, item.name)) throw already_there();
+    // An earlier name's copy may be waiting, and this one can be a link to it.
+    if (!*item.linked && !copied_again_.insert(item.linked).second) publisher_.publish_all();
     const NodePtr first = *item.linked;
     if (first && try_to_link(first, item)) return report_.count(item.found.status.st_mode);
     copy(item);
-    if (!first) publisher_.publish_all();  // Further names can be links to this one.
   }
 
   bool try_to_link(const NodePtr& first, const Item& item) {
@@ -357,6 +362,7 @@ class Import {
   std::vector<std::pair<std::shared_ptr<const Level>, FinalAttributes>> new_directories_;
   std::map<std::pair<dev_t, ino_t>, std::vector<Item>> first_names_;  // Some filesystems repeat their numbers.
   std::vector<Item> later_names_;
+  std::set<std::shared_ptr<NodePtr>> copied_again_;  // The inodes whose first name has got no copy.
   std::vector<Item> links_out_;
   WorkQueue files_;  // Last, so that its threads end first.
 };
@@ -404,6 +410,7 @@ void import_tree(Vault& vault, HostSource& source, const std::string& path, Tree
   } else if (!target.has_filename()) {
     target = target.parent_path();
   }
+  if (!is_directory) refuse_partial_name(target.filename().native());
   const DeferredSignals signals;
   try {
     const NodePtr directory = reach_directory(tree, target.parent_path());

@@ -15,7 +15,7 @@ bool is_partial_name(std::string_view name);
 // Shows other runs that this one has partial files in a directory of the host, for as long as it lives. Thread-safe.
 class DirectoryClaim {
  public:
-  // Stands for the kernel that keeps the directory's locks.
+  // Is the same for runs that can see each other's locks on the directory.
   using Origin = std::array<uint8_t, 3>;
 
   explicit DirectoryClaim(DescriptorPtr pinned);
