@@ -1,5 +1,10 @@
 #include "common/key_traces.hpp"
 
+#include <alloca.h>
+#include <pthread.h>
+
+#include <algorithm>
+
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -7,6 +12,19 @@ namespace {
 
 // More than the deepest work on a key needs, which is RSA.
 constexpr size_t kErasedStack = 32 * kKiB;
+// For the call that erases, and for a signal that comes meanwhile.
+constexpr size_t kSparedStack = 6 * kKiB;
+
+// The lowest address of this thread's stack, or 0 if that is unknown.
+uintptr_t find_end_of_stack() {
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return 0;
+  void* end = nullptr;
+  size_t size = 0;
+  pthread_attr_getstack(&attributes, &end, &size);
+  pthread_attr_destroy(&attributes);
+  return reinterpret_cast<uintptr_t>(end);
+}
 
 // memcpy moves keys through registers that little else uses, so they would stay there for long.
 void erase_vector_registers() {
@@ -24,12 +42,16 @@ void erase_vector_registers() {
 
 }  // namespace
 
-// Inlined, its array would lie in the caller's frame and not below it.
+// Inlined, what it erases would lie in the caller's frame and not below it.
 [[gnu::noinline]] void erase_key_traces() noexcept {
   // First, since the dynamic linker saves the registers on the stack at a function's first call.
   erase_vector_registers();
-  std::array<uint8_t, kErasedStack> stack;
-  wipe(stack);
+  thread_local const uintptr_t end_of_stack = find_end_of_stack();
+  // On a stack other than the thread's own, such as a coroutine's, this comes out large.
+  const size_t room = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) - end_of_stack;
+  if (room <= kSparedStack) return;
+  const size_t size = std::min(kErasedStack, room - kSparedStack);
+  wipe({static_cast<uint8_t*>(alloca(size)), size});
 }
 
 }  // namespace gpucryptfs
