@@ -1,10 +1,12 @@
-// A key that stays has the public numbers and the blinding, which costs as much to set up as a whole operation. It
-// hands each blinded input to a key that is made for that input alone, as it would to a smart card.
+// Where OpenSSL's memory cannot be locked, the key that stays has only the public numbers and the blinding, which costs
+// as much to set up as a whole operation. It hands each blinded input to a key that is made for that input alone, as it
+// would to a smart card.
 #include "gpu/bignum/locked_rsa_key.hpp"
 
 #include <openssl/err.h>
 #include <openssl/rsa.h>
 
+#include "common/key_traces.hpp"
 #include "gpu/bignum/openssl_key.hpp"
 #include "gpu/bignum/rsa_key.hpp"
 
@@ -35,10 +37,27 @@ Owned<RSA, free_rsa> rsa_with_modulus(OpenSslNumber modulus, const RSA_METHOD* m
   return key;
 }
 
+Owned<RSA, free_rsa> whole_rsa(OpenSslNumber modulus, ByteView crt_values) {
+  const size_t width = crt_values.size() / kCrtValueCount;
+  std::array<OpenSslNumber, kCrtValueCount> numbers;
+  for (size_t i = 0; i < kCrtValueCount; ++i) numbers[i] = number_of(crt_values.subspan(i * width, width));
+  auto& [p, q, exponent_p, exponent_q, q_inverse] = numbers;
+  auto key = rsa_with_modulus(std::move(modulus), RSA_PKCS1_OpenSSL());
+  // These mark the numbers for arithmetic in constant time.
+  RSA_set0_factors(key.get(), p.release(), q.release());
+  RSA_set0_crt_params(key.get(), exponent_p.release(), exponent_q.release(), q_inverse.release());
+  return key;
+}
+
 }  // namespace
 
 LockedRsaKey::LockedRsaKey(const RsaPublicKey& public_key, ByteView crt_values)
     : crt_values_(crt_values.begin(), crt_values.begin() + kCrtValueCount * public_key.size() / 2) {
+  if (openssl_memory_can_be_locked()) {
+    const OpenSslLocks numbers;
+    front_ = whole_rsa(number_of(public_key.modulus), crt_values_).release();
+    return;
+  }
   // Never freed, since OpenSSL may be gone by then.
   static const RSA_METHOD* const method = [] {
     RSA_METHOD* made = RSA_meth_dup(RSA_PKCS1_OpenSSL());
@@ -66,14 +85,7 @@ bool LockedRsaKey::apply(ByteView input, MutableBytes output) const {
 int LockedRsaKey::exponentiate(BIGNUM* result, const BIGNUM* input, RSA* front, BN_CTX* scratch) noexcept {
   try {
     const ByteView values = static_cast<const LockedRsaKey*>(RSA_get_app_data(front))->crt_values_;
-    const size_t width = values.size() / kCrtValueCount;
-    std::array<OpenSslNumber, kCrtValueCount> numbers;
-    for (size_t i = 0; i < kCrtValueCount; ++i) numbers[i] = number_of(values.subspan(i * width, width));
-    auto& [p, q, exponent_p, exponent_q, q_inverse] = numbers;
-    const auto key = rsa_with_modulus(own<BN_clear_free>(BN_dup(RSA_get0_n(front)), kLoadAction), RSA_PKCS1_OpenSSL());
-    // These mark the numbers for arithmetic in constant time.
-    RSA_set0_factors(key.get(), p.release(), q.release());
-    RSA_set0_crt_params(key.get(), exponent_p.release(), exponent_q.release(), q_inverse.release());
+    const auto key = whole_rsa(own<BN_clear_free>(BN_dup(RSA_get0_n(front)), kLoadAction), values);
     return RSA_meth_get_mod_exp(RSA_PKCS1_OpenSSL())(result, input, key.get(), scratch);
   } catch (const std::exception&) {
     return 0;

@@ -1,4 +1,4 @@
-// An RSA private key that OpenSSL holds only for the length of each operation.
+// An RSA private key that stays in locked memory between operations, whoever allocates for OpenSSL.
 #pragma once
 
 #include <openssl/types.h>
