@@ -45,9 +45,11 @@ std::vector<uint8_t, Allocator<uint8_t>> as_utf8(ByteView text) {
   std::vector<uint8_t, Allocator<uint8_t>> utf8(
       encoded, encoded + utf8proc_reencode(code_points.data(), count, UTF8PROC_STABLE));
   // A shell that appends its own line end to such text leaves less than a character.
-  const ByteView rest = text.last(unread);
-  if (text_of(rest).find_first_not_of("\r\n") != std::string_view::npos) utf8.push_back(kNeverInUtf8);
-  utf8.insert(utf8.end(), rest.begin(), rest.end());
+  if (unread > 0) {
+    const uint8_t next = text.last(unread)[0];
+    const bool is_part = unread < (encoding == "UTF-32"sv ? 4U : 2U);
+    utf8.push_back(is_part && (next == '\n' || next == '\r') ? next : kNeverInUtf8);
+  }
   return utf8;
 }
 

@@ -23,6 +23,7 @@ TEST(Password, IsTheSameHoweverItWasSaved) {
            "\xff\xfe\xe9\0 \0\x3d\xd8\x11\xdd\n\0\x11\xdd"s,
            "\xfe\xff\0\xe9\0 \xd8\x3d\xdd\x11"s,
            "\xff\xfe\0\0\xe9\0\0\0 \0\0\0\x11\xf5\x01\0"s,
+           "\xff\xfe\0\0\xe9\0\0\0 \0\0\0\x11\xf5\x01\0\n\0\0"s,
            "\0\0\xfe\xff\0\0\0\xe9\0\0\0 \0\x01\xf5\x11"s,
        }) {
     EXPECT_EQ(text_of(password(saved).bytes), composed) << escape(saved);
