@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import pickle
 import resource
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import gpucryptfs
 
@@ -36,4 +38,5 @@ if __name__ == "__main__":
     worker.start()
     worker.join()
     if who == "parent":
+        pickle.loads(ForkingPickler.dumps(vault))  # As to a worker that runs already.
         crash()

@@ -2,6 +2,11 @@ import io
 import multiprocessing
 import os
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import resource_sharer
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +47,43 @@ def test_a_vault_passes_to_a_running_worker_and_leaves_no_descriptor(vault):
         assert pool.map(size_of_data, [vault] * 20, chunksize=1) == [len(DATA)] * 20
         # The last may still be closing.
         assert len(os.listdir("/proc/self/fd")) < before + 5
+
+
+def pipes():
+    return sum(entry.is_fifo() for entry in Path("/proc/self/fd").iterdir())
+
+
+def test_waiting_messages_share_one_pipe_which_goes_with_the_last(vault):
+    before = pipes()
+    messages = [ForkingPickler.dumps(vault) for _ in range(5)]
+    assert pipes() <= before + 2
+    vault.close()
+    for message in messages:
+        with pickle.loads(message) as received:
+            assert size_of_data(received) == len(DATA)
+    resource_sharer.stop()  # Waits for the thread that sends the keys.
+    assert pipes() <= before
+
+
+def test_a_worker_can_hand_a_vault_back_and_end(vault):
+    queue = multiprocessing.get_context("fork").SimpleQueue()
+    for _ in range(2):
+        finish(start("fork", queue.put, vault))
+    with queue.get() as received:
+        read_all(received)
+    vault.close()
+    with pytest.raises(OSError, match="has ended"):
+        queue.get()
+
+
+def test_a_thread_with_a_small_stack_can_read(vault):
+    def child():
+        vault.listdir()  # Which takes more, as does reopening the vault.
+        threading.stack_size(32 * 1024)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(read_all, vault).result()
+
+    finish(start("fork", child))
 
 
 def test_no_key_gets_into_an_ordinary_pickle(directory):

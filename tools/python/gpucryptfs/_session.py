@@ -1,16 +1,20 @@
 """An open vault's handle, which follows its user into other processes."""
 
 import ctypes
+import errno
 import os
 import threading
 import weakref
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Any
 
 from . import _master_key, _native
+from ._errors import WrongPasswordError
 from ._native import Handle, library
 
 _first_process = os.getpid()
 _reopening = threading.RLock()
+_sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
 
 
 def is_forked() -> bool:
@@ -38,7 +42,28 @@ class Session:
         # Of a file that was dropped without being closed, so that nobody could be told.
         self.unreported: OSError | None = None
         self._files: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._key_sender = _master_key.Sender()
         self._handle = self._open(secret, flags)
+        _sessions[id(self)] = self
+
+    def send_key(self) -> Any:
+        with self.use() as vault:
+            return self._key_sender.send(vault)
+
+    @classmethod
+    def from_sent_key(cls, directory: bytes, sent_key: Any, flags: int) -> "Session":
+        flags |= _native.VAULT_MASTER_KEY
+        with _master_key.empty() as key:
+            if _master_key.receive(sent_key, key):
+                return cls(directory, key, flags)
+        # A worker may hand a vault back as its last act.
+        for reference in _sessions.valuerefs():
+            if (own := reference()) and own.directory == directory:
+                # It may be closed, or be of an earlier vault in the same place.
+                with suppress(ValueError, WrongPasswordError), own.use() as vault, _master_key.of_vault(vault) as key:
+                    return cls(directory, key, flags)
+        message = "the process that sent this vault has ended; keep it running, or open the vault here"
+        raise OSError(errno.ESRCH, message, os.fsdecode(directory))
 
     def _open(self, secret: "bytes | _master_key.KeyBuffer", flags: int) -> Handle:
         handle = Handle(library.gpucryptfs_vault_close)

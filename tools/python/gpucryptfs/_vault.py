@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from . import _master_key, _native, _safetensors
+from . import _native, _safetensors
 from ._file import File
 from ._native import AnyPath, c_path, library
 from ._session import Session, is_forked
@@ -153,14 +153,12 @@ class Vault:
 def _open_in_worker(directory: bytes, sent_key: Any, engine_flag: int) -> Vault:
     vault = Vault.__new__(Vault)
     vault._engine_flag = _native.VAULT_ENGINES["cpu"] if is_forked() else engine_flag
-    with _master_key.receive(sent_key) as key:
-        vault._session = Session(directory, key, _native.VAULT_MASTER_KEY | vault._engine_flag)
+    vault._session = Session.from_sent_key(directory, sent_key, vault._engine_flag)
     return vault
 
 
 def _pass_to_worker(vault: Vault) -> tuple[Callable[..., Vault], tuple[bytes, Any, int]]:
-    with vault._session.use() as pointer:
-        return _open_in_worker, (vault._session.directory, _master_key.send(pointer), vault._engine_flag)
+    return _open_in_worker, (vault._session.directory, vault._session.send_key(), vault._engine_flag)
 
 
 ForkingPickler.register(Vault, _pass_to_worker)
