@@ -4,6 +4,8 @@ import pickle
 import shutil
 import stat
 import struct
+import types
+import zipfile
 
 import fsspec
 import pytest
@@ -170,6 +172,23 @@ def test_a_replaced_file_inherits_no_acl(files, directory):
     assert os.listxattr(stored_data(directory)) == []
 
 
+@pytest.mark.parametrize(
+    ("sources", "targets"), [(".", "d"), ("./d", "d"), (["a", "d/a"], ["./d/a", "c"]), (["a", "d/a"], ["c", "d/../c"])]
+)
+def test_mv_sees_through_other_spellings(files, sources, targets):
+    contents = {name: name.encode() for name in ("a", "d/a", "d/d/a")}
+    files.pipe(contents)
+    with pytest.raises(OSError, match=r"into itself|replace another"):
+        files.mv(sources, targets, recursive=True)
+    assert files.cat(list(contents)) == contents
+
+
+def test_mv_keeps_an_empty_directory_that_is_there_already(files):
+    files.makedirs("d/empty")
+    files.mv("d/empty", "./d", recursive=True)
+    assert files.isdir("d/empty")
+
+
 def test_put_reads_a_file_that_misstates_its_size(files):
     files.put_file("/proc/version", "copy")
     assert files.cat_file("copy").startswith(b"Linux")
@@ -223,3 +242,22 @@ def test_caches_can_tell_vaults_and_contents_apart(files, directory, tmp_path):
     with gpucryptfs.Vault(other, PASSWORD, writable=True) as vault:
         seen.append(store(VaultFileSystem(vault), other, b"d"))
     assert [len(set(keys)) for keys in zip(*seen, strict=True)] == [4, 4, 4]
+
+
+def test_datasets_cannot_cache_a_chained_url_but_others_can_read_it(files):
+    def get_from_cache(url):
+        with fsspec.open(url, gpucryptfs={"vault": files.vault}) as file:
+            return file.read()
+
+    with files.open("b.zip", "wb") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("a.csv", "rows")
+    chained = "zip://a.csv::gpucryptfs://b.zip"
+    assert get_from_cache(chained) == b"rows"
+
+    as_in_datasets = types.FunctionType(
+        get_from_cache.__code__, globals() | {"__package__": "datasets.utils"}, closure=get_from_cache.__closure__
+    )
+    with pytest.raises(ValueError, match="streaming=True"):
+        as_in_datasets(chained)
+    (name,) = files.glob("b.zip", detail=True)
+    assert as_in_datasets("gpucryptfs://" + name) == files.cat_file("b.zip")

@@ -1,9 +1,11 @@
 """URLs that tell apart the contents of vaults, for Hugging Face's `datasets`.
 
 It keeps a copy of each file under its URL alone, and never asks whether the file has changed. It makes that URL by
-adding a name from `glob(detail=True)` to "gpucryptfs://", which is the only place where we can have a say.
+adding a name from `glob(detail=True)` to "gpucryptfs://", which is the only place where we can have a say. In a chained
+URL it keeps our part as the user typed it, so all that we can do there is refuse.
 """
 
+import inspect
 import re
 from collections.abc import Callable
 
@@ -30,3 +32,16 @@ class VersionedName(str):
 
 def without_version(url: str) -> str:
     return _VERSION.sub(_SCHEME, url)
+
+
+def refuse_copy_with_no_version() -> None:
+    """Raises if `datasets` is about to cache a URL with no version. Only the calls that led here show that."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "get_from_cache" and frame.f_globals.get("__package__") == "datasets.utils":
+            url = str(frame.f_locals.get("url"))
+            if any(part.startswith(_SCHEME) and not _VERSION.match(part) for part in url.split("::")):
+                raise ValueError(
+                    f"datasets would answer {url!r} from its cache even for another vault or a changed file; "
+                    f"pass streaming=True, or give data_files a URL that starts with {_SCHEME!r} and has no '::'"
+                )

@@ -19,7 +19,7 @@ from fsspec.utils import stringify_path
 from ._file import File
 from ._native import AnyPath
 from ._vault import Vault
-from ._versioned_url import VersionedName, without_version
+from ._versioned_url import VersionedName, refuse_copy_with_no_version, without_version
 
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -46,6 +46,7 @@ class VaultFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self, vault: Vault | AnyPath, **options: Any) -> None:
         super().__init__()
+        refuse_copy_with_no_version()
         # fsspec passes on options of its own.
         options = {key: value for key, value in options.items() if key not in ("asynchronous", "auto_mkdir")}
         self.vault = vault if isinstance(vault, Vault) else Vault(vault, **options)
@@ -296,26 +297,34 @@ class _Move(_Rooted):
         if any(parent in self.renames for parent in _parents(source)):
             return
         is_directory = stat.S_ISDIR(self.vault.stat(source, follow_symlinks=False).st_mode)
-        if is_directory and (not source or target.startswith(source + "/")):
+        if is_directory and posixpath.normpath(source) in _parents(posixpath.normpath(target)):
             raise OSError(errno.EINVAL, "cannot move a directory into itself", source, None, target)
         (self.merges if is_directory and self.isdir(target) else self.renames)[source] = target
 
+    def _place(self, path: str) -> tuple[int, str]:
+        """The same for every spelling: the inode of the nearest directory that exists, and the way from there."""
+        parent = next(filter(self.isdir, _parents(path)), ".")
+        return self.vault.stat(parent).st_ino, posixpath.normpath(PurePosixPath(path).relative_to(parent))
+
     def check(self) -> None:
-        moves = {source: target for source, target in self.renames.items() if source != target}
-        taken = set(self.renames)
-        for source, target in moves.items():
-            if target in taken:
+        taken = set(map(self._place, self.renames))
+        for source, target in self.renames.items():
+            if source == target:
+                continue
+            # Such as a symlink, which would replace the file that it leads to.
+            self._refuse_same_file(source, target)
+            if (place := self._place(target)) in taken:
                 raise FileExistsError(
                     errno.EEXIST, "one file would replace another that is moved", source, None, target
                 )
-            taken.add(target)
-            # Such as a symlink, which would replace the file that it leads to.
-            self._refuse_same_file(source, target)
+            taken.add(place)
 
     def carry_out(self) -> None:
+        kept = {self.vault.stat(target).st_ino for target in self.merges.values()}
+        emptied = [source for source in sorted(self.merges, reverse=True) if self.vault.stat(source).st_ino not in kept]
         for source, target in self.renames.items():
             self.makedirs(self._parent(target), exist_ok=True)
             self.vault.replace(source, target)
-        for source in sorted(self.merges.keys() - self.merges.values(), reverse=True):
+        for source in emptied:
             if not self.vault.listdir(source):
                 self.rmdir(source)
