@@ -309,7 +309,7 @@ TEST(MountOptionsTest, LaterOptionsWinAndIdleTimesHaveUnits) {
   MountOptions options;
   apply_mount_options("ro,,strict,rw,noexec,", options);
   EXPECT_TRUE(options.strict && !options.read_only && !options.allow_programs);
-  EXPECT_EQ(parse_idle_limit("90"), 90s);
+  EXPECT_EQ(parse_idle_limit("90s"), 90s);
   EXPECT_EQ(parse_idle_limit("30m"), 30min);
   EXPECT_EQ(parse_idle_limit("2d"), 48h);
   for (const char* bad : {"", "0", "-1", "m", "1.5h", "5ms", "366d", "99999999999999999999"}) {
