@@ -4,6 +4,7 @@
 #include "backup/backup.hpp"
 #include "backup/labels.hpp"
 #include "common/log.hpp"
+#include "common/machine.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {

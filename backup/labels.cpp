@@ -1,7 +1,6 @@
 #include "backup/labels.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <climits>
 #include <set>
@@ -9,12 +8,6 @@
 #include "common/text.hpp"
 
 namespace gpucryptfs {
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), host.size() - 1);
-  return host.data();
-}
 
 std::string format_time(time_t time, const char* format) {
   tm local{};

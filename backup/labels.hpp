@@ -8,7 +8,6 @@ namespace gpucryptfs {
 // Stands before the file's name, in the source that was standard input.
 inline constexpr std::string_view kStdinSource = "stdin:";
 
-std::string host_name();
 // In local time, as strftime.
 std::string format_time(time_t time, const char* format);
 // The start of a snapshot's id, for people.

@@ -7,13 +7,13 @@
 
 #include <algorithm>
 #include <charconv>
-#include <climits>
 #include <condition_variable>
 #include <filesystem>
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/machine.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "vault/tree/store_calls.hpp"
@@ -34,23 +34,12 @@ constexpr std::string_view kHeartbeat = "alive-";
 
 // The same for all processes that see each other's flock: they share a kernel, and a mount of the store.
 std::string local_tag_of(int leases) {
-  auto id = kernel_random<std::array<uint8_t, 36>>();
-  const Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  if (file) read_fully(file.get(), id, "the boot id");
-  return "-" + to_hex(sha256({id, bytes_of(std::to_string(status_of(leases).st_dev))})).substr(0, 16) + "-";
+  const std::string device = std::to_string(status_of(leases).st_dev);
+  return "-" + to_hex(sha256({bytes_of(boot_identity()), bytes_of(device)})).substr(0, 16) + "-";
 }
 
-// Outlasts a restart.
-const std::string& machine_tag() {
-  static const std::string tag = [] {
-    std::array<uint8_t, 32> id{};
-    std::array<char, HOST_NAME_MAX + 1> host{};
-    const Descriptor file(open("/etc/machine-id", O_RDONLY | O_CLOEXEC));
-    if (file) read_fully(file.get(), id, "the machine id");
-    gethostname(host.data(), host.size() - 1);
-    return "-" + to_hex(sha256({bytes_of("gpucryptfs lease"), id, bytes_of(host.data())})).substr(0, 16);
-  }();
-  return tag;
+std::string machine_tag() {
+  return "-" + to_hex(sha256({bytes_of("gpucryptfs lease"), bytes_of(machine_identity())})).substr(0, 16);
 }
 
 time_t boot_time() {

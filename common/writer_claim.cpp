@@ -13,6 +13,7 @@
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
+#include "common/machine.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 
@@ -85,8 +86,8 @@ WriterClaim::Writer WriterClaim::this_writer() const {
   const std::string started = start_time_of("self");
   struct stat vault{};
   check_os(fstat(directory_.get(), &vault), "cannot lock the vault");
-  return {.machine = tag_of(whole_text_of("/etc/machine-id") + whole_text_of("/proc/sys/kernel/hostname")),
-          .boot = tag_of(whole_text_of("/proc/sys/kernel/random/boot_id")),
+  return {.machine = tag_of(machine_identity()),
+          .boot = tag_of(boot_identity()),
           .locked_mount = is_locked_ ? vault.st_dev : 0,
           .id_space = tag_of(std::filesystem::read_symlink("/proc/self/ns/pid", ignored).native()),
           .id = getpid(),

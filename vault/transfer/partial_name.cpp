@@ -6,10 +6,10 @@
 #include <atomic>
 #include <climits>
 #include <filesystem>
-#include <fstream>
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
+#include "common/machine.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 
@@ -57,18 +57,6 @@ std::optional<PartialFields> fields_in_name(std::string_view name) {
   return name_with_checksum(fields) == name ? std::optional(fields) : std::nullopt;
 }
 
-// Machines that were made from one image often share their name.
-const std::string& this_machine() {
-  static const std::string machine = [] {
-    std::array<char, HOST_NAME_MAX + 1> host{};
-    gethostname(host.data(), host.size() - 1);
-    std::string id;
-    std::ifstream("/etc/machine-id") >> id;
-    return id + host.data();
-  }();
-  return machine;
-}
-
 // All who use a local disk share a kernel, even from containers. A lock on any other directory may not be seen from
 // another machine, or through another mount. The path tells mounts apart, and unlike their numbers outlasts a restart.
 Origin origin_for(int directory) {
@@ -76,7 +64,7 @@ Origin origin_for(int directory) {
   if (has_unique_numbers(directory)) return origin;
   std::error_code too_long;
   const std::string path = std::filesystem::read_symlink(path_through(directory), too_long);
-  std::copy_n(sha256({bytes_of(this_machine()), bytes_of(path)}).begin(), origin.size(), origin.begin());
+  std::copy_n(sha256({bytes_of(machine_identity()), bytes_of(path)}).begin(), origin.size(), origin.begin());
   return origin;
 }
 

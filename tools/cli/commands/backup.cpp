@@ -1,6 +1,7 @@
 #include <climits>
 #include <utility>
 
+#include "common/machine.hpp"
 #include "common/text.hpp"
 #include "tools/cli/backups_command.hpp"
 #include "tools/cli/pattern_file.hpp"
@@ -107,9 +108,9 @@ class BackupCommand final : public BackupsCommand {
   bool no_cache_ = false;
 };
 
-const Registered<BackupCommand> registered({.name = "backup",
-                                            .summary = "Save files and directories as a snapshot in a vault",
-                                            .example = "gpucryptfs backup vault ~/work --exclude '*.o'"});
+const Registered<BackupCommand> backup_command({.name = "backup",
+                                                .summary = "Save files and directories as a snapshot in a vault",
+                                                .example = "gpucryptfs backup vault ~/work --exclude '*.o'"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "common/machine.hpp"
 #include "tools/cli/backups_command.hpp"
 #include "tools/cli/time_text.hpp"
 
@@ -66,9 +67,9 @@ class ForgetCommand final : public BackupsCommand {
   bool dry_run_ = false;
 };
 
-const Registered<ForgetCommand> registered({.name = "forget",
-                                            .summary = "Remove snapshots and free their space",
-                                            .example = "gpucryptfs forget vault --keep-daily 7 --keep-monthly 12"});
+const Registered<ForgetCommand> forget_command({.name = "forget",
+                                                .summary = "Remove snapshots and free their space",
+                                                .example = "gpucryptfs forget vault --keep-daily 7 --keep-monthly 12"});
 
 }  // namespace
 }  // namespace gpucryptfs

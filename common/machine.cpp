@@ -1,0 +1,38 @@
+#include "common/machine.hpp"
+
+#include <unistd.h>
+
+#include <climits>
+#include <fstream>
+
+#include "common/random.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+std::string first_word_in(const char* path, std::string if_missing) {
+  std::ifstream(path) >> if_missing;
+  return if_missing;
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
+const std::string& machine_identity() {
+  static const std::string identity = first_word_in("/etc/machine-id", "") + host_name();
+  return identity;
+}
+
+const std::string& boot_identity() {
+  static const std::string identity =
+      first_word_in("/proc/sys/kernel/random/boot_id", to_hex(kernel_random<std::array<uint8_t, 16>>()));
+  return identity;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,14 @@
+// What tells this machine, and this run of its kernel, from others.
+#pragma once
+
+#include <string>
+
+namespace gpucryptfs {
+
+std::string host_name();
+// Outlasts a restart. It has both the machine id and the host name, since machines from one image may share either.
+const std::string& machine_identity();
+// New after each restart. Where /proc does not show it, it is this process's alone.
+const std::string& boot_identity();
+
+}  // namespace gpucryptfs
