@@ -28,9 +28,19 @@ size_t read_start(FieldReader& fields, std::string_view kind, const std::string&
   return chunks;
 }
 
-std::vector<PackedChunk> read_table(const BackupStore& store, const std::string& name) {
-  const std::unique_ptr<File> file = store.open(Shelf::packs, name);
-  FieldReader fields = fields_of(*file);
+}  // namespace
+
+Bytes encode_pack_table(const std::string& name, std::span<const PackedChunk> chunks) {
+  Bytes table = start_of("pack ", name, chunks.size());
+  for (const PackedChunk& chunk : chunks) {
+    put_raw(table, chunk.id);
+    put_number(table, chunk.plain_size);
+    put_number(table, chunk.stored_size);
+  }
+  return table;
+}
+
+std::vector<PackedChunk> decode_pack_table(FieldReader fields, const std::string& name) {
   std::vector<PackedChunk> chunks(read_start(fields, "pack ", name));
   uint64_t offset = start_of("pack ", name, 0).size() + chunks.size() * (sizeof(ChunkId) + 2 * sizeof(uint32_t));
   for (PackedChunk& chunk : chunks) {
@@ -41,14 +51,23 @@ std::vector<PackedChunk> read_table(const BackupStore& store, const std::string&
   return chunks;
 }
 
-}  // namespace
+Bytes encode_index(const std::string& name, std::span<const PackedChunk> chunks) {
+  std::vector<ChunkId> ids(chunks.size());
+  std::ranges::transform(chunks, ids.begin(), &PackedChunk::id);
+  std::ranges::sort(ids);
+  Bytes index = start_of("index ", name, ids.size());
+  for (const ChunkId& id : ids) put_raw(index, id);
+  return index;
+}
 
-std::vector<ChunkId> read_index(const BackupStore& store, const std::string& name) {
-  const std::unique_ptr<File> file = store.open(Shelf::index, name);
-  FieldReader fields = fields_of(*file);
+std::vector<ChunkId> decode_index(FieldReader fields, const std::string& name) {
   std::vector<ChunkId> ids(read_start(fields, "index ", name));
   for (ChunkId& id : ids) fields.raw(id);
   return ids;
+}
+
+std::vector<ChunkId> read_index(const BackupStore& store, const std::string& name) {
+  return decode_index(fields_of(*store.open(Shelf::index, name)), name);
 }
 
 void PackWriter::add(const ChunkId& id, size_t plain_size, Bytes stored) {
@@ -83,18 +102,8 @@ std::vector<std::string> PackWriter::finish() {
 
 void PackWriter::publish(const Pack& pack) const {
   const std::string& name = pack.name;
-  Bytes table = start_of("pack ", name, pack.chunks.size());
-  std::vector<ChunkId> ids;
-  ids.reserve(pack.chunks.size());
-  for (const PackedChunk& chunk : pack.chunks) {
-    put_raw(table, chunk.id);
-    put_number(table, chunk.plain_size);
-    put_number(table, chunk.stored_size);
-    ids.push_back(chunk.id);
-  }
-  std::ranges::sort(ids);
-  Bytes index = start_of("index ", name, ids.size());
-  for (const ChunkId& id : ids) put_raw(index, id);
+  const Bytes table = encode_pack_table(name, pack.chunks);
+  const Bytes index = encode_index(name, pack.chunks);
   // An index with no pack is ignored, but a pack with no index would not be reused after a kill.
   store_.publish(Shelf::index, name, {index});
   std::vector<ByteView> parts{table};
@@ -108,7 +117,7 @@ PackReader::PackReader(const BackupStore& store, std::vector<std::string> names)
   for (Pack& pack : packs_) {
     queue.post([&store, &pack] {
       try {
-        pack.chunks = read_table(store, pack.name);
+        pack.chunks = decode_pack_table(fields_of(*store.open(Shelf::packs, pack.name)), pack.name);
       } catch (const GpuError&) {
         throw;
       } catch (const Error& error) {

@@ -22,6 +22,12 @@ struct PackedChunk {
   uint64_t offset = 0;
 };
 
+// The plain bytes of an index, and of the table at the start of a pack. Decoding throws a damage error.
+Bytes encode_index(const std::string& name, std::span<const PackedChunk> chunks);
+std::vector<ChunkId> decode_index(FieldReader fields, const std::string& name);
+Bytes encode_pack_table(const std::string& name, std::span<const PackedChunk> chunks);
+std::vector<PackedChunk> decode_pack_table(FieldReader fields, const std::string& name);
+
 std::vector<ChunkId> read_index(const BackupStore& store, const std::string& name);
 
 // Thread-safe.

@@ -43,6 +43,8 @@ bool stays_below(const std::string& path) {
   return !has("//") && !has("/./") && !has("/../") && !has({"\0", 1});
 }
 
+}  // namespace
+
 SavedEntry read_entry(FieldReader& fields) {
   SavedEntry entry{.path = fields.text()};
   struct stat& status = entry.status;
@@ -63,8 +65,6 @@ SavedEntry read_entry(FieldReader& fields) {
   entry.extents = read_extents(fields, status.st_size);
   return entry;
 }
-
-}  // namespace
 
 void put_extents(Bytes& output, std::span<const Extent> extents) {
   if (extents.size() > kMostExtents) throw Error("a file is too large for a snapshot; exclude it");
@@ -92,24 +92,28 @@ std::vector<Extent> read_extents(FieldReader& fields, uint64_t file_size) {
   return extents;
 }
 
-void SnapshotWriter::add(const SavedEntry& entry) {
+void put_entry(Bytes& output, const SavedEntry& entry) {
   const struct stat& status = entry.status;
-  put_text(entries_, entry.path);
-  put_number<uint32_t>(entries_, status.st_mode);
-  put_number<uint32_t>(entries_, status.st_uid);
-  put_number<uint32_t>(entries_, status.st_gid);
-  put_time(entries_, status.st_mtim);
-  put_time(entries_, status.st_atim);
-  put_number<uint64_t>(entries_, status.st_size);
-  put_number<uint64_t>(entries_, status.st_rdev);
-  put_number(entries_, entry.link_group);
-  put_text(entries_, entry.target);
-  put_number<uint32_t>(entries_, 2 * entry.xattrs.size());
+  put_text(output, entry.path);
+  put_number<uint32_t>(output, status.st_mode);
+  put_number<uint32_t>(output, status.st_uid);
+  put_number<uint32_t>(output, status.st_gid);
+  put_time(output, status.st_mtim);
+  put_time(output, status.st_atim);
+  put_number<uint64_t>(output, status.st_size);
+  put_number<uint64_t>(output, status.st_rdev);
+  put_number(output, entry.link_group);
+  put_text(output, entry.target);
+  put_number<uint32_t>(output, 2 * entry.xattrs.size());
   for (const PlainXattr& xattr : entry.xattrs) {
-    put_text(entries_, xattr.name);
-    put_text(entries_, text_of(xattr.value));
+    put_text(output, xattr.name);
+    put_text(output, text_of(xattr.value));
   }
-  put_extents(entries_, entry.extents);
+  put_extents(output, entry.extents);
+}
+
+void SnapshotWriter::add(const SavedEntry& entry) {
+  put_entry(entries_, entry);
   add_frames(kFrameSize);
 }
 
@@ -124,7 +128,7 @@ void SnapshotWriter::add_frames(size_t least_size) {
   entries_.erase(entries_.begin(), entries_.end() - std::ssize(rest));
 }
 
-void SnapshotWriter::publish(const BackupStore& store, const SnapshotHead& head) {
+Bytes SnapshotWriter::finish(const SnapshotHead& head) {
   add_frames(1);
   put_number<uint32_t>(frames_, 0);
   Bytes start;
@@ -137,17 +141,26 @@ void SnapshotWriter::publish(const BackupStore& store, const SnapshotHead& head)
   put_texts(start, head.sources);
   put_number(start, head.files);
   put_number(start, head.bytes);
-  store.publish(Shelf::snapshots, head.name, {start, frames_});
+  frames_.insert(frames_.begin(), start.begin(), start.end());
+  return std::move(frames_);
+}
+
+void SnapshotWriter::publish(const BackupStore& store, const SnapshotHead& head) {
+  store.publish(Shelf::snapshots, head.name, {finish(head)});
   store.sync(Shelf::snapshots);
 }
 
 SnapshotHead read_snapshot(const BackupStore& store, const std::string& name,
                            const std::function<void(SavedEntry)>& visit) {
-  const std::unique_ptr<File> file = store.open(Shelf::snapshots, name);
-  FieldReader fields = fields_of(*file);
+  SnapshotHead head = decode_snapshot(fields_of(*store.open(Shelf::snapshots, name)), name, visit);
+  head.key_id = store.key().id;
+  return head;
+}
+
+SnapshotHead decode_snapshot(FieldReader fields, const std::string& name,
+                             const std::function<void(SavedEntry)>& visit) {
   if (fields.text() != "snapshot " + name) throw damage_error("it was stored under another name");
   SnapshotHead head{.name = name,
-                    .key_id = store.key().id,
                     .time = read_time(fields),
                     .host = fields.text(),
                     .tags = read_texts(fields),

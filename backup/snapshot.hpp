@@ -47,11 +47,16 @@ struct SavedEntry {
 
 inline bool holds_data(const SavedEntry& entry) { return S_ISREG(entry.status.st_mode) && entry.status.st_size > 0; }
 
+void put_entry(Bytes& output, const SavedEntry& entry);
+SavedEntry read_entry(FieldReader& fields);
+
 // Holds the entries in memory, compressed.
 class SnapshotWriter {
  public:
   void add(const SavedEntry& entry);
-  // Every chunk must be durable by now. Returns once the snapshot is, too.
+  // The snapshot's plain bytes. Nothing may follow.
+  Bytes finish(const SnapshotHead& head);
+  // The same, into the store. Every chunk must be durable by now. Returns once the snapshot is, too.
   void publish(const BackupStore& store, const SnapshotHead& head);
 
  private:
@@ -62,6 +67,7 @@ class SnapshotWriter {
 };
 
 // With a visitor, reads the entries too. Throws a damage error on reaching anything malformed.
+SnapshotHead decode_snapshot(FieldReader fields, const std::string& name, const std::function<void(SavedEntry)>& visit);
 SnapshotHead read_snapshot(const BackupStore& store, const std::string& name,
                            const std::function<void(SavedEntry)>& visit = {});
 

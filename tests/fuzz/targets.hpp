@@ -14,6 +14,7 @@ struct FuzzTarget {
   void (*run)(ByteView input);
 };
 
+std::vector<FuzzTarget> backup_targets();
 std::vector<FuzzTarget> key_targets();
 std::vector<FuzzTarget> vault_targets();
 
