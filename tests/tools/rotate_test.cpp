@@ -355,7 +355,7 @@ TEST_F(Rotate, NotesStaySmallInADeepTree) {
   succeed("rm -r vault");  // Too deep for std::filesystem.
 }
 
-TEST_F(Rotate, AKillAtAnyStepKeepsContentsTimesAndModes) {
+TEST_F(Rotate, AKillAtEachKindOfCallKeepsContentsTimesAndModes) {
   if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
   if (geteuid() != 0) GTEST_SKIP() << "only root can check files that their owner cannot read";
   fill_vault();
@@ -389,14 +389,12 @@ TEST_F(Rotate, AKillAtAnyStepKeepsContentsTimesAndModes) {
     return was_killed;
   };
   constexpr const char* kChmod = "/^(chmod|fchmodat2?)$";
-  for (const auto& [call, count] : {std::pair{"pwrite64", 2}, {"utimensat", 5}, {kChmod, 4}}) {
-    EXPECT_TRUE(kill_at(call, count)) << call << count;
-  }
-  if (std::getenv("GPUCRYPTFS_FAULT_EFFORT") == nullptr) return;
+  const bool tries_every_call = std::getenv("GPUCRYPTFS_FAULT_EFFORT") != nullptr;
   for (const char* call :
        {"write", "pwrite64", "fsync", "/^renameat", "unlinkat", "utimensat", kChmod, "fchmod", "syncfs"}) {
-    for (int count = 1; kill_at(call, count) && !HasFailure(); ++count) {
-    }
+    int count = 1;
+    while (kill_at(call, count) && !HasFailure()) count = tries_every_call ? count + 1 : 2 * count;
+    EXPECT_GT(count, 1) << "the rotation never made the call " << call;
   }
 }
 
