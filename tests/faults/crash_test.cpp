@@ -9,7 +9,7 @@ namespace gpucryptfs {
 namespace {
 
 constexpr int kKilled = 128 + SIGKILL;
-constexpr std::chrono::seconds kPatience{30};
+constexpr std::chrono::seconds kTimeToDie{30};
 
 // Recovery is the first change to each file that a crash interrupted, so every other fault comes very early.
 uint64_t steps_before_fault(std::mt19937_64& generator, int round) { return generator() % (round % 2 == 0 ? 150 : 5); }
@@ -34,7 +34,7 @@ TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
     EXPECT_TRUE(workload.is_unharmed());
     kill(daemon->id(), SIGKILL);
     workload.wait_for_errors();
-    ASSERT_EQ(daemon->wait_for(kPatience), kKilled);
+    ASSERT_EQ(daemon->wait_for(kTimeToDie), kKilled);
     detach_mount(plain_, Detach::lazily);
 
     if (round % 4 != 0) continue;
@@ -85,7 +85,7 @@ TEST_F(PowerCutTest, LosesNothingSynced) {
     ext4_->cut_power();
     kill(daemon->id(), SIGKILL);
     workload.wait_for_errors();
-    ASSERT_EQ(daemon->wait_for(kPatience), kKilled);
+    ASSERT_EQ(daemon->wait_for(kTimeToDie), kKilled);
     detach_mount(plain_, Detach::lazily);
     ext4_->restart();
     // Otherwise the old markers would excuse much that a first crash must get right by itself.

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-constexpr std::chrono::minutes kPatience{5};
+constexpr std::chrono::minutes kLongestBackupRun{5};
 constexpr uint64_t kLargeFileSize = 100'000'000;
 constexpr double kMegabyte = 1e6;
 
@@ -35,7 +35,7 @@ Usage time_command(const Words& command) {
   rusage used{};
   check_os(syscall(SYS_waitid, P_PID, program.id(), &ending, WEXITED | WNOWAIT, &used), "cannot wait for a program");
   const double taken = seconds_on(CLOCK_MONOTONIC) - start;
-  program.expect_success(kPatience);
+  program.expect_success(kLongestBackupRun);
   const auto seconds = [](timeval time) { return double(time.tv_sec) + 1e-6 * double(time.tv_usec); };
   return {taken, seconds(used.ru_utime) + seconds(used.ru_stime), double(used.ru_maxrss) / 1024};
 }
@@ -161,7 +161,7 @@ std::vector<std::optional<EngineChoice>> find_contenders(const BenchOptions& opt
 
   const Outcome missing = outcome_of([&] {
     Program version({"restic", "version"});
-    version.expect_success(kPatience);
+    version.expect_success(kLongestBackupRun);
     report.note("restic", version.output().first_line());
     contenders.emplace_back();
   });
@@ -218,7 +218,7 @@ void run_backup_benchmark(const BenchOptions& options, BenchReport& report) {
   if (is_chosen(options.jobs, "memory")) measure_memory(options, report);
 }
 
-const RegisteredBenchmark registered("backup", run_backup_benchmark);
+const RegisteredBenchmark backup_benchmark("backup", run_backup_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

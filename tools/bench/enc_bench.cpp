@@ -23,11 +23,11 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-constexpr size_t kPieceSize = kMiB;
+constexpr size_t kEncPieceSize = kMiB;
 constexpr size_t kSmallSize = 4 * kKiB;
-constexpr std::chrono::minutes kPatience{10};
+constexpr std::chrono::minutes kLongestEncRun{10};
 
-struct Runner {
+struct EncRunner {
   std::string name;
   Words command;
 };
@@ -57,21 +57,21 @@ uint64_t size_for(const BenchOptions& options, const std::string& directory) {
 
 void make_input(const std::string& path, uint64_t size) {
   const Descriptor file(check_os(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "cannot make the input"));
-  Bytes piece(kPieceSize);
+  Bytes piece(kEncPieceSize);
   fill_from_kernel(piece);
-  for (uint64_t offset = 0; offset < size; offset += kPieceSize) {
+  for (uint64_t offset = 0; offset < size; offset += kEncPieceSize) {
     store_big_endian(piece.data(), offset);
-    write_fully(file.get(), ByteView(piece).first(std::min<uint64_t>(kPieceSize, size - offset)), "the input");
+    write_fully(file.get(), ByteView(piece).first(std::min<uint64_t>(kEncPieceSize, size - offset)), "the input");
   }
 }
 
 // A hash of each piece, so that only one output needs room at a time.
 std::vector<size_t> fingerprint_of(const std::string& path) {
   const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot read an output"));
-  std::vector<size_t> hashes(divide_rounding_up<uint64_t>(fs::file_size(path), kPieceSize));
+  std::vector<size_t> hashes(divide_rounding_up<uint64_t>(fs::file_size(path), kEncPieceSize));
   on_threads(usable_cores(), hashes.size(), [&](size_t i) {
-    thread_local Bytes piece(kPieceSize);
-    const size_t size = read_fully_at(file.get(), i * kPieceSize, piece, "an output");
+    thread_local Bytes piece(kEncPieceSize);
+    const size_t size = read_fully_at(file.get(), i * kEncPieceSize, piece, "an output");
     hashes[i] = std::hash<std::string_view>()(text_of(piece).substr(0, size));
   });
   return hashes;
@@ -84,27 +84,27 @@ double cpu_seconds_of_children() {
          static_cast<double>(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
 }
 
-Timing time_run(const Runner& runner, const std::string& input, const std::string& output) {
+Timing time_run(const EncRunner& runner, const std::string& input, const std::string& output) {
   Words words = runner.command;
   // The counter carries out of its low 64 bits early in the file.
   words.insert(words.end(), {"-aes-256-ctr", "-K", std::string(64, '7'), "-iv", "0123456789abcdeffffffffffffffff0",
                              "-in", input, "-out", output});
   const double cpu_before = cpu_seconds_of_children();
-  const double seconds = seconds_taken_by([&] { Program(words).expect_success(kPatience); });
+  const double seconds = seconds_taken_by([&] { Program(words).expect_success(kLongestEncRun); });
   return {seconds, cpu_seconds_of_children() - cpu_before};
 }
 
 // OpenSSL is first. Empty if it is missing.
-std::vector<Runner> find_runners(const BenchOptions& options, BenchReport& report) {
+std::vector<EncRunner> find_runners(const BenchOptions& options, BenchReport& report) {
   try {
     Program version({"openssl", "version"});
-    version.expect_success(kPatience);
+    version.expect_success(kLongestEncRun);
     report.note("peer", version.output().first_line());
   } catch (const Error& error) {
     report.note("skipped", std::string(error.what()) + "; install openssl, which checks the results");
     return {};
   }
-  std::vector<Runner> runners{{"openssl enc", {"openssl", "enc"}}};
+  std::vector<EncRunner> runners{{"openssl enc", {"openssl", "enc"}}};
   const auto add = [&](const std::string& engine) {
     runners.push_back({engine, {fs::read_symlink("/proc/self/exe"), "enc", "--engine", engine}});
   };
@@ -122,7 +122,7 @@ std::vector<Runner> find_runners(const BenchOptions& options, BenchReport& repor
 }
 
 // Each runner's mean over `rounds`. Every output that is a file must equal OpenSSL's.
-std::vector<Timing> time_all(const std::vector<Runner>& runners, const std::string& input, const std::string& output,
+std::vector<Timing> time_all(const std::vector<EncRunner>& runners, const std::string& input, const std::string& output,
                              int rounds) {
   std::vector<Timing> means(runners.size());
   std::optional<std::vector<size_t>> expected;
@@ -142,7 +142,7 @@ std::vector<Timing> time_all(const std::vector<Runner>& runners, const std::stri
 }
 
 void run_enc_benchmark(const BenchOptions& options, BenchReport& report) {
-  std::vector<Runner> runners = find_runners(options, report);
+  std::vector<EncRunner> runners = find_runners(options, report);
   if (runners.empty()) return;
   const std::string directory = directory_for(options);
   const uint64_t size = size_for(options, directory);
@@ -173,7 +173,7 @@ void run_enc_benchmark(const BenchOptions& options, BenchReport& report) {
   for (size_t i = 0; i < runners.size(); ++i) report.add("4 KiB file", runners[i].name, timings[i].seconds * 1e3, "ms");
 }
 
-const RegisteredBenchmark registered("enc", run_enc_benchmark);
+const RegisteredBenchmark enc_benchmark("enc", run_enc_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

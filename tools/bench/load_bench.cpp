@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-constexpr std::chrono::minutes kPatience{5};
+constexpr std::chrono::minutes kLongestLoadRun{5};
 
 // A program in a build directory measures the library and the package beside it, rather than installed ones.
 Words python_command(const fs::path& program, const Words& arguments) {
@@ -49,7 +49,7 @@ void add_line(const std::string& line, BenchReport& report) {
 void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
   const fs::path program = fs::read_symlink("/proc/self/exe");
   const Outcome missing = outcome_of([&] {
-    Program(python_command(program, {"-c", "import gpucryptfs, safetensors.numpy"})).expect_success(kPatience);
+    Program(python_command(program, {"-c", "import gpucryptfs, safetensors.numpy"})).expect_success(kLongestLoadRun);
   });
   if (missing) {
     const std::string advice = "it needs python3 with gpucryptfs, numpy and safetensors, and torch for a GPU";
@@ -79,7 +79,7 @@ void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
   }
 }
 
-const RegisteredBenchmark registered("load", run_load_benchmark);
+const RegisteredBenchmark load_benchmark("load", run_load_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -188,7 +188,7 @@ void run_mount_benchmark(const BenchOptions& options, BenchReport& report) {
   }
 }
 
-const RegisteredBenchmark registered("mount", run_mount_benchmark);
+const RegisteredBenchmark mount_benchmark("mount", run_mount_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

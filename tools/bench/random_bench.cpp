@@ -13,7 +13,7 @@
 namespace gpucryptfs {
 namespace {
 
-void require_right(bool right) {
+void require_right_bytes(bool right) {
   if (!right) throw Error("a random generator gave a wrong result; do not make keys here, and report the fault");
 }
 
@@ -50,7 +50,7 @@ void measure_on_cpu(std::string_view name, void (*fill)(MutableBytes), size_t th
   };
   on_shares(wipe);
   const double speed = gigabytes_a_second(output.size(), [&] { on_shares(fill); });
-  on_shares([](MutableBytes bytes) { require_right(has_balanced_bits(bytes)); });
+  on_shares([](MutableBytes bytes) { require_right_bytes(has_balanced_bits(bytes)); });
   report.add("random bytes, host memory", fmt::format("{}, {} thread{}", name, threads, threads == 1 ? "" : "s"), speed,
              "GB/s");
 }
@@ -66,11 +66,11 @@ void measure_on_gpu(int ordinal, MutableBytes pinned, BenchReport& report) {
   report.add("random bytes, GPU memory", "gpu", gigabytes_a_second(memory.size(), in_gpu_memory), "GB/s");
   stream.copy(pinned.data(), memory.data(), memory.size());
   stream.wait();
-  require_right(witness.confirms(pinned));
+  require_right_bytes(witness.confirms(pinned));
 
   report.add("random bytes, host memory", "gpu", gigabytes_a_second(pinned.size(), [&] { random.fill(pinned); }),
              "GB/s");
-  require_right(witness.confirms(pinned));
+  require_right_bytes(witness.confirms(pinned));
 
   constexpr int kKeys = 20;
   const MutableBytes key = pinned.first(32);
@@ -78,7 +78,7 @@ void measure_on_gpu(int ordinal, MutableBytes pinned, BenchReport& report) {
     for (int i = 0; i < kKeys; ++i) random.fill(key);
   };
   const double seconds = median_seconds(make_keys) / kKeys;
-  require_right(witness.confirms(key));
+  require_right_bytes(witness.confirms(key));
   report.add("32 bytes from a new seed", "gpu", seconds * 1e6, "us");
   report.add("credited entropy, raw samples", "gpu", rng::kRoundSize * rng::kCreditPerSample / seconds / 1e6, "Mbit/s");
   report.add("credited entropy, conditioned", "gpu", 8 * rng::kConditionedSize / seconds / 1e6, "Mbit/s");
@@ -107,7 +107,7 @@ void run_random_benchmark(const BenchOptions& options, BenchReport& report) {
   measure_on_cpu("getrandom", fill_from_kernel, cores, buffer->bytes().first(size / 4), report);
 }
 
-const RegisteredBenchmark registered("random", run_random_benchmark);
+const RegisteredBenchmark random_benchmark("random", run_random_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

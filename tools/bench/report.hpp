@@ -1,6 +1,6 @@
 // What benchmarks measure, and how one joins `gpucryptfs bench`. Its file ends with
 //
-//   const RegisteredBenchmark registered("aes", run_aes_benchmark);
+//   const RegisteredBenchmark aes_benchmark("aes", run_aes_benchmark);
 #pragma once
 
 #include <functional>

@@ -13,7 +13,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr size_t kFilesInDirectory = 500;
+constexpr size_t kRotatedFilesInDirectory = 500;
 constexpr PasswordCost kCheapCost{.memory_mib = PasswordCost::kMinMemoryMib, .passes = 1, .lanes = 1};
 
 Credential password() { return parse_password(bytes_of("for this benchmark only")); }
@@ -37,13 +37,13 @@ void for_each_directory(Engine& engine, const std::string& path, size_t director
 
 void fill_directory(Tree& tree, size_t number) {
   const NodePtr directory = tree.make_directory(tree.root(), std::to_string(number), {.mode = 0700}).node;
-  for (size_t i = 0; i < kFilesInDirectory; ++i) {
+  for (size_t i = 0; i < kRotatedFilesInDirectory; ++i) {
     tree.create(directory, std::to_string(i), {.mode = 0600}).file->write(0, bytes_of(contents_of(number, i)));
   }
 }
 
 void check_directory(Tree& tree, size_t number) {
-  std::vector<NodePtr> files(kFilesInDirectory);
+  std::vector<NodePtr> files(kRotatedFilesInDirectory);
   for (size_t i = 0; i < files.size(); ++i) files[i] = tree.resolve(fmt::format("{}/{}", number, i)).node;
   tree.unwrap_ahead(files);
   for (size_t i = 0; i < files.size(); ++i) {
@@ -70,8 +70,8 @@ void run_rotate_benchmark(const BenchOptions& options, BenchReport& report) {
   const auto measure = [&](Engine& rotating, const std::string& runner, size_t usual_files) {
     // A small file is stored in one page.
     const size_t wanted_files = options.size > 0 ? options.size / kPageSize : usual_files / (options.quick ? 10 : 1);
-    const size_t directories = std::max<size_t>(wanted_files / kFilesInDirectory, 1);
-    const size_t files = directories * kFilesInDirectory;
+    const size_t directories = std::max<size_t>(wanted_files / kRotatedFilesInDirectory, 1);
+    const size_t files = directories * kRotatedFilesInDirectory;
     const ScratchDirectory scratch(options.directory);
     const std::string vault = scratch.path();
     Vault::create(vault, [&](const Descriptor& directory) {
@@ -88,7 +88,7 @@ void run_rotate_benchmark(const BenchOptions& options, BenchReport& report) {
   measure(cpu, fmt::format("cpu, {} cores", usable_cores()), 12'000);
 }
 
-const RegisteredBenchmark registered("rotate", run_rotate_benchmark);
+const RegisteredBenchmark rotate_benchmark("rotate", run_rotate_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -12,7 +12,7 @@ namespace {
 
 using enum RsaOperation;
 
-struct Runner {
+struct RsaRunner {
   std::string name;
   RsaEngine& engine;
   unsigned threads;
@@ -24,7 +24,7 @@ struct Runner {
 };
 
 // The median of some rounds, after one to warm up.
-double seconds_for(const Runner& runner, const RsaWorkload& workload, RsaOperation operation, size_t count,
+double seconds_for(const RsaRunner& runner, const RsaWorkload& workload, RsaOperation operation, size_t count,
                    size_t rounds) {
   std::vector<RsaBenchBatch> batches;
   while (batches.size() < runner.threads) batches.emplace_back(runner.engine, workload, operation, count);
@@ -43,7 +43,7 @@ double seconds_for(const Runner& runner, const RsaWorkload& workload, RsaOperati
   return median({times.begin() + 1, times.end()});
 }
 
-void measure(const Runner& runner, const RsaWorkload& workload, const BenchOptions& options, BenchReport& report) {
+void measure(const RsaRunner& runner, const RsaWorkload& workload, const BenchOptions& options, BenchReport& report) {
   const size_t bits = workload.key.public_key.bits();
   const size_t rounds = options.quick ? 1 : 3;
   const auto add = [&](std::string_view what, double value, const char* unit) {
@@ -88,8 +88,8 @@ std::vector<GpuContender> start_contenders(EngineOptions options, BenchReport& r
   return contenders;
 }
 
-std::vector<Runner> runners_of(std::span<const GpuContender> contenders, RsaEngine& openssl, size_t scale) {
-  std::vector<Runner> runners;
+std::vector<RsaRunner> runners_of(std::span<const GpuContender> contenders, RsaEngine& openssl, size_t scale) {
+  std::vector<RsaRunner> runners;
   for (const GpuContender& contender : contenders) {
     // The residue number system gives an item whole blocks, so far fewer fill the card.
     const size_t batch = (contender.backend == RsaBackend::rns ? 256 : 8192) * scale;
@@ -112,13 +112,13 @@ void run_rsa_benchmark(const BenchOptions& options, BenchReport& report) {
   const size_t scale = options.quick ? 1 : 16;
   Engine cpu({.choice = EngineChoice::cpu});
   const std::vector<GpuContender> contenders = start_contenders(options.engine, report);
-  const std::vector<Runner> runners = runners_of(contenders, cpu.rsa(), scale);
+  const std::vector<RsaRunner> runners = runners_of(contenders, cpu.rsa(), scale);
   report.note("method", "host memory to host memory; private operations are blinded and checked; the CPU runs OpenSSL");
 
   for (const size_t bits : {2048, 3072, 4096}) {
     if (!wants("private") && !wants("public") && !wants("latency")) break;
     const RsaWorkload workload(runners.front().engine, cpu.rsa(), bits, 127 * scale + 1);
-    for (const Runner& runner : runners) unless_unsupported([&] { measure(runner, workload, options, report); });
+    for (const RsaRunner& runner : runners) unless_unsupported([&] { measure(runner, workload, options, report); });
     if (options.quick) break;
   }
   Engine* gpu = contenders.empty() ? nullptr : contenders.front().engine.get();
@@ -127,7 +127,7 @@ void run_rsa_benchmark(const BenchOptions& options, BenchReport& report) {
   if (wants("timing") && gpu != nullptr) measure_timing_leaks(contenders, cpu.rsa(), options.quick, report);
 }
 
-const RegisteredBenchmark registered("rsa", run_rsa_benchmark);
+const RegisteredBenchmark rsa_benchmark("rsa", run_rsa_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

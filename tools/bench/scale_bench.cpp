@@ -306,7 +306,7 @@ void run_scale_benchmark(const BenchOptions& options, BenchReport& report) {
   if (is_chosen(options.jobs, "list")) scale.list();
 }
 
-const RegisteredBenchmark registered("scale", run_scale_benchmark);
+const RegisteredBenchmark scale_benchmark("scale", run_scale_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -1,6 +1,6 @@
 // How a command joins the program. Each is a class in a file of its own under commands/, which ends with
 //
-//   const Registered<CatCommand> registered({.name = "cat", .summary = "...", .example = "gpucryptfs cat ..."});
+//   const Registered<CatCommand> cat_command({.name = "cat", .summary = "...", .example = "gpucryptfs cat ..."});
 //
 // Its constructor takes `Arguments&` and binds its members; `run` is called once they are filled in.
 #pragma once

@@ -13,7 +13,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr uint8_t kUntouched = 0xee;
+constexpr uint8_t kUntouchedByte = 0xee;
 
 Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> openssl_context(const EVP_CIPHER* cipher, const Key256& key,
                                                            const uint8_t* iv = nullptr) {
@@ -93,7 +93,7 @@ class Batch {
     cipher.encrypt(runs, ivs);
     const uint8_t* iv = ivs.data();
     for (size_t r = 0; r < runs.size(); ++r) {
-      Bytes expected(runs[r].prefix_size, kUntouched);
+      Bytes expected(runs[r].prefix_size, kUntouchedByte);
       ByteView plain = plains_[r];
       for (size_t i = 0; i < runs[r].page_count; ++i, iv += kPageIvSize) {
         const size_t size = kPageDataSize - expected.size() % kPageSize;
@@ -106,8 +106,8 @@ class Batch {
 
   // With one state for each run, which all its pages are to have.
   void expect_decrypted(PageCipher& cipher, const std::vector<PageState>& expected) {
-    for (const PageRun& run : runs) std::fill_n(run.plain, run.plain_size(), kUntouched);
-    std::ranges::fill(states, PageState{kUntouched});
+    for (const PageRun& run : runs) std::fill_n(run.plain, run.plain_size(), kUntouchedByte);
+    std::ranges::fill(states, PageState{kUntouchedByte});
     cipher.decrypt(runs, states);
     auto state = states.begin();
     for (size_t r = 0; r < runs.size(); ++r) {
@@ -131,15 +131,15 @@ class Batch {
 
   uint8_t* allocate(HostBuffers& buffers, size_t offset, size_t size) {
     const MutableBytes bytes = memory_.emplace_back(buffers.allocate(offset + size + 2 * kGuard))->bytes();
-    std::ranges::fill(bytes, kUntouched);
+    std::ranges::fill(bytes, kUntouchedByte);
     return bytes.data() + kGuard + offset;
   }
 
   static void expect_written(const uint8_t* actual, const Bytes& expected, size_t run) {
     EXPECT_TRUE(std::equal(expected.begin(), expected.end(), actual)) << "run " << run;
-    EXPECT_EQ(std::count(actual - kGuard, actual, kUntouched), kGuard) << "before run " << run;
+    EXPECT_EQ(std::count(actual - kGuard, actual, kUntouchedByte), kGuard) << "before run " << run;
     actual += expected.size();
-    EXPECT_EQ(std::count(actual, actual + kGuard, kUntouched), kGuard) << "after run " << run;
+    EXPECT_EQ(std::count(actual, actual + kGuard, kUntouchedByte), kGuard) << "after run " << run;
   }
 
   std::vector<Bytes> plains_;

@@ -15,7 +15,6 @@
 namespace gpucryptfs {
 namespace {
 
-using enum ModularOutcome;
 using enum Primality;
 
 enum class Place : uint8_t { openssl, emulator, gpu };
@@ -109,8 +108,9 @@ class Modular : public testing::TestWithParam<Where> {
       const AwkwardBatch batch(bits, on_card() && bits <= 2048 ? 41 : 5, odd);
       const ModularResults results = call(*engine_, batch);
       const ModularResults expected = call(*make_cpu_modular(), batch);
-      EXPECT_EQ(
-          std::ranges::count(expected.outcomes, out_of_range) + std::ranges::count(expected.outcomes, bad_modulus), 0);
+      EXPECT_EQ(std::ranges::count(expected.outcomes, ModularOutcome::out_of_range) +
+                    std::ranges::count(expected.outcomes, ModularOutcome::bad_modulus),
+                0);
       EXPECT_EQ(results.outcomes, expected.outcomes) << bits;
       EXPECT_TRUE(results.outputs == expected.outputs) << bits;
     }
@@ -172,10 +172,13 @@ TEST_P(Modular, ABadItemSparesItsBatch) {
   const Bytes moduli = words({kOdd - 1, kOdd, 0x7fffffff, kOdd, kOdd, kOdd});
   const ModularResults products =
       engine_->multiply({32, moduli}, words({2, 2, 2, kOdd, 2, 4}), words({3, 3, 3, 3, kOdd, 5}));
-  EXPECT_EQ(products.outcomes, (std::vector{bad_modulus, done, bad_modulus, out_of_range, out_of_range, done}));
+  EXPECT_EQ(products.outcomes,
+            (std::vector{ModularOutcome::bad_modulus, ModularOutcome::done, ModularOutcome::bad_modulus,
+                         ModularOutcome::out_of_range, ModularOutcome::out_of_range, ModularOutcome::done}));
   EXPECT_EQ(plain(products), words({0, 6, 0, 0, 0, 20}));
   const ModularResults inverses = engine_->invert({32, words({kOdd})}, words({0, 2, 65537}));
-  EXPECT_EQ(inverses.outcomes, (std::vector{no_inverse, done, no_inverse}));
+  EXPECT_EQ(inverses.outcomes,
+            (std::vector{ModularOutcome::no_inverse, ModularOutcome::done, ModularOutcome::no_inverse}));
   EXPECT_EQ(plain(inverses), words({0, 2147483648, 0}));
 }
 

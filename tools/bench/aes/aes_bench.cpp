@@ -167,7 +167,7 @@ void run_aes_benchmark(const BenchOptions& options, BenchReport& report) {
   if (!chosen.gpu_running()) throw Error("the GPU failed in the benchmark: " + chosen.report().reason_for_no_gpu);
 }
 
-const RegisteredBenchmark registered("aes", run_aes_benchmark);
+const RegisteredBenchmark aes_benchmark("aes", run_aes_benchmark);
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -132,9 +132,9 @@ class BenchCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<BenchCommand> registered({.name = "bench",
-                                           .summary = "Measure this machine's speed, on the GPU and on the CPU",
-                                           .example = "gpucryptfs bench aes --json"});
+const Registered<BenchCommand> bench_command({.name = "bench",
+                                              .summary = "Measure this machine's speed, on the GPU and on the CPU",
+                                              .example = "gpucryptfs bench aes --json"});
 
 }  // namespace
 }  // namespace gpucryptfs

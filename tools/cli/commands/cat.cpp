@@ -42,9 +42,10 @@ class CatCommand final : public Command {
   uint64_t length_ = std::numeric_limits<uint64_t>::max();
 };
 
-const Registered<CatCommand> registered({.name = "cat",
-                                         .summary = "Write a file, or a range of it, to standard output, with no mount",
-                                         .example = "gpucryptfs cat vault big.bin --offset 1G --length 4096"});
+const Registered<CatCommand> cat_command(
+    {.name = "cat",
+     .summary = "Write a file, or a range of it, to standard output, with no mount",
+     .example = "gpucryptfs cat vault big.bin --offset 1G --length 4096"});
 
 }  // namespace
 }  // namespace gpucryptfs

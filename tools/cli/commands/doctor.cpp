@@ -9,7 +9,6 @@
 namespace gpucryptfs {
 namespace {
 
-using doctor::Finding;
 using doctor::Findings;
 using doctor::Verdict;
 
@@ -20,7 +19,7 @@ std::string_view word_for(Verdict verdict) {
 
 std::string as_text(const Findings& findings) {
   std::string text;
-  for (const Finding& finding : findings) {
+  for (const doctor::Finding& finding : findings) {
     text += fmt::format("{:<8} {}: {}\n", word_for(finding.verdict), finding.subject, finding.seen);
     if (!finding.remedy.empty()) text += fmt::format("{:<8}   to mend it: {}\n", "", finding.remedy);
   }
@@ -29,7 +28,7 @@ std::string as_text(const Findings& findings) {
 
 std::string as_json(const Findings& findings) {
   std::vector<Facts> rows;
-  for (const Finding& finding : findings) {
+  for (const doctor::Finding& finding : findings) {
     Facts& row = rows.emplace_back();
     row.text("subject", finding.subject).text("verdict", word_for(finding.verdict)).text("seen", finding.seen);
     finding.remedy.empty() ? row.none("remedy") : row.text("remedy", finding.remedy);
@@ -50,7 +49,7 @@ class DoctorCommand final : public Command {
     doctor::examine_gpu(engine_.options(), findings);
     if (!vault_.empty()) doctor::examine_store(vault_, findings);
     print(json_ ? as_json(findings) : as_text(findings));
-    if (std::ranges::count(findings, Verdict::fault, &Finding::verdict) > 0) {
+    if (std::ranges::count(findings, Verdict::fault, &doctor::Finding::verdict) > 0) {
       throw Error("something needs mending; the report says how");
     }
   }
@@ -61,7 +60,7 @@ class DoctorCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<DoctorCommand> registered(
+const Registered<DoctorCommand> doctor_command(
     {.name = "doctor",
      .summary = "Check FUSE, permissions, the GPU and a vault's disk, and say how to mend them",
      .example = "gpucryptfs doctor vault"});

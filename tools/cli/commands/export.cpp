@@ -31,9 +31,10 @@ class ExportCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<ExportCommand> registered({.name = "export",
-                                            .summary = "Copy a file or a tree out of a vault, with no mount",
-                                            .example = "gpucryptfs export vault archive/photos ~/photos --salvage"});
+const Registered<ExportCommand> export_command(
+    {.name = "export",
+     .summary = "Copy a file or a tree out of a vault, with no mount",
+     .example = "gpucryptfs export vault archive/photos ~/photos --salvage"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -37,9 +37,10 @@ class FsckCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<FsckCommand> registered({.name = "fsck",
-                                          .summary = "Check every page and name of a vault, and clean up after a crash",
-                                          .example = "gpucryptfs fsck vault --repair"});
+const Registered<FsckCommand> fsck_command(
+    {.name = "fsck",
+     .summary = "Check every page and name of a vault, and clean up after a crash",
+     .example = "gpucryptfs fsck vault --repair"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -21,9 +21,9 @@ class GenerateCommand final : public Command {
   std::string what_;
 };
 
-const Registered<GenerateCommand> registered({.name = "generate",
-                                              .summary = "Print the manual page, or a shell's completions",
-                                              .example = "gpucryptfs generate man | man -l -"});
+const Registered<GenerateCommand> generate_command({.name = "generate",
+                                                    .summary = "Print the manual page, or a shell's completions",
+                                                    .example = "gpucryptfs generate man | man -l -"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -31,9 +31,9 @@ class ImportCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<ImportCommand> registered({.name = "import",
-                                            .summary = "Copy a file or a tree into a vault, with no mount",
-                                            .example = "gpucryptfs import vault ~/photos archive/photos"});
+const Registered<ImportCommand> import_command({.name = "import",
+                                                .summary = "Copy a file or a tree into a vault, with no mount",
+                                                .example = "gpucryptfs import vault ~/photos archive/photos"});
 
 }  // namespace
 }  // namespace gpucryptfs

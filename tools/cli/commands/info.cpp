@@ -54,9 +54,9 @@ class InfoCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<InfoCommand> registered({.name = "info",
-                                          .summary = "Show a vault's cipher, key, slots and engine, with no password",
-                                          .example = "gpucryptfs info vault --json"});
+const Registered<InfoCommand> info_command({.name = "info",
+                                            .summary = "Show a vault's cipher, key, slots and engine, with no password",
+                                            .example = "gpucryptfs info vault --json"});
 
 }  // namespace
 }  // namespace gpucryptfs

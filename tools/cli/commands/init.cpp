@@ -113,9 +113,9 @@ class InitCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<InitCommand> registered({.name = "init",
-                                          .summary = "Make a vault, and show its recovery key",
-                                          .example = "gpucryptfs init vault --rsa-bits 4096"});
+const Registered<InitCommand> init_command({.name = "init",
+                                            .summary = "Make a vault, and show its recovery key",
+                                            .example = "gpucryptfs init vault --rsa-bits 4096"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -22,9 +22,9 @@ std::string json_for(const std::string& file, const Config& config) {
   return Facts().text("file", file).number("revision", config.revision).list("slots", facts_of_slots(config)).as_json();
 }
 
-class ExportCommand final : public Command {
+class KeyExportCommand final : public Command {
  public:
-  explicit ExportCommand(Arguments& arguments) : unlock_(arguments) {
+  explicit KeyExportCommand(Arguments& arguments) : unlock_(arguments) {
     arguments.positional("VAULT", path_, "The vault's directory");
     arguments.text("--out", "FILE", file_, "The key file to make");
     arguments.json_flag(json_);
@@ -66,9 +66,9 @@ bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256&
   return has_entries;
 }
 
-class ImportCommand final : public Command {
+class KeyImportCommand final : public Command {
  public:
-  explicit ImportCommand(Arguments& arguments) : unlock_(arguments) {
+  explicit KeyImportCommand(Arguments& arguments) : unlock_(arguments) {
     arguments.positional("VAULT", path_, "The vault's directory");
     arguments.positional("FILE", file_, "A file that 'key export' wrote");
     arguments.flag("--force", force_, "Replace a config that differs, or trust that the file is this vault's");
@@ -118,12 +118,13 @@ class ImportCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<ExportCommand> export_command({.name = "key export",
-                                                .summary = "Copy a vault's sealed keys to a file, for safe keeping",
-                                                .example = "gpucryptfs key export vault --out vault.key"});
-const Registered<ImportCommand> import_command({.name = "key import",
-                                                .summary = "Restore a vault's config from an exported key file",
-                                                .example = "gpucryptfs key import vault vault.key"});
+const Registered<KeyExportCommand> key_export_command(
+    {.name = "key export",
+     .summary = "Copy a vault's sealed keys to a file, for safe keeping",
+     .example = "gpucryptfs key export vault --out vault.key"});
+const Registered<KeyImportCommand> key_import_command({.name = "key import",
+                                                       .summary = "Restore a vault's config from an exported key file",
+                                                       .example = "gpucryptfs key import vault vault.key"});
 
 }  // namespace
 }  // namespace gpucryptfs

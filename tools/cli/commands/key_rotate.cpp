@@ -136,9 +136,9 @@ class RotateCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<RotateCommand> registered({.name = "key rotate",
-                                            .summary = "Replace the master key and the RSA key pair of a vault",
-                                            .example = "gpucryptfs key rotate vault"});
+const Registered<RotateCommand> rotate_command({.name = "key rotate",
+                                                .summary = "Replace the master key and the RSA key pair of a vault",
+                                                .example = "gpucryptfs key rotate vault"});
 
 }  // namespace
 }  // namespace gpucryptfs

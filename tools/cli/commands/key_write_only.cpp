@@ -25,9 +25,10 @@ class WriteOnlyKeyCommand final : public BackupsCommand {
   std::optional<std::string> file_;
 };
 
-const Registered<WriteOnlyKeyCommand> registered({.name = "key write-only",
-                                                  .summary = "Make a key that can add backups, but read none",
-                                                  .example = "gpucryptfs key write-only vault --out laptop.key"});
+const Registered<WriteOnlyKeyCommand> write_only_key_command(
+    {.name = "key write-only",
+     .summary = "Make a key that can add backups, but read none",
+     .example = "gpucryptfs key write-only vault --out laptop.key"});
 
 }  // namespace
 }  // namespace gpucryptfs

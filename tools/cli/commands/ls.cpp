@@ -123,7 +123,7 @@ class LsCommand final : public Command {
   std::vector<Facts> entries_;
 };
 
-const Registered<LsCommand> registered({.name = "ls",
+const Registered<LsCommand> ls_command({.name = "ls",
                                         .summary = "List a directory of a vault, with no mount",
                                         .example = "gpucryptfs ls vault archive -lR"});
 

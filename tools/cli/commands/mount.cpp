@@ -51,9 +51,9 @@ class MountCommand final : public Command {
   bool foreground_ = false;
 };
 
-const Registered<MountCommand> registered({.name = "mount",
-                                           .summary = "Show a vault's plain files in a directory",
-                                           .example = "gpucryptfs mount vault plain --idle 30m"});
+const Registered<MountCommand> mount_command({.name = "mount",
+                                              .summary = "Show a vault's plain files in a directory",
+                                              .example = "gpucryptfs mount vault plain --idle 30m"});
 
 }  // namespace
 }  // namespace gpucryptfs

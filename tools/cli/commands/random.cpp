@@ -74,9 +74,9 @@ class RandomCommand final : public Command {
   bool raw_ = false;
 };
 
-const Registered<RandomCommand> registered({.name = "random",
-                                            .summary = "Write random bytes to standard output",
-                                            .example = "gpucryptfs random --bytes 32 | base64"});
+const Registered<RandomCommand> random_command({.name = "random",
+                                                .summary = "Write random bytes to standard output",
+                                                .example = "gpucryptfs random --bytes 32 | base64"});
 
 }  // namespace
 }  // namespace gpucryptfs

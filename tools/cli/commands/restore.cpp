@@ -25,9 +25,9 @@ class RestoreCommand final : public BackupsCommand {
   std::vector<std::string> paths_;
 };
 
-const Registered<RestoreCommand> registered({.name = "restore",
-                                             .summary = "Bring back a snapshot, or some paths of it",
-                                             .example = "gpucryptfs restore vault latest out --include work/src"});
+const Registered<RestoreCommand> restore_command({.name = "restore",
+                                                  .summary = "Bring back a snapshot, or some paths of it",
+                                                  .example = "gpucryptfs restore vault latest out --include work/src"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -40,9 +40,9 @@ class SnapshotsCommand final : public BackupsCommand {
   }
 };
 
-const Registered<SnapshotsCommand> registered({.name = "snapshots",
-                                               .summary = "List a vault's snapshots",
-                                               .example = "gpucryptfs snapshots vault"});
+const Registered<SnapshotsCommand> snapshots_command({.name = "snapshots",
+                                                      .summary = "List a vault's snapshots",
+                                                      .example = "gpucryptfs snapshots vault"});
 
 }  // namespace
 }  // namespace gpucryptfs

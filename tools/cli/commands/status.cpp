@@ -22,7 +22,7 @@ class StatusCommand final : public Command {
   bool json_ = false;
 };
 
-const Registered<StatusCommand> registered(
+const Registered<StatusCommand> status_command(
     {.name = "status",
      .summary = "Show a mount's cipher, key and engine, and the work it has done",
      .example = "gpucryptfs status plain --json"});

@@ -17,9 +17,9 @@ class UnmountCommand final : public Command {
   std::string mount_point_;
 };
 
-const Registered<UnmountCommand> registered({.name = "unmount",
-                                             .summary = "Unmount a vault, and wait until it is safely closed",
-                                             .example = "gpucryptfs unmount plain"});
+const Registered<UnmountCommand> unmount_command({.name = "unmount",
+                                                  .summary = "Unmount a vault, and wait until it is safely closed",
+                                                  .example = "gpucryptfs unmount plain"});
 
 }  // namespace
 }  // namespace gpucryptfs
