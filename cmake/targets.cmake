@@ -8,6 +8,7 @@ set(warnings -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-unknown-pragmas -Wno
 set(cuda_options --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
 if(GPUCRYPTFS_UNITY)
   list(REMOVE_ITEM warnings -Wshadow) # It would compare names across files.
+  list(APPEND warnings $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>) # It takes each source for a header.
 endif()
 if(GPUCRYPTFS_WERROR)
   list(APPEND warnings -Werror)
@@ -26,14 +27,21 @@ function(gpucryptfs_sources variable directory)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
+# With GPUCRYPTFS_UNITY, compiles the target's C++ as one file. One batch, so that adding a file never changes whose
+# names meet.
+function(gpucryptfs_unite target)
+  if(GPUCRYPTFS_UNITY)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 DISABLE_PRECOMPILE_HEADERS ON)
+    get_target_property(kernels ${target} SOURCES)
+    list(FILTER kernels INCLUDE REGEX "\\.cu$")
+    set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endfunction()
+
 # Makes the current folder the static library gpucryptfs_<name>. Further arguments go to target_link_libraries.
 function(gpucryptfs_library name)
   gpucryptfs_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(gpucryptfs_${name} STATIC ${sources})
   target_link_libraries(gpucryptfs_${name} PUBLIC gpucryptfs_options ${ARGN})
-  if(GPUCRYPTFS_UNITY)
-    # One batch, so that adding a file never changes whose names meet.
-    set_target_properties(gpucryptfs_${name} PROPERTIES
-      UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 DISABLE_PRECOMPILE_HEADERS ON)
-  endif()
+  gpucryptfs_unite(gpucryptfs_${name})
 endfunction()

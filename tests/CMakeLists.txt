@@ -10,7 +10,7 @@ target_compile_definitions(gpucryptfs_test_support PUBLIC GPUCRYPTFS_SANITIZER="
 # and that needs the same options everywhere.
 if(NOT GPUCRYPTFS_SANITIZE)
   target_compile_options(gpucryptfs_test_support PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-O1;-fPIC>")
-  if(GPUCRYPTFS_PRECOMPILE)
+  if(GPUCRYPTFS_PRECOMPILE AND NOT GPUCRYPTFS_UNITY)
     target_precompile_headers(gpucryptfs_test_support PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp <gtest/gtest.h>)
     # libstdc++ silences these false alarms in std::string by pragmas, which GCC 12 loses in a precompiled header.
     target_compile_options(gpucryptfs_test_support PUBLIC
@@ -23,10 +23,11 @@ function(gpucryptfs_test name)
   gpucryptfs_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
   add_executable(${name}_test ${sources})
   target_link_libraries(${name}_test PRIVATE ${ARGN} gpucryptfs_test_support)
+  gpucryptfs_unite(${name}_test)
   # Under a sanitizer only emulated kernels earn back any optimisation.
   if(GPUCRYPTFS_SANITIZE AND gpucryptfs_gpu_test_support IN_LIST ARGN)
     target_compile_options(${name}_test PRIVATE -O1)
-  elseif(GPUCRYPTFS_PRECOMPILE AND NOT GPUCRYPTFS_SANITIZE)
+  elseif(GPUCRYPTFS_PRECOMPILE AND NOT GPUCRYPTFS_SANITIZE AND NOT GPUCRYPTFS_UNITY)
     target_precompile_headers(${name}_test REUSE_FROM gpucryptfs_test_support)
   endif()
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)

@@ -13,6 +13,7 @@ if(NOT GPUCRYPTFS_BENCHMARKS)
 endif()
 add_executable(gpucryptfs ${cli_sources} ${bench_sources} ${enc_sources} ${doctor_sources})
 target_link_libraries(gpucryptfs PRIVATE gpucryptfs_backup gpucryptfs_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
+gpucryptfs_unite(gpucryptfs)
 
 # Parsing the command line takes no time worth optimising, and CLI11 compiles far faster without.
 set_source_files_properties(cli/parser.cpp PROPERTIES

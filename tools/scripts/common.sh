@@ -61,10 +61,14 @@ install_test_packages() { install_packages acl e2fsprogs git openssl rsync sqlit
 # configure DIRECTORY [CMAKE_OPTION...]
 # CMake says whether it found the CUDA Toolkit, and if not, where to get it.
 configure() {
-  local directory=$1 generator=()
+  local directory=$1 first_options=()
   shift
-  [[ -f $directory/CMakeCache.txt ]] || generator=(-G Ninja)
-  cmake -S . -B "$directory" "${generator[@]}" --log-level=NOTICE "$@"
+  if [[ ! -f $directory/CMakeCache.txt ]]; then
+    first_options=(-G Ninja)
+    # It is never installed for this, since filling its cache only slows a machine that builds once.
+    if command -v ccache >/dev/null; then first_options+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache --no-warn-unused-cli); fi
+  fi
+  cmake -S . -B "$directory" "${first_options[@]}" --log-level=NOTICE "$@"
 }
 
 # build DIRECTORY [CMAKE_OPTION...]
