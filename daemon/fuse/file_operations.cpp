@@ -98,11 +98,10 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   // A program that only opens a file must not pay for RSA.
   const bool key_is_cheap =
       access == Access::read && (!fs.scan_ahead || fs.scan_ahead->note_open({inode->node, attributes}));
-  File& contents = *file;
   const CacheUse use = add_handle(fs, inode, std::move(file), attributes, *info);
   if (key_is_cheap && use.is_first && attributes.st_size > 0 && attributes.st_size <= kLargestFileSentAtOpen &&
       (info->flags & O_DIRECT) == 0) {
-    info->keep_cache = send_contents(fs, *inode, contents, attributes.st_size);
+    info->keep_cache = send_contents(fs, *inode, *fs.files.at(info->fh)->file, attributes.st_size);
   }
   opening.unlock();
   if (fuse_reply_open(request, info) != 0) remove_handle(fs, *info);
