@@ -1,6 +1,7 @@
 #include "daemon/mount_options.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/utsname.h>
 
 #include <charconv>

@@ -1,6 +1,7 @@
 #include "gpu/bignum/rsa_backend.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,7 @@
 #include "tools/bench/report.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "common/cores.hpp"
 #include "common/error.hpp"
