@@ -16,7 +16,11 @@ constexpr size_t kFilesForOneProgram = 32;
 bool sync_by_path(Filesystem& fs, const Session& session, std::span<const NodePtr> files) {
   if (!session.on_mount_point()) return false;
   std::vector<std::string> command{"sync", "--"};
-  for (const NodePtr& file : files) command.push_back(session.mount_point() / fs.tree.path_of(file));
+  for (const NodePtr& file : files) {
+    const std::string path = fs.tree.path_of(file);
+    if (path.empty()) return false;  // It has only hard links left that nobody has looked up.
+    command.push_back(session.mount_point() / path);
+  }
   return !outcome_of([&] { Program(command).expect_success(std::chrono::minutes(1)); });
 }
 

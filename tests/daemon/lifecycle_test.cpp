@@ -203,6 +203,24 @@ TEST_F(LifecycleTest, ASignalKeepsWhatWasWrittenToSharedMappings) {
   }
 }
 
+TEST_F(LifecycleTest, ASignalKeepsAMappingOfAFileWhoseKnownNameIsGone) {
+  const Bytes contents = seeded_bytes(20'000, 1);
+  mount();
+  write_file(plain_ / "removed", Bytes(contents.size()));
+  fs::create_hard_link(plain_ / "removed", plain_ / "kept");
+  unmount();
+  const auto daemon = mount_in_foreground();
+  void* mapping = mmap(nullptr, contents.size(), PROT_READ | PROT_WRITE, MAP_SHARED,
+                       open_file(plain_ / "removed", O_RDWR).get(), 0);
+  ASSERT_NE(mapping, MAP_FAILED);
+  fs::remove(plain_ / "removed");
+  std::ranges::copy(contents, static_cast<uint8_t*>(mapping));
+  kill(daemon->id(), SIGTERM);
+  expect_closed_cleanly(*daemon);
+  munmap(mapping, contents.size());
+  EXPECT_TRUE(run_gpucryptfs(unlocking({"cat", vault_, "kept"})).output == text_of(contents));
+}
+
 TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
   const auto daemon = mount_in_foreground();
   {
