@@ -44,14 +44,16 @@ void make_or_clear(const Entered& directory, std::string_view name, const NameSl
   throw entry_error("create", name, error_number);
 }
 
-// The same for a regular file. It needs no look beforehand, since a stored file that was there is not empty.
+// The same for a regular file. It needs no look beforehand, since the store answers EEXIST if one was there.
 Descriptor create_or_clear(const Entered& directory, std::string_view name, const NameSlot& slot, mode_t mode) {
   Descriptor opened(openat(directory.get(), slot.stored_name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (opened) return opened;
   const int error_number = errno;
+  const bool was_refused_early = error_number == EMFILE || error_number == ENFILE || error_number == ENOMEM;
   struct stat made{};
-  if (error_number != EEXIST && fstatat(directory.get(), slot.stored_name.c_str(), &made, AT_SYMLINK_NOFOLLOW) == 0 &&
-      S_ISREG(made.st_mode) && made.st_size == 0) {
+  if (error_number != EEXIST && !was_refused_early &&
+      fstatat(directory.get(), slot.stored_name.c_str(), &made, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(made.st_mode) &&
+      made.st_size == 0) {
     unlinkat(directory.get(), slot.stored_name.c_str(), 0);
   }
   throw entry_error("create", name, error_number);

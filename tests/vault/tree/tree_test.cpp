@@ -75,6 +75,22 @@ TEST_F(TreeTest, UnwrappingAheadNeedsFewDescriptorsAndCountsAsNoAccess) {
   for (const NodePtr& file : nodes) EXPECT_EQ(tree().attributes(file).st_atim.tv_sec, kLongAgo.tv_sec);
 }
 
+TEST_F(TreeTest, ACreateThatLacksADescriptorKeepsTheFileThatWasThere) {
+  put("a", "");
+  const std::filesystem::path stored_file = stored("a");
+  std::filesystem::resize_file(stored_file, 0);  // As a crash or a full disk may leave it.
+  const auto create = [&] { tree().create(tree().root(), "a", {.mode = 0644}); };
+  ASSERT_EQ(errno_from(create), EEXIST);
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit none{0, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+  const int error_number = errno_from(create);
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
+  EXPECT_EQ(error_number, EMFILE);
+  EXPECT_TRUE(std::filesystem::exists(stored_file));
+}
+
 TEST_F(TreeTest, HardLinksShareOneNodeEvenAfterTheKnownNameIsGone) {
   make_directory("d");
   put("a", "old");
