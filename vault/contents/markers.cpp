@@ -158,6 +158,7 @@ void Markers::sync_store_again() {
   } catch (...) {
     store_sync_has_failed_ = true;
     std::unique_lock lock(mutex_);
+    ++failed_store_syncs_;
     const std::optional<MarkerId> own = own_ ? std::optional(own_->id) : std::nullopt;
     lock.unlock();
     if (own) leave(*own);
@@ -197,10 +198,10 @@ void Markers::renew_left() const {
 void Markers::retire(Successor successor, const std::function<void()>& release_pins) {
   // Written ahead, so that no writer has to wait for it behind the sync below.
   std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;
-  {
-    const std::lock_guard lock(mutex_);
-    own_.swap(marker);
-  }
+  std::unique_lock lock(mutex_);
+  own_.swap(marker);
+  const uint64_t failures_before = failed_store_syncs_;
+  lock.unlock();
   if (!marker || !directory_) return release_pins();
 
   const MarkerId id = marker->id;
@@ -212,6 +213,11 @@ void Markers::retire(Successor successor, const std::function<void()>& release_p
     release_pins();
     unpinned.wait();
     sync_store_again();
+    // A loss is reported to one sync only, which may have been another thread's.
+    lock.lock();
+    const bool has_lost_changes = failed_store_syncs_ != failures_before;
+    lock.unlock();
+    if (has_lost_changes) leave(id);
     if (is_left(id)) return;
     if (!is_the_reserve || !give_back_marker_reserve(directory_.get(), name)) {
       check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");

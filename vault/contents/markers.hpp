@@ -75,8 +75,8 @@ class Markers {
   std::atomic<uint64_t> store_syncs_begun_ = 0;
   std::atomic<uint64_t> last_store_sync_done_ = 0;
 
-  std::mutex
-      step_mutex_;  // Guards the step, and is held across a sync, so that none returns before a failure is known.
+  // Guards the step, and is held across a sync, so that none returns before a failure is known.
+  std::mutex step_mutex_;
   std::function<void()> step_;
 
   mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
@@ -84,6 +84,7 @@ class Markers {
   std::set<MarkerId> left_;
   std::set<MarkerId> excuses_;  // Among left_.
   bool was_pinned_ = false;
+  uint64_t failed_store_syncs_ = 0;
 };
 
 }  // namespace gpucryptfs

@@ -47,6 +47,8 @@ WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, uint64_t pa
     try {
       reserve_for_write(store, pages, pages.end >= pages_in_use);
     } catch (const Error& error) {
+      // On tmpfs, any signal that the program handles may interrupt a reservation.
+      if (error.error_number() == EINTR) return Way::seal_now;
       if (space_.keeps_reservations || (error.error_number() == ENOSPC && !is_ample)) throw;
       return Way::seal_now;  // The write itself may work, as on a pool of disks that moves the file to another.
     }

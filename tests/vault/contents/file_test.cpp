@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tests/vault/contents/fixture.hpp"
+#include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -107,6 +108,33 @@ TEST_F(FileTest, AnIdleWriterFlushesAndRemovesItsMarker) {
   while (file->pending_attributes() || !marker_names().empty())
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   EXPECT_EQ(text_of(read_stored(disk.contents())), "never flushed by its handle");
+}
+
+TEST_F(FileTest, AMarkerStaysIfAnotherSyncFailsWhileItIsRetired) {
+  const auto writer = start_writer();
+  Markers& own = writer->context().markers;
+  own.pin();
+  own.retire(Markers::Successor::none, [&] {
+    own.add_to_store_syncs([] { throw os_error("cannot sync", EIO); });
+    EXPECT_EQ(error_from([&] { own.sync_store(); }).error_number(), EIO);
+    own.add_to_store_syncs(nullptr);
+  });
+  const std::vector<std::string> left = marker_names();
+  EXPECT_EQ(left.size(), 1U);
+
+  own.pin();
+  own.retire(Markers::Successor::none, [] {});
+  EXPECT_EQ(marker_names(), left);
+}
+
+TEST_F(FileTest, AWriteWorksIfASignalInterruptsItsReservation) {
+  SimulatedDisk disk;
+  disk.interrupts_reservations = true;
+  const auto writer = start({.writable = true, .secures_room = true});
+  const auto file = writer->create(disk.open(), "file");
+  const Bytes plain = seeded_bytes(20'000, 1);
+  file->write(0, plain);
+  EXPECT_TRUE(read_stored(disk.contents()) == plain);
 }
 
 TEST_F(FileTest, RangesAndRandomReadsTouchOnlyTheirPages) {

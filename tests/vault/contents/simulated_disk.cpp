@@ -1,5 +1,6 @@
 #include "tests/vault/contents/simulated_disk.hpp"
 
+#include "common/error.hpp"
 #include "gpu/aes/page_cipher.hpp"
 
 namespace gpucryptfs {
@@ -62,8 +63,11 @@ class SimulatedDisk::Handle final : public StoredFile {
     disk_.guarded_ = {offset, offset + length};
   }
 
-  bool reserve(uint64_t /*offset*/, uint64_t /*length*/) override { return false; }
-  StoreSpace space() override { return {.free = 0}; }
+  bool reserve(uint64_t /*offset*/, uint64_t /*length*/) override {
+    if (disk_.interrupts_reservations) throw os_error("cannot reserve", EINTR);
+    return false;
+  }
+  StoreSpace space() override { return {.free = 0, .keeps_reservations = disk_.interrupts_reservations}; }
   std::optional<uint64_t> next_data(uint64_t offset) override { return offset; }
   uint64_t next_hole(uint64_t /*offset*/) override { return size(); }
   void set_modification_time(timespec /*time*/) override {}

@@ -33,6 +33,9 @@ class SimulatedDisk {
   // Writes to pages that may have been on their way to the disk, with no wait for that.
   [[nodiscard]] uint64_t unguarded_rewrites() const;
 
+  // As tmpfs may when signals come.
+  bool interrupts_reservations = false;
+
  private:
   class Handle;
 
