@@ -50,6 +50,7 @@ int result_of_making(const char* path, int result) {
 }
 
 int sync_backing(const char* path, int /*data_only*/, fuse_file_info* /*info*/) {
+  if (path == nullptr) return -ENOENT;  // It has been removed since it was opened.
   const int descriptor = open(backing(path).c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return -errno;
   const int result = result_of(fsync(descriptor));
