@@ -56,7 +56,7 @@ void File::reporting_losses(Action action) {
 
 void File::throw_unknown_loss() const {
   const OpenFile::LostWrites lost = file_->lost_writes();
-  if (lost.count > losses_known_to_writes_) std::rethrow_exception(lost.latest);
+  if (lost.count > losses_known_to_writes_) lost.latest.raise();
 }
 
 void File::write(uint64_t offset, ByteView data) {
@@ -93,7 +93,7 @@ void File::flush() {
   reporting_losses([this] {
     file_->flush();
     const OpenFile::LostWrites lost = file_->lost_writes();
-    if (lost.count > losses_before_opening_) std::rethrow_exception(lost.latest);
+    if (lost.count > losses_before_opening_) lost.latest.raise();
   });
 }
 
@@ -101,7 +101,7 @@ void File::sync() {
   reporting_losses([this] {
     file_->sync();
     const OpenFile::LostWrites lost = file_->lost_writes();
-    if (lost.count > losses_before_opening_ || !lost.reported) std::rethrow_exception(lost.latest);
+    if (lost.count > losses_before_opening_ || !lost.reported) lost.latest.raise();
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/fair_shared_mutex.hpp"
 #include "vault/contents/file.hpp"
+#include "vault/contents/kept_error.hpp"
 #include "vault/contents/read_ahead.hpp"
 #include "vault/contents/sealed_file.hpp"
 #include "vault/contents/write_behind.hpp"
@@ -15,7 +16,7 @@ class OpenFile {
  public:
   struct LostWrites {
     uint64_t count = 0;
-    std::exception_ptr latest;
+    KeptError latest;
     bool reported = true;  // Whether any handle has been told of the latest.
   };
 

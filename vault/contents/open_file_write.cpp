@@ -36,7 +36,7 @@ void OpenFile::recover() {
 void OpenFile::record_failure(const std::exception_ptr& error) {
   recover();
   const std::lock_guard lock(status_mutex_);
-  lost_writes_ = {.count = lost_writes_.count + 1, .latest = error, .reported = false};
+  lost_writes_ = {.count = lost_writes_.count + 1, .latest = KeptError(error), .reported = false};
 }
 
 void OpenFile::note_reported(uint64_t loss_count) {
