@@ -8,7 +8,7 @@
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "daemon/fuse/mappings.hpp"
-#include "daemon/status.hpp"
+#include "daemon/process/status.hpp"
 #include "daemon/supervisor.hpp"
 #include "gpu/runtime/memory_gauge.hpp"
 #include "keywrap/config_file.hpp"

@@ -1,8 +1,8 @@
 // The life of a mount: open the vault, mount it, answer requests, close it.
 #pragma once
 
-#include "daemon/background.hpp"
-#include "daemon/mount_options.hpp"
+#include "daemon/process/background.hpp"
+#include "daemon/process/mount_options.hpp"
 #include "keywrap/credential.hpp"
 #include "vault/vault.hpp"
 

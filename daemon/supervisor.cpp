@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "common/log.hpp"
-#include "daemon/unmount.hpp"
+#include "daemon/process/unmount.hpp"
 
 namespace gpucryptfs {
 

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "daemon/closing_channel.hpp"
 #include "daemon/fuse/session.hpp"
+#include "daemon/process/closing_channel.hpp"
 
 namespace gpucryptfs {
 

@@ -1,4 +1,4 @@
-gpucryptfs_library(gpu gpucryptfs_common OpenSSL::Crypto Threads::Threads)
+gpucryptfs_library(gpu gpucryptfs_crypto)
 target_compile_definitions(gpucryptfs_gpu PUBLIC GPUCRYPTFS_HAS_CUDA=$<BOOL:${GPUCRYPTFS_HAS_CUDA}>)
 if(GPUCRYPTFS_HAS_CUDA)
   # The static runtime loads the driver at its first call, so a program starts on a machine that has none.

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "gpu/aes/page_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {
 

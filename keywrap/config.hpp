@@ -6,8 +6,8 @@
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
-#include "gpu/aes/page_cipher.hpp"
-#include "gpu/bignum/rsa.hpp"
+#include "crypto/page_cipher.hpp"
+#include "crypto/rsa.hpp"
 #include "keywrap/slot.hpp"
 
 namespace gpucryptfs {

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "keywrap/config.hpp"
 #include "keywrap/key_set.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "gpu/aes/page_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {
 

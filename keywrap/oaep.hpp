@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "gpu/bignum/rsa.hpp"
+#include "crypto/rsa.hpp"
 
 namespace gpucryptfs {
 

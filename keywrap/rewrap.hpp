@@ -1,7 +1,7 @@
 // Moving file secrets from older generations to the newest, in batches.
 #pragma once
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "keywrap/key_set.hpp"
 
 namespace gpucryptfs {

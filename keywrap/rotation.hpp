@@ -1,7 +1,7 @@
 // The changes that a rotation makes to a config that has been unlocked. None touches a file.
 #pragma once
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "keywrap/config.hpp"
 
 namespace gpucryptfs {

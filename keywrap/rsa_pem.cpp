@@ -7,9 +7,9 @@
 #include <openssl/pem.h>
 
 #include "common/text.hpp"
-#include "gpu/aes/page_cipher_cpu.hpp"
-#include "gpu/bignum/openssl_key.hpp"
-#include "gpu/bignum/rsa_key.hpp"
+#include "crypto/openssl_key.hpp"
+#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/rsa_key.hpp"
 #include "keywrap/key_format.hpp"
 #include "keywrap/secret_text.hpp"
 

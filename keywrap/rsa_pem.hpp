@@ -1,7 +1,7 @@
 // RSA keys as ordinary PEM files, for the `rsa` commands. A vault's key never takes this form.
 #pragma once
 
-#include "gpu/bignum/rsa.hpp"
+#include "crypto/rsa.hpp"
 
 namespace gpucryptfs {
 

@@ -4,7 +4,7 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
-#include "gpu/bignum/rsa_key.hpp"
+#include "crypto/rsa_key.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/tree_key_set.hpp"

@@ -1,7 +1,7 @@
 // Making a vault's keys, and getting them back from its config.
 #pragma once
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "keywrap/config.hpp"
 #include "keywrap/rewrap.hpp"
 

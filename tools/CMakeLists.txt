@@ -12,8 +12,14 @@ if(NOT GPUCRYPTFS_BENCHMARKS)
   list(FILTER cli_sources EXCLUDE REGEX "/bench\\.cpp$")
 endif()
 add_executable(gpucryptfs ${cli_sources} ${bench_sources} ${enc_sources} ${doctor_sources})
-target_link_libraries(gpucryptfs PRIVATE gpucryptfs_backup gpucryptfs_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpucryptfs PRIVATE gpucryptfs_admin gpucryptfs_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
 gpucryptfs_unite(gpucryptfs)
+
+# The program carries the script of `bench load` as a string.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bench/load_bench.py)
+file(READ bench/load_bench.py load_script)
+file(CONFIGURE OUTPUT load_bench.py.inc CONTENT "R\"python(@load_script@)python\"" @ONLY)
+target_include_directories(gpucryptfs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # Parsing the command line takes no time worth optimising, and CLI11 compiles far faster without.
 set_source_files_properties(cli/parser.cpp PROPERTIES

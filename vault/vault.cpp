@@ -10,11 +10,11 @@
 #include "common/text.hpp"
 #include "common/writer_claim.hpp"
 #include "keywrap/config_file.hpp"
+#include "storage/mount_table.hpp"
+#include "storage/store_calls.hpp"
+#include "storage/store_kind.hpp"
+#include "vault/attribute_notes.hpp"
 #include "vault/contents/marker_reserve.hpp"
-#include "vault/mount_table.hpp"
-#include "vault/rotation/attribute_notes.hpp"
-#include "vault/tree/store_calls.hpp"
-#include "vault/tree/store_kind.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -7,9 +7,6 @@
 
 namespace gpucryptfs {
 
-// The type under which the system lists a mounted vault, whose source is then the vault's canonical path.
-inline constexpr std::string_view kMountType = "fuse.gpucryptfs";
-
 struct VaultOptions {
   // There is one writer at a time, and any number of readers.
   bool writable = false;

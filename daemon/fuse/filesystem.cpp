@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "common/text.hpp"
-#include "daemon/outcome.hpp"
+#include "daemon/process/outcome.hpp"
 
 namespace gpucryptfs {
 

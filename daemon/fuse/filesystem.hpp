@@ -7,7 +7,7 @@
 #include "daemon/fuse/bulk_queue.hpp"
 #include "daemon/fuse/handles.hpp"
 #include "daemon/fuse/replies.hpp"
-#include "daemon/mount_options.hpp"
+#include "daemon/process/mount_options.hpp"
 #include "vault/scan_ahead.hpp"
 
 namespace gpucryptfs {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "daemon/outcome.hpp"
-#include "daemon/program.hpp"
+#include "daemon/process/outcome.hpp"
+#include "daemon/process/program.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -6,7 +6,7 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
-#include "daemon/status.hpp"
+#include "daemon/process/status.hpp"
 
 namespace gpucryptfs {
 namespace {

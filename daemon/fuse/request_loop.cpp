@@ -15,7 +15,7 @@
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "daemon/fuse/request.hpp"
-#include "daemon/outcome.hpp"
+#include "daemon/process/outcome.hpp"
 
 namespace gpucryptfs {
 namespace {

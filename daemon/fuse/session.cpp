@@ -12,7 +12,7 @@
 #include "common/text.hpp"
 #include "daemon/fuse/request.hpp"
 #include "daemon/fuse/request_loop.hpp"
-#include "daemon/program.hpp"
+#include "daemon/process/program.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {

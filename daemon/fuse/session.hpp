@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/fuse/filesystem.hpp"
-#include "daemon/mount_point.hpp"
+#include "daemon/process/mount_point.hpp"
 #include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {

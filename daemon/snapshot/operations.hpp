@@ -3,7 +3,7 @@
 
 #include <fuse_lowlevel.h>
 
-#include "backup/snapshot_tree.hpp"
+#include "backup/snapshot/snapshot_tree.hpp"
 
 namespace gpucryptfs {
 

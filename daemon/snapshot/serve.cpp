@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "backup/backup.hpp"
+#include "backup/repository/catalog.hpp"
+#include "daemon/process/status.hpp"
 #include "daemon/snapshot/operations.hpp"
-#include "daemon/status.hpp"
 #include "daemon/supervisor.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"

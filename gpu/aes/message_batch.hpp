@@ -1,8 +1,8 @@
 // What the host tells a message kernel. Every pointer is an address as the card sees it.
 #pragma once
 
+#include "crypto/message_cipher.hpp"
 #include "gpu/aes/block.hpp"
-#include "gpu/aes/message_cipher.hpp"
 
 namespace gpucryptfs::aes {
 

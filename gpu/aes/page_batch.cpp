@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "gpu/aes/page_walk.hpp"
+#include "crypto/page_walk.hpp"
 
 namespace gpucryptfs::aes {
 

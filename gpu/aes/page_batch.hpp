@@ -1,9 +1,9 @@
 // What the host tells a page kernel. Every pointer is an address as the card sees it.
 #pragma once
 
+#include "crypto/message_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 #include "gpu/aes/block.hpp"
-#include "gpu/aes/message_cipher.hpp"
-#include "gpu/aes/page_cipher.hpp"
 
 namespace gpucryptfs::aes {
 

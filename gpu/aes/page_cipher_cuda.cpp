@@ -1,8 +1,8 @@
 // Cuts a call of pages into chunks, and chooses how each run travels.
+#include "crypto/page_walk.hpp"
 #include "gpu/aes/channel_pool.hpp"
 #include "gpu/aes/page_channel.hpp"
 #include "gpu/aes/page_cipher_gpu.hpp"
-#include "gpu/aes/page_walk.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
 namespace gpucryptfs {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "gpu/aes/page_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {
 

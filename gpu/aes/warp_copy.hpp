@@ -1,8 +1,8 @@
 // Moves up to a page between a warp's shared memory and global memory, which may be mapped from the host.
 #pragma once
 
+#include "crypto/page_cipher.hpp"
 #include "gpu/aes/block.hpp"
-#include "gpu/aes/page_cipher.hpp"
 
 namespace gpucryptfs::aes {
 

@@ -1,7 +1,7 @@
 // Modular arithmetic on the card.
 #pragma once
 
-#include "gpu/bignum/modular_engine.hpp"
+#include "crypto/modular_engine.hpp"
 #include "gpu/bignum/workspace.hpp"
 
 namespace gpucryptfs {

@@ -3,7 +3,7 @@
 
 #include "gpu/bignum/barrett.hpp"
 #include "gpu/bignum/inversion.hpp"
-#include "gpu/bignum/keygen/miller_rabin.hpp"
+#include "gpu/bignum/miller_rabin.hpp"
 #include "gpu/bignum/modular_job.hpp"
 #include "gpu/bignum/rsa_kernels.hpp"
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/random.hpp"
+#include "crypto/generator_twin.hpp"
 #include "gpu/bignum/workspace.hpp"
-#include "gpu/random/twin.hpp"
 
 namespace gpucryptfs {
 

@@ -1,7 +1,7 @@
 // A batch as the RSA kernels see it.
 #pragma once
 
-#include "gpu/bignum/rsa.hpp"
+#include "crypto/rsa.hpp"
 
 namespace gpucryptfs {
 

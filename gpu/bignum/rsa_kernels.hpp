@@ -4,9 +4,9 @@
 // They keep nothing between launches: Montgomery's constants are worked out from the key each time, in registers.
 #pragma once
 
+#include "crypto/rsa_key.hpp"
 #include "gpu/bignum/power_methods.hpp"
 #include "gpu/bignum/rsa_job.hpp"
-#include "gpu/bignum/rsa_key.hpp"
 
 namespace gpucryptfs::bignum {
 

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <optional>
 
+#include "crypto/generator_twin.hpp"
 #include "gpu/random/card_generator.hpp"
 #include "gpu/random/kernels.hpp"
-#include "gpu/random/twin.hpp"
 
 namespace gpucryptfs {
 namespace rng {

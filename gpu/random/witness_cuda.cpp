@@ -1,5 +1,5 @@
+#include "crypto/generator_twin.hpp"
 #include "gpu/random/card_generator.hpp"
-#include "gpu/random/twin.hpp"
 
 namespace gpucryptfs::rng {
 

@@ -2,7 +2,7 @@
 
 #include <sys/xattr.h>
 
-#include "vault/walk/depth_limit.hpp"
+#include "trees/depth_limit.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,8 +1,13 @@
 // Tests of backups start with an empty vault and a small directory `src`.
 #pragma once
 
-#include "backup/backup.hpp"
-#include "backup/packs.hpp"
+#include "admin/check/backup_check.hpp"
+#include "backup/prune/prune.hpp"
+#include "backup/prune/retention.hpp"
+#include "backup/repository/catalog.hpp"
+#include "backup/repository/packs.hpp"
+#include "backup/save/save.hpp"
+#include "backup/snapshot/restore.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/support/test_data.hpp"

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "backup/labels.hpp"
+#include "backup/repository/labels.hpp"
 #include "tests/backup/backup_test.hpp"
 
 namespace gpucryptfs {

@@ -1,8 +1,8 @@
 // Freeing space beside runs whose leases and snapshots do not show, as on a slow store.
 #include <sys/inotify.h>
 
-#include "backup/chunk_sink.hpp"
-#include "backup/extent_reader.hpp"
+#include "backup/repository/extent_reader.hpp"
+#include "backup/save/chunk_sink.hpp"
 #include "tests/backup/backup_test.hpp"
 
 namespace gpucryptfs {

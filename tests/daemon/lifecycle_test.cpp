@@ -9,8 +9,8 @@
 #include <map>
 #include <thread>
 
-#include "daemon/mount_options.hpp"
-#include "daemon/unmount.hpp"
+#include "daemon/process/mount_options.hpp"
+#include "daemon/process/unmount.hpp"
 #include "tests/daemon/mount_fixture.hpp"
 
 namespace gpucryptfs {

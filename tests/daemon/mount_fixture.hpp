@@ -8,8 +8,8 @@
 #include <functional>
 #include <set>
 
-#include "daemon/program.hpp"
-#include "daemon/status.hpp"
+#include "daemon/process/program.hpp"
+#include "daemon/process/status.hpp"
 #include "tests/daemon/watchdog.hpp"
 #include "tests/support/temporary_directory.hpp"
 #include "tests/support/test_data.hpp"

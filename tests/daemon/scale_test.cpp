@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "daemon/fuse/bulk_queue.hpp"
-#include "daemon/mount_options.hpp"
+#include "daemon/process/mount_options.hpp"
 #include "tests/daemon/mount_fixture.hpp"
 
 namespace gpucryptfs {

@@ -8,9 +8,9 @@
 #include <csignal>
 
 #include "common/log.hpp"
-#include "daemon/outcome.hpp"
-#include "daemon/unmount.hpp"
-#include "vault/mount_table.hpp"
+#include "daemon/process/outcome.hpp"
+#include "daemon/process/unmount.hpp"
+#include "storage/mount_table.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,7 +1,7 @@
 // SIGKILL and power cuts under writers, through real mounts.
 #include <csignal>
 
-#include "daemon/unmount.hpp"
+#include "daemon/process/unmount.hpp"
 #include "tests/faults/store_fixture.hpp"
 #include "tests/faults/workload.hpp"
 

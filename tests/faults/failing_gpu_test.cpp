@@ -2,7 +2,7 @@
 #include <atomic>
 #include <climits>
 
-#include "gpu/backend.hpp"
+#include "engine/backend.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 #include "tests/faults/file_history.hpp"
 #include "tests/keywrap/test_keys.hpp"

@@ -7,15 +7,15 @@
 #include <fstream>
 #include <map>
 
-#include "backup/keys.hpp"
+#include "backup/repository/keys.hpp"
 #include "common/text.hpp"
-#include "gpu/bignum/rsa_key.hpp"
+#include "crypto/rsa_key.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/generation_keys.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/daemon/mount_fixture.hpp"
-#include "vault/contents/header.hpp"
+#include "vault/format/header.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "daemon/unmount.hpp"
+#include "daemon/process/unmount.hpp"
 #include "tests/faults/store_fixture.hpp"
 
 namespace gpucryptfs {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "common/log.hpp"
-#include "daemon/outcome.hpp"
-#include "daemon/unmount.hpp"
+#include "daemon/process/outcome.hpp"
+#include "daemon/process/unmount.hpp"
 
 namespace gpucryptfs {
 namespace {

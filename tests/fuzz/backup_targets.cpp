@@ -1,8 +1,8 @@
 // The plain bytes of packs, indexes and snapshots, which whoever holds a write-only key can choose.
-#include "backup/labels.hpp"
-#include "backup/packs.hpp"
-#include "backup/paths.hpp"
-#include "backup/wildcards.hpp"
+#include "backup/repository/labels.hpp"
+#include "backup/repository/packs.hpp"
+#include "backup/repository/paths.hpp"
+#include "backup/save/wildcards.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace gpucryptfs {

@@ -9,8 +9,8 @@
 #include "tests/support/temporary_directory.hpp"
 #include "vault/contents/contents.hpp"
 #include "vault/contents/markers.hpp"
-#include "vault/names/name_cipher.hpp"
-#include "vault/names/stored_name.hpp"
+#include "vault/format/name_cipher.hpp"
+#include "vault/format/stored_name.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "common/digest.hpp"
 #include "common/openssl.hpp"
-#include "gpu/bignum/rsa_key.hpp"
-#include "gpu/engine.hpp"
+#include "crypto/rsa_key.hpp"
+#include "engine/engine.hpp"
 #include "tests/support/test_data.hpp"
 
 namespace gpucryptfs {

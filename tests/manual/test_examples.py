@@ -42,7 +42,7 @@ def examples_of(page):
 
 def run_at_terminal(command, home):
     """Answers each request for a password, and each question with yes."""
-    environment = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT / "tools/python")}
+    environment = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT / "python")}
     for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
         environment.pop(name, None)
     ours, theirs = pty.openpty()

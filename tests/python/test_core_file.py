@@ -75,7 +75,7 @@ def test_a_core_holds_no_key(directory, tmp_path, reader, who):
     command = [sys.executable, HERE / "crashing_host.py", directory, PASSWORD, who]
     if who == "C":
         library = Path(shutil.which("gpucryptfs")).parents[1] / "lib/libgpucryptfs.so.1"
-        headers = HERE.parents[1] / "tools/library"
+        headers = HERE.parents[1] / "library"
         run("cc", HERE / "consumer/crashing.c", "-I", headers, library, "-o", tmp_path / "host")
         command = [tmp_path / "host", directory, PASSWORD]
     ending = subprocess.run(command, cwd=tmp_path, env=environment, timeout=120, check=False)

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "tests/tools/offline_test.hpp"
-#include "vault/names/name_cipher.hpp"
+#include "vault/format/name_cipher.hpp"
 
 namespace gpucryptfs {
 namespace {

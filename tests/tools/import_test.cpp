@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include "storage/partial_name.hpp"
 #include "tests/tools/offline_test.hpp"
 #include "vault/transfer/host_source.hpp"
-#include "vault/transfer/partial_name.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "backup/backup.hpp"
-#include "backup/packs.hpp"
+#include "backup/repository/catalog.hpp"
+#include "backup/repository/packs.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/tools/offline_test.hpp"

@@ -2,10 +2,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "storage/publisher.hpp"
 #include "tests/tools/offline_test.hpp"
-#include "vault/transfer/publisher.hpp"
+#include "trees/depth_limit.hpp"
 #include "vault/transfer/transfer.hpp"
-#include "vault/walk/depth_limit.hpp"
 
 namespace gpucryptfs {
 namespace {

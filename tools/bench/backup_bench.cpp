@@ -6,10 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/outcome.hpp"
+#include "common/work_queue.hpp"
+#include "daemon/process/outcome.hpp"
 #include "tools/bench/backup_bench_data.hpp"
 #include "tools/bench/mount_bench_site.hpp"
-#include "vault/walk/work_queue.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -9,7 +9,7 @@
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "vault/walk/work_queue.hpp"
+#include "common/work_queue.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -11,7 +11,7 @@
 #include "common/error.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "daemon/program.hpp"
+#include "daemon/process/program.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
 #include "tools/bench/threads.hpp"

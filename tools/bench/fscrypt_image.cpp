@@ -11,7 +11,7 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
-#include "daemon/program.hpp"
+#include "daemon/process/program.hpp"
 
 namespace gpucryptfs {
 namespace {

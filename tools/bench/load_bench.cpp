@@ -1,4 +1,4 @@
-// Loading models and ranges through the Python package. Its peer is Python's, so gpucryptfs/_bench.py does the work.
+// Loading models and ranges through the Python package. Its peer is Python's, so load_bench.py does the work.
 #include <fmt/format.h>
 
 #include <filesystem>
@@ -6,8 +6,8 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "daemon/outcome.hpp"
-#include "daemon/program.hpp"
+#include "daemon/process/outcome.hpp"
+#include "daemon/process/program.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
 
@@ -18,11 +18,14 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 constexpr std::chrono::minutes kLongestLoadRun{5};
+constexpr const char* kLoadScript =
+#include "load_bench.py.inc"
+    ;
 
 // A program in a build directory measures the library and the package beside it, rather than installed ones.
 Words python_command(const fs::path& program, const Words& arguments) {
   const fs::path build = program.parent_path().parent_path();
-  const fs::path sources = build.parent_path() / "tools/python";
+  const fs::path sources = build.parent_path() / "python";
   const auto in_front = [](const char* variable, const fs::path& first) {
     const char* rest = std::getenv(variable);
     return fmt::format("{}={}{}{}", variable, first.native(), rest == nullptr ? "" : ":", rest == nullptr ? "" : rest);
@@ -59,9 +62,9 @@ void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
 
   const uint64_t size = options.size != 0 ? options.size : (options.quick ? 32 * kMiB : 4 * kGiB);
   const ScratchDirectory scratch(options.directory);
-  Program python(python_command(program, {"-m", "gpucryptfs._bench", program, scratch.path(), std::to_string(size),
-                                          options.quick ? "quick" : "full", std::string(name_of(options.engine.choice)),
-                                          std::to_string(options.first_gpu())}));
+  Program python(python_command(
+      program, {"-c", kLoadScript, program, scratch.path(), std::to_string(size), options.quick ? "quick" : "full",
+                std::string(name_of(options.engine.choice)), std::to_string(options.first_gpu())}));
   std::optional<int> status;
   for (size_t start = 0; !status;) {
     status = python.wait_for(std::chrono::milliseconds(200));

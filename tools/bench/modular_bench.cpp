@@ -2,7 +2,7 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
-#include "gpu/bignum/modular_engine.hpp"
+#include "crypto/modular_engine.hpp"
 #include "tools/bench/rsa_workload.hpp"
 
 namespace gpucryptfs {

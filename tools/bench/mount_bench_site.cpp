@@ -11,8 +11,8 @@
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "daemon/outcome.hpp"
-#include "daemon/unmount.hpp"
+#include "daemon/process/outcome.hpp"
+#include "daemon/process/unmount.hpp"
 #include "tools/bench/mount_bench_files.hpp"
 
 namespace gpucryptfs {

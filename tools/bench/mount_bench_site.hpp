@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "daemon/program.hpp"
-#include "daemon/status.hpp"
+#include "daemon/process/program.hpp"
+#include "daemon/process/status.hpp"
 #include "tools/bench/fscrypt_image.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"

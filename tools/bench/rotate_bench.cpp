@@ -1,14 +1,14 @@
 // A whole rotation of a vault of small files, with the chosen engine and with the CPU alone.
 #include <fmt/core.h>
 
-#include "backup/rotation.hpp"
+#include "admin/rotation/rotation.hpp"
 #include "common/cores.hpp"
 #include "common/text.hpp"
+#include "common/work_queue.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
-#include "vault/walk/work_queue.hpp"
 
 namespace gpucryptfs {
 namespace {

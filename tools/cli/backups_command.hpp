@@ -1,8 +1,8 @@
 // What the commands on a vault's backups share.
 #pragma once
 
-#include "backup/backup.hpp"
-#include "backup/labels.hpp"
+#include "backup/repository/catalog.hpp"
+#include "backup/repository/labels.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/tree_job.hpp"

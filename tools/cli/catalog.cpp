@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tools/cli/commands/enc.hpp"
+#include "tools/cli/enc_command.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <cstdio>
 
-#include "backup/producer.hpp"
+#include "backup/save/producer.hpp"
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "common/log.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpu/engine.hpp"
-#include "gpu/gpu_list.hpp"
+#include "engine/engine.hpp"
+#include "engine/gpu_list.hpp"
 #include "tools/cli/command.hpp"
 
 namespace gpucryptfs {

@@ -1,6 +1,6 @@
 #include "tools/cli/mount_facts.hpp"
 
-#include "daemon/status.hpp"
+#include "daemon/process/status.hpp"
 
 namespace gpucryptfs {
 namespace {

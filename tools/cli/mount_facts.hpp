@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "tools/cli/facts.hpp"
 
 namespace gpucryptfs {

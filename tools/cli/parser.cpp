@@ -7,7 +7,7 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "keywrap/config.hpp"
-#include "tools/cli/commands/enc.hpp"
+#include "tools/cli/enc_command.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/suggestion.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backup/excludes.hpp"
+#include "backup/save/excludes.hpp"
 
 namespace gpucryptfs {
 

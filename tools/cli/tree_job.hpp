@@ -3,7 +3,7 @@
 
 #include "tools/cli/facts.hpp"
 #include "tools/cli/progress.hpp"
-#include "vault/walk/report.hpp"
+#include "trees/report.hpp"
 
 namespace gpucryptfs {
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "backup/backup.hpp"
+#include "backup/repository/catalog.hpp"
 #include "keywrap/config_file.hpp"
+#include "vault/contents/file_context.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {

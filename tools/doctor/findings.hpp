@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 
 namespace gpucryptfs::doctor {
 

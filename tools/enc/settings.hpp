@@ -6,7 +6,7 @@
 #include <string>
 
 #include "common/locked_memory.hpp"
-#include "gpu/aes/message_cipher.hpp"
+#include "crypto/message_cipher.hpp"
 
 namespace gpucryptfs::enc {
 

@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "common/error.hpp"
-#include "gpu/aes/message_cipher_cpu.hpp"
+#include "crypto/message_cipher_cpu.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/enc/stages.hpp"
 

@@ -1,7 +1,7 @@
 // Encrypts or decrypts all of an input, or a range of it, chunk by chunk.
 #pragma once
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "tools/enc/keying.hpp"
 #include "tools/enc/output.hpp"
 

@@ -1,9 +1,9 @@
 // Cuts ranges of a file into loads for a CardChannel. Pure arithmetic.
 #pragma once
 
-#include "gpu/card.hpp"
+#include "gpu/card/card.hpp"
 #include "vault/contents/file.hpp"
-#include "vault/contents/layout.hpp"
+#include "vault/format/layout.hpp"
 
 namespace gpucryptfs {
 

@@ -3,10 +3,10 @@
 
 #include <chrono>
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 #include "keywrap/key_set.hpp"
+#include "storage/stored_file.hpp"
 #include "vault/contents/file.hpp"
-#include "vault/contents/stored_file.hpp"
 
 namespace gpucryptfs {
 

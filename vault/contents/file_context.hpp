@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "vault/contents/layout.hpp"
 #include "vault/contents/markers.hpp"
+#include "vault/format/layout.hpp"
 #include "vault/pipeline/housekeeper.hpp"
 #include "vault/pipeline/pipeline.hpp"
 

@@ -222,7 +222,33 @@ class Reading {
   uint64_t end_of_surplus_ = 0;  // Of the last intact page that holds something past the size.
 };
 
+const char* words_for(const Flaw& flaw) {
+  switch (flaw.kind) {
+    case Flaw::Kind::bad_header:
+      return "the header has been changed, or is another vault's";
+    case Flaw::Kind::missing_header:
+      return "the header is missing";
+    case Flaw::Kind::bad_key:
+      return "the file's key cannot be unwrapped";
+    case Flaw::Kind::bad_pages:
+      return "the data fails its check";
+    case Flaw::Kind::blank_pages:
+      return "the data has been zeroed";
+    case Flaw::Kind::unreadable_pages:
+      return "the disk cannot read the data";
+    case Flaw::Kind::cut:
+      return flaw.bytes.begin < flaw.bytes.end ? "the file has been cut" : "the file has been cut, but lost no data";
+    case Flaw::Kind::lengthened:
+      break;
+  }
+  return "the file is longer than its seal says";
+}
+
 }  // namespace
+
+Finding finding_for(const Flaw& flaw, std::string path, std::string stored_path) {
+  return {Finding::Kind::damaged, std::move(path), std::move(stored_path), flaw.bytes, words_for(flaw)};
+}
 
 bool Inspection::has_key() const {
   return !header_is_missing && !has_flaw(Flaw::Kind::bad_header) && !has_flaw(Flaw::Kind::bad_key);

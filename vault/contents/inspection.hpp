@@ -1,15 +1,10 @@
 // Reads every page of a stored file, even one that does not open, and says what is wrong where.
 #pragma once
 
+#include "trees/report.hpp"
 #include "vault/contents/seal_verdict.hpp"
 
 namespace gpucryptfs {
-
-// Plain bytes from `begin` up to, but without, `end`.
-struct ByteRange {
-  uint64_t begin = 0;
-  uint64_t end = 0;
-};
 
 // Damage that no marker excuses.
 struct Flaw {
@@ -27,6 +22,8 @@ struct Flaw {
   Kind kind;
   ByteRange bytes;
 };
+
+Finding finding_for(const Flaw& flaw, std::string path, std::string stored_path);
 
 struct Inspection {
   // Of a file with the wrong length: the sealed size, or more if intact data lies beyond.

@@ -8,8 +8,8 @@
 #include "common/digest.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
+#include "storage/store_calls.hpp"
 #include "vault/contents/marker_reserve.hpp"
-#include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
 namespace {

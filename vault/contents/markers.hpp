@@ -9,7 +9,7 @@
 #include <set>
 
 #include "common/descriptor.hpp"
-#include "vault/contents/header.hpp"
+#include "vault/format/header.hpp"
 
 namespace gpucryptfs {
 

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "common/random.hpp"
-#include "gpu/card.hpp"
+#include "gpu/card/card.hpp"
 #include "vault/contents/card_plan.hpp"
 #include "vault/contents/open_file.hpp"
 #include "vault/pipeline/readers.hpp"

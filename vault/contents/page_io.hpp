@@ -3,9 +3,9 @@
 
 #include <future>
 
+#include "storage/stored_file.hpp"
 #include "vault/contents/file_context.hpp"
-#include "vault/contents/header.hpp"
-#include "vault/contents/stored_file.hpp"
+#include "vault/format/header.hpp"
 
 namespace gpucryptfs {
 

@@ -3,8 +3,8 @@
 
 #include <limits>
 
+#include "storage/stored_file.hpp"
 #include "vault/contents/file_context.hpp"
-#include "vault/contents/stored_file.hpp"
 
 namespace gpucryptfs {
 

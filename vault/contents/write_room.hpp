@@ -6,8 +6,8 @@
 
 #include <chrono>
 
-#include "vault/contents/layout.hpp"
-#include "vault/contents/stored_file.hpp"
+#include "storage/stored_file.hpp"
+#include "vault/format/layout.hpp"
 
 namespace gpucryptfs {
 

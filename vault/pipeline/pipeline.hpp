@@ -8,7 +8,7 @@
 #include <memory>
 #include <optional>
 
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
 
 namespace gpucryptfs {
 

@@ -4,9 +4,9 @@
 
 #include <set>
 
+#include "common/interruption.hpp"
 #include "common/text.hpp"
 #include "vault/transfer/host_writer.hpp"
-#include "vault/transfer/interruption.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/walk/file_queue.hpp"
 #include "vault/walk/stored_inode.hpp"

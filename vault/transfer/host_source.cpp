@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "common/text.hpp"
+#include "storage/store_calls.hpp"
 #include "vault/transfer/host_tree.hpp"
-#include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
 

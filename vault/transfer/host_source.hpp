@@ -4,7 +4,7 @@
 #include <atomic>
 #include <filesystem>
 
-#include "vault/walk/report.hpp"
+#include "trees/report.hpp"
 
 namespace gpucryptfs {
 

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "common/text.hpp"
-#include "vault/transfer/partial_name.hpp"
+#include "storage/partial_name.hpp"
+#include "trees/xattr_list.hpp"
 #include "vault/vault.hpp"
-#include "vault/walk/xattr_list.hpp"
 
 namespace gpucryptfs {
 

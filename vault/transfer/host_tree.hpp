@@ -3,10 +3,10 @@
 
 #include <filesystem>
 
-#include "vault/mount_table.hpp"
-#include "vault/names/name_cipher.hpp"
-#include "vault/walk/report.hpp"
-#include "vault/walk/walk_path.hpp"
+#include "storage/mount_table.hpp"
+#include "trees/report.hpp"
+#include "trees/walk_path.hpp"
+#include "vault/format/name_cipher.hpp"
 
 namespace gpucryptfs {
 

@@ -4,12 +4,12 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "common/descriptor_share.hpp"
+#include "common/interruption.hpp"
 #include "common/text.hpp"
-#include "vault/transfer/interruption.hpp"
+#include "storage/store_kind.hpp"
+#include "trees/xattr_list.hpp"
 #include "vault/transfer/unfinished_directory.hpp"
-#include "vault/tree/store_kind.hpp"
-#include "vault/walk/descriptor_share.hpp"
-#include "vault/walk/xattr_list.hpp"
 
 namespace gpucryptfs {
 

@@ -6,11 +6,11 @@
 #include <map>
 #include <set>
 
+#include "storage/host_directory.hpp"
+#include "storage/publisher.hpp"
+#include "trees/walk_path.hpp"
 #include "vault/transfer/host_tree.hpp"
 #include "vault/transfer/partial_file.hpp"
-#include "vault/transfer/publisher.hpp"
-#include "vault/walk/host_directory.hpp"
-#include "vault/walk/walk_path.hpp"
 
 namespace gpucryptfs {
 

@@ -5,18 +5,18 @@
 #include <map>
 #include <set>
 
+#include "common/interruption.hpp"
 #include "common/text.hpp"
+#include "common/work_queue.hpp"
+#include "storage/host_directory.hpp"
+#include "storage/partial_name.hpp"
+#include "storage/publisher.hpp"
+#include "trees/depth_limit.hpp"
+#include "trees/xattr_list.hpp"
 #include "vault/contents/file_context.hpp"
 #include "vault/transfer/host_tree.hpp"
-#include "vault/transfer/interruption.hpp"
-#include "vault/transfer/partial_name.hpp"
-#include "vault/transfer/publisher.hpp"
 #include "vault/transfer/transfer.hpp"
 #include "vault/transfer/unfinished_directory.hpp"
-#include "vault/walk/depth_limit.hpp"
-#include "vault/walk/host_directory.hpp"
-#include "vault/walk/work_queue.hpp"
-#include "vault/walk/xattr_list.hpp"
 
 namespace gpucryptfs {
 namespace {

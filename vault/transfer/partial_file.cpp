@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "common/interruption.hpp"
 #include "vault/transfer/host_tree.hpp"
-#include "vault/transfer/interruption.hpp"
 
 namespace gpucryptfs {
 namespace {

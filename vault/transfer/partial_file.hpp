@@ -1,7 +1,7 @@
 // A file that export or restore is writing on the host.
 #pragma once
 
-#include "vault/transfer/partial_name.hpp"
+#include "storage/partial_name.hpp"
 
 namespace gpucryptfs {
 

@@ -6,9 +6,9 @@
 #include <unordered_set>
 
 #include "common/random.hpp"
-#include "vault/names/stored_name.hpp"
+#include "storage/store_calls.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
-#include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "vault/names/name_cipher.hpp"
+#include "vault/format/name_cipher.hpp"
 #include "vault/tree/tree.hpp"
 
 namespace gpucryptfs {

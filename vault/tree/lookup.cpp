@@ -1,5 +1,5 @@
 // Finding and listing entries.
-#include "vault/names/stored_name.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
 

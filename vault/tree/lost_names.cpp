@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "vault/contents/seal_verdict.hpp"
-#include "vault/names/stored_name.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
 

@@ -15,8 +15,8 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "storage/store_calls.hpp"
 #include "vault/tree/directory_index.hpp"
-#include "vault/tree/store_calls.hpp"
 
 namespace gpucryptfs {
 

@@ -7,7 +7,7 @@
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "vault/names/stored_name.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/annex.hpp"
 #include "vault/tree/tree_parts.hpp"
 

@@ -5,9 +5,9 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "vault/names/name_cipher.hpp"
-#include "vault/names/stored_name.hpp"
-#include "vault/tree/store_calls.hpp"
+#include "storage/store_calls.hpp"
+#include "vault/format/name_cipher.hpp"
+#include "vault/format/stored_name.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "common/text.hpp"
-#include "vault/names/stored_name.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/annex.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"

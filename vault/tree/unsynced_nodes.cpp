@@ -7,7 +7,7 @@
 
 #include "common/error.hpp"
 #include "common/log.hpp"
-#include "vault/tree/store_kind.hpp"
+#include "storage/store_kind.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,9 +1,9 @@
 // Hands a walk's regular files to several threads, each of which unwraps the keys of its share in one batch.
 #pragma once
 
+#include "common/work_queue.hpp"
 #include "vault/vault.hpp"
 #include "vault/walk/tree_walk.hpp"
-#include "vault/walk/work_queue.hpp"
 
 namespace gpucryptfs {
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "common/text.hpp"
-#include "vault/walk/xattr_list.hpp"
+#include "trees/xattr_list.hpp"
 
 namespace gpucryptfs {
 

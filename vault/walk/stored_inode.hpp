@@ -1,8 +1,8 @@
 // The store's side of one node, for what the tree hides: files that do not open, and damaged attributes.
 #pragma once
 
-#include "vault/names/name_cipher.hpp"
-#include "vault/tree/store_calls.hpp"
+#include "storage/store_calls.hpp"
+#include "vault/format/name_cipher.hpp"
 #include "vault/vault.hpp"
 #include "vault/walk/tree_walk.hpp"
 

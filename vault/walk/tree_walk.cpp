@@ -1,7 +1,7 @@
 #include "vault/walk/tree_walk.hpp"
 
-#include "vault/names/stored_name.hpp"
-#include "vault/walk/depth_limit.hpp"
+#include "trees/depth_limit.hpp"
+#include "vault/format/stored_name.hpp"
 
 namespace gpucryptfs {
 namespace {

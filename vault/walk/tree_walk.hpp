@@ -1,9 +1,9 @@
 // Visits a vault's tree from some entry down, in the order of the names, and goes on past what cannot be read.
 #pragma once
 
+#include "trees/report.hpp"
+#include "trees/walk_path.hpp"
 #include "vault/tree/tree.hpp"
-#include "vault/walk/report.hpp"
-#include "vault/walk/walk_path.hpp"
 
 namespace gpucryptfs {
 

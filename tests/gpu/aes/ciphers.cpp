@@ -1,8 +1,8 @@
 #include "tests/gpu/aes/ciphers.hpp"
 
+#include "crypto/page_cipher_cpu.hpp"
 #include "gpu/aes/cbc_pages.hpp"
 #include "gpu/aes/gcm_pages.hpp"
-#include "gpu/aes/page_cipher_cpu.hpp"
 #include "gpu/aes/page_cipher_gpu.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 #include "tests/gpu/support/test_device.hpp"

@@ -1,7 +1,7 @@
 // Every implementation of PageCipher, each with the memory that it is to be tested on.
 #pragma once
 
-#include "gpu/aes/page_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
 namespace gpucryptfs {

@@ -1,10 +1,10 @@
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 
 #include "common/random.hpp"
+#include "crypto/rsa_cpu.hpp"
 #include "gpu/bignum/modular_gpu.hpp"
-#include "gpu/bignum/rns/rns_shapes.hpp"
-#include "gpu/bignum/rsa_cpu.hpp"
 #include "gpu/bignum/shapes.hpp"
+#include "gpu/rns/rns_shapes.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 
 namespace gpucryptfs {

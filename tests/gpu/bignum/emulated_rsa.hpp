@@ -1,11 +1,11 @@
 // The large-number kernels' own source, run by the lane emulator.
 #pragma once
 
-#include "gpu/aes/page_cipher.hpp"
-#include "gpu/bignum/modular_engine.hpp"
-#include "gpu/bignum/rns/rns_tables.hpp"
-#include "gpu/bignum/rsa.hpp"
+#include "crypto/modular_engine.hpp"
+#include "crypto/page_cipher.hpp"
+#include "crypto/rsa.hpp"
 #include "gpu/bignum/rsa_backend.hpp"
+#include "gpu/rns/rns_tables.hpp"
 
 namespace gpucryptfs {
 

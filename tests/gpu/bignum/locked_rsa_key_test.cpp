@@ -1,8 +1,8 @@
-#include "gpu/bignum/locked_rsa_key.hpp"
+#include "crypto/locked_rsa_key.hpp"
 
 #include <gtest/gtest.h>
 
-#include "gpu/bignum/openssl_key.hpp"
+#include "crypto/openssl_key.hpp"
 
 namespace gpucryptfs {
 namespace {

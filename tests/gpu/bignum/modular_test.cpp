@@ -4,8 +4,8 @@
 #include <optional>
 #include <set>
 
-#include "gpu/bignum/modular_cpu.hpp"
-#include "gpu/engine.hpp"
+#include "crypto/modular_cpu.hpp"
+#include "engine/engine.hpp"
 #include "tests/gpu/bignum/backends.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 #include "tests/gpu/bignum/test_keys.hpp"

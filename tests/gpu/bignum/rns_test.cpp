@@ -1,9 +1,9 @@
 // What is special to the residue number system. The suites of rsa_test.cpp and modular_test.cpp run it too.
 #include <gtest/gtest.h>
 
-#include "gpu/bignum/modular_cpu.hpp"
-#include "gpu/bignum/rns/rns_kernels.hpp"
-#include "gpu/engine.hpp"
+#include "crypto/modular_cpu.hpp"
+#include "engine/engine.hpp"
+#include "gpu/rns/rns_kernels.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 #include "tests/gpu/bignum/test_keys.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"

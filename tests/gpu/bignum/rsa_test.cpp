@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "common/digest.hpp"
-#include "gpu/aes/page_cipher_cpu.hpp"
-#include "gpu/bignum/rsa_cpu.hpp"
-#include "gpu/engine.hpp"
+#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/rsa_cpu.hpp"
+#include "engine/engine.hpp"
 #include "tests/gpu/bignum/backends.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 #include "tests/gpu/bignum/test_keys.hpp"

@@ -1,7 +1,7 @@
 // RSA keys that cost nothing to make, awkward inputs, and OpenSSL's plain modular power to compare with.
 #pragma once
 
-#include "gpu/bignum/rsa_key.hpp"
+#include "crypto/rsa_key.hpp"
 
 namespace gpucryptfs {
 

@@ -1,10 +1,10 @@
 // The kernels' own source in the emulator, with small keys, and then real sizes on the card.
 #include <set>
 
-#include "gpu/bignum/keygen/keygen.hpp"
-#include "gpu/bignum/keygen/keygen_shapes.hpp"
-#include "gpu/bignum/keygen/word_kernels.hpp"
-#include "gpu/engine.hpp"
+#include "engine/engine.hpp"
+#include "gpu/keygen/keygen.hpp"
+#include "gpu/keygen/keygen_shapes.hpp"
+#include "gpu/keygen/word_kernels.hpp"
 #include "tests/gpu/keygen/numbers.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 #include "tests/gpu/support/test_device.hpp"

@@ -6,8 +6,8 @@
 
 #include <memory>
 
-#include "gpu/aes/page_cipher_cpu.hpp"
-#include "gpu/bignum/rsa_key.hpp"
+#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/rsa_key.hpp"
 
 namespace gpucryptfs {
 

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "common/digest.hpp"
+#include "crypto/generator_twin.hpp"
 #include "gpu/random/seeding.hpp"
-#include "gpu/random/twin.hpp"
 #include "tests/gpu/random/sources.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 

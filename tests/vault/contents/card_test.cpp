@@ -1,10 +1,10 @@
 // Each test runs with host memory standing in for a card's, and then on a real card.
-#include "gpu/card.hpp"
+#include "gpu/card/card.hpp"
 
 #include <cstring>
 
-#include "gpu/aes/page_cipher_cpu.hpp"
-#include "gpu/card_check.hpp"
+#include "crypto/page_cipher_cpu.hpp"
+#include "gpu/card/card_check.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 #include "tests/gpu/support/test_device.hpp"
 #include "tests/vault/contents/fixture.hpp"

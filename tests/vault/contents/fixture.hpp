@@ -7,7 +7,7 @@
 #include "tests/support/test_data.hpp"
 #include "tests/vault/contents/simulated_disk.hpp"
 #include "vault/contents/contents.hpp"
-#include "vault/contents/layout.hpp"
+#include "vault/format/layout.hpp"
 
 namespace gpucryptfs {
 

@@ -1,7 +1,7 @@
 #include "tests/vault/contents/simulated_disk.hpp"
 
 #include "common/error.hpp"
-#include "gpu/aes/page_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "vault/contents/stored_file.hpp"
+#include "storage/stored_file.hpp"
 
 namespace gpucryptfs {
 

@@ -1,5 +1,5 @@
 #include "tests/vault/contents/fixture.hpp"
-#include "vault/contents/header.hpp"
+#include "vault/format/header.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <thread>
 
+#include "storage/mount_table.hpp"
 #include "tests/vault/tree/fixture.hpp"
-#include "vault/mount_table.hpp"
-#include "vault/names/stored_name.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/node_table.hpp"
 
 namespace gpucryptfs {

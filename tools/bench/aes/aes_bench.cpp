@@ -5,8 +5,8 @@
 #include <ctime>
 
 #include "common/error.hpp"
-#include "gpu/aes/message_cipher_cpu.hpp"
-#include "gpu/aes/page_cipher_cpu.hpp"
+#include "crypto/message_cipher_cpu.hpp"
+#include "crypto/page_cipher_cpu.hpp"
 #include "keywrap/cipher_names.hpp"
 
 namespace gpucryptfs {

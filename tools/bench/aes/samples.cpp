@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "common/error.hpp"
-#include "gpu/aes/message_cipher_cpu.hpp"
-#include "gpu/aes/page_cipher_cpu.hpp"
+#include "crypto/message_cipher_cpu.hpp"
+#include "crypto/page_cipher_cpu.hpp"
 #include "tools/bench/aes/aes_bench.hpp"
 
 namespace gpucryptfs {

@@ -1,6 +1,7 @@
 #include <climits>
 #include <utility>
 
+#include "backup/save/save.hpp"
 #include "common/machine.hpp"
 #include "common/text.hpp"
 #include "tools/cli/backups_command.hpp"

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "backup/snapshot/restore.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/vault_backups.hpp"
 #include "tools/cli/vault_reader.hpp"

@@ -1,4 +1,4 @@
-#include "tools/cli/commands/enc.hpp"
+#include "tools/cli/enc_command.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

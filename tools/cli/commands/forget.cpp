@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include "backup/prune/prune.hpp"
+#include "backup/prune/retention.hpp"
 #include "common/machine.hpp"
 #include "tools/cli/backups_command.hpp"
 #include "tools/cli/time_text.hpp"

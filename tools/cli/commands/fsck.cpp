@@ -1,7 +1,8 @@
+#include "admin/check/backup_check.hpp"
+#include "admin/check/check.hpp"
 #include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_backups.hpp"
 #include "tools/cli/vault_reader.hpp"
-#include "vault/check/check.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -6,13 +6,13 @@
 #include "keywrap/config_file.hpp"
 #include "keywrap/key_file.hpp"
 #include "keywrap/unlock.hpp"
+#include "storage/store_calls.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/slot_facts.hpp"
-#include "vault/names/name_cipher.hpp"
-#include "vault/names/stored_name.hpp"
+#include "vault/format/name_cipher.hpp"
+#include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
-#include "vault/tree/store_calls.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {

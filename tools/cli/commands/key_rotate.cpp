@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "backup/rotation.hpp"
+#include "admin/rotation/rotation.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "backup/snapshot/restore.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"

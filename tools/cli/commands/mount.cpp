@@ -1,4 +1,4 @@
-#include "daemon/service_manager.hpp"
+#include "daemon/process/service_manager.hpp"
 #include "daemon/snapshot/serve.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/engine_option.hpp"

@@ -1,3 +1,4 @@
+#include "backup/snapshot/restore.hpp"
 #include "tools/cli/backups_command.hpp"
 
 namespace gpucryptfs {

@@ -8,7 +8,7 @@
 #include "common/error.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "gpu/bignum/rsa_key.hpp"
+#include "crypto/rsa_key.hpp"
 #include "keywrap/oaep.hpp"
 #include "keywrap/private_file.hpp"
 #include "keywrap/rsa_pem.hpp"

@@ -1,4 +1,4 @@
-#include "daemon/unmount.hpp"
+#include "daemon/process/unmount.hpp"
 
 #include "tools/cli/command.hpp"
 

@@ -1,0 +1,1 @@
+gpucryptfs_library(admin PUBLIC gpucryptfs_backup)

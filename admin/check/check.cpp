@@ -1,0 +1,168 @@
+#include "admin/check/check.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "admin/check/config_check.hpp"
+#include "admin/check/file_check.hpp"
+#include "admin/check/side_files.hpp"
+#include "storage/partial_name.hpp"
+#include "vault/contents/file_context.hpp"
+#include "vault/walk/file_queue.hpp"
+#include "vault/walk/stored_inode.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class TreeCheck {
+ public:
+  TreeCheck(Vault& vault, TreeReport& report)
+      : vault_(vault),
+        tree_(vault.tree()),
+        report_(report),
+        cipher_(vault.keys().name_key()),
+        side_files_(vault, report),
+        files_(vault, report) {}
+
+  // Returns whether no file can need a left marker any more.
+  bool run() {
+    const TreeVisitor visitor{
+        .visit = [this](const WalkedEntry& walked) { return visit(walked); },
+        .visit_strays = [this](const WalkedEntry& directory,
+                               const std::vector<std::string>& names) { side_files_.note_strays(directory, names); },
+        .replaces_lost_names = vault_.contents().context().writable};
+    const bool is_complete = walk_tree(tree_, tree_.resolve(""), visitor, report_);
+    files_.finish();
+    report_other_names();
+    side_files_.collect_orphans(is_complete);
+    return is_complete && unsettled_files_ == 0;
+  }
+
+ private:
+  bool visit(const WalkedEntry& walked) {
+    const auto& [node, attributes] = walked.entry;
+    if (S_ISREG(attributes.st_mode) && is_partial_name(walked.path.name()) && clear_partial_file(walked)) return false;
+    if (S_ISDIR(attributes.st_mode)) {
+      directories_.resize(walked.path.depth());
+      directories_.push_back(node);
+    }
+    if (!S_ISDIR(attributes.st_mode) && attributes.st_nlink > 1) {
+      std::vector<WalkPath>& paths = paths_of_linked_[node];
+      paths.push_back(walked.path);
+      if (paths.size() > 1) {
+        report_.count(attributes.st_mode);
+        return false;
+      }
+    }
+    report_.count(attributes.st_mode, S_ISREG(attributes.st_mode) ? attributes.st_size : 0);
+    if (S_ISREG(attributes.st_mode)) {
+      ++unsettled_files_;
+      files_.add(walked, [this, walked] { check_regular(walked); });
+      return false;
+    }
+    const StoredInode inode(vault_, node);
+    inode.xattrs(cipher_, walked.path, report_);
+    if (S_ISLNK(attributes.st_mode)) {
+      side_files_.note_symlink(inode.pinned());
+      check_symlink(walked);
+    }
+    return true;
+  }
+
+  // Returns whether it is gone.
+  bool clear_partial_file(const WalkedEntry& file) {
+    if (!vault_.contents().context().writable) {
+      report_.add({.path = file.path.text(),
+                   .message = "a partial file; if no copy into the vault is running, fsck --repair removes it"});
+      return false;
+    }
+    const NodePtr& directory = directories_.at(file.path.depth() - 1);
+    const Attributes before = tree_.attributes(directory);
+    tree_.unlink(directory, file.path.name());
+    tree_.set_times(directory, before.st_atim, before.st_mtim);
+    report_.add({.kind = Finding::Kind::repaired,
+                 .path = file.path.text(),
+                 .message = "removed a partial file that a killed copy had left"});
+    return true;
+  }
+
+  void check_symlink(const WalkedEntry& symlink) {
+    try {
+      tree_.read_symlink(symlink.entry.node);
+    } catch (const Error& error) {
+      if (error.failure() != Failure::damage) throw;
+      side_files_.keep_targets();
+      report_.add({.kind = Finding::Kind::damaged,
+                   .path = symlink.path.text(),
+                   .stored_path = stored_path_in_vault(tree_, symlink.entry.node),
+                   .message = "the symlink's target fails its check"});
+    }
+  }
+
+  void check_regular(const WalkedEntry& file) {
+    const StoredInode inode(vault_, file.entry.node);
+    if (check_file(vault_, file, inode, report_)) --unsettled_files_;
+    inode.xattrs(cipher_, file.path, report_);
+  }
+
+  // An inode is checked once, but its damage is named under each of its paths.
+  void report_other_names() {
+    std::multimap<std::string, Finding> damage;
+    for (const Finding& finding : report_.findings()) {
+      if (finding.kind == Finding::Kind::damaged) damage.emplace(finding.path, finding);
+    }
+    if (damage.empty()) return;
+    for (const auto& [node, paths] : paths_of_linked_) {
+      for (auto [found, end] = damage.equal_range(paths.front().text()); found != end; ++found) {
+        for (const WalkPath& path : std::span(paths).subspan(1)) {
+          found->second.path = path.text();
+          report_.add(found->second);
+        }
+      }
+    }
+  }
+
+  Vault& vault_;
+  Tree& tree_;
+  TreeReport& report_;
+  const NameCipher cipher_;
+  SideFiles side_files_;
+  std::vector<NodePtr> directories_;  // The last that was visited at each depth.
+  std::map<NodePtr, std::vector<WalkPath>> paths_of_linked_;
+  std::atomic<uint64_t> unsettled_files_ = 0;  // Not yet known to need no marker.
+  FileQueue files_;                            // Last, so that its threads end first.
+};
+
+Finding about_markers(Finding::Kind kind, std::string message) {
+  return {.kind = kind, .stored_path = "markers", .message = std::move(message)};
+}
+
+}  // namespace
+
+void check_vault(Vault& vault, const Key256& master_key, TreeReport& report) {
+  const FileContext& context = vault.contents().context();
+  if (!context.writable) report.ignore_vanished_entries();
+  check_config(vault.path(), master_key, context.writable, report);
+  const bool markers_can_go = TreeCheck(vault, report).run();
+
+  if (!context.writable) {
+    context.markers.list_again();
+    if (context.markers.left_count() == 0) return;
+    return report.add(about_markers(Finding::Kind::note,
+                                    "a writer is at work, or was interrupted; if none is running, run fsck --repair"));
+  }
+  vault.contents().close();
+  if (const size_t count = context.markers.left_count(); count > 0 && markers_can_go) {
+    context.markers.remove_left();
+    report.add(
+        about_markers(Finding::Kind::repaired, fmt::format("removed {} left marker{}", count, count == 1 ? "" : "s")));
+  } else if (count > 0) {
+    report.add(about_markers(Finding::Kind::note,
+                             "the left markers stay, since an entry that could not be checked or resealed may need "
+                             "them; mend or remove it, and repair again"));
+  }
+  vault.close();
+}
+
+}  // namespace gpucryptfs

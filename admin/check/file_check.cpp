@@ -1,0 +1,116 @@
+#include "admin/check/file_check.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "storage/store_kind.hpp"
+#include "vault/contents/reseal.hpp"
+#include "vault/tree/annex.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Puts back what writing to a stored file changes: its times, and the setuid and setgid bits.
+class KeptAttributes {
+ public:
+  explicit KeptAttributes(DescriptorPtr file) : file_(std::move(file)), before_(status_of(file_->get())) {}
+  KeptAttributes(const KeptAttributes&) = delete;
+  KeptAttributes& operator=(const KeptAttributes&) = delete;
+  // Only the owner may do either, and the contents matter more.
+  ~KeptAttributes() {
+    if ((before_.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file_->get(), before_.st_mode & ALLPERMS);
+    const std::array times{before_.st_atim, before_.st_mtim};
+    futimens(file_->get(), times.data());
+  }
+
+ private:
+  const DescriptorPtr file_;
+  const struct stat before_;
+};
+
+// The pages of a file with no header cannot be read, unless the header turns up in a backup. Returns the stored path
+// of a durable copy, or nothing if they are all blank.
+std::optional<std::string> set_pages_aside(const Vault& vault, StoredFile& store) {
+  const std::string name = "headerless-" + to_hex(kernel_random<std::array<uint8_t, 8>>());
+  constexpr std::string_view kAction = "cannot keep a copy of a file with no header";
+  Descriptor strays;
+  Descriptor copy;
+  try {
+    Bytes chunk(kMiB);
+    for (auto offset = store.next_data(0); offset && *offset < store.size(); offset = store.next_data(*offset + kMiB)) {
+      const ByteView data = ByteView(chunk).first(store.read(*offset, chunk));
+      if (is_all_zero(data)) continue;
+      if (!copy) {
+        strays = open_subdirectory(open_vault_directory(vault.path()).get(), kStraysDirectory, IfMissing::make);
+        copy = Descriptor(
+            check_os(openat(strays.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), kAction));
+      }
+      write_fully_at(copy.get(), *offset, data, "a copy of a file with no header");
+    }
+    if (!copy) return std::nullopt;
+    check_os(ftruncate(copy.get(), store.size()), kAction);
+    check_os(fsync(copy.get()), kAction);
+    sync_open_directory(strays.get());
+  } catch (...) {
+    if (copy) unlinkat(strays.get(), name.c_str(), 0);
+    throw;
+  }
+  return join_path(kStraysDirectory, name);
+}
+
+std::string what_is_excused(const Inspection& inspection) {
+  std::string words = inspection.excused_disagreement;
+  if (const uint64_t count = inspection.excused_blank_pages; count > 0) {
+    words += fmt::format("{}{} of its pages {} blank", words.empty() ? "" : ", and ", count, count == 1 ? "is" : "are");
+  }
+  return words;
+}
+
+// Returns what was done, in words.
+std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& inode, const Inspection& inspection) {
+  const DescriptorPtr descriptor = inode.open(O_RDWR);
+  const std::shared_ptr<StoredFile> store = stored_file_on_disk(descriptor);
+  const auto copy = inspection.header_is_missing ? set_pages_aside(vault, *store) : std::nullopt;
+  {
+    const KeptAttributes kept(descriptor);
+    reseal_file(vault.contents().context(), store, file.path.name(), inspection);
+  }
+  if (!syncfs_reaches_disk(descriptor->get())) store->sync();  // The attributes.
+  const bool has_zeros = inspection.excused_blank_pages > 0;
+  return fmt::format("{}; resealed as {} bytes{}{}", what_is_excused(inspection), inspection.size,
+                     inspection.header_is_missing ? " of zeros"
+                     : has_zeros                  ? ", with holes there"
+                                                  : "",
+                     copy ? ", and its old pages kept as " + *copy : "");
+}
+
+}  // namespace
+
+bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode, TreeReport& report) {
+  const FileContext& context = vault.contents().context();
+  const Inspection inspection =
+      inspect_file(context, stored_file_on_disk(inode.open(O_RDONLY)), file.path.name(),
+                   [&](uint64_t /*offset*/, ByteView plain) { report.advance(plain.size()); });
+  const auto stored_path = [&] { return stored_path_in_vault(vault.tree(), file.entry.node); };
+  const auto tell = [&](Finding::Kind kind, std::string message) {
+    report.add({.kind = kind, .path = file.path.text(), .stored_path = stored_path(), .message = std::move(message)});
+  };
+  for (const Flaw& flaw : inspection.flaws) report.add(finding_for(flaw, file.path.text(), stored_path()));
+  if (inspection.kept_changing) tell(Finding::Kind::note, "not checked, since a writer keeps replacing its contents");
+
+  const bool is_excused = inspection.needs_marker();
+  if (!context.writable || !can_reseal(inspection)) {
+    if (is_excused) tell(Finding::Kind::note, what_is_excused(inspection) + "; a marker excuses that");
+    return !is_excused;
+  }
+  // With no marker left, whoever makes the file grow will see a stale end and clean it.
+  if (!is_excused && (!inspection.has_stale_end || context.markers.left_count() == 0)) return true;
+  std::string done = repair(vault, file, inode, inspection);
+  if (is_excused) tell(Finding::Kind::repaired, std::move(done));
+  return true;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,64 @@
+// Rewrapping the headers of one batch of stored files, in place.
+#pragma once
+
+#include <mutex>
+
+#include "keywrap/rewrap.hpp"
+#include "storage/host_directory.hpp"
+#include "trees/report.hpp"
+#include "trees/walk_path.hpp"
+#include "vault/attribute_notes.hpp"
+
+namespace gpucryptfs {
+
+// What all batches share.
+struct RewrapContext {
+  int vault_directory;
+  const KeySet& tree_keys;  // For notes.
+  TreeReport& report;
+  // By inode number, so that two names of one file are never at work together.
+  std::array<std::mutex, 251> inode_locks{};
+};
+
+// The stored files below one directory.
+struct RewrapScope {
+  // A file is under the first whose MAC fits.
+  std::vector<RewrappingKeySet*> key_sets;
+  // Whether a file of this name is damaged if no MAC fits, rather than foreign.
+  std::function<bool(std::string_view name)> is_ours;
+  // An entry of the top directory that is left out.
+  std::string skipped;
+};
+
+// A stored directory that can be listed and searched for as long as this lives, whatever its mode.
+class SearchedDirectory {
+ public:
+  // With no parent, the name is the whole stored path.
+  SearchedDirectory(const RewrapContext& context, std::shared_ptr<const SearchedDirectory> parent, Descriptor pinned,
+                    const std::string& name);
+
+  [[nodiscard]] DescriptorPtr pin() const;
+  [[nodiscard]] const WalkPath& stored_path() const { return stored_path_; }
+  [[nodiscard]] std::string path_of(std::string_view name) const { return join_path(stored_path_.text(), name); }
+
+ private:
+  const std::shared_ptr<const SearchedDirectory> parent_;  // After a crash, the note needs a way here.
+  const HostDirectoryPtr place_;
+  const WalkPath stored_path_;
+  DescriptorPtr lent_through_;
+  std::optional<AttributeNote> note_;
+  std::optional<LentPermission> lent_;
+};
+
+struct FilePlace {
+  std::shared_ptr<const SearchedDirectory> directory;
+  std::string name;
+};
+
+// Counts each file that it rewrites, and reports those that it cannot. It syncs only where syncfs will not do.
+void rewrap_headers(RewrapContext& context, const RewrapScope& scope, std::span<const FilePlace> files);
+
+// Leaves the access time alone where the system allows that. Empty, with errno set, on failure.
+Descriptor reopen_quietly(int pinned, int flags);
+
+}  // namespace gpucryptfs

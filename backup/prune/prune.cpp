@@ -1,0 +1,287 @@
+// Freeing space.
+//
+// Leases keep backups away only where they show at once. Elsewhere a pack is first doomed: it loses its index, so that
+// no backup takes it up again, but can still be read. A later run deletes it, after copying whatever the snapshots that
+// have turned up meanwhile need.
+#include <fmt/format.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include <set>
+
+#include "backup/prune/prune.hpp"
+#include "backup/repository/each_key.hpp"
+#include "backup/repository/packs.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using Pack = PackReader::Pack;
+
+// A pack is rewritten once this share of it is unused.
+constexpr uint64_t kWastePercent = 10;
+constexpr time_t kUsualDelaySeconds = time_t{24} * 60 * 60;
+
+bool is_on_local_disk(const std::filesystem::path& vault) {
+  constexpr uint32_t kZfsMagic = 0x2fc12fc1;
+  constexpr std::array<uint32_t, 9> kLocal{EXT4_SUPER_MAGIC,  XFS_SUPER_MAGIC,   BTRFS_SUPER_MAGIC,
+                                           F2FS_SUPER_MAGIC,  TMPFS_MAGIC,       OVERLAYFS_SUPER_MAGIC,
+                                           MSDOS_SUPER_MAGIC, EXFAT_SUPER_MAGIC, kZfsMagic};
+  struct statfs store{};
+  return statfs(vault.c_str(), &store) == 0 && std::ranges::count(kLocal, static_cast<uint32_t>(store.f_type)) > 0;
+}
+
+// By what Syncthing, Dropbox and Resilio keep at the top of their folders.
+bool is_in_synced_folder(const std::filesystem::path& vault) {
+  std::error_code ignored;
+  for (auto folder = std::filesystem::canonical(vault, ignored); folder.has_relative_path();
+       folder = folder.parent_path()) {
+    for (const char* sign : {".stfolder", ".dropbox.cache", ".sync/ID"}) {
+      if (std::filesystem::exists(folder / sign, ignored)) return true;
+    }
+  }
+  return false;
+}
+
+ChunkSet needed_chunks(const BackupStore& store) {
+  const std::vector<std::string> names = store.list(Shelf::snapshots);
+  // A snapshot that is not among them must not come back after a power cut, and find its chunks gone.
+  store.sync(Shelf::snapshots);
+  ChunkSet needed;
+  for (const std::string& name : names) {
+    try {
+      read_snapshot(store, name, [&](const SavedEntry& entry) {
+        for (const Extent& extent : entry.extents) needed.insert(extent.id);
+      });
+    } catch (const Error& error) {
+      throw Error("no space was freed, since the snapshot " + name + " cannot be read; put it back or forget it",
+                  error.failure(), error.error_number());
+    }
+  }
+  return needed;
+}
+
+class Pruning {
+ public:
+  Pruning(const BackupStore& store, bool is_local, const FreeingRequest& request, FreedSpace& total, TreeReport& report)
+      : store_(store),
+        total_(total),
+        report_(report),
+        needed_(needed_chunks(store)),
+        reader_(store),
+        indexes_(store.list(Shelf::index)),
+        doomed_(store.doomed_packs()),
+        deletes_all_now_(request.delay_seconds == 0) {
+    const bool is_alone = is_local && !store.has_ended_a_stranger() &&
+                          std::ranges::count(request.keys_of_other_hosts, store.key().id) == 0;
+    delay_ = request.delay_seconds.value_or(is_alone ? 0 : kUsualDelaySeconds);
+  }
+
+  void run() {
+    remove_orphans();
+    std::vector<const Pack*> mixed;
+    for (const Pack& pack : reader_.packs()) {
+      if (pack.error) {
+        report_.add({.stored_path = store_.stored_path(Shelf::packs, pack.name),
+                     .message = "it is kept, since it cannot be read; 'gpucryptfs fsck' tells whether it is needed"});
+        continue;
+      }
+      const uint64_t used = used_[&pack] = size_of(pack, true);
+      const uint64_t unused = size_of(pack, false);
+      if (used == 0) {
+        give_up(pack, false);  // At once, since a full disk needs the room for the rest.
+      } else if (has_index(pack) && 100 * unused < kWastePercent * (used + unused)) {
+        kept_.insert(&pack);
+        lift_doom(pack.name);
+      } else {
+        mixed.push_back(&pack);
+      }
+    }
+    // Those that need the least room go first, and make room for the others.
+    std::ranges::sort(mixed, {}, [this](const Pack* pack) { return used_.at(pack); });
+    for (std::span<const Pack* const> rest = mixed; !rest.empty();) {
+      const size_t count = rewrite_some(rest);
+      if (count == 0) break;
+      rest = rest.subspan(count);
+    }
+  }
+
+ private:
+  void remove_orphans() {
+    const auto has_pack = [this](const std::string& name) {
+      return std::ranges::binary_search(reader_.packs(), name, {}, &Pack::name);
+    };
+    for (const std::string& name : indexes_) {
+      if (!has_pack(name)) store_.remove(Shelf::index, name);
+    }
+    for (const auto& [name, deadline] : doomed_) {
+      if (!has_pack(name)) store_.lift_doom(name, deadline);
+    }
+  }
+
+  [[nodiscard]] bool has_index(const Pack& pack) const { return std::ranges::binary_search(indexes_, pack.name); }
+
+  [[nodiscard]] uint64_t size_of(const Pack& pack, bool is_needed) const {
+    uint64_t size = 0;
+    for (const PackedChunk& chunk : pack.chunks) {
+      if (needed_.contains(chunk.id) == is_needed) size += std::max(chunk.stored_size, 1U);
+    }
+    return size;
+  }
+
+  // As many as fill one new pack, or as the disk has room for. Returns how many.
+  size_t rewrite_some(std::span<const Pack* const> packs) {
+    size_t count = 1;
+    for (uint64_t size = used_.at(packs[0]); count < packs.size(); ++count) {
+      size += used_.at(packs[count]);
+      if (size > kFullPack) break;
+    }
+    for (; count > 0; count /= 2) {
+      try {
+        rewrite(packs.first(count));
+        return count;
+      } catch (const Error& error) {
+        if (!is_lack_of_room(error.error_number())) throw;
+      }
+    }
+    report_.add({.kind = Finding::Kind::failed,
+                 .stored_path = store_.stored_path(Shelf::packs, packs[0]->name),
+                 .message = fmt::format("the disk has no room for the {} bytes of it that are still needed; make that "
+                                        "much room, or forget more, and run 'gpucryptfs forget --prune'",
+                                        used_.at(packs[0]))});
+    return 0;
+  }
+
+  void rewrite(std::span<const Pack* const> packs) {
+    PackWriter writer(store_);
+    ChunkSet copied;
+    uint64_t copied_size = 0;
+    std::vector<const Pack*> emptied;
+    for (const Pack* pack : packs) {
+      std::optional<Copies> copies = copy_needed_chunks(*pack, copied);
+      if (!copies) continue;
+      for (auto& [chunk, stored] : *copies) {
+        copied.insert(chunk->id);
+        copied_size += stored.size();
+        writer.add(chunk->id, chunk->plain_size, std::move(stored));
+      }
+      emptied.push_back(pack);
+    }
+    writer.finish();
+    moved_.merge(copied);
+    total_.bytes_copied += copied_size;
+    for (const Pack* pack : emptied) {
+      give_up(*pack,
+              std::ranges::any_of(pack->chunks, [this](const auto& chunk) { return moved_.contains(chunk.id); }));
+    }
+  }
+
+  // Nothing if no such pack has a sound copy.
+  std::optional<Bytes> read(const ChunkId& id, const std::function<bool(const Pack&)>& may_use) {
+    try {
+      return reader_.read(id, may_use);
+    } catch (const Error& error) {
+      if (error.failure() != Failure::damage) throw;
+      return std::nullopt;
+    }
+  }
+
+  // Nothing if the pack cannot go. Another copy counts only once it has been read.
+  using Copies = std::vector<std::pair<const PackedChunk*, Bytes>>;
+  std::optional<Copies> copy_needed_chunks(const Pack& pack, const ChunkSet& copied) {
+    Copies copies;
+    for (const PackedChunk& chunk : pack.chunks) {
+      if (!needed_.contains(chunk.id) || moved_.contains(chunk.id) || copied.contains(chunk.id)) continue;
+      if (read(chunk.id, [this](const Pack& other) { return kept_.contains(&other); })) continue;
+      const std::optional<Bytes> plain = read(chunk.id, [this](const Pack& other) { return !gone_.contains(&other); });
+      if (!plain || plain->size() != chunk.plain_size) {
+        report_.add({.kind = Finding::Kind::damaged,
+                     .stored_path = store_.stored_path(Shelf::packs, pack.name),
+                     .message = "it is kept, since a chunk that is needed cannot be read"});
+        return std::nullopt;
+      }
+      report_.advance(plain->size());
+      copies.emplace_back(&chunk, compress_chunk(*plain));
+    }
+    return copies;
+  }
+
+  // The wait starts again for a pack that was on offer until now, or whose copies may not have reached the store yet.
+  void give_up(const Pack& pack, bool has_new_copies) {
+    const time_t now = time(nullptr);
+    time_t deadline = 0;
+    const auto [first, end] = doomed_.equal_range(pack.name);
+    for (auto doom = first; doom != end; ++doom) deadline = std::max(deadline, doom->second);
+    const time_t old_deadline = deadline;
+    if (deadline == 0 || has_new_copies || has_index(pack)) deadline = std::max(deadline, now + delay_);
+
+    const uint64_t size = size_of(pack, false) + size_of(pack, true);
+    if (deletes_all_now_ || deadline <= now) {
+      reader_.close(pack);
+      store_.remove(Shelf::packs, pack.name);
+      store_.remove(Shelf::index, pack.name);
+      lift_doom(pack.name);
+      gone_.insert(&pack);
+      total_.bytes_deleted += size;
+      return;
+    }
+    store_.remove(Shelf::index, pack.name);
+    if (deadline != old_deadline) doom(pack.name, deadline);
+    total_.bytes_waiting += size;
+    total_.last_deadline = std::max(total_.last_deadline, deadline);
+  }
+
+  void doom(const std::string& name, time_t deadline) {
+    try {
+      store_.doom(name, deadline);
+    } catch (const Error& error) {
+      if (!is_lack_of_room(error.error_number())) throw;
+      throw Error(
+          "the disk is full, and unused packs wait for backups of other machines; once none is running, run "
+          "'gpucryptfs forget --prune --delay 0'");
+    }
+    lift_doom(name);
+  }
+
+  // Removes the marks that were there at the start.
+  void lift_doom(const std::string& name) {
+    const auto [first, end] = doomed_.equal_range(name);
+    for (auto doom = first; doom != end; ++doom) store_.lift_doom(name, doom->second);
+  }
+
+  const BackupStore& store_;
+  FreedSpace& total_;
+  TreeReport& report_;
+  const ChunkSet needed_;
+  PackReader reader_;
+  const std::vector<std::string> indexes_;
+  const std::multimap<std::string, time_t> doomed_;
+  const bool deletes_all_now_;
+  time_t delay_ = 0;
+  std::map<const Pack*, uint64_t> used_;
+  std::set<const Pack*> kept_;
+  std::set<const Pack*> gone_;
+  ChunkSet moved_;
+};
+
+}  // namespace
+
+std::vector<uint32_t> keys_of_other_hosts(const Backups& backups, const std::string& own_host) {
+  TreeReport ignored;  // Freeing space reports a snapshot that cannot be read.
+  std::set<uint32_t> keys;
+  for (const SnapshotHead& head : list_snapshots(backups, ignored)) {
+    if (head.host != own_host) keys.insert(head.key_id);
+  }
+  return {keys.begin(), keys.end()};
+}
+
+FreedSpace free_space(const Backups& backups, const FreeingRequest& request, TreeReport& report) {
+  FreedSpace total;
+  const bool is_local = is_on_local_disk(backups.vault()) && !is_in_synced_folder(backups.vault());
+  for_each_key(backups, report, [&](uint32_t id) {
+    Pruning(backups.open(id, Lease::Purpose::prune), is_local, request, total, report).run();
+  });
+  return total;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,88 @@
+#include <fmt/format.h>
+
+#include "backup/repository/catalog.hpp"
+#include "backup/repository/labels.hpp"
+#include "common/log.hpp"
+#include "common/machine.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+SnapshotPlace find_latest(const Backups& backups) {
+  constexpr std::string_view kAdvice = "name a snapshot by its id, which 'gpucryptfs snapshots' shows";
+  TreeReport report;
+  std::vector<SnapshotHead> heads = list_snapshots(backups, report);
+  if (const std::vector<Finding> unread = report.findings(); !unread.empty()) {
+    throw Error(fmt::format("'latest' is in doubt, since {} cannot be read ({}); {}", quote(unread[0].stored_path),
+                            unread[0].message, kAdvice),
+                unread[0].kind == Finding::Kind::damaged ? Failure::damage : Failure::failed);
+  }
+  if (heads.empty()) throw Error("the vault has no snapshot; make one with 'gpucryptfs backup'");
+
+  const auto is_from_elsewhere = [own = host_name()](const SnapshotHead& head) { return head.host != own; };
+  const SnapshotHead newest = heads.back();
+  if (!std::ranges::all_of(heads, is_from_elsewhere)) std::erase_if(heads, is_from_elsewhere);
+  const SnapshotHead last = heads.back();
+  if (std::erase_if(heads, is_dated_in_future) > 0) {
+    const std::string fact = "the snapshot " + describe(last) + " is dated in the future";
+    if (heads.empty()) throw Error(fmt::format("{}; set this machine's clock, or {}", fact, kAdvice));
+    log_warning(fact + ", so it is passed over");
+  }
+  const SnapshotHead& latest = heads.back();
+  log_note("'latest' is the snapshot " + describe(latest));
+  if (newest.name != last.name) log_note("another host has a newer one: " + describe(newest));
+  if (latest.is_partial) log_warning("that snapshot is partial: its backup could not save everything");
+  return {latest.key_id, latest.name};
+}
+
+}  // namespace
+
+std::vector<SnapshotHead> list_snapshots(const Backups& backups, TreeReport& report) {
+  std::vector<SnapshotHead> heads;
+  for (const uint32_t id : backups.key_ids()) {
+    try {
+      const BackupStore store = backups.open(id);
+      for (const std::string& name : store.list(Shelf::snapshots)) {
+        try {
+          heads.push_back(read_snapshot(store, name));
+        } catch (const Error& error) {
+          if (error.error_number() != ENOENT) report.add_error(error, "", store.stored_path(Shelf::snapshots, name));
+        }
+      }
+    } catch (const Error& error) {
+      report.add_error(error, "", "backups/" + backup_key_name(id));
+    }
+  }
+  std::ranges::sort(heads, {},
+                    [](const SnapshotHead& head) { return std::tie(head.time.tv_sec, head.time.tv_nsec, head.name); });
+  return heads;
+}
+
+SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted) {
+  if (wanted == "latest") return find_latest(backups);
+  // By name alone, so that a damaged one can be forgotten.
+  std::vector<SnapshotPlace> found;
+  for (const uint32_t id : backups.key_ids()) {
+    for (const std::string& name : backups.open(id).list(Shelf::snapshots)) {
+      if (!wanted.empty() && name.starts_with(wanted)) found.push_back({id, name});
+    }
+  }
+  if (found.size() == 1) return found.front();
+  if (found.empty()) throw Error("no snapshot's id starts with " + quote(wanted) + "; see 'gpucryptfs snapshots'");
+  throw Error(fmt::format("{} is ambiguous: {} snapshots' ids start with it, such as {} and {}; give more of the id",
+                          quote(wanted), found.size(), found[0].name, found[1].name));
+}
+
+void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& snapshots) {
+  for (const uint32_t id : backups.key_ids()) {
+    if (std::ranges::count(snapshots, id, &SnapshotPlace::key_id) == 0) continue;
+    const BackupStore store = backups.open(id);
+    for (const SnapshotPlace& snapshot : snapshots) {
+      if (snapshot.key_id == id) store.remove(Shelf::snapshots, snapshot.name);
+    }
+    store.sync(Shelf::snapshots);
+  }
+}
+
+}  // namespace gpucryptfs

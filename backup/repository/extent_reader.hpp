@@ -1,0 +1,34 @@
+// Reading the contents of a snapshot's files.
+#pragma once
+
+#include "backup/repository/packs.hpp"
+#include "backup/repository/snapshot.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe. It holds no lease, so it follows chunks that move to other packs meanwhile.
+class ExtentReader {
+ public:
+  explicit ExtentReader(const BackupStore& store) : store_(store), packs_(std::make_shared<PackReader>(store)) {}
+
+  Bytes read(const Extent& extent);
+  // Whether a pack's table has the chunk. The tables may be out of date.
+  bool lists(const ChunkId& id) { return current()->lists(id); }
+
+ private:
+  std::shared_ptr<PackReader> current();
+  // Nothing if reading the tables again would bring nothing new.
+  std::shared_ptr<PackReader> successor_of(const std::shared_ptr<PackReader>& failed, const Error& failure);
+
+  const BackupStore& store_;
+  std::mutex mutex_;  // Guards all below.
+  std::shared_ptr<PackReader> packs_;
+  std::chrono::steady_clock::time_point last_listing_;
+};
+
+// Gives `sink` the range in pieces, with zeros for holes. It ends with the file, and reads only the extents it touches.
+void read_saved_range(const SavedEntry& file, uint64_t offset, uint64_t length,
+                      const std::function<std::shared_ptr<const Bytes>(const Extent&)>& read_extent,
+                      const std::function<void(ByteView)>& sink);
+
+}  // namespace gpucryptfs

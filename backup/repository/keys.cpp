@@ -1,0 +1,252 @@
+#include "backup/repository/keys.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/repository/fields.hpp"
+#include "common/descriptor.hpp"
+#include "common/log.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/generation_keys.hpp"
+#include "keywrap/key_format.hpp"
+#include "keywrap/oaep.hpp"
+#include "keywrap/private_file.hpp"
+#include "keywrap/rotation.hpp"
+#include "keywrap/secret_cache.hpp"
+#include "keywrap/secret_text.hpp"
+#include "keywrap/unlock.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kKeyFilePrefix = "gpucryptfs-write-only-1 ";
+constexpr size_t kLargestKeyFile = 16 * kKiB;
+constexpr size_t kCachedSecrets = 4096;
+
+class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
+ public:
+  BackupKeySet(Engine& engine, const BackupKey& key, BackupWrap wrap)
+      : engine_(engine),
+        key_(key),
+        by_rsa_(wrap == BackupWrap::rsa),
+        label_("gpucryptfs 1 backup " + backup_key_name(key.id)),
+        name_key_(derive_key(*key.secret, "gpucryptfs 1 name key")),
+        content_salt_(derive_key(*key.secret, "gpucryptfs 1 content salt")) {}
+
+  [[nodiscard]] uint32_t id() const override { return key_.id; }
+  [[nodiscard]] PageMode page_mode() const override { return key_.cipher; }
+  [[nodiscard]] size_t wrapped_size() const override {
+    return by_rsa_ ? newest().rsa.public_key.size() : kWrappedKeySize;
+  }
+  [[nodiscard]] const Key256& name_key() const override { return name_key_; }
+  [[nodiscard]] const Key256& content_salt() const override { return content_salt_; }
+  [[nodiscard]] uint32_t newest_generation() const override { return key_.generations.rbegin()->first; }
+
+  [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override {
+    const auto found = key_.generations.find(generation);
+    if (found == key_.generations.end()) return std::nullopt;
+    return derive_key(*found->second.secret, by_rsa_ ? "gpucryptfs 1 header key" : "gpucryptfs 1 index header key");
+  }
+
+  // A pack is megabytes, so a pool would gain nothing.
+  FreshSecret take_fresh_secret() override {
+    FreshSecret fresh;
+    // A small backup takes less time than a GPU needs to start.
+    engine_.gpu_running() ? engine_.fill_random(fresh.secret) : fill_from_kernel(fresh.secret);
+    const std::array batch{ByteView(fresh.secret)};
+    fresh.wrapped.generation = newest_generation();
+    fresh.wrapped.bytes = by_rsa_ ? oaep_encrypt(engine_.rsa(), newest().rsa.public_key, batch, bytes_of(label_))
+                                  : aes_key_wrap(index_key_of(newest()), fresh.secret);
+    return fresh;
+  }
+
+  Key256 unwrap(const WrappedSecret& wrapped) override {
+    if (const auto cached = cache_.find(wrapped)) return *cached;
+    const std::array batch{ByteView(wrapped.bytes)};
+    const std::optional<Key256> secret = unwrap_batch(wrapped.generation, batch).front();
+    if (!secret) throw damage_error("its key cannot be unwrapped");
+    cache_.add(wrapped, *secret);
+    return *secret;
+  }
+
+  // The interface lets `unwrap` do all the work, and one operation serves a whole pack.
+  void unwrap_ahead(std::span<const WrappedSecret> /*wrapped*/) override {}
+
+ private:
+  std::vector<std::optional<Key256>> unwrap_batch(uint32_t generation, std::span<const ByteView> wrapped) override {
+    std::vector<std::optional<SecretBytes>> messages;
+    if (by_rsa_) {
+      Bytes ciphertexts;
+      for (const ByteView bytes : wrapped) put_raw(ciphertexts, bytes);
+      messages = oaep_decrypt(private_key(generation), wrapped_size(), ciphertexts, bytes_of(label_));
+    } else {
+      const Key256 key = index_key_of(key_.generations.at(generation));
+      for (const ByteView bytes : wrapped) messages.push_back(aes_key_unwrap(key, bytes));
+    }
+    std::vector<std::optional<Key256>> secrets(messages.size());
+    for (size_t i = 0; i < messages.size(); ++i) {
+      if (messages[i] && messages[i]->size() == Key256::size()) secrets[i].emplace(*messages[i]);
+    }
+    return secrets;
+  }
+
+  std::vector<Bytes> wrap_batch(std::span<const ByteView> secrets) override {
+    std::vector<Bytes> wrapped(secrets.size());
+    if (!by_rsa_) {
+      const Key256 key = index_key_of(newest());
+      std::ranges::transform(secrets, wrapped.begin(), [&](ByteView secret) { return aes_key_wrap(key, secret); });
+      return wrapped;
+    }
+    const Bytes ciphertexts = oaep_encrypt_checked(engine_, newest().rsa.public_key, private_key(newest_generation()),
+                                                   secrets, bytes_of(label_));
+    for (size_t i = 0; i < wrapped.size(); ++i) {
+      put_raw(wrapped[i], ByteView(ciphertexts).subspan(i * wrapped_size(), wrapped_size()));
+    }
+    return wrapped;
+  }
+
+  [[nodiscard]] const BackupGeneration& newest() const { return key_.generations.rbegin()->second; }
+
+  static Key256 index_key_of(const BackupGeneration& generation) {
+    return derive_key(*generation.secret, "gpucryptfs 1 index key");
+  }
+
+  RsaPrivateKey& private_key(uint32_t number) {
+    const BackupGeneration& generation = key_.generations.at(number);
+    if (!generation.sealing_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
+    const std::lock_guard lock(unsealing_);
+    std::unique_ptr<RsaPrivateKey>& key = private_keys_[number];
+    if (!key) key = engine_.rsa().unseal(generation.rsa, *generation.sealing_key);
+    return *key;
+  }
+
+  Engine& engine_;
+  const BackupKey& key_;
+  const bool by_rsa_;
+  const std::string label_;
+  const Key256 name_key_;
+  const Key256 content_salt_;
+  SecretCache cache_{kCachedSecrets};
+  std::mutex unsealing_;
+  std::map<uint32_t, std::unique_ptr<RsaPrivateKey>> private_keys_;
+};
+
+Key256 generation_secret_of(const Key256& generation_key, uint32_t id) {
+  return derive_key(generation_key, "gpucryptfs 1 backup generation " + backup_key_name(id));
+}
+
+std::string record_of(const Key256& generation_secret) {
+  return "retired-" + to_hex(derive_key(generation_secret, "gpucryptfs 1 retired"));
+}
+
+bool is_valid_for(const Config& config, const Generation& generation, uint32_t id) {
+  if (generation.is_retired) return std::ranges::count(generation.write_only_keys, id) > 0;
+  return generation.number >= generation_of_key_id(id) || generation.number == config.generations.back().number;
+}
+
+BackupKey parse_key_file(std::string_view text) {
+  const size_t start = text.find(kKeyFilePrefix);
+  if (start == std::string_view::npos) throw malformed_backup();
+  text.remove_prefix(start + kKeyFilePrefix.size());
+  Bytes bytes = from_hex(text.substr(0, text.find_first_of(" \t\r\n"))).value_or(Bytes());
+  const SecretBytes fields(bytes.begin(), bytes.end());
+  wipe(bytes);
+
+  FieldReader reader{ByteView(fields)};
+  if (const auto checksum = reader.fixed<Digest>(); checksum != sha256({ByteView(fields).subspan(sizeof(Digest))})) {
+    throw malformed_backup();
+  }
+  BackupKey key;
+  key.id = reader.number<uint32_t>();
+  key.cipher = static_cast<PageMode>(reader.number<uint8_t>());
+  BackupGeneration& generation = key.generations[reader.number<uint32_t>()];
+  const std::string modulus = reader.text();
+  generation.rsa.public_key.modulus.assign(modulus.begin(), modulus.end());
+  for (LockedKey256* secret : {&key.secret, &generation.secret}) {
+    Key256 read;
+    reader.raw(read);
+    *secret = locked_copy(read);
+  }
+  const bool has_cipher = key.cipher == PageMode::aes_256_gcm || key.cipher == PageMode::aes_256_cbc;
+  if (!has_cipher || key.id <= kPasswordBackupKey || modulus.size() < 256 || modulus.size() > 1024) {
+    throw malformed_backup();
+  }
+  return key;
+}
+
+}  // namespace
+
+std::string backup_key_name(uint32_t id) {
+  std::array<uint8_t, sizeof(id)> bytes{};
+  store_big_endian(bytes.data(), id);
+  return to_hex(bytes);
+}
+
+BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& master_key, uint32_t id) {
+  const std::string name = backup_key_name(id);
+  BackupKey key{.id = id, .cipher = config.settings.cipher};
+  const std::string label = "gpucryptfs 1 backup key " + name;
+  key.secret = locked_copy(derive_key(open_key_set(engine, config, master_key)->name_key(), label));
+  for (const Generation& stored : config.generations) {
+    const Key256 generation_key = generation_key_of(stored, master_key);
+    if (stored.number == generation_of_key_id(id)) key.secret = locked_copy(derive_key(generation_key, label));
+    if (id == kPasswordBackupKey && stored.number > 1) {
+      key.later_id_keys.push_back(locked_copy(derive_key(generation_key, "gpucryptfs 1 later chunk ids")));
+    }
+    if (!is_valid_for(config, stored, id)) continue;
+    key.generations[stored.number] = {locked_copy(generation_secret_of(generation_key, id)), stored.rsa,
+                                      locked_copy(sealing_key_of(generation_key))};
+  }
+  return key;
+}
+
+std::string retirement_record(const BackupKey& key) { return record_of(*key.generations.begin()->second.secret); }
+
+std::string retirement_record(const Generation& issued_under, const Key256& master_key, uint32_t id) {
+  return record_of(generation_secret_of(generation_key_of(issued_under, master_key), id));
+}
+
+void save_write_only_key(const BackupKey& key, const std::string& path) {
+  const auto& [number, generation] = *key.generations.rbegin();
+  Bytes fields;
+  fields.reserve(kLargestKeyFile);  // So that growing leaves no copy of a secret.
+  put_number(fields, key.id);
+  put_number(fields, static_cast<uint8_t>(key.cipher));
+  put_number(fields, number);
+  put_text(fields, text_of(generation.rsa.public_key.modulus));
+  put_raw(fields, *key.secret);
+  put_raw(fields, *generation.secret);
+  const std::string start = std::string(kKeyFilePrefix) + to_hex(sha256({fields}));
+  std::string digits = to_hex(fields);
+  wipe(fields);
+  LockedBytes line(start.size() + digits.size() + 1, '\n');
+  std::ranges::copy(digits, std::ranges::copy(start, line.begin()).out);
+  wipe({reinterpret_cast<uint8_t*>(digits.data()), digits.size()});
+  write_private_file(path, line);
+}
+
+BackupKey load_write_only_key(const std::string& path) {
+  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + quote(path)));
+  if (struct stat status{}; fstat(file.get(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
+    log_warning("other users can read the key " + quote(path) + "; run chmod 600 on it");
+  }
+  SecretBytes text(kLargestKeyFile);
+  text.resize(read_fully(file.get(), text, quote(path)));
+  const LockedBytes utf8 = to_utf8(text);
+  try {
+    return parse_key_file(text_of(utf8));
+  } catch (const Error&) {
+    refuse_other_key_format(utf8, path, KeyFormat::write_only_key);
+    throw Error(quote(path) + " is damaged or is not a write-only key; make one with 'gpucryptfs key write-only'",
+                Failure::wrong_key, EACCES);
+  }
+}
+
+std::unique_ptr<RewrappingKeySet> backup_key_set(Engine& engine, const BackupKey& key, BackupWrap wrap) {
+  return std::make_unique<BackupKeySet>(engine, key, wrap);
+}
+
+}  // namespace gpucryptfs

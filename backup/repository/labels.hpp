@@ -1,0 +1,24 @@
+// The time, host and sources that a snapshot is labelled with.
+#pragma once
+
+#include "backup/repository/snapshot.hpp"
+
+namespace gpucryptfs {
+
+// Stands before the file's name, in the source that was standard input.
+inline constexpr std::string_view kStdinSource = "stdin:";
+
+// In local time, as strftime.
+std::string format_time(time_t time, const char* format);
+// The start of a snapshot's id, for people.
+std::string short_id(const std::string& name);
+// Its id, time, host and sources, for a message.
+std::string describe(const SnapshotHead& head);
+
+// By more than two sound clocks differ. Such a snapshot is not known to be newer than any other.
+bool is_dated_in_future(const SnapshotHead& head);
+
+// The name that each source has at the top of a snapshot. It does not depend on which of them could be read.
+std::vector<std::string> top_names(const std::vector<std::string>& sources);
+
+}  // namespace gpucryptfs

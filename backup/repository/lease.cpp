@@ -1,0 +1,233 @@
+#include "backup/repository/lease.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <condition_variable>
+#include <filesystem>
+
+#include "common/digest.hpp"
+#include "common/error.hpp"
+#include "common/log.hpp"
+#include "common/machine.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "storage/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr time_t kLifetimeSeconds = 30 * 60;
+constexpr time_t kMostClockLeadSeconds = time_t{24} * 60 * 60;
+constexpr auto kRenewalInterval = std::chrono::minutes(5);
+constexpr auto kPollInterval = std::chrono::milliseconds(250);
+constexpr std::string_view kAction = "cannot write to the vault's backups";
+constexpr std::string_view kRivalIsRunning = "a backup, a forget or a rotation is running";
+
+// Object stores keep no times for directories, so the time follows this in a name. It names a directory, since a
+// caching mount uploads a file later, and an upload that is under way can outlast the file's removal.
+constexpr std::string_view kHeartbeat = "alive-";
+
+// The same for all processes that see each other's flock: they share a kernel, and a mount of the store.
+std::string local_tag_of(int leases) {
+  const std::string device = std::to_string(status_of(leases).st_dev);
+  return "-" + to_hex(sha256({bytes_of(boot_identity()), bytes_of(device)})).substr(0, 16) + "-";
+}
+
+std::string machine_tag() {
+  return "-" + to_hex(sha256({bytes_of("gpucryptfs lease"), bytes_of(machine_identity())})).substr(0, 16);
+}
+
+time_t boot_time() {
+  timespec uptime{};
+  clock_gettime(CLOCK_BOOTTIME, &uptime);
+  return time(nullptr) - uptime.tv_sec;
+}
+
+// Its own time and those of its heartbeats. None if it is gone.
+std::vector<time_t> renewal_times(int lease) {
+  try {
+    std::vector<time_t> times{status_of(lease).st_mtime};
+    for (const std::string& name : list_directory(lease, "a lease")) {
+      if (!name.starts_with(kHeartbeat)) continue;
+      std::from_chars(name.data() + kHeartbeat.size(), name.data() + name.size(), times.emplace_back());
+    }
+    return times;
+  } catch (const Error& error) {
+    if (error.error_number() != ENOENT && error.error_number() != ESTALE) throw;
+    return {};
+  }
+}
+
+// Returns whether it is gone.
+bool remove_lease(int leases, const std::string& name) {
+  const Descriptor lease = pin_at(leases, name, O_DIRECTORY);
+  if (!lease) return errno == ENOENT || errno == ENOTDIR;
+  try {
+    for (const std::string& entry : list_directory(lease.get(), "a lease")) {
+      unlinkat(lease.get(), entry.c_str(), entry.starts_with(kHeartbeat) ? AT_REMOVEDIR : 0);
+    }
+  } catch (const Error& error) {
+    return error.error_number() == ENOENT;
+  }
+  if (unlinkat(leases, name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT) return true;
+  std::error_code failure;  // A file server may have put directories of its own there.
+  std::filesystem::remove_all(std::filesystem::path(path_through(leases)) / name, failure);
+  return !failure;
+}
+
+}  // namespace
+
+Lease::Lease(Descriptor leases, Purpose purpose)
+    : leases_(std::move(leases)), purpose_(purpose), local_tag_(local_tag_of(leases_.get())) {
+  try {
+    if (purpose_ != Purpose::prune) {
+      make_directory();
+    } else if (!try_making_directory()) {
+      holds_lock_ = flock(leases_.get(), LOCK_EX | LOCK_NB) == 0;
+      if (!holds_lock_ && errno != EWOULDBLOCK) throw os_error(kAction, ENOSPC);
+      if (!holds_lock_) throw Error(std::string(kRivalIsRunning), Failure::failed, EBUSY);
+    }
+    keep_clear_of_rivals();
+  } catch (...) {
+    end();
+    throw;
+  }
+}
+
+Lease::~Lease() { end(); }
+
+void Lease::end() {
+  renewal_ = {};  // On an object store, a late heartbeat would bring the lease back.
+  if (!name_.empty()) remove_lease(leases_.get(), std::exchange(name_, {}));
+  own_ = {};
+}
+
+void Lease::make_directory() {
+  const std::string id = to_hex(kernel_random<std::array<uint8_t, 8>>());
+  name_ = "new-" + id;
+  check_os(mkdirat(leases_.get(), name_.c_str(), 0755), kAction);
+  // It bears the local tag only once it is locked, or it would pass for a dead process's.
+  own_ = open_subdirectory(leases_.get(), name_, IfMissing::leave);
+  const std::string tag = flock(own_.get(), LOCK_EX | LOCK_NB) == 0 ? local_tag_ : "-";
+  const std::string name = (purpose_ == Purpose::backup ? "backup" : "prune") + tag + id + machine_tag();
+  check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
+  name_ = name;
+  renew();
+
+  renewal_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any stopped;
+    while (!stopped.wait_for(lock, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
+      renew();
+    }
+  });
+}
+
+bool Lease::try_making_directory() {
+  try {
+    make_directory();
+    return true;
+  } catch (const Error& error) {
+    end();
+    if (!is_lack_of_room(error.error_number())) throw;
+    return false;
+  }
+}
+
+// Each side shows its lease before it looks for the other's, so at least one sees the other.
+void Lease::keep_clear_of_rivals() {
+  for (bool told = false;; std::this_thread::sleep_for(kPollInterval)) {
+    const std::optional<std::string> rival = find_rival();
+    if (!rival) return;
+    if (purpose_ != Purpose::backup) throw Error(std::string(kRivalIsRunning) + *rival, Failure::failed, EBUSY);
+    if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + *rival);
+  }
+}
+
+// If this fails the lease may expire, which costs no data.
+void Lease::renew() {
+  futimens(own_.get(), nullptr);
+  std::string heartbeat = fmt::format("{}{}", kHeartbeat, time(nullptr));
+  if (mkdirat(own_.get(), heartbeat.c_str(), 0755) < 0) return;
+  if (!heartbeat_.empty()) unlinkat(own_.get(), heartbeat_.c_str(), AT_REMOVEDIR);
+  heartbeat_ = std::move(heartbeat);
+}
+
+// A wrong verdict makes the holder fail, but costs no data.
+bool Lease::is_dead(const std::string& name) const {
+  const Descriptor lease(openat(leases_.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!lease) return errno == ENOENT || errno == ENOTDIR;
+  if (name.find(local_tag_) != std::string::npos) return flock(lease.get(), LOCK_SH | LOCK_NB) == 0;
+  const time_t now = time(nullptr);
+  const time_t earliest = std::max(now - kLifetimeSeconds, name.ends_with(machine_tag()) ? boot_time() : 0);
+  return std::ranges::none_of(renewal_times(lease.get()), [&](time_t renewed) {
+    return renewed >= earliest && renewed <= now + kMostClockLeadSeconds;  // A time far ahead would hold for ever.
+  });
+}
+
+std::optional<std::string> Lease::find_rival() {
+  std::optional<std::string> found;
+  if (!holds_lock_) {
+    if (flock(leases_.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) found = "";
+    flock(leases_.get(), LOCK_UN);
+  }
+  for (const std::string& name : list_directory(leases_.get(), "the leases")) {
+    if (name == name_) continue;
+    if (is_dead(name) && remove_lease(leases_.get(), name)) {
+      has_ended_a_stranger_ |= name.find(local_tag_) == std::string::npos;
+      continue;
+    }
+    if (name.starts_with("prune-") || (purpose_ != Purpose::backup && name.starts_with("backup-"))) {
+      found = fmt::format(" (its lease {} ends {} minutes after its last renewal)", quote(name), kLifetimeSeconds / 60);
+    }
+  }
+  return found;
+}
+
+void Lease::check_held(int result, std::string_view action) const {
+  if (result >= 0) return;
+  const int error_number = errno;
+  if (status_at(leases_.get(), name_)) throw os_error(action, error_number);
+  throw Error("this run was paused for so long that another took it for dead; run it again", Failure::failed, ESTALE);
+}
+
+Descriptor Lease::create(const std::string& name) {
+  if (!own_) {
+    if (!try_making_directory()) throw os_error(kAction, ENOSPC);
+    keep_clear_of_rivals();
+  }
+  Descriptor file(openat(own_.get(), name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  check_held(file.get(), kAction);
+  return file;
+}
+
+void Lease::discard(const std::string& name) const { unlinkat(own_.get(), name.c_str(), 0); }
+
+void Lease::move_out(const std::string& name, int directory, const std::string& new_name) const {
+  check_held(renameat(own_.get(), name.c_str(), directory, new_name.c_str()), kAction);
+}
+
+void Lease::remove(int directory, const std::string& name) {
+  if (!status_at(directory, name)) return;
+  if (!own_) {
+    try_making_directory();
+    keep_clear_of_rivals();
+  }
+  if (own_) {
+    const int result = renameat(directory, name.c_str(), own_.get(), "removed");
+    // A full disk may refuse even a rename.
+    if (result == 0 || !is_lack_of_room(errno) || !status_at(leases_.get(), name_)) {
+      check_held(result, kAction);
+      return discard("removed");
+    }
+  }
+  check_os(unlinkat(directory, name.c_str(), 0), kAction);
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,38 @@
+#include "backup/repository/paths.hpp"
+
+#include <unistd.h>
+
+namespace gpucryptfs {
+
+std::vector<std::string> names_in_path(std::string_view path) {
+  std::vector<std::string> names;
+  while (!path.empty()) {
+    const std::string_view name = path.substr(0, path.find('/'));
+    if (!name.empty() && name != ".") names.emplace_back(name);
+    path.remove_prefix(std::min(path.size(), name.size() + 1));
+  }
+  return names;
+}
+
+std::filesystem::path spelled_path(const std::filesystem::path& typed) {
+  std::filesystem::path path = typed;
+  if (typed.is_relative()) {
+    const std::unique_ptr<char, void (*)(void*)> directory(get_current_dir_name(), free);
+    if (!directory) throw os_error("cannot tell the working directory");
+    path = directory.get() / typed;
+  }
+  std::filesystem::path spelled = "/";
+  for (const std::string& name : names_in_path(path.native())) {
+    if (name != "..") {
+      spelled /= name;
+      continue;
+    }
+    // The kernel goes up from where a symlink leads.
+    std::error_code ignored;
+    if (is_symlink(spelled, ignored) && exists(spelled, ignored)) spelled = canonical(spelled, ignored);
+    spelled = spelled.parent_path();
+  }
+  return spelled;
+}
+
+}  // namespace gpucryptfs

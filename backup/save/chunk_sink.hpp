@@ -1,0 +1,37 @@
+// Takes the chunks of one backup, and stores those that are new.
+#pragma once
+
+#include <atomic>
+
+#include "backup/repository/packs.hpp"
+#include "backup/repository/snapshot.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe. If `add` throws, the backup must fail: others may rely on the chunk already.
+class ChunkSink {
+ public:
+  ChunkSink(const BackupStore& store, bool dry_run);
+
+  ChunkId add(ByteView chunk);
+  // Whether all are stored.
+  bool reuse(std::span<const Extent> extents);
+  // Makes all durable. Throws if a chunk that the backup relies on has been given up since. Nothing may run beside it.
+  void finish();
+
+  [[nodiscard]] uint64_t bytes_added() const { return bytes_added_; }
+
+ private:
+  [[nodiscard]] std::vector<std::string> indexed_packs() const;
+  void visit_indexes(const std::vector<std::string>& names, const std::function<void(const ChunkId&)>& visit);
+
+  const BackupStore& store_;
+  const bool dry_run_;
+  const std::vector<std::string> packs_at_start_;
+  PackWriter writer_;
+  std::atomic<uint64_t> bytes_added_ = 0;
+  std::mutex mutex_;                                        // Guards the next.
+  std::unordered_map<ChunkId, bool, ChunkIdHash> is_used_;  // Has every stored chunk.
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,93 @@
+#include "backup/save/file_cache.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "storage/store_calls.hpp"
+#include "vault/transfer/host_source.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+bool has_settled(const struct stat& status) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  const double age =
+      difftime(now.tv_sec, status.st_ctim.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec - status.st_ctim.tv_nsec);
+  // FAT counts in steps of two seconds. Elsewhere the kernel's clock ticks every 10 ms at least.
+  return age > (status.st_ctim.tv_nsec == 0 ? 2.1 : 0.05);
+}
+
+}  // namespace
+
+FileCache::FileCache(const std::filesystem::path& directory, const BackupKey& key, ByteView subject)
+    : key_(locked_copy(derive_key(*key.secret, "gpucryptfs 1 file cache"))) {
+  if (directory.empty()) return;
+  path_ = directory / to_hex(hmac_sha256(*key_, {bytes_of("name"), subject}));
+  try {
+    load();
+  } catch (const Error&) {
+    known_.clear();
+  }
+}
+
+void FileCache::load() {
+  const Descriptor file(open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file) return;
+  Digest mac{};
+  read_fully(file.get(), mac, "the cache");
+  Bytes body(status_of(file.get()).st_size);
+  body.resize(read_fully(file.get(), body, "the cache"));
+  if (!equal_in_constant_time(mac, hmac_sha256(*key_, {bytes_of("body"), body}))) return;
+  for (FieldReader fields{ByteView(body)}; !fields.at_end();) {
+    const auto stamp = fields.fixed<Digest>();
+    known_[stamp] = read_extents(fields, UINT64_MAX);
+  }
+}
+
+Digest FileCache::stamp_of(const std::string& path, const struct stat& status) const {
+  Bytes facts;
+  put_number<uint64_t>(facts, status.st_ino);
+  for (const int64_t fact :
+       {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}) {
+    put_number<uint64_t>(facts, fact);
+  }
+  return hmac_sha256(*key_, {bytes_of("watched file"), facts, bytes_of(path)});
+}
+
+std::optional<std::vector<Extent>> FileCache::find(const Digest& stamp) const {
+  const auto found = known_.find(stamp);
+  return found == known_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void FileCache::add(const Digest& stamp, std::span<const Extent> extents) {
+  if (path_.empty()) return;
+  put_raw(added_, stamp);
+  put_extents(added_, extents);
+}
+
+// In place and with no sync: a torn cache fails its MAC.
+void FileCache::save() {
+  if (path_.empty()) return;
+  try {
+    std::error_code ignored;  // Opening the file will tell.
+    std::filesystem::create_directories(path_.parent_path(), ignored);
+    const std::string what = "the cache " + quote(path_.native());
+    constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    const std::string action = "cannot write " + what;
+    const Descriptor file(check_os(open(path_.c_str(), kFlags, 0600), action));
+    write_fully(file.get(), hmac_sha256(*key_, {bytes_of("body"), added_}), what);
+    write_fully(file.get(), added_, what);
+  } catch (const Error& error) {
+    log_warning(std::string(error.what()) + "; the next backup will read every file again");
+  }
+}
+
+bool watch_for_changes(int file, const struct stat& status) {
+  const bool had_settled = has_settled(status);
+  return expose_mapped_changes(file) && had_settled;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,87 @@
+// Reads single entries of a backup's sources, and hands their contents to a ChunkSink.
+#pragma once
+
+#include <list>
+
+#include "backup/save/chunk_sink.hpp"
+#include "backup/save/file_cache.hpp"
+#include "common/work_queue.hpp"
+#include "trees/report.hpp"
+
+namespace gpucryptfs {
+
+// Carries a failure of the vault past the handlers for a source's.
+struct StoreFailure : std::exception {
+  explicit StoreFailure(std::exception_ptr thrown) { cause = std::move(thrown); }
+  std::exception_ptr cause;
+};
+
+template <typename Step>
+void as_store_step(const Step& step) {
+  try {
+    step();
+  } catch (const Error&) {
+    throw StoreFailure(std::current_exception());
+  }
+}
+
+// One of the paths that a backup was given.
+struct BackupSource {
+  std::string path;  // Absolute, as it was spelled.
+  std::string name;  // In the snapshot.
+  bool is_read = false;
+  bool has_data = false;
+};
+
+struct SourceEntry {
+  [[nodiscard]] std::string host_path() const;
+
+  BackupSource* source = nullptr;
+  SavedEntry saved;             // With no extents yet.
+  std::list<Extent> extents;    // Grows without moving what other threads fill in.
+  std::list<Extent> outdated;   // Of earlier readings, which other threads may still fill in.
+  std::optional<Digest> stamp;  // If it may be cached.
+  bool may_share_its_number = false;
+  bool is_read = false;
+};
+
+// Work on an entry goes on, and the entry must stay where it is, while a copy of its ticket lives.
+using Ticket = std::shared_ptr<void>;
+
+// Thread-safe.
+class SourceReader {
+ public:
+  SourceReader(const Chunker& chunker, ChunkSink& chunks, const FileCache& cache, TreeReport& report)
+      : chunker_(chunker), chunks_(chunks), cache_(cache), report_(report) {}
+
+  // Both throw an Error if the source fails, and a StoreFailure if the vault does. The first needs the entry's status.
+  void read(int pinned, SourceEntry& entry, const Ticket& ticket);
+  void read_stream(int stream, SourceEntry& entry, const Ticket& ticket, std::function<void(ByteView)> check_start);
+  void finish() { packers_.finish(); }
+
+  [[nodiscard]] uint64_t unchanged_files() const { return unchanged_files_; }
+  [[nodiscard]] uint64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  struct Input {
+    int file = -1;
+    std::string_view name;
+    SourceEntry& entry;
+    const Ticket& ticket;
+    std::function<void(ByteView)> check_start{};
+  };
+
+  void read_file(int pinned, SourceEntry& entry, const Ticket& ticket);
+  off_t read_around_holes(const Input& input, off_t size);
+  off_t read_range(const Input& input, uint64_t offset, uint64_t end);
+
+  const Chunker& chunker_;
+  ChunkSink& chunks_;
+  const FileCache& cache_;
+  TreeReport& report_;
+  std::atomic<uint64_t> unchanged_files_ = 0;
+  std::atomic<uint64_t> bytes_read_ = 0;
+  WorkQueue packers_;
+};
+
+}  // namespace gpucryptfs

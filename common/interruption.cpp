@@ -1,0 +1,56 @@
+#include "common/interruption.hpp"
+
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <ctime>
+
+namespace gpucryptfs {
+namespace {
+
+// Global, because the signal handler needs them.
+std::atomic<int> deferred_signal = 0;
+std::atomic<int64_t> millisecond_of_signal = 0;
+
+void take_usual_effect(int number) {
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
+// `timeout` and a closing terminal send their signal twice, which is no sign that the program is stuck.
+void defer_signal(int number) {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const int64_t millisecond = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+  int64_t first = 0;
+  if (millisecond_of_signal.compare_exchange_strong(first, millisecond)) {
+    deferred_signal = number;
+  } else if (millisecond > first + 1000) {
+    take_usual_effect(number);
+  }
+}
+
+}  // namespace
+
+DeferredSignals::DeferredSignals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler != SIG_DFL) continue;  // As under nohup.
+    action.sa_handler = defer_signal;
+    action.sa_flags = SA_RESTART;
+    sigaction(number, &action, nullptr);
+    caught_.push_back(number);
+  }
+}
+
+DeferredSignals::~DeferredSignals() {
+  for (const int number : caught_) std::signal(number, SIG_DFL);
+  if (const int number = deferred_signal; number != 0) take_usual_effect(number);
+}
+
+void throw_if_interrupted() {
+  if (deferred_signal != 0) throw Interrupted();
+}
+
+}  // namespace gpucryptfs

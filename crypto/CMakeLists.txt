@@ -1,0 +1,1 @@
+gpucryptfs_library(crypto PUBLIC gpucryptfs_common)

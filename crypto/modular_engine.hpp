@@ -1,0 +1,76 @@
+// Modular arithmetic in batches, by itself.
+//
+// Numbers lie one after another, each big-endian in as many bytes as `bits` needs. On the card no number's value
+// decides a branch or an address. OpenSSL promises that only for a power under an odd modulus.
+#pragma once
+
+#include "common/secret.hpp"
+#include "crypto/modular_operation.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr size_t kLeastModularBits = 8;
+inline constexpr size_t kMostModularBits = 16128;
+
+// Each has exactly `bits` bits. There is one for each item, or one for all.
+struct Moduli {
+  size_t bits = 0;
+  ByteView numbers;
+
+  [[nodiscard]] size_t size() const { return divide_rounding_up(bits, 8); }
+};
+
+enum class Reduction : uint8_t {
+  montgomery,  // For odd moduli.
+  barrett,     // For any. On the card it needs the back end int32, and is slower.
+};
+
+// One bad item does not spoil its batch. Its output is zero.
+enum class ModularOutcome : uint8_t {
+  done,
+  bad_modulus,   // It has another number of bits, or is even and must be odd.
+  out_of_range,  // An operand other than an exponent is not below the modulus.
+  no_inverse,
+};
+
+struct ModularResults {
+  SecretBytes outputs;
+  std::vector<ModularOutcome> outcomes;
+};
+
+enum class Primality : uint8_t { composite, probable_prime, wrong_length };
+
+// A batch in which every item is valid and has its own modulus.
+struct ModularWork {
+  ModularOperation operation;
+  Moduli moduli;
+  ByteView left;
+  ByteView right;
+  MutableBytes outputs;
+
+  [[nodiscard]] size_t count() const { return outputs.size() / moduli.size(); }
+};
+
+// Thread-safe. Calls block until their work is done. An unsupported size throws a usage error, and arrays that differ
+// in length throw std::invalid_argument.
+class ModularEngine {
+ public:
+  virtual ~ModularEngine() = default;
+
+  ModularResults multiply(const Moduli& moduli, ByteView left, ByteView right,
+                          Reduction reduction = Reduction::montgomery);
+  ModularResults power(const Moduli& moduli, ByteView bases, ByteView exponents,
+                       Reduction reduction = Reduction::montgomery);
+  // For odd moduli.
+  ModularResults invert(const Moduli& moduli, ByteView numbers);
+  // Miller-Rabin, with bases from the kernel's generator. A composite passes each round at most one time in four.
+  std::vector<Primality> test_primes(const Moduli& candidates, unsigned rounds);
+
+  // What the calls above rest on, once they have checked their arguments.
+  virtual void compute(const ModularWork& work) = 0;
+
+ private:
+  ModularResults run(ModularOperation operation, const Moduli& moduli, ByteView left, ByteView right);
+};
+
+}  // namespace gpucryptfs

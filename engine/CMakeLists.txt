@@ -1,0 +1,1 @@
+gpucryptfs_library(engine PUBLIC gpucryptfs_gpu)

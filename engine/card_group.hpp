@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "crypto/message_cipher.hpp"
+#include "crypto/page_cipher.hpp"
+
+namespace gpucryptfs {
+
+// Several cards as one. Each call goes to the card with the fewest calls under way, so a faster card gets more.
+class CardGroup final : public PageCipher, public MessageCipher {
+ public:
+  // Before the first call. The ciphers must outlive every call.
+  void add(PageCipher& pages, MessageCipher& messages) { cards_.push_back({&pages, &messages}); }
+
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override { borrow()->pages->encrypt(runs, ivs); }
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    borrow()->pages->decrypt(runs, states);
+  }
+  void encrypt(std::span<const AesMessage> messages) override { borrow()->messages->encrypt(messages); }
+  void decrypt(std::span<const AesMessage> messages) override { borrow()->messages->decrypt(messages); }
+
+ private:
+  struct Card {
+    PageCipher* pages;
+    MessageCipher* messages;
+    size_t calls = 0;
+  };
+  struct GiveBack {
+    void operator()(Card* card) const {
+      const std::lock_guard lock(*mutex);
+      --card->calls;
+    }
+    std::mutex* mutex;
+  };
+
+  std::unique_ptr<Card, GiveBack> borrow() {
+    const std::lock_guard lock(mutex_);
+    Card& card = *std::ranges::min_element(cards_, {}, &Card::calls);
+    ++card.calls;
+    return {&card, {&mutex_}};
+  }
+
+  std::mutex mutex_;  // Guards the counts of calls.
+  std::vector<Card> cards_;
+};
+
+}  // namespace gpucryptfs

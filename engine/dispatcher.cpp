@@ -1,0 +1,294 @@
+#include "engine/dispatcher.hpp"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "common/cores.hpp"
+#include "common/log.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+GpuError error_with_advice(std::string_view cause) {
+  return GpuError(fmt::format("cannot use the GPU: {}; pass --engine auto or --engine cpu to work without it", cause));
+}
+
+// Whether a page comes back promptly, time after time. It does not while another program has its turn on the card.
+bool answers_promptly(GpuBackend& gpu) {
+  const PageKey key;
+  std::array<uint8_t, kPageSize> stored{};
+  std::array<uint8_t, kPageDataSize> plain{};
+  const PageRun blank_page{.key = &key, .page_count = 1, .stored = stored.data(), .plain = plain.data()};
+  PageState state{};
+  for (int probes = 0, late = 0; probes < placement::kProbesInRound; ++probes) {
+    std::this_thread::sleep_for(placement::kTimeBetweenProbes);
+    const auto start = Dispatcher::Clock::now();
+    gpu.pages().decrypt({&blank_page, 1}, {&state, 1});
+    const bool is_late = Dispatcher::Clock::now() - start > placement::kLongestWaitForProbe;
+    if (is_late && ++late > placement::kLateProbesAllowed) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(EngineChoice choice, GpuStarter starter)
+    : choice_(choice),
+      starter_(std::move(starter)),
+      has_cores_to_spare_(usable_cores() >= placement::kCoresToSpare),
+      reason_for_no_gpu_(choice == EngineChoice::cpu ? "the engine is cpu" : "no work has called for it yet") {
+  if (choice == EngineChoice::gpu && !start_gpu()) throw error_with_advice(reason_for_no_gpu_);
+}
+
+bool Dispatcher::may_start() const {
+  if (choice_ == EngineChoice::cpu) return false;
+  return state_ == State::off ||
+         (state_ == State::unavailable && is_serving_ && Clock::now() - last_use_ >= service_.idle_time);
+}
+
+bool Dispatcher::start_gpu() {
+  if (gpu_running()) return true;
+  const std::lock_guard life(life_mutex_);
+  std::unique_lock lock(mutex_);
+  if (!may_start()) return gpu_running();
+  state_ = State::starting;
+  reason_for_no_gpu_ = "it is starting";
+  lock.unlock();
+
+  std::optional<std::string> failure;
+  try {
+    backend_ = starter_(buffers_);
+    if (is_serving_) warm_up();
+    buffers_.pin_with([this](MutableBytes memory) { return backend_->pin(memory); });
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+
+  lock.lock();
+  last_use_ = Clock::now();
+  if (state_ == State::starting) {
+    state_ = failure ? State::unavailable : State::running;
+    reason_for_no_gpu_ = failure.value_or("");
+  }
+  if (gpu_running()) {
+    backend_is_held_ = choice_ == EngineChoice::automatic;
+    if (is_serving_) wake_keeper();
+    return true;
+  }
+  lock.unlock();
+  destroy_backend();
+  return false;
+}
+
+// The first use of each kernel, stream and workspace takes from milliseconds to a fifth of a second.
+void Dispatcher::warm_up() {
+  warming_thread_ = std::this_thread::get_id();
+  std::exception_ptr error;
+  try {
+    backend_->prepare_for_streams();
+    if (service_.warm_up) service_.warm_up();
+    probe();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  warming_thread_ = std::thread::id();
+  if (error) std::rethrow_exception(error);
+}
+
+void Dispatcher::start_gpu_in_background() {
+  const std::lock_guard lock(mutex_);
+  ask_for_start();
+}
+
+void Dispatcher::ask_for_start() {
+  if (!may_start() || std::exchange(start_is_wanted_, true)) return;
+  reason_for_no_gpu_ = "it is starting";
+  wake_keeper();
+}
+
+void Dispatcher::note_missed_work(std::chrono::nanoseconds cpu_time) {
+  if (!may_start()) return;
+  if (const Clock::time_point now = Clock::now(); is_serving_ && now - burst_began_ > placement::kLongestBurst) {
+    burst_began_ = now;
+    missed_work_ = {};
+  }
+  missed_work_ += cpu_time;
+  if (missed_work_ < (is_serving_ ? placement::kWorkBeforeMountStarts : placement::kWorkBeforeCommandStarts)) return;
+  missed_work_ = {};
+  ask_for_start();
+}
+
+void Dispatcher::begin_service(GpuService service) {
+  const std::lock_guard life(life_mutex_);
+  {
+    const std::lock_guard lock(mutex_);
+    service_ = std::move(service);
+    is_serving_ = true;
+    if (backend_is_held_) wake_keeper();
+  }
+  if (choice_ == EngineChoice::gpu) warm_up();
+}
+
+void Dispatcher::end_service() {
+  const std::lock_guard life(life_mutex_);
+  const std::lock_guard lock(mutex_);
+  service_.warm_up = nullptr;
+  start_is_wanted_ = false;
+}
+
+Dispatcher::Use Dispatcher::begin_use(std::chrono::nanoseconds cpu_time) {
+  const std::lock_guard lock(mutex_);
+  if (!gpu_running() && (state_ != State::starting || !is_warming_up())) {
+    note_missed_work(cpu_time);
+    return {};
+  }
+  ++users_;
+  return {backend_.get(), {this}};
+}
+
+void Dispatcher::EndUse::operator()(GpuBackend* /*gpu*/) const {
+  const std::lock_guard lock(dispatcher->mutex_);
+  --dispatcher->users_;
+  dispatcher->last_use_ = Clock::now();
+}
+
+void Dispatcher::retire_gpu(const GpuError& error) {
+  if (choice_ == EngineChoice::gpu) throw error_with_advice(error.what());
+  // That fails the start, which is tried again later.
+  if (is_warming_up() && dynamic_cast<const GpuFullError*>(&error) != nullptr) throw GpuFullError(error.what());
+  const std::lock_guard lock(mutex_);
+  if (state_.exchange(State::retired) == State::retired) return;
+  reason_for_no_gpu_ = error.what();
+  log_warning(fmt::format("{}; going on with the CPU", error.what()));
+}
+
+Side Dispatcher::side_for_batch(size_t size) {
+  if (choice_ == EngineChoice::gpu) return Side::gpu;
+  if (choice_ == EngineChoice::cpu || size < placement::kSmallestGpuBatchPages * kPageDataSize) return Side::cpu;
+  const std::lock_guard lock(mutex_);
+  if (!gpu_running()) {
+    if (is_serving_ || !has_cores_to_spare_) note_missed_work(placement::core_time_for(size));
+    return Side::cpu;
+  }
+  if (!card_is_busy_) return Side::gpu;
+  if (Clock::now() >= next_probe_ && !std::exchange(probe_is_wanted_, true)) wake_keeper();
+  return Side::cpu;
+}
+
+// Batches are also late when their threads wait for a core. The first round of probes follows at once, and tells.
+void Dispatcher::note_batch(bool was_late) {
+  if (choice_ != EngineChoice::automatic) return;
+  const std::lock_guard lock(mutex_);
+  late_batches_ = late_batches_ << 1U | (was_late ? 1U : 0U);
+  if (std::popcount(late_batches_) >= placement::kLateBatchesToLeave) card_is_busy_ = true;
+}
+
+void Dispatcher::probe() {
+  if (choice_ != EngineChoice::automatic) return;
+  bool is_free = false;
+  try {
+    try_gpu(true, {}, [&](GpuBackend& gpu) { is_free = answers_promptly(gpu); });
+  } catch (const std::exception&) {
+    is_free = false;  // The host is short of memory, and the next round tells.
+  }
+  const std::lock_guard lock(mutex_);
+  card_is_busy_ = !is_free;
+  late_batches_ = 0;
+  probe_is_wanted_ = false;
+  probe_pause_ = is_free ? std::chrono::milliseconds{}
+                         : std::clamp(2 * probe_pause_, placement::kShortestPauseBetweenRounds,
+                                      placement::kLongestPauseBetweenRounds);
+  next_probe_ = Clock::now() + probe_pause_;
+}
+
+void Dispatcher::wake_keeper() {
+  keeper_has_news_ = true;
+  keeper_wakes_.notify_one();
+  if (keeper_.joinable()) return;
+  try {
+    keeper_ = std::jthread([this](const std::stop_token& stop_token) { keep(stop_token); });
+  } catch (const std::system_error&) {
+    start_is_wanted_ = probe_is_wanted_ = false;  // The CPU goes on, and later work asks again.
+  }
+}
+
+void Dispatcher::keep(const std::stop_token& stop_token) {
+  const auto has_news = [this] { return std::exchange(keeper_has_news_, false); };
+  for (std::unique_lock lock(mutex_); !stop_token.stop_requested();) {
+    if (is_serving_ && backend_is_held_) {
+      keeper_wakes_.wait_until(lock, stop_token, (users_ > 0 ? Clock::now() : last_use_) + service_.idle_time,
+                               has_news);
+    } else {
+      keeper_wakes_.wait(lock, stop_token, has_news);
+    }
+    if (stop_token.stop_requested()) return;
+    const bool must_start = start_is_wanted_;
+    const bool must_probe = probe_is_wanted_;
+    lock.unlock();
+    if (must_start) start_gpu();
+    if (must_probe) probe();
+    if (is_serving_) give_back_if_idle();
+    lock.lock();
+    if (must_start) start_is_wanted_ = false;
+  }
+}
+
+void Dispatcher::give_back_if_idle() {
+  const std::lock_guard life(life_mutex_);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!backend_is_held_ || users_ > 0 || Clock::now() - last_use_ < service_.idle_time) return;
+    backend_is_held_ = false;
+    if (gpu_running()) {
+      state_ = State::off;
+      reason_for_no_gpu_ = "it was idle, and has been given back";
+    }
+  }
+  destroy_backend();
+}
+
+// Needs `life_mutex_`, and that nobody can use the backend any more.
+void Dispatcher::destroy_backend() {
+  buffers_.unpin_all();
+  {
+    const std::lock_guard lock(keys_mutex_);
+    keys_.clear();
+  }
+  backend_.reset();
+  if (is_serving_) free_cuda_cards();  // A start that failed halfway has left a context too.
+}
+
+RsaPrivateKey& Dispatcher::key_on_gpu(const void* owner,
+                                      const std::function<std::unique_ptr<RsaPrivateKey>()>& unseal) {
+  const std::lock_guard lock(keys_mutex_);
+  auto found = keys_.find(owner);
+  if (found == keys_.end()) found = keys_.emplace(owner, unseal()).first;
+  return *found->second;
+}
+
+void Dispatcher::drop_key_on_gpu(const void* owner) {
+  const std::lock_guard lock(keys_mutex_);
+  keys_.erase(owner);
+}
+
+void Dispatcher::describe(EngineReport& report) const {
+  const std::lock_guard lock(mutex_);
+  if (!gpu_running()) {
+    report.reason_for_no_gpu = reason_for_no_gpu_;
+    report.reason_for_streams =
+        choice_ == EngineChoice::cpu ? reason_for_no_gpu_ : "no GPU runs: " + reason_for_no_gpu_;
+    return;
+  }
+  report.gpu_name = backend_->name();
+  report.streams = card_is_busy_ ? Side::cpu : Side::gpu;
+  if (choice_ == EngineChoice::gpu) {
+    report.reason_for_streams = "the engine is gpu";
+  } else {
+    report.reason_for_streams = card_is_busy_ ? "other work keeps the GPU busy" : "the GPU is running, and is not busy";
+  }
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,133 @@
+// The GPU's life in one Engine: it is started when work wants it, lent to each batch, watched for other programs'
+// load, given back when a mount has left it idle, and retired if it fails.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "engine/backend.hpp"
+#include "engine/engine.hpp"
+#include "gpu/runtime/gpu_error.hpp"
+
+namespace gpucryptfs {
+
+// Thread-safe.
+class Dispatcher {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  Dispatcher(EngineChoice choice, GpuStarter starter);
+
+  [[nodiscard]] EngineChoice choice() const { return choice_; }
+  HostBuffers& buffers() { return buffers_; }
+
+  // As Engine's.
+  bool start_gpu();
+  void start_gpu_in_background();
+  [[nodiscard]] bool gpu_running() const { return state_ == State::running; }
+  void begin_service(GpuService service);
+  void end_service();
+  [[nodiscard]] bool is_serving() const { return is_serving_; }
+  // Whether this thread is running the service's `warm_up`.
+  [[nodiscard]] bool is_warming_up() const { return warming_thread_ == std::this_thread::get_id(); }
+  // Fills in all but the report's counts.
+  void describe(EngineReport& report) const;
+
+  // Offers work to the GPU, by calling `work` with its backend. Returns false if the CPU is to do it instead.
+  // `worthwhile`: the batch repays a round trip to the card. `cpu_time`: about how long one core would take.
+  template <typename Work>
+  bool try_gpu(bool worthwhile, std::chrono::nanoseconds cpu_time, Work work) {
+    if (choice_ != EngineChoice::gpu && !worthwhile) return false;
+    const Use gpu = begin_use(cpu_time);
+    if (!gpu) return false;
+    try {
+      work(*gpu);
+      return true;
+    } catch (const GpuError& error) {
+      retire_gpu(error);
+    } catch (const Error& error) {
+      // A size that the card does not take may suit the CPU.
+      if (choice_ == EngineChoice::gpu || error.failure() != Failure::usage) throw;
+    }
+    return false;
+  }
+
+  // Where a batch of a stream, of so many bytes, is to go.
+  Side side_for_batch(size_t size);
+  // Tells whether the card took too long over such a batch.
+  void note_batch(bool was_late);
+
+  // A private key on the card, which goes before the backend does. `unseal` makes it where `owner` has none. Call it
+  // from the `work` of try_gpu, for the length of which the key lasts.
+  RsaPrivateKey& key_on_gpu(const void* owner, const std::function<std::unique_ptr<RsaPrivateKey>()>& unseal);
+  void drop_key_on_gpu(const void* owner);
+
+ private:
+  enum class State : uint8_t {
+    off,
+    starting,
+    running,
+    unavailable,  // It would not start. A service tries again after its idle time.
+    retired,      // It failed at work.
+  };
+  struct EndUse {
+    Dispatcher* dispatcher;
+    void operator()(GpuBackend* gpu) const;
+  };
+  // Keeps the card from being given back.
+  using Use = std::unique_ptr<GpuBackend, EndUse>;
+
+  // Null if no GPU is running.
+  Use begin_use(std::chrono::nanoseconds cpu_time);
+  // Throws if the choice is `gpu`, or if a card that is warming up is only full.
+  void retire_gpu(const GpuError& error);
+
+  // These need `mutex_`.
+  [[nodiscard]] bool may_start() const;
+  void note_missed_work(std::chrono::nanoseconds cpu_time);
+  void ask_for_start();
+  void wake_keeper();
+
+  // The keeper is a thread that does what no request should wait for.
+  void keep(const std::stop_token& stop_token);
+  void warm_up();
+  void probe();
+  void give_back_if_idle();
+  void destroy_backend();
+
+  const EngineChoice choice_;
+  const GpuStarter starter_;
+  const bool has_cores_to_spare_;
+  HostBuffers buffers_;
+
+  std::mutex life_mutex_;                // Held while the backend is made or destroyed, and taken before the other two.
+  std::unique_ptr<GpuBackend> backend_;  // Kept after it fails, since other threads may still be in it.
+  std::atomic<std::thread::id> warming_thread_;
+
+  std::mutex keys_mutex_;  // Guards `keys_`.
+  std::map<const void*, std::unique_ptr<RsaPrivateKey>> keys_;
+
+  mutable std::mutex mutex_;  // Guards all below. The atomics may be read without it.
+  std::atomic<State> state_ = State::off;
+  std::string reason_for_no_gpu_;
+  std::atomic<bool> is_serving_ = false;
+  GpuService service_;            // Changing it needs `life_mutex_` too.
+  bool backend_is_held_ = false;  // By `auto`, which gives it back in time.
+  size_t users_ = 0;
+  Clock::time_point last_use_;
+  Clock::time_point burst_began_;
+  std::chrono::nanoseconds missed_work_{};
+  uint16_t late_batches_ = 0;  // A bit for each of the latest.
+  bool card_is_busy_ = false;
+  std::chrono::milliseconds probe_pause_{};
+  Clock::time_point next_probe_;
+  bool start_is_wanted_ = false;
+  bool probe_is_wanted_ = false;
+  bool keeper_has_news_ = false;
+  std::condition_variable_any keeper_wakes_;
+  std::jthread keeper_;  // Last, so that it is joined first.
+};
+
+}  // namespace gpucryptfs

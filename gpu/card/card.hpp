@@ -1,0 +1,60 @@
+// Pages whose plain side is the caller's own memory on a GPU. Tests put host memory behind these interfaces.
+#pragma once
+
+#include <memory>
+
+#include "crypto/bytes_done.hpp"
+#include "crypto/page_cipher.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr size_t kCardChannelPages = 1024;
+// Enough for one read at full speed.
+inline constexpr size_t kMostSpareCardChannels = 16;
+
+// Within a card's memory. A null `from` stands for zeros.
+struct CardCopy {
+  uint8_t* to = nullptr;
+  const uint8_t* from = nullptr;
+  size_t size = 0;
+};
+
+// Room for kCardChannelPages, for one thread at a time. Every call returns once its work is done. The runs of a call
+// have one key and lie in `stored`, and each one's `plain` is on the card.
+class CardChannel : public PageCipher {
+ public:
+  // Pinned host memory for the stored form, and the card's memory for the plain form.
+  [[nodiscard]] virtual uint8_t* stored() const = 0;
+  [[nodiscard]] virtual uint8_t* scratch() const = 0;
+
+  // At most kCardChannelPages of them, each meant to be a page or two.
+  virtual void copy(std::span<const CardCopy> copies) = 0;
+};
+
+// Thread-safe. Its channels must not outlive it.
+class Card {
+ public:
+  virtual ~Card() = default;
+
+  // Kept for another call once it is dropped.
+  virtual std::shared_ptr<CardChannel> channel() = 0;
+  // For work that can do without. Null if a new one cannot be made, or the card has kMostSpareCardChannels already.
+  virtual std::shared_ptr<CardChannel> spare_channel() = 0;
+  // Returns once the work queued on this cudaStream_t is done. A default stream is that of the caller's context, if
+  // that is on this card.
+  virtual void wait_for(void* stream) = 0;
+};
+
+// Mapped throughout. An allocation that is mapped in pieces counts as several.
+struct CardAllocation {
+  int ordinal = 0;  // CUDA's number of the card.
+  uintptr_t start = 0;
+  size_t size = 0;
+};
+
+// Throws a usage error for host memory, and a GpuError if there is no GPU.
+CardAllocation allocation_holding(const void* memory);
+// Throws a GpuError if the card's ciphers differ from the CPU's. The card adds its work to `done`, which outlives it.
+std::unique_ptr<Card> open_card(int ordinal, BytesDone& done);
+
+}  // namespace gpucryptfs

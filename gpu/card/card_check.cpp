@@ -1,0 +1,34 @@
+#include "gpu/card/card_check.hpp"
+
+#include <algorithm>
+
+#include "common/random.hpp"
+#include "crypto/page_cipher_cpu.hpp"
+#include "gpu/runtime/gpu_error.hpp"
+
+namespace gpucryptfs {
+
+void check_against_cpu(PageCipher& cipher, uint8_t* stored, uint8_t* plain) {
+  const std::unique_ptr<PageCipher> cpu = make_cpu_page_cipher();
+  for (const PageMode mode : {PageMode::aes_256_gcm, PageMode::aes_256_cbc}) {
+    const PageKey key{mode, kernel_random<Key256>(), kernel_random<Key256>()};
+    const auto ivs = kernel_random<std::array<uint8_t, kCardCheckPages * kPageIvSize>>();
+    Bytes data(kCardCheckPages * kPageDataSize);
+    fill_from_kernel(data);
+    Bytes expected(kCardCheckPages * kPageSize);
+    cpu->encrypt(std::array{PageRun{&key, 1, kCardCheckPages, 0, expected.data(), data.data()}}, ivs);
+
+    const std::array on_card{PageRun{&key, 1, kCardCheckPages, 0, stored, plain}};
+    std::array<PageState, kCardCheckPages> states{};
+    std::ranges::copy(expected, stored);
+    cipher.decrypt(on_card, states);
+    std::fill_n(stored, expected.size(), 0);
+    cipher.encrypt(on_card, ivs);
+    if (std::ranges::count(states, PageState::intact) != kCardCheckPages ||
+        !std::ranges::equal(ByteView(stored, expected.size()), expected)) {
+      throw GpuError("the GPU encrypts or decrypts wrongly");
+    }
+  }
+}
+
+}  // namespace gpucryptfs

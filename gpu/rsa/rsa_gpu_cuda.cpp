@@ -1,0 +1,117 @@
+#include <atomic>
+#include <deque>
+
+#include "crypto/rsa_key.hpp"
+#include "gpu/bignum/rsa_batch.hpp"
+#include "gpu/card/card_check.hpp"
+#include "gpu/keygen/keygen_gpu.hpp"
+#include "gpu/rsa/rsa_gpu.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Small batches have workspaces of their own, so that they run beside each other and do not wait for a large one.
+constexpr size_t kSmallBatch = 32;
+constexpr size_t kSmallWorkspaces = 4;
+constexpr size_t kSmallWorkspaceBytes = kMiB;
+constexpr size_t kLargeWorkspaceBytes = 76 * kMiB;
+
+// Lets the code that unseals on the host write to the card instead.
+class DevicePlainEnd final : public PageCipher {
+ public:
+  explicit DevicePlainEnd(GpuPageCipher& cipher) : cipher_(cipher) {}
+
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override { cipher_.encrypt_from_device(runs, ivs); }
+  void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
+    cipher_.decrypt_to_device(runs, states);
+  }
+
+ private:
+  GpuPageCipher& cipher_;
+};
+
+class GpuRsa final : public RsaEngine {
+ public:
+  GpuRsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels, GpuRandom& random)
+      : device_(device), random_(random), cipher_(cipher), kernels_(kernels), large_(device, kLargeWorkspaceBytes) {
+    while (small_.size() < kSmallWorkspaces) small_.emplace_back(device, kSmallWorkspaceBytes);
+  }
+
+  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
+    return generate_batch(bits, 1, sealing_key).front();
+  }
+
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
+    check_rsa_bits(bits);
+    DevicePlainEnd cipher(cipher_);
+    // A card that is wrong throughout would open its own seal, which no CPU then could.
+    if (!has_checked_sealing_) {
+      Bytes stored(kCardCheckPages * kPageSize);
+      check_against_cpu(cipher, stored.data(), DeviceMemory(device_, kCardCheckPages * kPageDataSize).data());
+      has_checked_sealing_ = true;
+    }
+    return generate_rsa_keys(*make_keygen_card(device_, random_, bits), cipher, count, sealing_key);
+  }
+
+  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
+    check_gpu_supports(key.public_key.bits());
+    return std::make_unique<PrivateKey>(*this, key, sealing_key);
+  }
+
+  void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
+                    std::span<RsaOutcome> outcomes) override {
+    check_gpu_supports(key.bits());
+    check_rsa_key(key);
+    run({key, nullptr, inputs, outputs, outcomes});
+  }
+
+ private:
+  class PrivateKey final : public RsaPrivateKey {
+   public:
+    PrivateKey(GpuRsa& engine, const SealedRsaKey& key, const Key256& sealing_key)
+        : engine_(engine), public_key_(key.public_key), crt_values_(engine.device_, kPageDataSize) {
+      DevicePlainEnd cipher(engine.cipher_);
+      unseal_rsa_key(cipher, key, sealing_key, crt_values_.data());
+    }
+
+    void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
+      engine_.run({public_key_, crt_values_.data(), inputs, outputs, outcomes});
+    }
+
+   private:
+    GpuRsa& engine_;
+    RsaPublicKey public_key_;
+    DeviceMemory crt_values_;
+  };
+
+  void run(const RsaBatch& batch) {
+    check_rsa_batch(batch.key, batch.inputs, batch.outputs, batch.outcomes);
+    const size_t count = batch.outcomes.size();
+    BignumWorkspace& workspace = count <= kSmallBatch ? small_[next_small_++ % kSmallWorkspaces] : large_;
+    const RsaLauncher& launcher = kernels_.for_rsa(batch.key.bits(), count);
+    workspace.run(launcher, StagedRsaBatch(launcher, batch), count);
+  }
+
+  void check_gpu_supports(size_t bits) const {
+    check_rsa_bits(bits);
+    std::ignore = kernels_.for_rsa(bits, 1);
+  }
+
+  const Device& device_;
+  GpuRandom& random_;
+  GpuPageCipher& cipher_;
+  const KernelCatalog& kernels_;
+  BignumWorkspace large_;
+  std::deque<BignumWorkspace> small_;
+  std::atomic<size_t> next_small_ = 0;
+  std::atomic<bool> has_checked_sealing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels,
+                                        GpuRandom& random) {
+  return std::make_unique<GpuRsa>(device, cipher, kernels, random);
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,99 @@
+// What stands behind the C library's handles, and the boundary at which exceptions become codes.
+#pragma once
+
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "common/error.hpp"
+#include "common/key_traces.hpp"
+#include "common/locked_memory.hpp"
+#include "gpu/card/card.hpp"
+#include "gpu/runtime/caller_context.hpp"
+#include "library/gpucryptfs.h"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+
+// Threads, locks and CUDA do not survive a fork.
+struct OfOneProcess {
+  [[nodiscard]] bool is_inherited() const { return process != getpid(); }
+  void check_process() const;
+
+  const pid_t process = getpid();
+};
+
+// Shared by a vault's handle and those of its files.
+struct UnlockedVault : OfOneProcess, InLockedMemory {
+  explicit UnlockedVault(const EngineOptions& options) : engine(options) {}
+  // Closes, but can only log a failure.
+  ~UnlockedVault();
+
+  // The card that holds all of these ranges, none of which is empty.
+  Card& card_for(std::span<const CardRange> ranges);
+
+  Key256 master_key;
+  Engine engine;
+  std::optional<Vault> vault;
+};
+
+// Closes the vault if this is the last use of it.
+void release_vault(std::shared_ptr<UnlockedVault> unlocked);
+
+// Records the exception that is being handled for this thread.
+gpucryptfs_status status_of_exception() noexcept;
+
+// Not inlined, so that all it leaves on the stack lies below its caller.
+template <typename Action>
+[[gnu::noinline]] gpucryptfs_status status_of_action(Action& action) noexcept {
+  const CallerContext caller_context;
+  try {
+    action();
+    return GPUCRYPTFS_OK;
+  } catch (...) {
+    return status_of_exception();
+  }
+}
+
+template <typename Action>
+gpucryptfs_status as_status(Action action) noexcept {
+  const gpucryptfs_status status = status_of_action(action);
+  erase_key_traces();
+  return status;
+}
+
+template <typename Pointer>
+Pointer not_null(Pointer pointer, const char* name) {
+  if (pointer == nullptr) throw usage_error(std::string("the argument '") + name + "' is NULL");
+  return pointer;
+}
+
+inline constexpr unsigned kEngineFlags = GPUCRYPTFS_ENGINE_AUTO | GPUCRYPTFS_ENGINE_GPU | GPUCRYPTFS_ENGINE_CPU;
+
+EngineChoice engine_in(unsigned flags);
+void check_flags(unsigned flags, unsigned known);
+gpucryptfs_attributes attributes_for_c(const Attributes& attributes);
+
+// These throw for a handle that is null, or that a fork has inherited.
+Tree& tree_of(gpucryptfs_vault* vault);
+File& file_of(gpucryptfs_file* file);
+
+// Where a path's last name is or would be.
+struct LastName {
+  NodePtr directory;
+  std::string name;
+};
+LastName find_last_name(Tree& tree, std::string_view path);
+
+}  // namespace gpucryptfs
+
+struct gpucryptfs_vault {
+  std::shared_ptr<gpucryptfs::UnlockedVault> unlocked;
+};
+
+struct gpucryptfs_file {
+  std::shared_ptr<gpucryptfs::UnlockedVault> unlocked;
+  gpucryptfs::FileHandle handle;
+  bool writable = false;
+};

@@ -1,0 +1,162 @@
+// The C library's calls on vaults and names.
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "common/digest.hpp"
+#include "common/text.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/unlock.hpp"
+#include "library/handles.hpp"
+
+using namespace gpucryptfs;
+
+namespace {
+
+constexpr unsigned kSecretFlags = GPUCRYPTFS_VAULT_RECOVERY_KEY | GPUCRYPTFS_VAULT_MASTER_KEY;
+
+Key256 master_key_from(const Config& config, ByteView secret, unsigned flags) {
+  switch (flags & kSecretFlags) {
+    case 0:
+      return unlock_master_key(config, parse_password(secret));
+    case GPUCRYPTFS_VAULT_RECOVERY_KEY:
+      return unlock_master_key(config, parse_recovery_key(secret));
+    case GPUCRYPTFS_VAULT_MASTER_KEY:
+      if (secret.size() == Key256::size() && is_authentic(config, Key256(secret))) return Key256(secret);
+      throw Error("the master key does not fit the vault's config; use the password", Failure::wrong_key, EACCES);
+    default:
+      throw usage_error("the flags name several kinds of secret; give one");
+  }
+}
+
+// Sizes and times alone can repeat. The first stored page holds the file's random id, which is new whenever the file
+// is written anew, and the time of the last change covers other writes.
+Digest fingerprint_of_entry(Tree& tree, std::string_view path) {
+  const auto [node, status] = tree.resolve(path);
+  Bytes page(S_ISREG(status.st_mode) ? kPageSize : 0);
+  if (!page.empty()) {
+    const std::string action = "cannot read " + quote(path);
+    const auto pinned = tree.pin(node);
+    const Descriptor stored(check_os(open(path_through(pinned->get()).c_str(), O_RDONLY | O_CLOEXEC), action));
+    page.resize(read_fully(stored.get(), page, quote(path)));
+  }
+  const std::string facts = fmt::format("{} {}.{} {}.{} ", status.st_size, status.st_mtim.tv_sec,
+                                        status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  return sha256({bytes_of(facts), page});
+}
+
+// Returns whether the group is now the model's. Only root may give a file away.
+bool take_owner(Tree& tree, const NodePtr& node, const Attributes& model) {
+  const Attributes own = tree.attributes(node);
+  if (own.st_uid == model.st_uid && own.st_gid == model.st_gid) return true;
+  try {
+    tree.set_owner(node, geteuid() == 0 ? std::optional(model.st_uid) : std::nullopt, model.st_gid);
+    return true;
+  } catch (const Error& error) {
+    if (error.error_number() != EPERM && error.error_number() != EINVAL) throw;
+    return own.st_gid == model.st_gid;
+  }
+}
+
+}  // namespace
+
+gpucryptfs_status gpucryptfs_vault_open(const char* directory, const void* secret, size_t secret_size, unsigned flags,
+                                        gpucryptfs_vault** vault) {
+  return as_status([&] {
+    *not_null(vault, "vault") = nullptr;
+    check_flags(flags, GPUCRYPTFS_VAULT_WRITABLE | kSecretFlags | kEngineFlags);
+    const ByteView secret_bytes(static_cast<const uint8_t*>(not_null(secret, "secret")), secret_size);
+    auto unlocked = std::make_unique<UnlockedVault>(EngineOptions{.choice = engine_in(flags)});
+    const auto unlock = [&](const Descriptor& opened) -> std::shared_ptr<KeySet> {
+      const Config config = read_config(opened.get(), directory);
+      unlocked->master_key = master_key_from(config, secret_bytes, flags);
+      return open_key_set(unlocked->engine, config, unlocked->master_key);
+    };
+    unlocked->vault.emplace(not_null(directory, "directory"), unlocked->engine, unlock,
+                            VaultOptions{.writable = (flags & GPUCRYPTFS_VAULT_WRITABLE) != 0});
+    *vault = std::make_unique<gpucryptfs_vault>(gpucryptfs_vault{std::move(unlocked)}).release();
+  });
+}
+
+gpucryptfs_status gpucryptfs_vault_master_key(gpucryptfs_vault* vault, uint8_t key[GPUCRYPTFS_MASTER_KEY_SIZE]) {
+  static_assert(Key256::size() == GPUCRYPTFS_MASTER_KEY_SIZE);
+  return as_status([&] { std::ranges::copy(not_null(vault, "vault")->unlocked->master_key, not_null(key, "key")); });
+}
+
+gpucryptfs_status gpucryptfs_vault_close(gpucryptfs_vault* vault) {
+  if (vault == nullptr || vault->unlocked->is_inherited()) return GPUCRYPTFS_OK;
+  const std::unique_ptr<gpucryptfs_vault> owned(vault);
+  return as_status([&] { release_vault(std::move(vault->unlocked)); });
+}
+
+gpucryptfs_status gpucryptfs_stat(gpucryptfs_vault* vault, const char* path, unsigned flags,
+                                  gpucryptfs_attributes* attributes) {
+  return as_status([&] {
+    check_flags(flags, GPUCRYPTFS_STAT_NO_FOLLOW);
+    const Tree::LastLink last_link = flags == 0 ? Tree::LastLink::follow : Tree::LastLink::keep;
+    const Entry entry = tree_of(vault).resolve(not_null(path, "path"), last_link);
+    *not_null(attributes, "attributes") = attributes_for_c(entry.attributes);
+  });
+}
+
+gpucryptfs_status gpucryptfs_fingerprint(gpucryptfs_vault* vault, const char* path,
+                                         uint8_t fingerprint[GPUCRYPTFS_FINGERPRINT_SIZE]) {
+  return as_status([&] {
+    const Digest digest = fingerprint_of_entry(tree_of(vault), not_null(path, "path"));
+    std::copy_n(digest.begin(), GPUCRYPTFS_FINGERPRINT_SIZE, not_null(fingerprint, "fingerprint"));
+  });
+}
+
+gpucryptfs_status gpucryptfs_list(gpucryptfs_vault* vault, const char* path, gpucryptfs_visitor visit, void* context) {
+  return as_status([&] {
+    Tree& tree = tree_of(vault);
+    not_null(visit, "visit");
+    for (const ListedName& listed : tree.list(tree.resolve(std::string(not_null(path, "path")) + "/").node)) {
+      if (visit(context, listed.name.c_str()) != 0) break;
+    }
+  });
+}
+
+gpucryptfs_status gpucryptfs_make_directory(gpucryptfs_vault* vault, const char* path) {
+  return as_status([&] {
+    Tree& tree = tree_of(vault);
+    const LastName last = find_last_name(tree, not_null(path, "path"));
+    tree.make_directory(last.directory, last.name, {.mode = 0777});
+  });
+}
+
+gpucryptfs_status gpucryptfs_remove(gpucryptfs_vault* vault, const char* path) {
+  return as_status([&] {
+    Tree& tree = tree_of(vault);
+    const bool is_directory = S_ISDIR(tree.resolve(not_null(path, "path"), Tree::LastLink::keep).attributes.st_mode);
+    const LastName last = find_last_name(tree, path);
+    if (is_directory) return tree.remove_directory(last.directory, last.name);
+    tree.unlink(last.directory, last.name);
+  });
+}
+
+gpucryptfs_status gpucryptfs_rename(gpucryptfs_vault* vault, const char* from, const char* to) {
+  return as_status([&] {
+    Tree& tree = tree_of(vault);
+    const LastName source = find_last_name(tree, not_null(from, "from"));
+    const LastName target = find_last_name(tree, not_null(to, "to"));
+    tree.rename(source.directory, source.name, target.directory, target.name);
+  });
+}
+
+gpucryptfs_status gpucryptfs_copy_access(gpucryptfs_vault* vault, const char* from, const char* to) {
+  return as_status([&] {
+    constexpr std::string_view kAcl = "system.posix_acl_access";
+    Tree& tree = tree_of(vault);
+    const Entry model = tree.resolve(not_null(from, "from"));
+    const NodePtr node = tree.resolve(not_null(to, "to")).node;
+    const bool same_group = take_owner(tree, node, model.attributes);
+    if (const auto acl = tree.get_xattr(model.node, kAcl); acl && same_group) {
+      tree.set_xattr(node, kAcl, *acl);
+    } else if (tree.get_xattr(node, kAcl)) {
+      tree.remove_xattr(node, kAcl);
+    }
+    // Some stores have one mode for all files, and refuse to set any.
+    const mode_t mode = model.attributes.st_mode & (same_group ? 0777U : 0707U);
+    if ((tree.attributes(node).st_mode & ALLPERMS) != mode) tree.set_mode(node, mode);
+  });
+}

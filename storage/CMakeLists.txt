@@ -1,0 +1,1 @@
+gpucryptfs_library(storage PUBLIC gpucryptfs_common)

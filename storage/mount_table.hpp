@@ -1,0 +1,23 @@
+// Where vaults are mounted, by the kernel's own table.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace gpucryptfs {
+
+// The type under which the system lists a mounted vault, whose source is then the vault's canonical path.
+inline constexpr std::string_view kMountType = "fuse.gpucryptfs";
+
+struct VaultMount {
+  std::filesystem::path vault;
+  std::filesystem::path mount_point;
+  std::string device;    // "major:minor"
+  bool covered = false;  // Another mount on the same point hides it.
+};
+
+// Touches no mount, so a dead one does no harm. `table` has the form of /proc/self/mountinfo.
+std::vector<VaultMount> mounted_vaults(const std::filesystem::path& table = "/proc/self/mountinfo");
+
+}  // namespace gpucryptfs

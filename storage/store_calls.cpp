@@ -1,0 +1,119 @@
+#include "storage/store_calls.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// The start of a stored file holds its random id and wrapped key. Anything else has only its time of change.
+std::string fingerprint(int pinned) {
+  std::array<uint8_t, 256> start{};
+  const Descriptor file = open_regular(pinned, O_RDONLY);
+  if (file && read_fully_at(file.get(), 0, start, "a stored file") > 0 && !is_all_zero(start)) {
+    return std::string(text_of(start));
+  }
+  const struct stat status = status_of(pinned);
+  return std::to_string(status.st_ctim.tv_sec) + "." + std::to_string(status.st_ctim.tv_nsec);
+}
+
+}  // namespace
+
+struct stat status_of(int descriptor) {
+  struct stat status{};
+  check_os(fstat(descriptor, &status), "cannot examine a stored entry");
+  return status;
+}
+
+std::optional<struct stat> status_at(int directory, const std::string& name) {
+  struct stat status{};
+  if (fstatat(directory, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) return status;
+  if (errno == ENOENT) return std::nullopt;
+  throw os_error("cannot examine a stored entry");
+}
+
+Descriptor pin_at(int directory, const std::string& name, int flags) {
+  return Descriptor(openat(directory, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC | flags));
+}
+
+Descriptor open_regular(int pinned, int flags) {
+  if (S_ISREG(status_of(pinned).st_mode)) return Descriptor(open(path_through(pinned).c_str(), flags | O_CLOEXEC));
+  errno = EIO;
+  return {};
+}
+
+Descriptor open_directory(int pinned) {
+  return Descriptor(open(path_through(pinned).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing) {
+  constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+  Descriptor opened(openat(directory, name.c_str(), kFlags));
+  if (!opened && errno == ENOENT) {
+    if (if_missing == IfMissing::leave) return {};
+    if (mkdirat(directory, name.c_str(), 0755) == 0 || errno == EEXIST) {
+      sync_open_directory(directory);
+      opened = Descriptor(openat(directory, name.c_str(), kFlags));
+    }
+  }
+  if (opened) return opened;
+  const int error_number = errno;
+  throw os_error("cannot open the vault's directory " + quote(name), error_number);
+}
+
+void read_directory(int directory,
+                    const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit) {
+  alignas(dirent64) std::array<char, 32 * kKiB> buffer;
+  while (const ssize_t size =
+             check_os(getdents64(directory, buffer.data(), buffer.size()), "cannot list a directory")) {
+    for (ssize_t offset = 0; offset < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + offset);
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != "..") visit(name, entry->d_ino, DTTOIF(entry->d_type));
+      offset += entry->d_reclen;
+    }
+  }
+}
+
+void sync_open_directory(int directory) {
+  if (fsync(directory) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error("cannot sync a directory");
+}
+
+LentPermission::LentPermission(int pinned, mode_t bits) : path_(path_through(pinned)) {
+  const mode_t mode = status_of(pinned).st_mode & ALLPERMS;
+  if ((mode & bits) != bits && chmod(path_.c_str(), mode | bits) == 0) mode_to_restore_ = mode;
+}
+
+LentPermission::~LentPermission() {
+  const int error_number = errno;
+  if (mode_to_restore_) chmod(path_.c_str(), *mode_to_restore_);
+  errno = error_number;
+}
+
+bool has_unique_numbers(int descriptor) {
+  constexpr std::array<uint32_t, 5> kUniquelyNumbered{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                                      F2FS_SUPER_MAGIC, TMPFS_MAGIC};
+  struct statfs store{};
+  check_os(fstatfs(descriptor, &store), "cannot examine the vault's filesystem");
+  return std::ranges::count(kUniquelyNumbered, static_cast<uint32_t>(store.f_type)) > 0;
+}
+
+bool is_same_inode(int first, int second) { return has_unique_numbers(first) || looks_like_same_inode(first, second); }
+
+bool looks_like_same_inode(int first, int second) {
+  // A difference counts only if the first did not change meanwhile.
+  for (std::string before = fingerprint(first);;) {
+    if (fingerprint(second) == before) return true;
+    std::string after = fingerprint(first);
+    if (after == before) return false;
+    before = std::move(after);
+  }
+}
+
+}  // namespace gpucryptfs

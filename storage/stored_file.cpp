@@ -1,0 +1,133 @@
+#include "storage/stored_file.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kStoredFileLabel = "a stored file";
+
+bool is_unsupported(int error_number) {
+  return error_number == EOPNOTSUPP || error_number == ENOSYS || error_number == EINVAL || error_number == ESPIPE;
+}
+
+class DiskFile final : public StoredFile {
+ public:
+  explicit DiskFile(std::shared_ptr<const Descriptor> file) : file_(std::move(file)) {}
+
+  uint64_t size() override {
+    struct stat status{};
+    check_os(fstat(number(), &status), "cannot examine a stored file");
+    return status.st_size;
+  }
+
+  size_t read(uint64_t offset, MutableBytes output) override {
+    return read_fully_at(number(), offset, output, kStoredFileLabel);
+  }
+
+  void write(uint64_t offset, ByteView data) override {
+    // The kernel would cut even an overwrite short at this limit, and so tear a page. This fails as the kernel does,
+    // but with nothing written.
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + data.size() > limit.rlim_cur) {
+      std::raise(SIGXFSZ);
+      throw os_error("cannot write a stored file beyond 'ulimit -f'", EFBIG);
+    }
+    write_fully_at(number(), offset, data, kStoredFileLabel);
+  }
+
+  void set_size(uint64_t size) override { check_os(ftruncate(number(), size), "cannot resize a stored file"); }
+
+  void punch(uint64_t offset, uint64_t length) override {
+    if (allocate(FALLOC_FL_PUNCH_HOLE, offset, length)) return;
+    const Bytes zeros(std::min<uint64_t>(length, kMiB));
+    for (uint64_t done = 0; done < length; done += zeros.size()) {
+      write(offset + done, ByteView(zeros).first(std::min<uint64_t>(length - done, zeros.size())));
+    }
+  }
+
+  bool reserve(uint64_t offset, uint64_t length) override { return allocate(0, offset, length); }
+
+  StoreSpace space() override {
+    StoreSpace space;
+    if (struct statfs store{}; fstatfs(number(), &store) == 0) {
+      if (store.f_blocks > 0) space.free = store.f_bavail * store.f_frsize;
+      space.writes_in_place = store.f_type == EXT4_SUPER_MAGIC || store.f_type == TMPFS_MAGIC;
+      // A file on XFS may share blocks with its copies.
+      space.keeps_reservations = space.writes_in_place || store.f_type == XFS_SUPER_MAGIC;
+    }
+    if (struct stat status{}; fstat(number(), &status) == 0) {
+      space.taken_past_end = std::max<int64_t>(status.st_blocks * S_BLKSIZE - status.st_size, 0);
+    }
+    rlimit limit{};
+    space.limits_size = getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return space;
+  }
+
+  std::optional<uint64_t> next_data(uint64_t offset) override {
+    const off_t found = lseek(number(), offset, SEEK_DATA);
+    if (found < 0 && errno == ENXIO) return std::nullopt;
+    return found < 0 ? offset : found;
+  }
+
+  uint64_t next_hole(uint64_t offset) override {
+    const off_t found = lseek(number(), offset, SEEK_HOLE);
+    return found < 0 ? size() : found;
+  }
+
+  void wait_for_writeback(uint64_t offset, uint64_t length) override {
+    // An error here is an earlier write's, and the kernel will not report it again at fsync.
+    if (sync_file_range(number(), offset, length, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 && !is_unsupported(errno)) {
+      fail_writeback();
+    }
+  }
+
+  void sync() override {
+    if (fsync(number()) < 0) fail_writeback();
+  }
+
+  void set_modification_time(timespec time) override {
+    const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, time};
+    // Only the owner may set a time, and some stores keep none. The store's own is then a few seconds late at most.
+    if (futimens(number(), times.data()) < 0 && errno != EPERM && !is_unsupported(errno)) {
+      throw os_error("cannot set the time of a stored file");
+    }
+  }
+
+ private:
+  [[nodiscard]] int number() const { return file_->get(); }
+
+  // The kernel keeps the pages that it could not write, as if it had. Reads would show what the disk lacks, and ext4
+  // would lose the next write to such a page, though its fsync succeeds. So they are dropped.
+  [[noreturn]] void fail_writeback() const {
+    const int error_number = errno;
+    sync_file_range(number(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+    posix_fadvise(number(), 0, 0, POSIX_FADV_DONTNEED);
+    throw os_error("cannot write a stored file to the disk", error_number);
+  }
+
+  // Returns whether the store supports `mode`.
+  bool allocate(int mode, uint64_t offset, uint64_t length) {
+    if (fallocate(number(), mode | FALLOC_FL_KEEP_SIZE, offset, length) == 0) return true;
+    if (is_unsupported(errno)) return false;
+    throw os_error("cannot allocate in a stored file");
+  }
+
+  std::shared_ptr<const Descriptor> file_;
+};
+
+}  // namespace
+
+std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file) {
+  return std::make_unique<DiskFile>(std::move(file));
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,1 @@
+gpucryptfs_test(format gpucryptfs_vault)

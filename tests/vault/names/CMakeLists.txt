@@ -1,1 +1,0 @@
-gpucryptfs_test(names gpucryptfs_vault)

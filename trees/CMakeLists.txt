@@ -1,0 +1,1 @@
+gpucryptfs_library(trees PUBLIC gpucryptfs_storage)

@@ -1,0 +1,73 @@
+// What a job on a whole tree has seen and done.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "common/bytes.hpp"
+#include "common/error.hpp"
+
+namespace gpucryptfs {
+
+// Plain bytes from `begin` up to, but without, `end`.
+struct ByteRange {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+
+struct Finding {
+  enum class Kind : uint8_t {
+    damaged,   // It fails a check, and still does.
+    failed,    // It could not be read, written or checked.
+    repaired,  // The message says what was done.
+    note,      // Nothing is wrong with the data.
+  };
+
+  Kind kind = Kind::note;
+  std::string path;         // Empty for what has no plain name.
+  std::string stored_path;  // From the vault's directory. Empty for what is not stored.
+  std::optional<ByteRange> bytes;
+  std::string message;  // Any name in it is quoted already.
+};
+
+struct EntryCounts {
+  uint64_t files = 0;
+  uint64_t directories = 0;
+  uint64_t symlinks = 0;
+  uint64_t special_files = 0;
+  uint64_t bytes = 0;  // The files' sizes, those with several names once.
+};
+
+// Thread-safe.
+class TreeReport {
+ public:
+  // Told of each further amount of work, on any thread.
+  using Listener = std::function<void(uint64_t bytes, uint64_t files)>;
+  explicit TreeReport(Listener progress = [](uint64_t /*bytes*/, uint64_t /*files*/) {})
+      : progress_(std::move(progress)) {}
+
+  void add(Finding finding);
+  // Adds the error as damage or as a failure. Throws it again if the next entry would fare no better.
+  void add_error(const Error& error, std::string path, std::string stored_path);
+  // For a check beside a live writer. Call it before any thread starts.
+  void ignore_vanished_entries() { vanishing_is_harmless_ = true; }
+  void count(mode_t type, uint64_t bytes = 0);
+  void advance(uint64_t bytes) const { progress_(bytes, 0); }
+
+  // By path, then by offset.
+  [[nodiscard]] std::vector<Finding> findings() const;
+  [[nodiscard]] EntryCounts counts() const;
+
+ private:
+  const Listener progress_;
+  bool vanishing_is_harmless_ = false;
+
+  mutable std::mutex mutex_;  // Guards all below.
+  std::vector<Finding> findings_;
+  EntryCounts counts_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,133 @@
+#include "vault/attribute_notes.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "common/digest.hpp"
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "storage/store_calls.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kPrefix = "rotation-";
+constexpr size_t kRandomNameBytes = 8;
+constexpr size_t kLargestNote = 512 * kMiB;
+constexpr std::string_view kNoteLabel = "a note of the rotation";
+constexpr std::string_view kCannotWrite = "cannot write a note of the rotation into the vault";
+
+// An entry is these numbers, and then its path.
+enum Field : uint8_t { kInode, kMode, kSeconds, kNanoseconds, kPathSize, kFieldCount };
+constexpr size_t kFixedSize = kFieldCount * sizeof(uint64_t);
+
+Digest mac_of(const KeySet& keys, ByteView body) {
+  return hmac_sha256(keys.header_key(keys.newest_generation()).value(), {bytes_of("gpucryptfs 1 rotation note"), body});
+}
+
+Bytes encode(std::span<const NotedEntry> entries) {
+  Bytes body;
+  for (const NotedEntry& entry : entries) {
+    const size_t start = body.size();
+    body.resize(start + kFixedSize + entry.stored_path.size());
+    const auto put = [&](Field field, uint64_t value) {
+      store_big_endian(&body[start + field * sizeof(value)], value);
+    };
+    put(kInode, entry.inode);
+    put(kMode, entry.mode);
+    put(kSeconds, entry.modified.tv_sec);
+    put(kNanoseconds, entry.modified.tv_nsec);
+    put(kPathSize, entry.stored_path.size());
+    std::ranges::copy(entry.stored_path, body.data() + start + kFixedSize);
+  }
+  return body;
+}
+
+void decode(ByteView body, std::vector<NotedEntry>& entries) {
+  while (body.size() >= kFixedSize) {
+    const auto get = [&](Field field) { return load_big_endian<uint64_t>(&body[field * sizeof(uint64_t)]); };
+    if (get(kPathSize) > body.size() - kFixedSize) return;
+    entries.push_back({.stored_path = std::string(text_of(body.subspan(kFixedSize, get(kPathSize)))),
+                       .inode = get(kInode),
+                       .mode = static_cast<mode_t>(get(kMode)),
+                       .modified = {static_cast<time_t>(get(kSeconds)), static_cast<long>(get(kNanoseconds))}});
+    body = body.subspan(kFixedSize + get(kPathSize));
+  }
+}
+
+// One that is not authentic was cut short, so nothing that it names has been touched.
+void read_note(int vault_directory, const std::string& name, const KeySet& keys, std::vector<NotedEntry>& entries) {
+  const Descriptor pinned = pin_at(vault_directory, name);
+  const Descriptor file = pinned ? open_regular(pinned.get(), O_RDONLY) : Descriptor();
+  if (!file) return;
+  Digest mac{};
+  Bytes body(std::min<size_t>(status_of(file.get()).st_size, kLargestNote));
+  read_fully(file.get(), mac, kNoteLabel);
+  body.resize(read_fully(file.get(), body, kNoteLabel));
+  if (equal_in_constant_time(mac, mac_of(keys, body))) decode(body, entries);
+}
+
+// Times and modes are not worth refusing a vault for, so what cannot be reached or changed is passed over.
+void put_back(int vault_directory, const NotedEntry& entry) {
+  Descriptor pinned;
+  for (const std::filesystem::path& name : std::filesystem::path(entry.stored_path)) {
+    if (name == ".." || name.is_absolute()) return;
+    pinned = pin_at(pinned ? pinned.get() : vault_directory, name.native());
+    if (!pinned) return;
+  }
+  if (!pinned) return;
+  const struct stat status = status_of(pinned.get());
+  if ((status.st_mode & S_IFMT) != (entry.mode & S_IFMT)) return;
+  const std::string path = path_through(pinned.get());
+  const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, entry.modified};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+  // Another file that has taken the name must not become setuid.
+  if (status.st_mode != entry.mode && status.st_ino == entry.inode) chmod(path.c_str(), entry.mode & ALLPERMS);
+}
+
+}  // namespace
+
+NotedEntry entry_to_note(std::string stored_path, const struct stat& status) {
+  return {std::move(stored_path), status.st_ino, status.st_mode, status.st_mtim};
+}
+
+AttributeNote::AttributeNote(int vault_directory, const KeySet& keys, std::span<const NotedEntry> entries)
+    : vault_directory_(vault_directory),
+      name_(std::string(kPrefix).append(to_hex(kernel_random<std::array<uint8_t, kRandomNameBytes>>()))) {
+  const Bytes body = encode(entries);
+  const Descriptor file(
+      check_os(openat(vault_directory_, name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), kCannotWrite));
+  try {
+    write_fully(file.get(), mac_of(keys, body), kNoteLabel);
+    write_fully(file.get(), body, kNoteLabel);
+    check_os(fsync(file.get()), kCannotWrite);
+    sync_open_directory(vault_directory_);
+  } catch (...) {
+    unlinkat(vault_directory_, name_.c_str(), 0);
+    throw;
+  }
+}
+
+AttributeNote::~AttributeNote() { unlinkat(vault_directory_, name_.c_str(), 0); }
+
+void apply_left_notes(int vault_directory, const KeySet& keys) {
+  std::vector<std::string> names = list_directory(vault_directory, "the vault");
+  std::erase_if(names, [](const std::string& name) {
+    return !name.starts_with(kPrefix) || name.size() != kPrefix.size() + 2 * kRandomNameBytes;
+  });
+  // A note that cannot be removed would undo this writer's changes at the next start.
+  if (names.empty() || faccessat(vault_directory, ".", W_OK, AT_EACCESS) < 0) return;
+
+  std::vector<NotedEntry> entries;
+  for (const std::string& name : names) read_note(vault_directory, name, keys, entries);
+  // A directory's own mode may bar the way to what it holds, so it comes later.
+  std::ranges::sort(entries, std::greater(), [](const NotedEntry& entry) { return entry.stored_path.size(); });
+  for (const NotedEntry& entry : entries) put_back(vault_directory, entry);
+  for (const std::string& name : names) unlinkat(vault_directory, name.c_str(), 0);
+  sync_open_directory(vault_directory);
+}
+
+}  // namespace gpucryptfs

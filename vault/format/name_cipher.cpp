@@ -1,0 +1,99 @@
+#include "vault/format/name_cipher.hpp"
+
+#include "common/digest.hpp"
+#include "common/locked_memory.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr size_t kNamePadding = 16;
+constexpr size_t kNonceSize = 16;
+constexpr std::string_view kXattrPrefix = "user.gpucryptfs.";
+constexpr size_t kXattrHashSize = 15;
+static_assert(NameCipher::kTargetOverhead == kNonceSize + Siv::kTagSize);
+
+Siv::Key derive_siv_key(const Key256& name_key, std::string_view label) {
+  Siv::Key key;
+  hkdf_sha256(name_key, {}, bytes_of(label), key);
+  return key;
+}
+
+Bytes seal_with_nonce(const Siv& siv, ByteView plain) {
+  const auto nonce = kernel_random<std::array<uint8_t, kNonceSize>>();
+  Bytes sealed = siv.seal(plain, {nonce});
+  sealed.insert(sealed.begin(), nonce.begin(), nonce.end());
+  return sealed;
+}
+
+std::optional<Bytes> open_with_nonce(const Siv& siv, ByteView sealed) {
+  if (sealed.size() < kNonceSize) return std::nullopt;
+  return siv.open(sealed.subspan(kNonceSize), {sealed.first(kNonceSize)});
+}
+
+size_t padded_size(std::string_view name) { return sizeof(DirectoryId) + round_up(name.size(), kNamePadding); }
+
+}  // namespace
+
+bool is_valid_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxNameSize && name != "." && name != ".." &&
+         name.find('/') == std::string_view::npos && name.find('\0') == std::string_view::npos;
+}
+
+NameCipher::NameCipher(const Key256& name_key)
+    : names_(derive_siv_key(name_key, "gpucryptfs 1 entry names")),
+      targets_(derive_siv_key(name_key, "gpucryptfs 1 symlink targets")),
+      xattr_values_(derive_siv_key(name_key, "gpucryptfs 1 attribute values")),
+      xattr_name_key_(locked_copy(derive_key(name_key, "gpucryptfs 1 attribute names"))),
+      root_id_(load_big_endian<DirectoryId>(derive_key(name_key, "gpucryptfs 1 root directory").data())) {}
+
+Bytes NameCipher::seal_name(DirectoryId directory, std::string_view name) const {
+  Bytes plain(padded_size(name));
+  store_big_endian(plain.data(), directory);
+  std::ranges::copy(name, plain.begin() + sizeof(DirectoryId));
+  return names_.seal(plain);
+}
+
+std::optional<PlainName> NameCipher::open_name(ByteView sealed) const {
+  const auto plain = names_.open(sealed);
+  if (!plain || plain->size() < sizeof(DirectoryId)) return std::nullopt;
+  std::string_view name = text_of(*plain).substr(sizeof(DirectoryId));
+  name = name.substr(0, name.find_last_not_of('\0') + 1);
+  if (!is_valid_name(name) || padded_size(name) != plain->size()) return std::nullopt;
+  return PlainName{load_big_endian<DirectoryId>(plain->data()), std::string(name)};
+}
+
+Bytes NameCipher::seal_target(std::string_view target) const { return seal_with_nonce(targets_, bytes_of(target)); }
+
+std::optional<std::string> NameCipher::open_target(ByteView sealed) const {
+  const auto plain = open_with_nonce(targets_, sealed);
+  if (!plain || plain->empty() || plain->size() > kMaxTargetSize) return std::nullopt;
+  if (text_of(*plain).find('\0') != std::string_view::npos) return std::nullopt;
+  return std::string(text_of(*plain));
+}
+
+std::string NameCipher::stored_xattr_name(std::string_view name) const {
+  const Digest hash = hmac_sha256(*xattr_name_key_, {bytes_of(name)});
+  return std::string(kXattrPrefix) + to_base32(ByteView(hash).first(kXattrHashSize));
+}
+
+bool NameCipher::is_stored_xattr_name(std::string_view stored_name) { return stored_name.starts_with(kXattrPrefix); }
+
+Bytes NameCipher::seal_xattr(std::string_view name, ByteView value) const {
+  Bytes plain(1 + name.size() + value.size());
+  plain[0] = static_cast<uint8_t>(name.size());
+  std::ranges::copy(value, std::ranges::copy(name, plain.begin() + 1).out);
+  return seal_with_nonce(xattr_values_, plain);
+}
+
+std::optional<PlainXattr> NameCipher::open_xattr(std::string_view stored_name, ByteView sealed) const {
+  const auto plain = open_with_nonce(xattr_values_, sealed);
+  if (!plain || plain->empty() || plain->front() >= plain->size()) return std::nullopt;
+  const auto name_end = plain->begin() + 1 + plain->front();
+  PlainXattr xattr{{plain->begin() + 1, name_end}, {name_end, plain->end()}};
+  if (stored_xattr_name(xattr.name) != stored_name) return std::nullopt;
+  return xattr;
+}
+
+}  // namespace gpucryptfs

@@ -1,0 +1,55 @@
+// Encrypts names, symlink targets and extended attributes, each kind under a key of its own.
+#pragma once
+
+#include <string>
+
+#include "trees/xattr_list.hpp"
+#include "vault/format/siv.hpp"
+
+namespace gpucryptfs {
+
+inline constexpr size_t kMaxNameSize = 255;
+inline constexpr size_t kMaxTargetSize = 4095;
+
+using DirectoryId = uint64_t;
+
+struct PlainName {
+  DirectoryId directory = 0;
+  std::string name;
+};
+
+// Whether a directory can hold an entry of this name.
+bool is_valid_name(std::string_view name);
+
+// Thread-safe. Each `open_` returns nothing for whatever its `seal_` cannot have made.
+class NameCipher {
+ public:
+  // What sealing adds to a symlink's target: a nonce and a tag.
+  static constexpr size_t kTargetOverhead = 32;
+
+  explicit NameCipher(const Key256& name_key);
+
+  [[nodiscard]] DirectoryId root_id() const { return root_id_; }
+
+  // The same bytes every time.
+  [[nodiscard]] Bytes seal_name(DirectoryId directory, std::string_view name) const;
+  [[nodiscard]] std::optional<PlainName> open_name(ByteView sealed) const;
+
+  [[nodiscard]] Bytes seal_target(std::string_view target) const;
+  [[nodiscard]] std::optional<std::string> open_target(ByteView sealed) const;
+
+  // The stored name is a keyed hash, and the stored value holds both the name and the value.
+  [[nodiscard]] std::string stored_xattr_name(std::string_view name) const;
+  [[nodiscard]] static bool is_stored_xattr_name(std::string_view stored_name);
+  [[nodiscard]] Bytes seal_xattr(std::string_view name, ByteView value) const;
+  [[nodiscard]] std::optional<PlainXattr> open_xattr(std::string_view stored_name, ByteView sealed) const;
+
+ private:
+  Siv names_;
+  Siv targets_;
+  Siv xattr_values_;
+  std::shared_ptr<const Key256> xattr_name_key_;  // In locked memory.
+  DirectoryId root_id_;
+};
+
+}  // namespace gpucryptfs

@@ -1,0 +1,143 @@
+#include "vault/format/siv.hpp"
+
+#include <openssl/core_names.h>
+#include <openssl/evp.h>
+
+#include "common/key_traces.hpp"
+#include "common/locked_memory.hpp"
+#include "common/openssl.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+using Block = std::array<uint8_t, Siv::kTagSize>;
+constexpr size_t kHalfKey = Siv::Key::size() / 2;
+constexpr std::string_view kAction = "cannot run AES-SIV";
+
+// Multiplies by x in GF(2^128), with no branch.
+Block doubled(const Block& block) {
+  Block result;
+  for (size_t i = 0; i + 1 < block.size(); ++i) result[i] = block[i] << 1U | block[i + 1] >> 7U;
+  result.back() = block.back() << 1U ^ (block[0] >> 7U) * 0x87U;
+  return result;
+}
+
+void mix_into(Block& block, ByteView bytes) {
+  for (size_t i = 0; i < bytes.size(); ++i) block[i] ^= bytes[i];
+}
+
+}  // namespace
+
+class Siv::Contexts {
+ public:
+  explicit Contexts(const Key& key) {
+    const auto algorithm = own<EVP_MAC_free>(EVP_MAC_fetch(nullptr, "CMAC", nullptr), "cannot find CMAC");
+    mac_ = own<EVP_MAC_CTX_free>(EVP_MAC_CTX_new(algorithm.get()), kAction);
+    const std::array parameters{
+        OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_CIPHER, const_cast<char*>("AES-256-CBC"), 0),
+        OSSL_PARAM_construct_end()};
+    check_openssl(EVP_MAC_CTX_set_params(mac_.get(), parameters.data()), kAction);
+    check_openssl(EVP_EncryptInit_ex2(counter_.get(), EVP_aes_256_ctr(), nullptr, nullptr, nullptr), kAction);
+    set_key(key);
+    mac_of_zero_ = mac({Block{}});
+  }
+
+  void set_key(const Key& key) {
+    check_openssl(EVP_MAC_init(mac_.get(), key.data(), kHalfKey, nullptr), kAction);
+    check_openssl(EVP_EncryptInit_ex2(counter_.get(), nullptr, key.data() + kHalfKey, nullptr, nullptr), kAction);
+  }
+
+  // The RFC's S2V.
+  Block tag(ByteView plain, Associated associated) {
+    Block sum = mac_of_zero_;
+    for (const ByteView part : associated) {
+      sum = doubled(sum);
+      mix_into(sum, mac({part}));
+    }
+    if (plain.size() >= kTagSize) {
+      mix_into(sum, plain.last(kTagSize));
+      return mac({plain.first(plain.size() - kTagSize), sum});
+    }
+    sum = doubled(sum);
+    mix_into(sum, plain);
+    sum[plain.size()] ^= 0x80U;
+    return mac({sum});
+  }
+
+  void apply_key_stream(Block tag, ByteView input, uint8_t* output) {
+    if (input.empty()) return;
+    tag[8] &= 0x7fU;
+    tag[12] &= 0x7fU;
+    int length = 0;
+    check_openssl(EVP_EncryptInit_ex2(counter_.get(), nullptr, nullptr, tag.data(), nullptr), kAction);
+    check_openssl(EVP_EncryptUpdate(counter_.get(), output, &length, input.data(), static_cast<int>(input.size())),
+                  kAction);
+  }
+
+ private:
+  Block mac(std::initializer_list<ByteView> parts) {
+    check_openssl(EVP_MAC_init(mac_.get(), nullptr, 0, nullptr), kAction);  // Starts again under the same key.
+    for (const ByteView part : parts) check_openssl(EVP_MAC_update(mac_.get(), part.data(), part.size()), kAction);
+    Block result;
+    size_t length = 0;
+    check_openssl(EVP_MAC_final(mac_.get(), result.data(), &length, result.size()), kAction);
+    return result;
+  }
+
+  Owned<EVP_MAC_CTX, EVP_MAC_CTX_free> mac_;
+  Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> counter_ = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kAction);
+  Block mac_of_zero_{};
+};
+
+struct Siv::LockedKey : InLockedMemory {
+  explicit LockedKey(const Key& key) : bytes(key) {}
+  Key bytes;
+};
+
+Siv::Siv(const Key& key) : key_(std::make_unique<LockedKey>(key)) {}
+Siv::~Siv() = default;
+
+Bytes Siv::seal(ByteView plain, Associated associated) const {
+  auto contexts = borrow();
+  const Block tag = contexts->tag(plain, associated);
+  Bytes sealed(kTagSize + plain.size());
+  std::ranges::copy(tag, sealed.begin());
+  contexts->apply_key_stream(tag, plain, sealed.data() + kTagSize);
+  give_back(std::move(contexts));
+  return sealed;
+}
+
+std::optional<Bytes> Siv::open(ByteView sealed, Associated associated) const {
+  if (sealed.size() < kTagSize) return std::nullopt;
+  Block tag;
+  std::ranges::copy(sealed.first(kTagSize), tag.begin());
+  Bytes plain(sealed.size() - kTagSize);
+  auto contexts = borrow();
+  contexts->apply_key_stream(tag, sealed.subspan(kTagSize), plain.data());
+  const bool authentic = equal_in_constant_time(tag, contexts->tag(plain, associated));
+  give_back(std::move(contexts));
+  if (authentic) return plain;
+  wipe(plain);
+  return std::nullopt;
+}
+
+std::unique_ptr<Siv::Contexts> Siv::borrow() const {
+  std::unique_lock lock(mutex_);
+  if (idle_.empty()) {
+    const OpenSslLocks key_schedules;
+    return std::make_unique<Contexts>(key_->bytes);
+  }
+  auto contexts = std::move(idle_.back());
+  idle_.pop_back();
+  lock.unlock();
+  if (!openssl_memory_can_be_locked()) contexts->set_key(key_->bytes);
+  return contexts;
+}
+
+void Siv::give_back(std::unique_ptr<Contexts> contexts) const {
+  if (!openssl_memory_can_be_locked()) contexts->set_key(Key());
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(contexts));
+}
+
+}  // namespace gpucryptfs

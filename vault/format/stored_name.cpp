@@ -1,0 +1,82 @@
+#include "vault/format/stored_name.hpp"
+
+#include <fnmatch.h>
+
+#include "common/digest.hpp"
+#include "common/text.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kLongPrefix = "long-";
+constexpr std::string_view kSidePrefix = "side-";
+// Each suffix begins with one of these, which base32 lacks.
+constexpr std::string_view kSuffixStarts = " ._";
+
+constexpr std::array kConflictSuffixes{
+    " (*[Cc]onflict*)",  // Dropbox, Nextcloud, Seafile, pCloud
+    ".sync-conflict-*",  // Syncthing
+    "_[Cc]onflict-*",    // ownCloud
+    "_*_Conflict",       // Synology Drive
+    ".conflict[0-9]*",   // rclone bisync
+    " ([0-9])",          // Google Drive
+    " ([0-9][0-9])",     //
+    " [0-9]",            // iCloud Drive
+    " [0-9][0-9]",       //
+};
+
+constexpr std::array<std::string_view, 4> kFileManagerCaches{".ds_store", "thumbs.db", "desktop.ini", ".directory"};
+
+bool is_conflict_suffix(std::string_view suffix) {
+  const std::string text(suffix);
+  return std::ranges::any_of(kConflictSuffixes,
+                             [&](const char* pattern) { return fnmatch(pattern, text.c_str(), 0) == 0; });
+}
+
+std::string lower_case(std::string_view name) {
+  std::string text(name);
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
+bool is_hash_after(std::string_view prefix, std::string_view name) {
+  return name.size() == kLongFormSize && lower_case(name).starts_with(prefix) &&
+         from_base32(name.substr(prefix.size()));
+}
+
+}  // namespace
+
+std::string spell(ByteView sealed, size_t longest) {
+  if (divide_rounding_up(sealed.size() * 8, 5) <= longest) return to_base32(sealed);
+  return std::string(kLongPrefix) + to_base32(sha256({sealed}));
+}
+
+bool is_long_form(std::string_view spelling) { return is_hash_after(kLongPrefix, spelling); }
+
+std::string side_file_of(std::string_view long_form) {
+  return std::string(kSidePrefix) + lower_case(long_form.substr(kLongPrefix.size()));
+}
+
+bool has_side_file(std::string_view stored_name) { return is_long_form(stored_name.substr(0, kLongFormSize)); }
+
+std::optional<StoredNameParts> split_stored_name(std::string_view stored_name) {
+  const size_t end = std::ranges::find_first_of(stored_name, kSuffixStarts) - stored_name.begin();
+  const std::string_view suffix = stored_name.substr(end);
+  if (end == 0 || (!suffix.empty() && !is_conflict_suffix(suffix))) return std::nullopt;
+  return StoredNameParts{lower_case(stored_name.substr(0, end)), suffix};
+}
+
+std::string_view conflict_suffix_of(std::string_view name) {
+  for (size_t i = 1; i < name.size(); ++i) {
+    const std::string_view suffix = name.substr(i);
+    if (kSuffixStarts.find(suffix[0]) != std::string_view::npos && is_conflict_suffix(suffix)) return suffix;
+  }
+  return {};
+}
+
+bool is_litter(std::string_view stored_name) {
+  return is_hash_after(kSidePrefix, stored_name) ||
+         std::ranges::find(kFileManagerCaches, lower_case(stored_name)) != kFileManagerCaches.end();
+}
+
+}  // namespace gpucryptfs
