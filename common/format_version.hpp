@@ -1,0 +1,23 @@
+// The version of a vault's stored format. Its config gives it, and whatever encodes or decodes takes it as a value.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace gpucryptfs {
+
+// The values are the numbers that are stored.
+enum class FormatVersion : uint16_t { v1 = 1 };
+
+// New vaults get this one.
+inline constexpr FormatVersion kNewestFormat = FormatVersion::v1;
+
+constexpr uint16_t number_of(FormatVersion version) { return static_cast<uint16_t>(version); }
+
+// The only way from a stored number to a version. It refuses, by returning nothing, one that this program cannot read.
+constexpr std::optional<FormatVersion> known_format(uint32_t number) {
+  if (number == 0 || number > number_of(kNewestFormat)) return std::nullopt;
+  return static_cast<FormatVersion>(number);
+}
+
+}  // namespace gpucryptfs
