@@ -11,9 +11,7 @@
 #include "daemon/process/status.hpp"
 #include "daemon/supervisor.hpp"
 #include "gpu/runtime/memory_gauge.hpp"
-#include "keywrap/config_file.hpp"
 #include "keywrap/tree_key_set.hpp"
-#include "keywrap/unlock.hpp"
 #include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
@@ -41,13 +39,6 @@ MountOptions options_for_store(const MountRequest& request) {
   return options;
 }
 
-// Also fills in what the status says of the keys.
-std::unique_ptr<KeySet> unlock(const MountRequest& request, const Config& config, Engine& engine, MountStatus& status) {
-  auto keys = open_key_set(engine, config, unlock_master_key(config, request.read_credential()));
-  status.describe_keys(config);
-  return keys;
-}
-
 }  // namespace
 
 void warn_of_unlocked_keys() {
@@ -68,17 +59,16 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
                            .closing_address = channel.address()};
   Engine engine(request.engine);
   VaultSettings settings;
-  auto vault = std::make_unique<Vault>(
-      request.vault, engine,
-      [&](const Descriptor& directory) {
-        const Config config = read_config(directory.get(), request.vault.native());
-        settings = config.settings;
-        return unlock(request, config, engine, fixed_status);
-      },
-      VaultOptions{.writable = !options.read_only,
-                   .strict = options.strict,
-                   .buffer_memory = options.buffer_mib * kMiB,
-                   .cached_directories = options.cached_directories});
+  std::unique_ptr<Vault> vault;
+  {
+    VaultAccess access(request.vault, request.read_credential);  // The master key goes with it.
+    vault = access.open_tree(engine, {.writable = !options.read_only,
+                                      .strict = options.strict,
+                                      .buffer_memory = options.buffer_mib * kMiB,
+                                      .cached_directories = options.cached_directories});
+    settings = access.config().settings;
+    fixed_status.describe_keys(access.config());
+  }
   warn_of_unlocked_keys();
   umask(0);  // Each request brings its caller's.
   check_os(chdir("/"), "cannot leave the working directory");

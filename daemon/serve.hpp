@@ -3,8 +3,7 @@
 
 #include "daemon/process/background.hpp"
 #include "daemon/process/mount_options.hpp"
-#include "keywrap/credential.hpp"
-#include "vault/vault.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 
@@ -14,7 +13,7 @@ struct MountRequest {
   MountOptions options;
   EngineOptions engine;
   // May prompt, so it is called only once nothing else is known to be in the way.
-  std::function<Credential()> read_credential;
+  VaultAccess::ReadCredential read_credential;
 };
 
 // For any mount, once it has its keys.

@@ -9,7 +9,7 @@ namespace gpucryptfs {
 // Before normalisation, in bytes.
 inline constexpr size_t kMaxPasswordSize = 4096;
 
-enum class CredentialKind : uint8_t { password, recovery_key };
+enum class CredentialKind : uint8_t { password, recovery_key, master_key };
 
 struct Credential {
   CredentialKind kind = CredentialKind::password;

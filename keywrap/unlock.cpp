@@ -72,6 +72,11 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
 }
 
 Key256 unlock_master_key(const Config& config, const Credential& credential) {
+  if (credential.kind == CredentialKind::master_key) {
+    const ByteView key = credential.bytes;
+    if (key.size() == Key256::size() && is_authentic(config, Key256(key))) return Key256(key);
+    throw Error("the master key does not fit the vault's config; use the password", Failure::wrong_key, EACCES);
+  }
   std::optional<Error> untried;
   for (const Slot& slot : config.slots) {
     std::optional<Key256> master_key;

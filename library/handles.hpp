@@ -35,7 +35,7 @@ struct UnlockedVault : OfOneProcess, InLockedMemory {
 
   Key256 master_key;
   Engine engine;
-  std::optional<Vault> vault;
+  std::unique_ptr<Vault> vault;
 };
 
 // Closes the vault if this is the last use of it.

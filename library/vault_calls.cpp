@@ -4,9 +4,8 @@
 
 #include "common/digest.hpp"
 #include "common/text.hpp"
-#include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
 #include "library/handles.hpp"
+#include "vault/vault_access.hpp"
 
 using namespace gpucryptfs;
 
@@ -14,15 +13,14 @@ namespace {
 
 constexpr unsigned kSecretFlags = GPUCRYPTFS_VAULT_RECOVERY_KEY | GPUCRYPTFS_VAULT_MASTER_KEY;
 
-Key256 master_key_from(const Config& config, ByteView secret, unsigned flags) {
+Credential credential_from(ByteView secret, unsigned flags) {
   switch (flags & kSecretFlags) {
     case 0:
-      return unlock_master_key(config, parse_password(secret));
+      return parse_password(secret);
     case GPUCRYPTFS_VAULT_RECOVERY_KEY:
-      return unlock_master_key(config, parse_recovery_key(secret));
+      return parse_recovery_key(secret);
     case GPUCRYPTFS_VAULT_MASTER_KEY:
-      if (secret.size() == Key256::size() && is_authentic(config, Key256(secret))) return Key256(secret);
-      throw Error("the master key does not fit the vault's config; use the password", Failure::wrong_key, EACCES);
+      return {CredentialKind::master_key, {secret.begin(), secret.end()}};
     default:
       throw usage_error("the flags name several kinds of secret; give one");
   }
@@ -66,13 +64,9 @@ gpucryptfs_status gpucryptfs_vault_open(const char* directory, const void* secre
     check_flags(flags, GPUCRYPTFS_VAULT_WRITABLE | kSecretFlags | kEngineFlags);
     const ByteView secret_bytes(static_cast<const uint8_t*>(not_null(secret, "secret")), secret_size);
     auto unlocked = std::make_unique<UnlockedVault>(EngineOptions{.choice = engine_in(flags)});
-    const auto unlock = [&](const Descriptor& opened) -> std::shared_ptr<KeySet> {
-      const Config config = read_config(opened.get(), directory);
-      unlocked->master_key = master_key_from(config, secret_bytes, flags);
-      return open_key_set(unlocked->engine, config, unlocked->master_key);
-    };
-    unlocked->vault.emplace(not_null(directory, "directory"), unlocked->engine, unlock,
-                            VaultOptions{.writable = (flags & GPUCRYPTFS_VAULT_WRITABLE) != 0});
+    VaultAccess access(not_null(directory, "directory"), [&] { return credential_from(secret_bytes, flags); });
+    unlocked->vault = access.open_tree(unlocked->engine, {.writable = (flags & GPUCRYPTFS_VAULT_WRITABLE) != 0});
+    unlocked->master_key = access.unlock();
     *vault = std::make_unique<gpucryptfs_vault>(gpucryptfs_vault{std::move(unlocked)}).release();
   });
 }

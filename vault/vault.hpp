@@ -10,7 +10,7 @@ namespace gpucryptfs {
 struct VaultOptions {
   // There is one writer at a time, and any number of readers.
   bool writable = false;
-  // Other processes' markers excuse nothing.
+  // A file whose length differs from its recorded length fails, even if a crash may have caused that.
   bool strict = false;
   // A writer that has come to repair needs no warning of left markers.
   bool repairing = false;
@@ -18,7 +18,6 @@ struct VaultOptions {
   size_t cached_directories = TreeOptions().cached_directories;
 };
 
-// For reading the config of a vault that is not to be unlocked.
 Descriptor open_vault_directory(const std::filesystem::path& path);
 // Whether the filesystem refuses every write to this vault. Changes nothing.
 bool is_on_read_only_store(const std::filesystem::path& vault);
@@ -37,7 +36,8 @@ class Vault {
   // `path` is a new or an empty directory. If anything throws, it is left as it was.
   static void create(const std::filesystem::path& path, const WriteConfig& write_config);
 
-  // Changes nothing unless `unlock` succeeds. Warns of left markers. The engine must outlive the vault.
+  // For VaultAccess::open_tree, and for tests that bring their own keys. Changes nothing unless `unlock` succeeds.
+  // Warns of left markers. The engine must outlive the vault.
   Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options);
   Vault(const Vault&) = delete;
   Vault& operator=(const Vault&) = delete;

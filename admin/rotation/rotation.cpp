@@ -51,39 +51,36 @@ bool is_issued_under_outgoing_keys(const Config& config, uint32_t id) {
 }  // namespace
 
 Rotation::Rotation(Engine& engine, const std::filesystem::path& vault, Aim aim,
-                   const std::function<Credential()>& read_credential)
-    : engine_(engine),
-      aim_(aim),
-      directory_(open_unmounted(vault)),
-      vault_(vault, engine,
-             [&](const Descriptor& directory) {
-               config_ = read_config(directory.get(), vault.native());
-               unlock(directory, read_credential);
-               return open_key_set(engine, config_, master_key_);
-             },
-             {.writable = true, .repairing = true}) {
+                   const VaultAccess::ReadCredential& read_credential)
+    : engine_(engine), aim_(aim), directory_(open_unmounted(vault)) {
+  bool uses_spare = false;
+  VaultAccess access(vault, [&] {
+    uses_spare = choose_config(access.config());
+    return credential_ = read_credential();
+  });
+  try {
+    vault_ = access.open_tree(engine, {.writable = true, .repairing = true});
+  } catch (const Error& error) {
+    if (!was_interrupted_ || credential_.bytes.empty() || error.failure() != Failure::wrong_key) throw;
+    std::string cause = "wrong password or key: a rotation was interrupted, and kept only the one that it was given";
+    if (uses_spare) cause += fmt::format("; if fsck finds no damage, you can instead remove {}", kSpareConfigName);
+    throw Error(cause, Failure::wrong_key, EACCES);
+  }
+  config_ = access.config();
+  master_key_ = access.unlock();
   find_losses();
 }
 
-void Rotation::unlock(const Descriptor& directory, const std::function<Credential()>& read_credential) {
-  mac_in_force_ = config_.mac;
+bool Rotation::choose_config(Config& config) {
+  mac_in_force_ = config.mac;
   // A run was killed between the two copies, or the main one was rolled back and files need the spare's keys.
-  const std::optional<Config> spare = spare_with_newer_keys(directory.get(), config_);
-  if (spare) config_ = *spare;
-  was_interrupted_ = spare || is_rotating(config_);
-  check_changeable(config_);
-  check_no_keys_lost(directory.get(), config_);
-  if (makes_new_keys()) check_room_for_generation(config_);
-
-  credential_ = read_credential();
-  try {
-    master_key_ = unlock_master_key(config_, credential_);
-  } catch (const Error& error) {
-    if (!was_interrupted_ || error.failure() != Failure::wrong_key) throw;
-    std::string cause = "wrong password or key: a rotation was interrupted, and kept only the one that it was given";
-    if (spare) cause += fmt::format("; if fsck finds no damage, you can instead remove {}", kSpareConfigName);
-    throw Error(cause, Failure::wrong_key, EACCES);
-  }
+  const std::optional<Config> spare = spare_with_newer_keys(directory_.get(), config);
+  if (spare) config = *spare;
+  was_interrupted_ = spare || is_rotating(config);
+  check_changeable(config);
+  check_no_keys_lost(directory_.get(), config);
+  if (makes_new_keys()) check_room_for_generation(config);
+  return spare.has_value();
 }
 
 void Rotation::find_losses() {
@@ -138,7 +135,7 @@ void Rotation::lease_backups() {
 void Rotation::commit() {
   ++config_.revision;
   seal_config(config_, master_key_);
-  replace_config(directory_.get(), vault_.path().native(), config_, [this](const std::optional<Config>& present) {
+  replace_config(directory_.get(), vault_->path().native(), config_, [this](const std::optional<Config>& present) {
     if (present && present->mac == mac_in_force_) return;
     throw Error("the vault's keys were changed meanwhile; run 'key rotate' again", Failure::failed, EAGAIN);
   });
@@ -146,7 +143,7 @@ void Rotation::commit() {
 }
 
 bool Rotation::run(TreeReport& report, const std::function<void()>& keys_changed) {
-  check_not_mounted(vault_.path());
+  check_not_mounted(vault_->path());
   lease_backups();  // So that a running backup stops the rotation before it has changed anything.
   engine_.start_gpu();
   if (makes_new_keys()) master_key_ = begin_rotation(engine_, config_, master_key_, kept_slot_, credential_);
@@ -170,7 +167,7 @@ bool Rotation::run(TreeReport& report, const std::function<void()>& keys_changed
   if (std::ranges::count(report.findings(), Finding::Kind::failed, &Finding::kind) > 0) return false;
 
   // Slots may have been added meanwhile.
-  if (Config present = read_config(directory_.get(), vault_.path().native()); is_authentic(present, master_key_)) {
+  if (Config present = read_config(directory_.get(), vault_->path().native()); is_authentic(present, master_key_)) {
     if (present.revision > config_.revision) config_ = std::move(present);
     mac_in_force_ = config_.mac;
   }

@@ -4,7 +4,7 @@
 #include "backup/repository/store.hpp"
 #include "common/locked_memory.hpp"
 #include "trees/report.hpp"
-#include "vault/vault.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 
@@ -26,7 +26,7 @@ class Rotation : public InLockedMemory {
 
   // Changes no key. `read_credential` is called once nothing is known to be in the way.
   Rotation(Engine& engine, const std::filesystem::path& vault, Aim aim,
-           const std::function<Credential()>& read_credential);
+           const VaultAccess::ReadCredential& read_credential);
 
   [[nodiscard]] bool makes_new_keys() const { return aim_ == Aim::rotate && !was_interrupted_; }
   // An interrupted run has dropped the slots already, so they are not among these.
@@ -41,9 +41,10 @@ class Rotation : public InLockedMemory {
   bool run(TreeReport& report, const std::function<void()>& keys_changed);
 
  private:
-  void unlock(const Descriptor& directory, const std::function<Credential()>& read_credential);
+  // Puts the spare in the place of `config` if the spare has newer keys, and returns whether it did.
+  bool choose_config(Config& config);
   void find_losses();
-  [[nodiscard]] Backups backups() const { return {engine_, vault_.path(), config_, master_key_}; }
+  [[nodiscard]] Backups backups() const { return {engine_, vault_->path(), config_, master_key_}; }
   void lease_backups();
   void commit();
   void rewrap_backups(RewrapWalk& walk, TreeReport& report);
@@ -60,7 +61,7 @@ class Rotation : public InLockedMemory {
   RotationLosses losses_;
   std::vector<uint32_t> revoked_;
   const Descriptor directory_;
-  Vault vault_;  // After what `unlock` sets.
+  std::unique_ptr<Vault> vault_;
   std::map<uint32_t, Lease> leases_;
 };
 

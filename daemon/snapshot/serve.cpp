@@ -2,23 +2,13 @@
 
 #include <unistd.h>
 
-#include "backup/repository/catalog.hpp"
+#include "backup/backups_of.hpp"
 #include "daemon/process/status.hpp"
 #include "daemon/snapshot/operations.hpp"
 #include "daemon/supervisor.hpp"
-#include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-// Also fills in what the status says of the keys.
-Backups unlock(const MountRequest& request, Engine& engine, MountStatus& status) {
-  const Config config = read_config(open_vault_directory(request.vault).get(), request.vault.native());
-  status.describe_keys(config);
-  return {engine, std::filesystem::canonical(request.vault), config,
-          unlock_master_key(config, request.read_credential())};
-}
 
 SnapshotTree load_tree(const BackupStore& store, const std::string& name) {
   try {
@@ -44,8 +34,11 @@ void serve_snapshot(const MountRequest& request, const std::string& snapshot, co
   std::filesystem::path vault;
   SnapshotPlace place;
   const BackupStore store = [&] {
-    const Backups backups = unlock(request, engine, fixed_status);  // The master key goes with it.
-    vault = backups.vault();
+    // The master key goes with it. The path must outlast the change of the working directory.
+    VaultAccess access(std::filesystem::absolute(request.vault), request.read_credential);
+    const Backups backups = backups_of(access, engine);
+    fixed_status.describe_keys(access.config());
+    vault = std::filesystem::canonical(request.vault);
     place = find_snapshot(backups, snapshot);
     return backups.open(place.key_id);
   }();

@@ -24,15 +24,11 @@ std::string contents_of(size_t directory, size_t file) {
 
 void for_each_directory(Engine& engine, const std::string& path, size_t directories, const VaultOptions& options,
                         const std::function<void(Tree&, size_t)>& work) {
-  const auto unlock = [&](const Descriptor& directory) {
-    const Config config = read_config(directory.get(), path);
-    return open_key_set(engine, config, unlock_master_key(config, password()));
-  };
-  Vault vault(path, engine, unlock, options);
+  const std::unique_ptr<Vault> vault = VaultAccess(path, password).open_tree(engine, options);
   WorkQueue workers;
-  for (size_t i = 0; i < directories; ++i) workers.post([&, i] { work(vault.tree(), i); });
+  for (size_t i = 0; i < directories; ++i) workers.post([&, i] { work(vault->tree(), i); });
   workers.finish();
-  vault.close();
+  vault->close();
 }
 
 void fill_directory(Tree& tree, size_t number) {

@@ -1,10 +1,7 @@
 #include "tools/cli/backups_command.hpp"
 
 #include "common/log.hpp"
-#include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
 #include "tools/cli/output.hpp"
-#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -12,23 +9,6 @@ namespace {
 constexpr std::string_view kAdviceOnDamage = "run 'gpucryptfs fsck --repair', then back up again";
 
 }  // namespace
-
-BackupsCommand::BackupsCommand(Arguments& arguments) : unlock_(arguments), engine_option_(arguments) {
-  arguments.positional("VAULT", path_, "The vault's directory");
-  arguments.json_flag(json_);
-}
-
-Engine& BackupsCommand::engine() { return engine_ ? *engine_ : engine_.emplace(engine_option_.options()); }
-
-Backups BackupsCommand::unlock() {
-  return unlock([this] { return unlock_.read(); });
-}
-
-Backups BackupsCommand::unlock(const std::function<Credential()>& read_credential) {
-  Engine& started = engine();
-  const Config config = read_config(open_vault_directory(path_).get(), path_);
-  return {started, path_, config, unlock_master_key(config, read_credential())};
-}
 
 void BackupsCommand::report_on(const std::string& doing,
                                const std::function<std::string(TreeReport&, Facts&)>& work) const {

@@ -1,33 +1,20 @@
 // What the commands on a vault's backups share.
 #pragma once
 
-#include "backup/repository/catalog.hpp"
 #include "backup/repository/labels.hpp"
-#include "tools/cli/credential_options.hpp"
-#include "tools/cli/engine_option.hpp"
 #include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 
-// Takes VAULT and --json, with the options to unlock and to choose an engine. Never opens the live tree.
-class BackupsCommand : public Command {
+class BackupsCommand : public VaultCommand {
  protected:
-  explicit BackupsCommand(Arguments& arguments);
-
-  Engine& engine();
-  Backups unlock();
-  Backups unlock(const std::function<Credential()>& read_credential);
+  explicit BackupsCommand(Arguments& arguments) : VaultCommand(arguments) { arguments.json_flag(json_); }
 
   // Runs `work`, which adds to the facts and returns the same for people. Then prints one, and throws for any trouble.
   void report_on(const std::string& doing, const std::function<std::string(TreeReport&, Facts&)>& work) const;
 
-  std::string path_;
   bool json_ = false;
-  UnlockOptions unlock_;
-
- private:
-  EngineOption engine_option_;
-  std::optional<Engine> engine_;
 };
 
 // An option that may be repeated or, if `names` has no dash, all the remaining positional arguments.

@@ -46,13 +46,12 @@ class BackupCommand final : public BackupsCommand {
 
   void run() override {
     complete_request();
-    BackupKey key = key_file_ ? load_write_only_key(*key_file_)
-                              : unlock([this] { return read_credential(); }).key(kPasswordBackupKey);
-    if (key_file_) check_write_only_key(path_, key);
+    BackupKey key = key_file_ ? load_write_only_key(*key_file_) : open_backups().key(kPasswordBackupKey);
+    if (key_file_) check_write_only_key(vault_path_, key);
     clock_gettime(CLOCK_REALTIME, &request_.time);
     request_.time = time_.value_or(request_.time);
     report_on("backing up", [&](TreeReport& report, Facts& facts) {
-      const BackupSummary summary = save_backup(engine(), path_, key, request_, report);
+      const BackupSummary summary = save_backup(engine(), vault_path_, key, request_, report);
       const EntryCounts counts = report.counts();
       request_.dry_run ? facts.none("snapshot") : facts.text("snapshot", summary.snapshot);
       facts.number("files", counts.files).number("unchanged_files", summary.unchanged_files);
@@ -65,7 +64,7 @@ class BackupCommand final : public BackupsCommand {
 
  private:
   // With no terminal, a script may send the password ahead of the data. On a terminal that line would be saved.
-  Credential read_credential() {
+  Credential read_credential() override {
     if (!stdin_ || unlock_.given()) return unlock_.read();
     Credential credential = unlock_.read(InputUse::data);
     request_.check_input = [password = credential.bytes](ByteView start) {

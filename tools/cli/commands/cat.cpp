@@ -2,15 +2,14 @@
 
 #include "backup/snapshot/restore.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/cli/vault_backups.hpp"
-#include "tools/cli/vault_reader.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-class CatCommand final : public Command {
+class CatCommand final : public VaultCommand {
  public:
-  explicit CatCommand(Arguments& arguments) : reader_(arguments) {
+  explicit CatCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.positional("PATH", path_, "The file, from the vault's root");
     arguments.size("--offset", offset_, "Skip this many bytes (K, M, G or T may follow)");
     arguments.size("--length", length_, "Stop after this many bytes (default: at the end)");
@@ -19,7 +18,7 @@ class CatCommand final : public Command {
 
   void run() override {
     if (snapshot_) return read_from_snapshot();
-    Tree& tree = reader_.open().tree();
+    Tree& tree = open_tree().tree();
     const FileHandle file = tree.open(tree.resolve(path_).node, Access::read);
     const uint64_t size = file->size();
     if (offset_ >= size) return;
@@ -30,13 +29,11 @@ class CatCommand final : public Command {
 
  private:
   void read_from_snapshot() {
-    Vault& vault = reader_.open();
-    const Backups backups = backups_of(vault, reader_.master_key());
+    const Backups backups = open_backups();
     const SnapshotPlace snapshot = find_snapshot(backups, *snapshot_);
     read_in_snapshot(backups, snapshot, path_, offset_, length_, [](ByteView piece) { print(text_of(piece)); });
   }
 
-  VaultReader reader_;
   std::string path_;
   std::optional<std::string> snapshot_;
   uint64_t offset_ = 0;

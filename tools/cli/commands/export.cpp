@@ -1,13 +1,13 @@
 #include "tools/cli/tree_job.hpp"
-#include "tools/cli/vault_reader.hpp"
+#include "tools/cli/vault_command.hpp"
 #include "vault/transfer/transfer.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-class ExportCommand final : public Command {
+class ExportCommand final : public VaultCommand {
  public:
-  explicit ExportCommand(Arguments& arguments) : reader_(arguments) {
+  explicit ExportCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.positional("PATH", path_, "The file or directory to copy, from the vault's root; / is all");
     arguments.positional("DEST", destination_, "The copy's path, or a directory to copy into");
     arguments.flag("--salvage", options_.salvage, "Copy damaged files too, with zeros in the gaps, and list those");
@@ -17,14 +17,13 @@ class ExportCommand final : public Command {
   }
 
   void run() override {
-    Vault& vault = reader_.open();
+    Vault& vault = open_tree();
     TreeJob job("exporting");
     job.run([&](TreeReport& report) { export_tree(vault, path_, destination_, options_, report); }, json_, "exported",
             options_.salvage ? "the report lists the gaps" : "--salvage copies what is left of damaged files");
   }
 
  private:
-  VaultReader reader_;
   std::string path_;
   std::string destination_;
   ExportOptions options_;

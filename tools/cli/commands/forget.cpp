@@ -31,7 +31,7 @@ class ForgetCommand final : public BackupsCommand {
     if (!has_rules && named_.empty() && !prune_) {
       throw usage_error("nothing to forget; name snapshots, or give a --keep rule above 0");
     }
-    const Backups backups = unlock();
+    const Backups backups = open_backups();
     report_on("freeing space", [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> doomed;
       if (has_rules) {

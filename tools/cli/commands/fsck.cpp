@@ -1,27 +1,27 @@
 #include "admin/check/backup_check.hpp"
 #include "admin/check/check.hpp"
 #include "tools/cli/tree_job.hpp"
-#include "tools/cli/vault_backups.hpp"
-#include "tools/cli/vault_reader.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-class FsckCommand final : public Command {
+class FsckCommand final : public VaultCommand {
  public:
-  explicit FsckCommand(Arguments& arguments) : reader_(arguments) {
+  explicit FsckCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.flag("--repair", repair_, "Reseal what a crash interrupted, and mend the config's copies");
     arguments.json_flag(json_);
   }
 
   void run() override {
-    Vault& vault = reader_.open({.writable = repair_, .repairing = repair_});
+    Vault& vault = open_tree({.writable = repair_, .repairing = repair_});
     TreeJob job("checking");
     const auto check = [&](TreeReport& report) {
-      check_vault(vault, reader_.master_key(), report);
+      check_vault(vault, access().unlock(), report);
       CheckedBackups backups;
       if (std::error_code ignored; std::filesystem::exists(vault.path() / "backups", ignored)) {
-        backups = check_backups(backups_of(vault, reader_.master_key()), repair_, report);
+        access().config() = read_config_of(vault.path());  // Checking the tree takes long, and keys can change.
+        backups = check_backups(open_backups(), repair_, report);
       }
       job.add_count({backups.snapshots, "snapshot", "snapshots"});
       job.add_count({backups.packs, "pack", "packs"});
@@ -33,7 +33,6 @@ class FsckCommand final : public Command {
   }
 
  private:
-  VaultReader reader_;
   bool repair_ = false;
   bool json_ = false;
 };

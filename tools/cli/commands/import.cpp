@@ -1,14 +1,14 @@
 #include "tools/cli/symlink_options.hpp"
 #include "tools/cli/tree_job.hpp"
-#include "tools/cli/vault_reader.hpp"
+#include "tools/cli/vault_command.hpp"
 #include "vault/transfer/transfer.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-class ImportCommand final : public Command {
+class ImportCommand final : public VaultCommand {
  public:
-  explicit ImportCommand(Arguments& arguments) : reader_(arguments), symlinks_(arguments) {
+  explicit ImportCommand(Arguments& arguments) : VaultCommand(arguments), symlinks_(arguments) {
     arguments.positional("SOURCE", source_, "The file or directory to copy");
     arguments.optional_positional("PATH", path_, "Its path in the vault (default: its last name)");
     arguments.json_flag(json_);
@@ -17,14 +17,13 @@ class ImportCommand final : public Command {
   void run() override {
     HostSource source(source_, symlinks_.rule(), "import",
                       "copy its data into a mount, or save it with 'gpucryptfs backup --stdin'");
-    Vault& vault = reader_.open({.writable = true});
+    Vault& vault = open_tree({.writable = true});
     TreeJob job("importing");
     job.run([&](TreeReport& report) { import_tree(vault, source, path_, report); }, json_, "imported",
             "run 'gpucryptfs fsck'");
   }
 
  private:
-  VaultReader reader_;
   SymlinkOptions symlinks_;
   std::string source_;
   std::string path_;

@@ -1,12 +1,11 @@
 #include "common/text.hpp"
 #include "keywrap/cipher_names.hpp"
-#include "keywrap/config_file.hpp"
 #include "keywrap/rotation.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/mount_facts.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/slot_facts.hpp"
-#include "vault/vault.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -34,7 +33,7 @@ class InfoCommand final : public Command {
   void run() override {
     Facts facts;
     facts.text("vault", path_);
-    add_config_facts(facts, read_config(open_vault_directory(path_).get(), path_));
+    add_config_facts(facts, read_config_of(path_));
 
     Engine engine(engine_.options());
     engine.start_gpu();

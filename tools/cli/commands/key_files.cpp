@@ -7,13 +7,12 @@
 #include "keywrap/key_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "storage/store_calls.hpp"
-#include "tools/cli/credential_options.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/slot_facts.hpp"
+#include "tools/cli/vault_command.hpp"
 #include "vault/format/name_cipher.hpp"
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
-#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -22,21 +21,20 @@ std::string json_for(const std::string& file, const Config& config) {
   return Facts().text("file", file).number("revision", config.revision).list("slots", facts_of_slots(config)).as_json();
 }
 
-class KeyExportCommand final : public Command {
+class KeyExportCommand final : public VaultCommand {
  public:
-  explicit KeyExportCommand(Arguments& arguments) : unlock_(arguments) {
-    arguments.positional("VAULT", path_, "The vault's directory");
+  explicit KeyExportCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {
     arguments.text("--out", "FILE", file_, "The key file to make");
     arguments.json_flag(json_);
   }
 
   void run() override {
     if (!file_) throw usage_error("--out is required; see 'gpucryptfs key export --help'");
-    const Config config = read_config(open_vault_directory(path_).get(), path_);
+    const Config& config = access().config();
     if (struct stat status{}; lstat(file_->c_str(), &status) == 0) {
       throw Error(quote(*file_) + " exists already; give a new name", Failure::failed, EEXIST);
     }
-    unlock_master_key(config, unlock_.read());  // So that the copy is known to be sound, and its owner can open it.
+    access().unlock();  // So that the copy is known to be sound, and its owner can open it.
     write_key_file(*file_, config);
     print(json_ ? json_for(*file_, config)
                 : fmt::format("Wrote {}. It opens with the vault's present passwords and recovery keys. Keep it apart "
@@ -45,8 +43,6 @@ class KeyExportCommand final : public Command {
   }
 
  private:
-  std::string path_;
-  UnlockOptions unlock_;
   std::optional<std::string> file_;
   bool json_ = false;
 };
@@ -66,23 +62,22 @@ bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256&
   return has_entries;
 }
 
-class KeyImportCommand final : public Command {
+class KeyImportCommand final : public VaultCommand {
  public:
-  explicit KeyImportCommand(Arguments& arguments) : unlock_(arguments) {
-    arguments.positional("VAULT", path_, "The vault's directory");
+  explicit KeyImportCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {
     arguments.positional("FILE", file_, "A file that 'key export' wrote");
     arguments.flag("--force", force_, "Replace a config that differs, or trust that the file is this vault's");
     arguments.json_flag(json_);
   }
 
   void run() override {
-    const Descriptor directory = open_vault_directory(path_);
+    const Descriptor directory = open_vault_directory(vault_path_);
     const Config config = read_key_file(file_);
     const Descriptor root = open_subdirectory(directory.get(), "tree", IfMissing::leave);
-    if (!root && !force_) throw refusal(quote(path_) + " has no 'tree', so it does not look like a vault");
-    master_key_ = unlock_master_key(config, unlock_.read());
+    if (!root && !force_) throw refusal(quote(vault_path_) + " has no 'tree', so it does not look like a vault");
+    master_key_ = unlock_master_key(config, read_credential());
     if (!force_ && is_foreign_tree(root, config, master_key_)) throw refusal("its keys open none of the vault's names");
-    replace_config(directory.get(), path_, config, [&](const std::optional<Config>& present) {
+    replace_config(directory.get(), vault_path_, config, [&](const std::optional<Config>& present) {
       if (force_) return;
       if (present) check_replaceable(*present, config, master_key_);
       if (spare_with_newer_keys(directory.get(), config)) {
@@ -93,7 +88,7 @@ class KeyImportCommand final : public Command {
     print(json_ ? json_for(file_, config)
                 : fmt::format("Restored the keys of {}. It opens with the passwords and recovery keys that it had when "
                               "the file was exported.\n",
-                              quote(path_)));
+                              quote(vault_path_)));
   }
 
  private:
@@ -110,9 +105,7 @@ class KeyImportCommand final : public Command {
                       : "the vault's own config has changed since, and retired passwords would work again");
   }
 
-  std::string path_;
   std::string file_;
-  UnlockOptions unlock_;
   Key256 master_key_;
   bool force_ = false;
   bool json_ = false;

@@ -4,11 +4,10 @@
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
-#include "tools/cli/credential_options.hpp"
-#include "tools/cli/engine_option.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/prompt.hpp"
 #include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -36,10 +35,9 @@ void add_losses(Facts& facts, const RotationLosses& losses) {
   facts.list("removed_slots", std::move(slots)).list("retired_write_only_keys", std::move(keys));
 }
 
-class RotateCommand final : public Command {
+class RotateCommand final : public VaultCommand {
  public:
-  explicit RotateCommand(Arguments& arguments) : unlock_(arguments), engine_option_(arguments) {
-    arguments.positional("VAULT", path_, "The vault's directory");
+  explicit RotateCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.flag("--adopt", adopt_, "Make no new keys, but trust and rewrap files that are under retired ones");
     arguments.option(
         "--revoke", "ID", [this](const std::string& id) { revoked_.push_back(id); },
@@ -48,9 +46,8 @@ class RotateCommand final : public Command {
   }
 
   void run() override {
-    Engine engine(engine_option_.options());
     const auto aim = adopt_ ? Rotation::Aim::adopt : Rotation::Aim::rotate;
-    rotate(*std::make_unique<Rotation>(engine, path_, aim, [this] { return unlock_.read(); }));
+    rotate(*std::make_unique<Rotation>(engine(), vault_path_, aim, [this] { return read_credential(); }));
   }
 
  private:
@@ -108,7 +105,7 @@ class RotateCommand final : public Command {
     if (!rotation.makes_new_keys()) return;
     log_warning("exported key files will open no file any more; make a new one with 'gpucryptfs key export'");
     log_warning("stored files keep their sizes and times, so a tool that copies the vault must compare contents once");
-    for (const std::string& name : other_config_copies(open_vault_directory(path_).get())) {
+    for (const std::string& name : other_config_copies(open_vault_directory(vault_path_).get())) {
       log_warning(quote(name) + " in the vault looks like an old config; delete it");
     }
   }
@@ -128,9 +125,6 @@ class RotateCommand final : public Command {
     print(facts.as_json());
   }
 
-  std::string path_;
-  UnlockOptions unlock_;
-  EngineOption engine_option_;
   std::vector<std::string> revoked_;
   bool adopt_ = false;
   bool json_ = false;

@@ -1,5 +1,6 @@
 // key list, add, remove and passwd.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <csignal>
@@ -9,10 +10,9 @@
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/slot_changes.hpp"
-#include "tools/cli/key_change.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/slot_facts.hpp"
-#include "vault/vault.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -54,6 +54,32 @@ class NewPassword {
   std::optional<uint32_t> memory_mib_;
 };
 
+// A command that changes the slots. It calls `config_to_change`, unlocks, changes that config, and calls `commit`.
+class SlotCommand : public VaultCommand {
+ protected:
+  explicit SlotCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {}
+
+  Config& config_to_change() {
+    check_changeable(access().config());
+    check_os(::access(vault_path_.c_str(), W_OK), "cannot change the vault " + quote(vault_path_));
+    return access().config();
+  }
+
+  // Writes the config, and warns of the copies that this has outdated. `what_they_do` goes on from "it".
+  void commit(std::string_view what_they_do) {
+    const Descriptor directory = open_vault_directory(vault_path_);
+    commit_config(directory.get(), vault_path_, access().config(), access().unlock());
+    log_warning(
+        fmt::format("any exported key file is now out of date: it {}; make a new one with 'gpucryptfs key export', "
+                    "and delete the old",
+                    what_they_do));
+    for (const std::string& name : other_config_copies(directory.get())) {
+      log_warning(fmt::format("{} in the vault looks like an old config, and if so it {}; delete it", quote(name),
+                              what_they_do));
+    }
+  }
+};
+
 class ListCommand final : public Command {
  public:
   explicit ListCommand(Arguments& arguments) {
@@ -62,7 +88,7 @@ class ListCommand final : public Command {
   }
 
   void run() override {
-    const Config config = read_config(open_vault_directory(path_).get(), path_);
+    const Config config = read_config_of(path_);
     if (config.has_unknown_parts) log_warning("a newer version has changed this vault, and may have added other slots");
     if (json_)
       return print(Facts().number("revision", config.revision).list("slots", facts_of_slots(config)).as_json());
@@ -79,22 +105,22 @@ class ListCommand final : public Command {
   bool json_ = false;
 };
 
-class AddCommand final : public Command {
+class AddCommand final : public SlotCommand {
  public:
   explicit AddCommand(Arguments& arguments)
-      : change_(arguments), password_(arguments, std::to_string(PasswordCost().memory_mib)) {
+      : SlotCommand(arguments), password_(arguments, std::to_string(PasswordCost().memory_mib)) {
     arguments.flag("--new-recovery-key", recovery_key_, "Make and show a recovery key, in place of a password");
     arguments.json_flag(json_);
   }
 
   void run() override {
     if (recovery_key_ && password_.has_options()) throw usage_error("--new-recovery-key takes no new password or cost");
-    Config& config = change_.read();
+    Config& config = config_to_change();
     check_room_for_slot(config);
-    const Key256& master_key = change_.unlock();
+    const Key256& master_key = access().unlock();
     if (recovery_key_) return add_recovery_key(config, master_key);
     const uint32_t id = add_slot(config, password_.read(), password_.cost(), master_key);
-    change_.commit("lacks the new password");
+    commit("lacks the new password");
     print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Added the password as slot {}.\n", id));
   }
 
@@ -102,7 +128,7 @@ class AddCommand final : public Command {
   void add_recovery_key(Config& config, const Key256& master_key) {
     const LockedBytes spelled = spell_recovery_key(kernel_random<Key256>());
     const uint32_t id = add_slot(config, parse_recovery_key(spelled), {}, master_key);
-    change_.commit("lacks the new recovery key");
+    commit("lacks the new recovery key");
     std::signal(SIGPIPE, SIG_IGN);
     try {
       print_with_secret(
@@ -119,27 +145,26 @@ class AddCommand final : public Command {
     }
   }
 
-  KeyChange change_;
   NewPassword password_;
   bool recovery_key_ = false;
   bool json_ = false;
 };
 
-class RemoveCommand final : public Command {
+class RemoveCommand final : public SlotCommand {
  public:
-  explicit RemoveCommand(Arguments& arguments) : change_(arguments) {
+  explicit RemoveCommand(Arguments& arguments) : SlotCommand(arguments) {
     arguments.positional("SLOT", slot_, "The slot's number, as 'key list' shows it");
     arguments.json_flag(json_);
   }
 
   void run() override {
     const uint32_t id = parse_number(slot_);
-    Config& config = change_.read();
+    Config& config = config_to_change();
     check_removable(config, id);
-    change_.unlock();
+    access().unlock();
     const CredentialKind kind = slot_with_id(config, id).kind;
     remove_slot(config, id);
-    change_.commit("still opens with the removed slot");
+    commit("still opens with the removed slot");
     if (std::ranges::count(config.slots, kind, &Slot::kind) == 0) {
       log_warning(kind == CredentialKind::password
                       ? "the vault has no password now, and only a recovery key opens it"
@@ -149,14 +174,13 @@ class RemoveCommand final : public Command {
   }
 
  private:
-  KeyChange change_;
   std::string slot_;
   bool json_ = false;
 };
 
-class PasswdCommand final : public Command {
+class PasswdCommand final : public SlotCommand {
  public:
-  explicit PasswdCommand(Arguments& arguments) : change_(arguments), password_(arguments, "as it was") {
+  explicit PasswdCommand(Arguments& arguments) : SlotCommand(arguments), password_(arguments, "as it was") {
     arguments.option(
         "--slot", "N", [this](const std::string& text) { slot_ = parse_number(text); },
         "The slot to change (default: the one that the password opens, or the only password)");
@@ -164,30 +188,32 @@ class PasswdCommand final : public Command {
   }
 
   void run() override {
-    Config& config = change_.read();
+    Config& config = config_to_change();
     if (slot_ && slot_with_id(config, *slot_).kind != CredentialKind::password) {
       throw usage_error(fmt::format("slot {} holds no password; see 'gpucryptfs key list'", *slot_));
     }
-    const Key256& master_key = change_.unlock();
+    const Key256& master_key = access().unlock();
     const uint32_t id = slot_ ? *slot_ : usual_slot(config);
     replace_slot(config, id, password_.read(), password_.cost(slot_with_id(config, id).cost), master_key);
-    change_.commit("still opens with the old password");
+    commit("still opens with the old password");
     print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Changed the password of slot {}.\n", id));
   }
 
  private:
+  Credential read_credential() override { return credential_ = unlock_.read(); }
+
   [[nodiscard]] uint32_t usual_slot(const Config& config) const {
     const auto passwords = std::ranges::count(config.slots, CredentialKind::password, &Slot::kind);
     if (passwords == 0) throw usage_error("the vault has no password to change; add one with 'gpucryptfs key add'");
     if (passwords == 1) return std::ranges::find(config.slots, CredentialKind::password, &Slot::kind)->id;
-    if (change_.credential().kind == CredentialKind::password) {
-      return slot_opened_by(config, change_.credential()).value();
+    if (credential_.kind == CredentialKind::password) {
+      return slot_opened_by(config, credential_).value();
     }
     throw usage_error("the vault has several passwords; choose one with --slot");
   }
 
-  KeyChange change_;
   NewPassword password_;
+  Credential credential_;
   std::optional<uint32_t> slot_;
   bool json_ = false;
 };

@@ -15,7 +15,7 @@ class WriteOnlyKeyCommand final : public BackupsCommand {
 
   void run() override {
     if (!file_) throw usage_error("--out is required; see 'gpucryptfs key write-only --help'");
-    const std::string key = backup_key_name(unlock().issue_write_only_key(*file_));
+    const std::string key = backup_key_name(open_backups().issue_write_only_key(*file_));
     print(json_ ? Facts().text("file", *file_).text("key", key).as_json()
                 : fmt::format("Wrote the key {} to {}. With it, 'gpucryptfs backup --write-key' needs no password.\n",
                               key, quote(*file_)));

@@ -5,8 +5,7 @@
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/tree_job.hpp"
-#include "tools/cli/vault_backups.hpp"
-#include "tools/cli/vault_reader.hpp"
+#include "tools/cli/vault_command.hpp"
 #include "vault/walk/tree_walk.hpp"
 
 namespace gpucryptfs {
@@ -37,9 +36,9 @@ std::string time_of(const timespec& time) {
                      parts.tm_hour, parts.tm_min, parts.tm_sec);
 }
 
-class LsCommand final : public Command {
+class LsCommand final : public VaultCommand {
  public:
-  explicit LsCommand(Arguments& arguments) : reader_(arguments) {
+  explicit LsCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.optional_positional("PATH", path_, "A directory or a file, from the vault's root (default: the root)");
     arguments.flag("-l,--long", long_, "Show type, mode, owner, size, time and a symlink's target");
     arguments.flag("-R,--recursive", recursive_, "List all that is below the directory");
@@ -48,9 +47,8 @@ class LsCommand final : public Command {
   }
 
   void run() override {
-    Vault& vault = reader_.open();
     TreeReport report;
-    snapshot_ ? list_snapshot(backups_of(vault, reader_.master_key())) : list_tree(vault.tree(), report);
+    snapshot_ ? list_snapshot(open_backups()) : list_tree(open_tree().tree(), report);
 
     const std::vector<Finding> findings = report.findings();
     if (json_) {
@@ -114,7 +112,6 @@ class LsCommand final : public Command {
     }
   }
 
-  VaultReader reader_;
   std::string path_;
   std::optional<std::string> snapshot_;
   bool long_ = false;

@@ -13,7 +13,7 @@ class RestoreCommand final : public BackupsCommand {
   }
 
   void run() override {
-    const Backups backups = unlock();
+    const Backups backups = open_backups();
     const auto restore = [&](TreeReport& report) {
       restore_snapshot(backups, find_snapshot(backups, snapshot_), paths_, destination_, report);
     };

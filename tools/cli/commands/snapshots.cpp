@@ -17,7 +17,7 @@ class SnapshotsCommand final : public BackupsCommand {
   explicit SnapshotsCommand(Arguments& arguments) : BackupsCommand(arguments) {}
 
   void run() override {
-    const Backups backups = unlock();
+    const Backups backups = open_backups();
     report_on("listing", [&](TreeReport& report, Facts& facts) {
       std::vector<Facts> items;
       std::string text;

@@ -1,0 +1,23 @@
+#include "tools/cli/vault_command.hpp"
+
+namespace gpucryptfs {
+
+VaultCommand::VaultCommand(Arguments& arguments, Uses uses) : unlock_(arguments) {
+  if (uses == Uses::files) engine_option_.emplace(arguments);
+  arguments.positional("VAULT", vault_path_, "The vault's directory");
+}
+
+VaultAccess& VaultCommand::access() {
+  return access_ ? *access_ : access_.emplace(vault_path_, [this] { return read_credential(); });
+}
+
+Engine& VaultCommand::engine() { return engine_ ? *engine_ : engine_.emplace(engine_option_.value().options()); }
+
+Vault& VaultCommand::open_tree(const VaultOptions& options) {
+  vault_ = access().open_tree(engine(), options);
+  return *vault_;
+}
+
+Backups VaultCommand::open_backups() { return backups_of(access(), engine()); }
+
+}  // namespace gpucryptfs

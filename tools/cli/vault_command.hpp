@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backup/backups_of.hpp"
+#include "tools/cli/credential_options.hpp"
+#include "tools/cli/engine_option.hpp"
+
+namespace gpucryptfs {
+
+// A command that unlocks a vault. It takes VAULT, with the options to unlock it.
+class VaultCommand : public Command {
+ protected:
+  // A command that uses only the config has no options to choose an engine.
+  enum class Uses : uint8_t { files, config };
+  explicit VaultCommand(Arguments& arguments, Uses uses = Uses::files);
+
+  VaultAccess& access();
+  Engine& engine();
+  // Both ask for the password only once all else is in order. Call the first once; the vault lives as long as this.
+  Vault& open_tree(const VaultOptions& options = {});
+  Backups open_backups();
+
+  virtual Credential read_credential() { return unlock_.read(); }
+
+  std::string vault_path_;
+  UnlockOptions unlock_;
+
+ private:
+  std::optional<EngineOption> engine_option_;
+  std::optional<VaultAccess> access_;
+  std::optional<Engine> engine_;
+  std::unique_ptr<Vault> vault_;
+};
+
+}  // namespace gpucryptfs
