@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace gpucryptfs {
 
@@ -18,6 +19,11 @@ constexpr uint16_t number_of(FormatVersion version) { return static_cast<uint16_
 constexpr std::optional<FormatVersion> known_format(uint32_t number) {
   if (number == 0 || number > number_of(kNewestFormat)) return std::nullopt;
   return static_cast<FormatVersion>(number);
+}
+
+// For deriving a key or a MAC, so that none serves two purposes or two versions.
+inline std::string format_label(FormatVersion version, std::string_view purpose) {
+  return std::string("gpucryptfs ").append(std::to_string(number_of(version))).append(" ").append(purpose);
 }
 
 }  // namespace gpucryptfs

@@ -52,7 +52,7 @@ Json json_of(const Generation& generation) {
 }
 
 Json json_of(const Config& config) {
-  Json json{{"format", kFormatVersion},
+  Json json{{"format", number_of(config.settings.format)},
             {"vault_id", to_hex(config.vault_id)},
             {"revision", config.revision},
             {"cipher", name_of(config.settings.cipher)},
@@ -83,7 +83,7 @@ bool take_text(Json& document, Config& config) {
 
 Error newer_format(uint32_t format) {
   return needs_newer_program(
-      fmt::format("it has the newer format {}, and this program reads {}", format, kFormatVersion));
+      fmt::format("it has the newer format {}, and this program reads {}", format, number_of(kNewestFormat)));
 }
 
 bool has_wrong_checksum(Json document) {
@@ -95,15 +95,15 @@ bool has_wrong_checksum(Json document) {
   }
 }
 
-void check_format(const Json& document) {
+FormatVersion parse_format(const Json& document) {
   const uint32_t format = number_member(document, "format");
   if (format == 0) throw damage_error("its format is 0");
-  if (format <= kFormatVersion) return;
+  if (const std::optional<FormatVersion> known = known_format(format)) return *known;
   if (has_wrong_checksum(document)) throw DoubtfulFormat(newer_format(format));
   throw newer_format(format);
 }
 
-VaultSettings parse_settings(const Json& document) {
+VaultSettings parse_settings(const Json& document, FormatVersion format) {
   const std::string& cipher_name = text_member(document, "cipher");
   const std::optional<PageMode> cipher = find_cipher(cipher_name);
   if (!cipher) throw needs_newer_program("it uses the unknown cipher " + quote(cipher_name.substr(0, 40)));
@@ -111,7 +111,7 @@ VaultSettings parse_settings(const Json& document) {
   if (bits < kMinRsaBits || bits > kMaxRsaBits || bits % 1024 != 0) {
     throw damage_error(fmt::format("no vault has an RSA key of {} bits", bits));
   }
-  return {.cipher = *cipher, .rsa_bits = bits, .fast_open = flag_member(document, "fast_open")};
+  return {.format = format, .cipher = *cipher, .rsa_bits = bits, .fast_open = flag_member(document, "fast_open")};
 }
 
 PasswordCost parse_cost(const Json& slot) {
@@ -212,14 +212,14 @@ std::string format_config(const Config& config) {
 
 Config parse_config(std::string_view text) {
   Json document = parse_strict_json(text);
-  check_format(document);
+  const FormatVersion format = parse_format(document);
 
   Config config;
   if (!take_text(document, config)) throw damage_error("its checksum does not match");
 
   config.vault_id = array_member<sizeof(config.vault_id)>(document, "vault_id");
   config.revision = number_member(document, "revision");
-  config.settings = parse_settings(document);
+  config.settings = parse_settings(document, format);
   config.slots = parse_slots(document);
   config.wrapped_tree_keys = bytes_member(document, "tree_keys", 2 * Key256::size() + kKeyWrapOverhead);
   config.generations = parse_generations(document, config.settings.rsa_bits);

@@ -6,18 +6,19 @@
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
+#include "common/format_version.hpp"
 #include "crypto/page_cipher.hpp"
 #include "crypto/rsa.hpp"
 #include "keywrap/slot.hpp"
 
 namespace gpucryptfs {
 
-inline constexpr uint32_t kFormatVersion = 1;
 inline constexpr size_t kMaxSlots = 32;
 inline constexpr size_t kMaxGenerations = 255;
 
 // Fixed for the vault's life.
 struct VaultSettings {
+  FormatVersion format = kNewestFormat;
   PageMode cipher = PageMode::aes_256_gcm;
   uint32_t rsa_bits = 3072;
   // File secrets are wrapped a second time, symmetrically.

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "common/format_version.hpp"
 #include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {
@@ -25,6 +26,7 @@ class KeySet {
 
   // Fixed for the life of the key set. The live tree's id is 0.
   [[nodiscard]] virtual uint32_t id() const = 0;
+  [[nodiscard]] virtual FormatVersion format() const = 0;
   [[nodiscard]] virtual PageMode page_mode() const = 0;
   [[nodiscard]] virtual size_t wrapped_size() const = 0;
   [[nodiscard]] virtual const Key256& name_key() const = 0;

@@ -20,6 +20,7 @@ class TreeKeySet final : public RewrappingKeySet, public InLockedMemory {
              Generations generations);
 
   [[nodiscard]] uint32_t id() const override { return 0; }
+  [[nodiscard]] FormatVersion format() const override { return settings_.format; }
   [[nodiscard]] PageMode page_mode() const override { return settings_.cipher; }
   [[nodiscard]] size_t wrapped_size() const override { return generations_.rbegin()->second.wrapped_size(); }
   [[nodiscard]] const Key256& name_key() const override { return name_key_; }

@@ -25,7 +25,8 @@ enum Field : uint8_t { kInode, kMode, kSeconds, kNanoseconds, kPathSize, kFieldC
 constexpr size_t kFixedSize = kFieldCount * sizeof(uint64_t);
 
 Digest mac_of(const KeySet& keys, ByteView body) {
-  return hmac_sha256(keys.header_key(keys.newest_generation()).value(), {bytes_of("gpucryptfs 1 rotation note"), body});
+  const std::string label = format_label(keys.format(), "rotation note");
+  return hmac_sha256(keys.header_key(keys.newest_generation()).value(), {bytes_of(label), body});
 }
 
 Bytes encode(std::span<const NotedEntry> entries) {

@@ -14,7 +14,7 @@
 #include "storage/store_calls.hpp"
 #include "storage/store_kind.hpp"
 #include "vault/attribute_notes.hpp"
-#include "vault/contents/marker_reserve.hpp"
+#include "vault/contents/markers.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -21,7 +21,7 @@ class TreeCheck {
       : vault_(vault),
         tree_(vault.tree()),
         report_(report),
-        cipher_(vault.keys().name_key()),
+        cipher_(vault.keys().format(), vault.keys().name_key()),
         side_files_(vault, report),
         files_(vault, report) {}
 

@@ -10,10 +10,6 @@
 namespace gpucryptfs {
 namespace {
 
-bool is_side_file(std::string_view stored_name) {
-  return stored_name.size() == kLongFormSize && is_litter(stored_name);
-}
-
 // `side_file_of` keeps the hash and puts it in lower case, so it also gives a side file's usual name.
 bool is_orphan(std::string_view stored_name, const std::set<std::string>& in_use) {
   return is_side_file(stored_name) && !in_use.contains(side_file_of(stored_name));

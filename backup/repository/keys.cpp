@@ -37,6 +37,7 @@ class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
         content_salt_(derive_key(*key.secret, "gpucryptfs 1 content salt")) {}
 
   [[nodiscard]] uint32_t id() const override { return key_.id; }
+  [[nodiscard]] FormatVersion format() const override { return key_.format; }
   [[nodiscard]] PageMode page_mode() const override { return key_.cipher; }
   [[nodiscard]] size_t wrapped_size() const override {
     return by_rsa_ ? newest().rsa.public_key.size() : kWrappedKeySize;
@@ -187,7 +188,7 @@ std::string backup_key_name(uint32_t id) {
 
 BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& master_key, uint32_t id) {
   const std::string name = backup_key_name(id);
-  BackupKey key{.id = id, .cipher = config.settings.cipher};
+  BackupKey key{.id = id, .format = config.settings.format, .cipher = config.settings.cipher};
   const std::string label = "gpucryptfs 1 backup key " + name;
   key.secret = locked_copy(derive_key(open_key_set(engine, config, master_key)->name_key(), label));
   for (const Generation& stored : config.generations) {

@@ -21,6 +21,7 @@ struct BackupGeneration {
 
 struct BackupKey {
   uint32_t id = 0;
+  FormatVersion format = FormatVersion::v1;
   PageMode cipher = PageMode::aes_256_gcm;
   LockedKey256 secret{};                             // Outlasts rotation.
   std::map<uint32_t, BackupGeneration> generations;  // Never empty. A write-only key was issued under the first.

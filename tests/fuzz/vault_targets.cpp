@@ -39,7 +39,7 @@ struct Fixture {
   static constexpr VaultSettings kSettings{.rsa_bits = 2048, .fast_open = true};
   Engine engine{{EngineChoice::cpu}};
   TreeKeySet keys{engine, kSettings, {}, {}, generations_for(engine)};
-  NameCipher names{keys.name_key()};
+  NameCipher names{keys.format(), keys.name_key()};
   TemporaryDirectory crashed;
   TemporaryDirectory scratch;
 };

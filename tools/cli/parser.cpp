@@ -127,8 +127,8 @@ struct Reached {
 };
 
 std::string version() {
-  return std::string("gpucryptfs " GPUCRYPTFS_VERSION " (vault format ") + std::to_string(kFormatVersion) + "; " +
-         (GPUCRYPTFS_BUILT_WITH_CUDA ? "GPU and CPU engines" : "CPU engine only") + ")";
+  return std::string("gpucryptfs " GPUCRYPTFS_VERSION " (vault format ") + std::to_string(number_of(kNewestFormat)) +
+         "; " + (GPUCRYPTFS_BUILT_WITH_CUDA ? "GPU and CPU engines" : "CPU engine only") + ")";
 }
 
 }  // namespace

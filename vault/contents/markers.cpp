@@ -3,23 +3,33 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <future>
 
-#include "common/digest.hpp"
 #include "common/random.hpp"
-#include "common/text.hpp"
 #include "storage/store_calls.hpp"
-#include "vault/contents/marker_reserve.hpp"
+#include "vault/format/marker_name.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// A name is the hexadecimal of: generation | id | MAC.
-constexpr size_t kIdAt = sizeof(uint32_t);
-constexpr size_t kMacAt = kIdAt + sizeof(MarkerId);
-constexpr size_t kNameBytes = kMacAt + 16;
+constexpr const char* kReserveFromVault = "reserve";
+constexpr const char* kReserveFromMarkers = "../reserve";
+
+Descriptor make_empty_file(int directory, const char* name) {
+  return Descriptor(openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+}
+
+// Returns whether `name` now exists, not yet synced.
+bool take_reserve(int directory, const std::string& name) {
+  struct stat status{};
+  return fstatat(directory, kReserveFromMarkers, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) &&
+         renameat(directory, kReserveFromMarkers, directory, name.c_str()) == 0;
+}
 
 }  // namespace
+
+void make_marker_reserve(int vault_directory) { make_empty_file(vault_directory, kReserveFromVault); }
 
 struct Markers::Own {
   ~Own() { unpinned.set_value(); }
@@ -36,36 +46,18 @@ Markers::Markers(const KeySet& keys, Descriptor directory, bool strict)
   list_again();
 }
 
-std::string Markers::name_of(const MarkerId& id, uint32_t generation, const Key256& header_key) const {
-  std::array<uint8_t, sizeof(uint32_t)> key_set{};
-  store_big_endian(key_set.data(), keys_.id());
-  std::array<uint8_t, kNameBytes> name{};
-  store_big_endian(name.data(), generation);
-  std::ranges::copy(id, &name[kIdAt]);
-  const Digest mac = hmac_sha256(header_key, {bytes_of("gpucryptfs 1 marker"), key_set, ByteView(name).first(kMacAt)});
-  std::copy_n(mac.begin(), kNameBytes - kMacAt, &name[kMacAt]);
-  return to_hex(name);
-}
-
-std::optional<MarkerId> Markers::verify(std::string_view name) const {
-  const std::optional<Bytes> bytes = from_hex(name);
-  if (!bytes || bytes->size() != kNameBytes) return std::nullopt;
-  const auto generation = load_big_endian<uint32_t>(bytes->data());
-  MarkerId id;
-  std::copy_n(&(*bytes)[kIdAt], id.size(), id.begin());
-  const std::optional<Key256> key = keys_.header_key(generation);
-  if (!key || !equal_in_constant_time(bytes_of(name_of(id, generation, *key)), bytes_of(to_hex(*bytes)))) {
-    return std::nullopt;
+std::map<std::string, MarkerId> Markers::list() const {
+  std::map<std::string, MarkerId> found;
+  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
+    if (const std::optional<MarkerId> id = decode_marker_name(name, keys_)) found.emplace(name, *id);
   }
-  return id;
+  return found;
 }
 
 void Markers::list_again() {
   if (!directory_) return;
   std::set<MarkerId> found;
-  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
-    if (const std::optional<MarkerId> id = verify(name)) found.insert(*id);
-  }
+  for (const auto& [name, id] : list()) found.insert(id);
   const std::lock_guard lock(mutex_);
   left_ = std::move(found);
   if (!strict_) excuses_ = left_;
@@ -74,14 +66,13 @@ void Markers::list_again() {
 std::shared_ptr<Markers::Own> Markers::write_marker() const {
   auto marker = std::make_shared<Own>();
   if (!directory_) return marker;
-  const uint32_t generation = keys_.newest_generation();
-  marker->name = name_of(marker->id, generation, keys_.header_key(generation).value());
+  marker->name = encode_marker_name(marker->id, keys_);
   constexpr std::string_view kAction = "cannot write a marker into the vault";
-  const Descriptor file(openat(directory_.get(), marker->name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  const Descriptor file = make_empty_file(directory_.get(), marker->name.c_str());
   if (!file) {
     const int error_number = errno;
     const bool is_full = error_number == ENOSPC || error_number == EDQUOT;
-    marker->is_the_reserve = is_full && take_marker_reserve(directory_.get(), marker->name);
+    marker->is_the_reserve = is_full && take_reserve(directory_.get(), marker->name);
     if (!marker->is_the_reserve) throw os_error(kAction, error_number);
   }
   // EINVAL or ENOTSUP: the store has no way to sync a directory.
@@ -174,10 +165,8 @@ void Markers::sync_store() {
 
 void Markers::remove_left() {
   sync_store();
-  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
-    const std::optional<MarkerId> id = verify(name);
-    if (!id || !is_left(*id)) continue;
-    check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
+  for (const auto& [name, id] : list()) {
+    if (is_left(id)) check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
   }
   sync_open_directory(directory_.get());
   list_again();
@@ -185,11 +174,8 @@ void Markers::remove_left() {
 
 void Markers::renew_left() const {
   constexpr std::string_view kAction = "cannot renew a marker in the vault";
-  const uint32_t generation = keys_.newest_generation();
-  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
-    const std::optional<MarkerId> id = verify(name);
-    if (!id) continue;
-    const std::string renewed = name_of(*id, generation, keys_.header_key(generation).value());
+  for (const auto& [name, id] : list()) {
+    const std::string renewed = encode_marker_name(id, keys_);
     if (renewed != name) check_os(renameat(directory_.get(), name.c_str(), directory_.get(), renewed.c_str()), kAction);
   }
   if (fsync(directory_.get()) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(kAction);
@@ -219,7 +205,7 @@ void Markers::retire(Successor successor, const std::function<void()>& release_p
     lock.unlock();
     if (has_lost_changes) leave(id);
     if (is_left(id)) return;
-    if (!is_the_reserve || !give_back_marker_reserve(directory_.get(), name)) {
+    if (!is_the_reserve || renameat(directory_.get(), name.c_str(), directory_.get(), kReserveFromMarkers) < 0) {
       check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
     }
   } catch (...) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -12,6 +13,11 @@
 #include "vault/format/header.hpp"
 
 namespace gpucryptfs {
+
+// The reserve is an empty file beside the markers' directory, which becomes the marker on a store that has no inode
+// left. Without a marker no file could be emptied. It is renamed, never removed, so that no other program can take its
+// inode. This does nothing if it exists or cannot be made.
+void make_marker_reserve(int vault_directory);
 
 // Thread-safe.
 class Markers {
@@ -62,8 +68,8 @@ class Markers {
  private:
   struct Own;
 
-  [[nodiscard]] std::string name_of(const MarkerId& id, uint32_t generation, const Key256& header_key) const;
-  [[nodiscard]] std::optional<MarkerId> verify(std::string_view name) const;
+  // The authentic markers in the store, by name.
+  [[nodiscard]] std::map<std::string, MarkerId> list() const;
   [[nodiscard]] std::shared_ptr<Own> write_marker() const;
   // Throws only for a new failure.
   void sync_store_again();

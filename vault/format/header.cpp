@@ -10,7 +10,6 @@ namespace gpucryptfs {
 namespace {
 
 constexpr std::string_view kMagic = "GCFS";
-constexpr uint16_t kVersion = 1;
 constexpr uint16_t kHadHoles = 1;
 
 constexpr size_t kVersionAt = 4;
@@ -30,7 +29,7 @@ size_t header_size(const KeySet& keys) { return kSecretAt + round_up(keys.wrappe
 void encode_header(const Header& header, const KeySet& keys, MutableBytes output) {
   std::ranges::fill(output, 0);
   std::ranges::copy(bytes_of(kMagic), output.begin());
-  store_big_endian(&output[kVersionAt], kVersion);
+  store_big_endian(&output[kVersionAt], number_of(keys.format()));
   store_big_endian<uint16_t>(&output[kFlagsAt], header.seal.had_holes ? kHadHoles : 0);
   store_big_endian(&output[kKeySetAt], keys.id());
   store_big_endian(&output[kGenerationAt], header.secret.generation);
@@ -62,7 +61,7 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
     throw file_damage(label, "its header belongs to another key set");
   }
   const auto flags = load_big_endian<uint16_t>(&stored[kFlagsAt]);
-  if (load_big_endian<uint16_t>(&stored[kVersionAt]) != kVersion || (flags & ~kHadHoles) != 0) {
+  if (known_format(load_big_endian<uint16_t>(&stored[kVersionAt])) != keys.format() || (flags & ~kHadHoles) != 0) {
     throw Error(fmt::format("{} is stored in a newer format; upgrade gpucryptfs", quote(label)));
   }
 
@@ -76,7 +75,7 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
 }
 
 PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, const KeySet& keys) {
-  std::string info = "gpucryptfs 1 file";
+  std::string info = format_label(keys.format(), "file");
   info += text_of(file_id);
   info += static_cast<char>(keys.page_mode());
   Secret<2 * Key256::size()> derived;

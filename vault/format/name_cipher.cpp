@@ -41,12 +41,12 @@ bool is_valid_name(std::string_view name) {
          name.find('/') == std::string_view::npos && name.find('\0') == std::string_view::npos;
 }
 
-NameCipher::NameCipher(const Key256& name_key)
-    : names_(derive_siv_key(name_key, "gpucryptfs 1 entry names")),
-      targets_(derive_siv_key(name_key, "gpucryptfs 1 symlink targets")),
-      xattr_values_(derive_siv_key(name_key, "gpucryptfs 1 attribute values")),
-      xattr_name_key_(locked_copy(derive_key(name_key, "gpucryptfs 1 attribute names"))),
-      root_id_(load_big_endian<DirectoryId>(derive_key(name_key, "gpucryptfs 1 root directory").data())) {}
+NameCipher::NameCipher(FormatVersion version, const Key256& name_key)
+    : names_(derive_siv_key(name_key, format_label(version, "entry names"))),
+      targets_(derive_siv_key(name_key, format_label(version, "symlink targets"))),
+      xattr_values_(derive_siv_key(name_key, format_label(version, "attribute values"))),
+      xattr_name_key_(locked_copy(derive_key(name_key, format_label(version, "attribute names")))),
+      root_id_(load_big_endian<DirectoryId>(derive_key(name_key, format_label(version, "root directory")).data())) {}
 
 Bytes NameCipher::seal_name(DirectoryId directory, std::string_view name) const {
   Bytes plain(padded_size(name));
@@ -74,13 +74,17 @@ std::optional<std::string> NameCipher::open_target(ByteView sealed) const {
 }
 
 std::string NameCipher::stored_xattr_name(std::string_view name) const {
+  if (is_stored_unencrypted(name)) return std::string(name);
   const Digest hash = hmac_sha256(*xattr_name_key_, {bytes_of(name)});
   return std::string(kXattrPrefix) + to_base32(ByteView(hash).first(kXattrHashSize));
 }
 
-bool NameCipher::is_stored_xattr_name(std::string_view stored_name) { return stored_name.starts_with(kXattrPrefix); }
+bool NameCipher::is_stored_xattr_name(std::string_view stored_name) {
+  return stored_name.starts_with(kXattrPrefix) || is_stored_unencrypted(stored_name);
+}
 
 Bytes NameCipher::seal_xattr(std::string_view name, ByteView value) const {
+  if (is_stored_unencrypted(name)) return {value.begin(), value.end()};
   Bytes plain(1 + name.size() + value.size());
   plain[0] = static_cast<uint8_t>(name.size());
   std::ranges::copy(value, std::ranges::copy(name, plain.begin() + 1).out);
@@ -88,6 +92,7 @@ Bytes NameCipher::seal_xattr(std::string_view name, ByteView value) const {
 }
 
 std::optional<PlainXattr> NameCipher::open_xattr(std::string_view stored_name, ByteView sealed) const {
+  if (is_stored_unencrypted(stored_name)) return PlainXattr{std::string(stored_name), {sealed.begin(), sealed.end()}};
   const auto plain = open_with_nonce(xattr_values_, sealed);
   if (!plain || plain->empty() || plain->front() >= plain->size()) return std::nullopt;
   const auto name_end = plain->begin() + 1 + plain->front();

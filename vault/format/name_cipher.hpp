@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "common/format_version.hpp"
 #include "trees/xattr_list.hpp"
 #include "vault/format/siv.hpp"
 
@@ -21,13 +22,19 @@ struct PlainName {
 // Whether a directory can hold an entry of this name.
 bool is_valid_name(std::string_view name);
 
+// ACLs are stored as they are, like the modes that they extend. The store then keeps the two in step, and hands
+// default ACLs down in the very call that makes an entry.
+inline bool is_stored_unencrypted(std::string_view xattr) {
+  return xattr == kAccessAclName || xattr == kDefaultAclName;
+}
+
 // Thread-safe. Each `open_` returns nothing for whatever its `seal_` cannot have made.
 class NameCipher {
  public:
   // What sealing adds to a symlink's target: a nonce and a tag.
   static constexpr size_t kTargetOverhead = 32;
 
-  explicit NameCipher(const Key256& name_key);
+  NameCipher(FormatVersion version, const Key256& name_key);
 
   [[nodiscard]] DirectoryId root_id() const { return root_id_; }
 
@@ -38,7 +45,8 @@ class NameCipher {
   [[nodiscard]] Bytes seal_target(std::string_view target) const;
   [[nodiscard]] std::optional<std::string> open_target(ByteView sealed) const;
 
-  // The stored name is a keyed hash, and the stored value holds both the name and the value.
+  // Unless the attribute is stored unencrypted, the stored name is a keyed hash, and the stored value holds both the
+  // name and the value.
   [[nodiscard]] std::string stored_xattr_name(std::string_view name) const;
   [[nodiscard]] static bool is_stored_xattr_name(std::string_view stored_name);
   [[nodiscard]] Bytes seal_xattr(std::string_view name, ByteView value) const;

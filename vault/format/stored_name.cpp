@@ -59,6 +59,8 @@ std::string side_file_of(std::string_view long_form) {
 
 bool has_side_file(std::string_view stored_name) { return is_long_form(stored_name.substr(0, kLongFormSize)); }
 
+bool is_side_file(std::string_view stored_name) { return is_hash_after(kSidePrefix, stored_name); }
+
 std::optional<StoredNameParts> split_stored_name(std::string_view stored_name) {
   const size_t end = std::ranges::find_first_of(stored_name, kSuffixStarts) - stored_name.begin();
   const std::string_view suffix = stored_name.substr(end);
@@ -75,7 +77,7 @@ std::string_view conflict_suffix_of(std::string_view name) {
 }
 
 bool is_litter(std::string_view stored_name) {
-  return is_hash_after(kSidePrefix, stored_name) ||
+  return is_side_file(stored_name) ||
          std::ranges::find(kFileManagerCaches, lower_case(stored_name)) != kFileManagerCaches.end();
 }
 

@@ -18,12 +18,16 @@ inline constexpr size_t kLongFormSize = 57;
 // Base32 if that takes at most `longest` bytes. Otherwise the long form, a hash, and the bytes go into a side file.
 std::string spell(ByteView sealed, size_t longest);
 
+// How many bytes a spelling of this size stands for, unless it is the long form.
+constexpr uint64_t size_behind_spelling(uint64_t spelled_size) { return spelled_size * 5 / 8; }
+
 // These take a spelling with no suffix, in either case.
 bool is_long_form(std::string_view spelling);
 std::string side_file_of(std::string_view long_form);
 
 // Whether a stored name is a long form, with or without a suffix.
 bool has_side_file(std::string_view stored_name);
+bool is_side_file(std::string_view stored_name);
 
 struct StoredNameParts {
   std::string spelling;     // In lower case.

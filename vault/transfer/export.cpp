@@ -41,7 +41,7 @@ class Export {
         top_name_(std::move(top.name)),
         options_(options),
         report_(report),
-        cipher_(vault.keys().name_key()),
+        cipher_(vault.keys().format(), vault.keys().name_key()),
         writer_(std::move(top.directory), vault.path(), report),
         directories_{writer_.top()},
         files_(vault, report) {}

@@ -32,7 +32,8 @@ std::optional<std::string> Tree::Parts::open_target(const std::string& stored_ta
 
 uint64_t Tree::Parts::target_size(int directory, const std::string& stored_name, uint64_t stored_size) const {
   if (stored_size == kLongFormSize) return open_target(read_stored_target(directory, stored_name)).value_or("").size();
-  return std::max<uint64_t>(stored_size * 5 / 8, NameCipher::kTargetOverhead) - NameCipher::kTargetOverhead;
+  return std::max<uint64_t>(size_behind_spelling(stored_size), NameCipher::kTargetOverhead) -
+         NameCipher::kTargetOverhead;
 }
 
 Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::string_view target,

@@ -57,7 +57,7 @@ void check_name(std::string_view name) {
 Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory,
                    Descriptor annex_directory, const TreeOptions& options)
     : contents(file_contents),
-      cipher(name_key),
+      cipher(contents.context().keys.format(), name_key),
       annex(std::move(annex_directory)),
       writable(options.writable),
       may_defer_names(has_unique_numbers(annex.get())),

@@ -9,20 +9,11 @@ namespace gpucryptfs {
 namespace {
 
 constexpr std::string_view kCapability = "security.capability";
-constexpr const char* kDefaultAcl = "system.posix_acl_default";
-
-// ACLs are stored as they are, like the modes that they extend. The store then keeps the two in step, and hands
-// default ACLs down in the very call that makes an entry.
-bool is_acl(std::string_view name) { return name == "system.posix_acl_access" || name == kDefaultAcl; }
-
-std::string stored_name_of(const NameCipher& cipher, std::string_view name) {
-  return is_acl(name) ? std::string(name) : cipher.stored_xattr_name(name);
-}
 
 void check_xattr_name(std::string_view name) {
   if (name.empty() || name.size() > XATTR_NAME_MAX) throw entry_error("use the attribute", name, ERANGE);
   const bool has_namespace = name.starts_with("user.") || name.starts_with("trusted.") || name.starts_with("security.");
-  if (!has_namespace && !is_acl(name)) throw entry_error("use the attribute", name, EOPNOTSUPP);
+  if (!has_namespace && !is_stored_unencrypted(name)) throw entry_error("use the attribute", name, EOPNOTSUPP);
 }
 
 // Fills `bytes` by a call like getxattr. Most answers are small, so the largest buffer is the second try.
@@ -53,7 +44,7 @@ bool means_absent(int error_number) { return error_number == ENODATA || error_nu
 
 bool has_default_acl(Node& directory, int descriptor) {
   if (!directory.has_default_acl) {
-    directory.has_default_acl = getxattr(path_through(descriptor).c_str(), kDefaultAcl, nullptr, 0) > 0;
+    directory.has_default_acl = getxattr(path_through(descriptor).c_str(), kDefaultAclName, nullptr, 0) > 0;
   }
   return *directory.has_default_acl;
 }
@@ -61,7 +52,7 @@ bool has_default_acl(Node& directory, int descriptor) {
 std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name) {
   if (name == kCapability && node->lacks_capability) return std::nullopt;
   check_xattr_name(name);
-  const std::string stored_name = stored_name_of(parts_->cipher, name);
+  const std::string stored_name = parts_->cipher.stored_xattr_name(name);
   Bytes stored;
   {
     const Place place = parts_->directories.locate(node);
@@ -74,7 +65,6 @@ std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name)
       return std::nullopt;
     }
   }
-  if (is_acl(name)) return stored;
   if (auto xattr = parts_->cipher.open_xattr(stored_name, stored)) return std::move(xattr->value);
   throw damage_error("the attribute " + quote(name) + " of " + quote(path_of(node)) +
                      " is damaged; set it again or remove it");
@@ -83,8 +73,8 @@ std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name)
 void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value, int flags) {
   parts_->check_writable();
   check_xattr_name(name);
-  const std::string stored_name = stored_name_of(parts_->cipher, name);
-  const Bytes stored = is_acl(name) ? Bytes(value.begin(), value.end()) : parts_->cipher.seal_xattr(name, value);
+  const std::string stored_name = parts_->cipher.stored_xattr_name(name);
+  const Bytes stored = parts_->cipher.seal_xattr(name, value);
   const Place place = parts_->locate_and_note(node);
   const DescriptorPtr pinned = place.pin();
   const std::string path = path_through(pinned->get());
@@ -94,14 +84,14 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   if (setxattr(path.c_str(), stored_name.c_str(), stored.data(), stored.size(), flags) < 0) {
     // The store takes user attributes only on files and directories, so the others have no room for any.
     const bool has_no_room = errno == EPERM && node->type != S_IFREG && !node->directory && !name.starts_with("user.");
-    throw entry_error("set the attribute", name, has_no_room && !is_acl(name) ? EOPNOTSUPP : errno);
+    throw entry_error("set the attribute", name, has_no_room && !is_stored_unencrypted(name) ? EOPNOTSUPP : errno);
   }
 }
 
 void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
   parts_->check_writable();
   check_xattr_name(name);
-  const std::string stored_name = stored_name_of(parts_->cipher, name);
+  const std::string stored_name = parts_->cipher.stored_xattr_name(name);
   const Place place = parts_->locate_and_note(node);
   const DescriptorPtr pinned = place.pin();
   const std::string path = path_through(pinned->get());
@@ -152,8 +142,8 @@ std::vector<std::string> Tree::Parts::xattr_names(int pinned) const {
   for (std::string_view rest = text_of(list); !rest.empty();) {
     const std::string stored_name(rest.substr(0, rest.find('\0')));
     rest.remove_prefix(std::min(rest.size(), stored_name.size() + 1));
-    if (is_acl(stored_name)) names.push_back(stored_name);
-    if (!NameCipher::is_stored_xattr_name(stored_name)) continue;
+    if (is_stored_unencrypted(stored_name)) names.push_back(stored_name);
+    if (is_stored_unencrypted(stored_name) || !NameCipher::is_stored_xattr_name(stored_name)) continue;
     Bytes stored;
     if (!try_with_permission(pinned, S_IRUSR, [&] { return read_stored(pinned, stored_name, stored); })) {
       if (means_absent(errno)) continue;

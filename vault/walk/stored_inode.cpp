@@ -37,11 +37,8 @@ std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const Walk
 
   std::vector<PlainXattr> sound;
   for (PlainXattr& xattr : stored) {
-    if (is_acl_name(xattr.name)) {
-      sound.push_back(std::move(xattr));
-    } else if (!NameCipher::is_stored_xattr_name(xattr.name)) {
-      continue;
-    } else if (std::optional<PlainXattr> plain = cipher.open_xattr(xattr.name, xattr.value)) {
+    if (!NameCipher::is_stored_xattr_name(xattr.name)) continue;
+    if (std::optional<PlainXattr> plain = cipher.open_xattr(xattr.name, xattr.value)) {
       sound.push_back(std::move(*plain));
     } else {
       report.add({.kind = Finding::Kind::damaged,

@@ -15,6 +15,7 @@ namespace gpucryptfs {
 class BareKeySet final : public KeySet {
  public:
   [[nodiscard]] uint32_t id() const override { return 0; }
+  [[nodiscard]] FormatVersion format() const override { return FormatVersion::v1; }
   // The cipher that $GPUCRYPTFS_TEST_CIPHER names, else GCM.
   [[nodiscard]] PageMode page_mode() const override;
   [[nodiscard]] size_t wrapped_size() const override { return 384; }

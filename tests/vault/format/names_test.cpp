@@ -61,7 +61,7 @@ TEST(Siv, RefusesEveryFlippedBitAndEveryCut) {
 
 // Computed from the format document with another library. Stored vaults depend on these bytes.
 TEST(NameCipher, GivesTheFrozenSpellings) {
-  const NameCipher cipher(counting_key());
+  const NameCipher cipher(FormatVersion::v1, counting_key());
   const auto stored = [&](const std::string& name) {
     return spell(cipher.seal_name(cipher.root_id(), name), kLongestSpelledName);
   };
@@ -77,7 +77,7 @@ TEST(NameCipher, GivesTheFrozenSpellings) {
 }
 
 TEST(NameCipher, NamesOfEveryLengthComeBackAndFitASmallStore) {
-  const NameCipher cipher(counting_key());
+  const NameCipher cipher(FormatVersion::v1, counting_key());
   for (size_t size = 1; size <= kMaxNameSize; ++size) {
     const std::string name(size, '\xe9');
     const Bytes sealed = cipher.seal_name(7, name);
@@ -91,14 +91,14 @@ TEST(NameCipher, NamesOfEveryLengthComeBackAndFitASmallStore) {
 }
 
 TEST(NameCipher, RefusesAuthenticNamesThatNoDirectoryCanHold) {
-  const NameCipher cipher(counting_key());
+  const NameCipher cipher(FormatVersion::v1, counting_key());
   for (const std::string& name : std::vector<std::string>{"", ".", "..", "a/b", {"a\0b", 3}, std::string(256, 'x')}) {
     EXPECT_FALSE(cipher.open_name(cipher.seal_name(1, name))) << quote(name);
   }
 }
 
 TEST(NameCipher, TargetsAndAttributesAreRandomisedAndKeptApart) {
-  const NameCipher cipher(counting_key());
+  const NameCipher cipher(FormatVersion::v1, counting_key());
   EXPECT_NE(cipher.seal_target("a"), cipher.seal_target("a"));
   const Bytes sealed = cipher.seal_xattr("user.a", {});
   EXPECT_NE(sealed, cipher.seal_xattr("user.a", {}));

@@ -13,7 +13,7 @@ namespace {
 void add_config_facts(Facts& facts, const Config& config) {
   const Generation& newest = config.generations.back();
   facts.text("vault_id", to_hex(config.vault_id))
-      .number("format", kFormatVersion)
+      .number("format", number_of(config.settings.format))
       .text("cipher", name_of(config.settings.cipher))
       .number("rsa_bits", config.settings.rsa_bits)
       .number("key_generation", newest.number)

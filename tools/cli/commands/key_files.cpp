@@ -50,7 +50,7 @@ class KeyExportCommand final : public VaultCommand {
 // Whether the root has entries, none of which these keys can name.
 bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256& master_key) {
   Engine engine({EngineChoice::cpu});
-  const NameCipher cipher(open_key_set(engine, config, master_key)->name_key());
+  const NameCipher cipher(config.settings.format, open_key_set(engine, config, master_key)->name_key());
   bool has_entries = false;
   for (const std::string& name : list_directory(root.get(), "the vault's root")) {
     const std::optional<StoredNameParts> parts = split_stored_name(name);
