@@ -73,20 +73,29 @@ void reserve_descriptor_table() {
   const Descriptor highest(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, std::min(kRoom, getdtablesize()) - 1));
 }
 
+void sync_if_possible(int descriptor, std::string_view action) {
+  if (fsync(descriptor) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(action);
+}
+
+void read_directory(int directory, const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit,
+                    std::string_view action) {
+  alignas(dirent64) std::array<char, 32 * kKiB> buffer;
+  while (const ssize_t size = check_os(getdents64(directory, buffer.data(), buffer.size()), action)) {
+    for (ssize_t offset = 0; offset < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + offset);
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != "..") visit(name, entry->d_ino, DTTOIF(entry->d_type));
+      offset += entry->d_reclen;
+    }
+  }
+}
+
 std::vector<std::string> list_directory(int directory, std::string_view what) {
   const std::string action = "cannot list " + std::string(what);
   // A descriptor of its own has a position of its own, so threads can list side by side.
   const Descriptor listing(check_os(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
   std::vector<std::string> names;
-  alignas(dirent64) std::array<char, 16 * kKiB> buffer;
-  while (const ssize_t filled = check_os(getdents64(listing.get(), buffer.data(), buffer.size()), action)) {
-    for (ssize_t at = 0; at < filled;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(&buffer[at]);
-      const std::string_view name = entry->d_name;
-      if (name != "." && name != "..") names.emplace_back(name);
-      at += entry->d_reclen;
-    }
-  }
+  read_directory(listing.get(), [&](std::string_view name, auto... /*rest*/) { names.emplace_back(name); }, action);
   return names;
 }
 

@@ -1,6 +1,9 @@
 // An owned file descriptor, and reads and writes that carry on until they are complete.
 #pragma once
 
+#include <sys/types.h>
+
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -35,7 +38,13 @@ void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_
 // threads, the call that makes the table double waits for an RCU grace period.
 void reserve_descriptor_table();
 
-// The names in a directory, without . and .., in no order.
+// Passes over a filesystem that cannot sync this kind of file. Many cannot sync a directory.
+void sync_if_possible(int descriptor, std::string_view action);
+
+// Visits every entry but "." and "..", in no order. The type is 0 where the filesystem does not tell.
+void read_directory(int directory, const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit,
+                    std::string_view action = "cannot list a directory");
+// Their names. O_PATH will do.
 std::vector<std::string> list_directory(int directory, std::string_view what);
 
 // A path that leads to the very inode of a descriptor, even a symlink or one with no name left.

@@ -1,182 +1,49 @@
 #include "common/pending_file.hpp"
 
 #include <fcntl.h>
-#include <linux/limits.h>
-#include <sys/file.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
-#include <atomic>
-#include <csignal>
 #include <cstdio>
 
-#include "common/digest.hpp"
 #include "common/error.hpp"
-#include "common/random.hpp"
-#include "common/text.hpp"
 
 namespace gpucryptfs {
-namespace {
 
-constexpr const char* kAccessAcl = "system.posix_acl_access";
-
-// Global, because the signal handler needs it.
-std::atomic<const char*> path_to_remove = nullptr;
-
-void remove_and_die(int number) {
-  if (const char* path = path_to_remove) unlink(path);
-  signal(number, SIG_DFL);
-  raise(number);
+PendingFile::PendingFile(int directory, const std::string& temporary_name, mode_t mode, std::string what)
+    : PendingFile(directory, std::move(what)) {
+  if (!create(temporary_name, mode)) throw os_error(action_);
 }
 
-std::string hidden_path_beside(const std::string& path, const Digest& tag) {
-  return directory_part(path) + ".gpucryptfs-pending-" + to_hex(ByteView(tag).first(8));
+bool PendingFile::create(const std::string& temporary_name, mode_t mode) {
+  file_ = Descriptor(openat(directory_, temporary_name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file_) temporary_name_ = temporary_name;
+  return static_cast<bool>(file_);
 }
 
-bool leads_to(const std::string& path, const Descriptor& file) {
-  struct stat named{};
-  struct stat opened{};
-  return lstat(path.c_str(), &named) == 0 && fstat(file.get(), &opened) == 0 && named.st_dev == opened.st_dev &&
-         named.st_ino == opened.st_ino;
-}
-
-// A writer holds a lock on its file for as long as it lives.
-void remove_if_abandoned(const std::string& path) {
-  struct stat status{};
-  if (lstat(path.c_str(), &status) < 0 || !S_ISREG(status.st_mode)) return;
-  Descriptor file(open(path.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  if (!file || (flock(file.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)) return;
-  file = {};
-  unlink(path.c_str());
-}
-
-// Some filesystems cannot sync at all.
-void sync_if_possible(const Descriptor& file, std::string_view action) {
-  if (fsync(file.get()) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(action);
-}
-
-}  // namespace
-
-std::string directory_part(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
-}
-
-PendingFile::PendingFile(const std::string& path, const std::optional<struct stat>& replaced, Readers readers,
-                         std::string what)
-    : path_(path),
-      replaced_(replaced),
-      what_(std::move(what)),
-      hidden_path_(hidden_path_beside(path, kernel_random<Digest>())) {
-  const std::string directory = directory_part(path);
-  const bool is_private =
-      replaced || readers == Readers::owner ||
-      (readers == Readers::not_by_acl && getxattr(directory.c_str(), "system.posix_acl_default", nullptr, 0) > 0);
-  const mode_t mode = is_private ? 0600 : 0666;
-  file_ = Descriptor(open(directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
-  if (!file_ || access(path_through(file_.get()).c_str(), F_OK) < 0) create_with_name(mode);
-  // The mode masks an inherited ACL for now, but a later chmod would bring it to life.
-  if (is_private) fremovexattr(file_.get(), kAccessAcl);
-}
-
-// The name follows from the path, so that the next run finds what a killed one left. If it is in use, any other will
-// do.
-void PendingFile::create_with_name(mode_t mode) {
-  const std::string usual = hidden_path_beside(path_, sha256({bytes_of(path_.substr(path_.rfind('/') + 1))}));
-  remove_if_abandoned(usual);
-  for (const std::string& name : {usual, hidden_path_}) {
-    file_ = Descriptor(open(name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));
-    if (!file_) continue;
-    hidden_path_ = name;
-    has_name_ = true;
-    remove_on_signals();
-    flock(file_.get(), LOCK_EX | LOCK_NB);
-    return;
-  }
-  const int error_number = errno;
-  throw os_error("cannot write " + what_ + ", since no file can be made in its directory", error_number);
-}
-
-PendingFile::~PendingFile() {
-  const bool is_left = has_name_ && leads_to(hidden_path_, file_);
+void PendingFile::close_and_remove() {
   file_ = {};  // First, or NFS and FUSE would keep the file under yet another name.
-  if (is_left) unlink(hidden_path_.c_str());
-  path_to_remove = nullptr;
+  if (!temporary_name_.empty()) unlinkat(directory_, std::exchange(temporary_name_, {}).c_str(), 0);
 }
 
-// The file stays open throughout, since rclone can lose one that is renamed during its upload.
-void PendingFile::commit() {
-  const std::string action = "cannot write " + what_;
-  if (replaced_) take_permissions();
-  sync_if_possible(file_, action);
-  // Some filesystems report a full disk only to a close.
-  check_os(close(check_os(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0), action)), action);
-  // Where locks do not work, another run may have taken our file for an abandoned one.
-  if (has_name_ && !leads_to(hidden_path_, file_)) throw Error(action + ": another program is writing it too");
+void PendingFile::sync() const { check_os(fsync(file_.get()), action_); }
 
-  if (replaced_) {
-    if (!has_name_) {
-      remove_on_signals();
-      if (!link_as(hidden_path_)) throw os_error(action);
-      has_name_ = true;
-    }
-    check_os(rename(hidden_path_.c_str(), path_.c_str()), action);
-  } else if (!take_free_name()) {
-    if (errno != EEXIST) throw os_error(action);
-    throw Error(what_ + " exists already, and was left as it is; give another name", Failure::failed, EEXIST);
-  }
-  has_name_ = false;
-  path_to_remove = nullptr;
-  sync_name(action);
+void PendingFile::rename(int directory, const std::string& name) {
+  check_os(renameat(directory_, temporary_name_.c_str(), directory, name.c_str()), action_);
+  temporary_name_.clear();
 }
 
-bool PendingFile::link_as(const std::string& path) const {
-  return linkat(AT_FDCWD, path_through(file_.get()).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-}
-
-bool PendingFile::take_free_name() const {
-  if (!has_name_) return link_as(path_);
-  if (renameat2(AT_FDCWD, hidden_path_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0) return true;
-  if (errno != EINVAL && errno != ENOSYS) return false;
+bool rename_if_free(int directory, const std::string& from, const std::string& to, std::string_view action) {
+  if (renameat2(directory, from.c_str(), directory, to.c_str(), RENAME_NOREPLACE) == 0) return true;
   // NFS and many FUSE servers lack that flag. There an empty file claims the name first.
-  if (!Descriptor(open(path_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600))) return false;
-  if (rename(hidden_path_.c_str(), path_.c_str()) == 0) return true;
-  const int error_number = errno;
-  unlink(path_.c_str());
-  errno = error_number;
+  if ((errno == EINVAL || errno == ENOSYS) &&
+      Descriptor(openat(directory, to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600))) {
+    if (renameat(directory, from.c_str(), directory, to.c_str()) == 0) return true;
+    const int error_number = errno;
+    unlinkat(directory, to.c_str(), 0);
+    throw os_error(action, error_number);
+  }
+  if (errno != EEXIST) throw os_error(action);
   return false;
-}
-
-void PendingFile::sync_name(std::string_view action) const {
-  try {
-    const Descriptor directory(open(directory_part(path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (directory) return sync_if_possible(directory, action);
-    check_os(syncfs(file_.get()), action);  // Not every directory that can be written can be read.
-  } catch (const Error&) {
-    if (!replaced_) unlink(path_.c_str());
-    throw;
-  }
-}
-
-// Where a step is not allowed, the file stays more private than the old one.
-void PendingFile::take_permissions() const {
-  const int file = file_.get();
-  bool same_groups = fchown(file, replaced_->st_uid, replaced_->st_gid) == 0 ||
-                     fchown(file, static_cast<uid_t>(-1), replaced_->st_gid) == 0;
-  Bytes acl(XATTR_SIZE_MAX);
-  if (const ssize_t size = getxattr(path_.c_str(), kAccessAcl, acl.data(), acl.size()); size > 0) {
-    same_groups = same_groups && fsetxattr(file, kAccessAcl, acl.data(), size, 0) == 0;
-  }
-  fchmod(file, replaced_->st_mode & (same_groups ? 0777U : 0707U));
-}
-
-void PendingFile::remove_on_signals() {
-  path_to_remove = hidden_path_.c_str();
-  for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ}) {
-    struct sigaction action{};
-    sigaction(number, nullptr, &action);
-    if (action.sa_handler == SIG_DFL) signal(number, remove_and_die);
-  }
 }
 
 }  // namespace gpucryptfs

@@ -1,56 +1,43 @@
-// A file that takes its name only once it is complete and on the disk.
+// The one way to write a file under a temporary name, and to rename it once it is whole.
 #pragma once
 
-#include <sys/stat.h>
-
-#include <optional>
+#include <sys/types.h>
 
 #include "common/descriptor.hpp"
 
 namespace gpucryptfs {
 
-// Who can read a new file.
-enum class Readers : uint8_t {
-  usual,       // As the umask or the directory's default ACL says.
-  not_by_acl,  // As the umask says, but only its owner in a directory with a default ACL.
-  owner,
-};
-
-// Where the filesystem allows, it has no name until then, so even SIGKILL leaves nothing. Elsewhere it has a hidden
-// one, which errors and the usual signals remove, or else the next writer of the same path. One at a time, and not for
-// the C library, since it handles signals.
+// It is removed unless it has been renamed. It stays open during the rename, because a caching mount uploads a file
+// once it is closed, and rclone can lose a file that is renamed during its upload.
 class PendingFile {
  public:
-  // `replaced` is the file at `path` now, whose owner and permissions the new one takes. It is no symbolic link.
-  PendingFile(const std::string& path, const std::optional<struct stat>& replaced, Readers readers, std::string what);
+  // `directory` must stay open. `what` names the file in errors.
+  PendingFile(int directory, const std::string& temporary_name, mode_t mode, std::string what);
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
-  ~PendingFile();
+  ~PendingFile() { close_and_remove(); }
 
   // Open for reading and writing.
   [[nodiscard]] int descriptor() const { return file_.get(); }
-  [[nodiscard]] bool has_name() const { return has_name_; }
+  void append(ByteView data) const { write_fully(file_.get(), data, what_); }
+  void sync() const;
+  // Replaces a file that has the name. The name is on the disk only once `directory` has been synced.
+  void rename(int directory, const std::string& name);
 
-  // If there was nothing to replace, this fails rather than replace a file that has appeared since.
-  void commit();
+ protected:
+  PendingFile(int directory, std::string what) : directory_(directory), what_(std::move(what)) {}
+  // Sets errno if it fails.
+  bool create(const std::string& temporary_name, mode_t mode);
+  void close_and_remove();
 
- private:
-  void create_with_name(mode_t mode);
-  void take_permissions() const;
-  [[nodiscard]] bool link_as(const std::string& path) const;
-  [[nodiscard]] bool take_free_name() const;
-  void sync_name(std::string_view action) const;
-  void remove_on_signals();
-
-  const std::string path_;
-  const std::optional<struct stat> replaced_;
+  const int directory_;
   const std::string what_;
-  std::string hidden_path_;
+  const std::string action_ = "cannot write " + what_;
   Descriptor file_;
-  bool has_name_ = false;
+  std::string temporary_name_;  // Empty while it has none.
 };
 
-// With its closing slash.
-std::string directory_part(const std::string& path);
+// Renames a file within a directory, on any filesystem. Returns false, and changes nothing, if `to` exists.
+bool rename_if_free(int directory, const std::string& from, const std::string& to, std::string_view action);
 
 }  // namespace gpucryptfs

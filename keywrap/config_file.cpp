@@ -8,9 +8,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "common/descriptor.hpp"
+#include <map>
+
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/pending_file.hpp"
 #include "common/text.hpp"
 #include "common/writer_claim.hpp"
 #include "keywrap/secret_text.hpp"
@@ -94,78 +96,47 @@ class ConfigLock {
 };
 
 // The file loses the ACL that its directory gave it, even if the model has none.
-void copy_acl(int directory, const char* model, const Descriptor& file, std::string_view action) {
+void copy_acl(int directory, const char* model, int file, std::string_view action) {
   constexpr const char* kAcl = "system.posix_acl_access";
   const std::string path = fmt::format("/proc/self/fd/{}/{}", directory, model);
   Bytes acl(XATTR_SIZE_MAX);
   const ssize_t size = lgetxattr(path.c_str(), kAcl, acl.data(), acl.size());
   if (size > 0) {
-    check_os(fsetxattr(file.get(), kAcl, acl.data(), size, 0), action);
+    check_os(fsetxattr(file, kAcl, acl.data(), size, 0), action);
   } else if (size == 0 || errno == ENODATA) {
-    fremovexattr(file.get(), kAcl);
+    fremovexattr(file, kAcl);
   }
 }
 
 // A change made by another user must not lock the vault's owner out, nor let anybody in.
-void inherit_access(int directory, const Descriptor& file, std::string_view action) {
+void inherit_access(int directory, int file, std::string_view action) {
   struct stat model{};
   const auto is_copy = [&](const char* name) {
     return fstatat(directory, name, &model, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(model.st_mode);
   };
   if (const char* name = is_copy(kConfigName) ? kConfigName : kSpareConfigName; is_copy(name)) {
     copy_acl(directory, name, file, action);
-    fchmod(file.get(), (model.st_mode & DEFFILEMODE) | S_IRUSR);
+    fchmod(file, (model.st_mode & DEFFILEMODE) | S_IRUSR);
   } else if (fstat(directory, &model) < 0) {
     return;
   }
   // Only root may give a file away, and not every store can. A member of its group can at least keep that.
-  if (fchown(file.get(), model.st_uid, model.st_gid) == 0) return;
-  [[maybe_unused]] const int result = fchown(file.get(), static_cast<uid_t>(-1), model.st_gid);
+  if (fchown(file, model.st_uid, model.st_gid) == 0) return;
+  [[maybe_unused]] const int result = fchown(file, static_cast<uid_t>(-1), model.st_gid);
 }
 
-// A copy's next text, on the disk under another name. It is removed unless it has taken the copy's place.
-class Draft {
- public:
-  Draft(int directory, std::string_view vault_name, const char* name)
-      : directory_(directory),
-        name_(name),
-        draft_name_(name_ + ".new"),
-        what_(quote(fmt::format("{}/{}", vault_name, name))),
-        action_("cannot write " + what_) {
-    remove();  // Left by a crash, if it is there at all.
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    file_ = {};
-    remove();
-  }
-
-  void write(std::string_view text) {
-    file_ = Descriptor(
-        check_os(openat(directory_, draft_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action_));
-    write_fully(file_.get(), bytes_of(text), what_);
-    inherit_access(directory_, file_, action_);  // Afterwards, since it may make the file read-only.
-    check_os(fsync(file_.get()), action_);
-  }
-
-  void put_in_place() const {
-    check_os(renameat(directory_, draft_name_.c_str(), directory_, name_.c_str()), action_);
-    // Some stores cannot sync a directory, and say EINVAL or ENOTSUP.
-    const Descriptor parent = reopen(directory_, action_);
-    if (fsync(parent.get()) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(action_);
-  }
-
- private:
-  void remove() const { unlinkat(directory_, draft_name_.c_str(), 0); }
-
-  const int directory_;
-  const std::string name_;
-  const std::string draft_name_;
-  const std::string what_;
-  const std::string action_;
-  Descriptor file_;  // Open across the rename, since rclone can lose a file that is renamed during its upload.
-};
+// Puts a copy's next text on the disk under another name.
+std::unique_ptr<PendingFile> write_draft(int directory, std::string_view vault_name, const std::string& name,
+                                         std::string_view text) {
+  const std::string draft_name = name + ".new";
+  const std::string what = quote(fmt::format("{}/{}", vault_name, name));
+  unlinkat(directory, draft_name.c_str(), 0);  // Left by a crash, if it is there at all.
+  auto draft = std::make_unique<PendingFile>(directory, draft_name, 0600, what);
+  draft->append(bytes_of(text));
+  inherit_access(directory, draft->descriptor(), "cannot write " + what);  // Last, since it may make it read-only.
+  draft->sync();
+  return draft;
+}
 
 std::optional<Config> read_copy_if_sound(int directory, const char* name) {
   try {
@@ -254,21 +225,18 @@ std::optional<Config> spare_with_newer_keys(int vault_directory, const Config& m
 void write_config(int vault_directory, std::string_view vault_name, const Config& config) {
   const std::string text = format_config(config);
   parse_config(text);  // Never replace a config with one that we would refuse.
-  // Both are written before either counts, so that a full disk changes nothing.
-  Draft spare(vault_directory, vault_name, kSpareConfigName);
-  Draft main(vault_directory, vault_name, kConfigName);
-  spare.write(text);
-  main.write(text);
-  std::optional<Draft> key_copy;
-  if (config.generations.size() > 1) {
-    key_copy.emplace(vault_directory, vault_name, key_copy_name(config.generations.back()).c_str()).write(text);
-  }
   // The spare goes first: it never lacks a key under which files are being written, nor keeps a retired password.
-  spare.put_in_place();
-  main.put_in_place();
-  if (!key_copy) return;
-  // Last, so that it proves that the main copy once had these keys.
-  key_copy->put_in_place();
+  std::vector<std::string> names{kSpareConfigName, kConfigName};
+  // This goes last, so that it proves that the main copy once had these keys.
+  if (config.generations.size() > 1) names.push_back(key_copy_name(config.generations.back()));
+  // All are written before any counts, so that a full disk changes nothing.
+  std::map<std::string, std::unique_ptr<PendingFile>> drafts;
+  for (const std::string& name : names) drafts[name] = write_draft(vault_directory, vault_name, name, text);
+  for (const std::string& name : names) {
+    drafts[name]->rename(vault_directory, name);
+    const std::string action = "cannot write " + quote(fmt::format("{}/{}", vault_name, name));
+    sync_if_possible(reopen(vault_directory, action).get(), action);
+  }
   for (const Generation& older : std::span(config.generations).first(config.generations.size() - 1)) {
     unlinkat(vault_directory, key_copy_name(older).c_str(), 0);
   }

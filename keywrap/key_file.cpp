@@ -4,10 +4,10 @@
 #include <fmt/core.h>
 
 #include "common/descriptor.hpp"
+#include "common/output_file.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/key_format.hpp"
-#include "keywrap/private_file.hpp"
 #include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {

@@ -1,9 +1,6 @@
 #include "storage/store_calls.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
@@ -67,24 +64,6 @@ Descriptor open_subdirectory(int directory, const std::string& name, IfMissing i
   throw os_error("cannot open the vault's directory " + quote(name), error_number);
 }
 
-void read_directory(int directory,
-                    const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit) {
-  alignas(dirent64) std::array<char, 32 * kKiB> buffer;
-  while (const ssize_t size =
-             check_os(getdents64(directory, buffer.data(), buffer.size()), "cannot list a directory")) {
-    for (ssize_t offset = 0; offset < size;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + offset);
-      const std::string_view name = entry->d_name;
-      if (name != "." && name != "..") visit(name, entry->d_ino, DTTOIF(entry->d_type));
-      offset += entry->d_reclen;
-    }
-  }
-}
-
-void sync_open_directory(int directory) {
-  if (fsync(directory) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error("cannot sync a directory");
-}
-
 LentPermission::LentPermission(int pinned, mode_t bits) : path_(path_through(pinned)) {
   const mode_t mode = status_of(pinned).st_mode & ALLPERMS;
   if ((mode & bits) != bits && chmod(path_.c_str(), mode | bits) == 0) mode_to_restore_ = mode;
@@ -94,14 +73,6 @@ LentPermission::~LentPermission() {
   const int error_number = errno;
   if (mode_to_restore_) chmod(path_.c_str(), *mode_to_restore_);
   errno = error_number;
-}
-
-bool has_unique_numbers(int descriptor) {
-  constexpr std::array<uint32_t, 5> kUniquelyNumbered{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                                      F2FS_SUPER_MAGIC, TMPFS_MAGIC};
-  struct statfs store{};
-  check_os(fstatfs(descriptor, &store), "cannot examine the vault's filesystem");
-  return std::ranges::count(kUniquelyNumbered, static_cast<uint32_t>(store.f_type)) > 0;
 }
 
 bool is_same_inode(int first, int second) { return has_unique_numbers(first) || looks_like_same_inode(first, second); }

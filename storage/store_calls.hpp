@@ -3,12 +3,12 @@
 
 #include <sys/stat.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "common/descriptor.hpp"
+#include "storage/store_kind.hpp"
 
 namespace gpucryptfs {
 
@@ -27,11 +27,7 @@ Descriptor open_directory(int pinned);
 enum class IfMissing : uint8_t { make, leave };
 Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing);
 
-// Visits every entry but "." and "..". The type is 0 where the store does not tell.
-void read_directory(int directory,
-                    const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit);
-// Passes over a store that cannot sync directories.
-void sync_open_directory(int directory);
+inline void sync_open_directory(int directory) { sync_if_possible(directory, "cannot sync a directory"); }
 
 // Gives an inode's owner more permissions for a moment. The vault must read what its user may only write or search.
 // Does nothing where it cannot, and keeps errno.
@@ -47,8 +43,6 @@ class LentPermission {
   std::optional<mode_t> mode_to_restore_;
 };
 
-// Whether the store is of a kind that never shows one number for two inodes.
-bool has_unique_numbers(int descriptor);
 // Whether two pinned inodes that show the same number are one. Some stores repeat their numbers.
 bool is_same_inode(int first, int second);
 // The same for any store, judged by what they hold.

@@ -3,6 +3,12 @@
 
 namespace gpucryptfs {
 
+// Whether the filesystem never shows one number for two inodes.
+bool has_unique_numbers(int descriptor);
+
+// Whether the filesystem is one that no other machine can write to.
+bool is_on_local_disk(int descriptor);
+
 // Whether syncfs puts on the disk all that was written to this descriptor's filesystem. It never reaches a FUSE server,
 // nor the far side of most shared folders. There, each file and directory needs an fsync of its own. O_PATH will do.
 bool syncfs_reaches_disk(int descriptor);

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "common/pending_file.hpp"
+#include "common/output_file.hpp"
 #include "tools/enc/input.hpp"
 #include "tools/enc/settings.hpp"
 
@@ -36,7 +36,7 @@ class Output {
   std::optional<Base64Encoder> encoder_;
   // One of these two holds `descriptor_`.
   Descriptor in_place_;
-  std::optional<PendingFile> pending_;
+  std::optional<OutputFile> pending_;
   int descriptor_ = -1;
   MutableBytes mapping_;
   std::mutex plain_write_;  // Held by a thread that writes a mapped file through its descriptor.

@@ -6,11 +6,11 @@
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "common/output_file.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "crypto/rsa_key.hpp"
 #include "keywrap/oaep.hpp"
-#include "keywrap/private_file.hpp"
 #include "keywrap/rsa_pem.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/output.hpp"
