@@ -35,6 +35,8 @@ inline constexpr size_t kSmallestGpuCall = 64 * kPageDataSize;
 
 // A thread that gives the card a batch of a file's pages sleeps for 0.1 ms, and a core decrypts so many in that time.
 inline constexpr size_t kSmallestGpuBatchPages = 120;
+// A core decrypts what it has just read while that is still in its cache. The card takes a batch whole.
+inline constexpr BySide<size_t> kPagesInReadSlice{.gpu = SIZE_MAX, .cpu = 32};
 
 // In the serial modes a message has one lane, which is about this many times slower than a core.
 inline constexpr size_t kLanesPerCore = 128;

@@ -24,29 +24,31 @@ class DiskFile final : public StoredFile {
  public:
   explicit DiskFile(std::shared_ptr<const Descriptor> file) : file_(std::move(file)) {}
 
-  uint64_t size() override {
+  StoredOffset size() override {
     struct stat status{};
     check_os(fstat(number(), &status), "cannot examine a stored file");
-    return status.st_size;
+    return StoredOffset(status.st_size);
   }
 
-  size_t read(uint64_t offset, MutableBytes output) override {
-    return read_fully_at(number(), offset, output, kStoredFileLabel);
+  size_t read(StoredOffset offset, MutableBytes output) override {
+    return read_fully_at(number(), offset.value(), output, kStoredFileLabel);
   }
 
-  void write(uint64_t offset, ByteView data) override {
+  void write(StoredOffset offset, ByteView data) override {
     // The kernel would cut even an overwrite short at this limit, and so tear a page. This fails as the kernel does,
     // but with nothing written.
-    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + data.size() > limit.rlim_cur) {
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset.value() + data.size() > limit.rlim_cur) {
       std::raise(SIGXFSZ);
       throw os_error("cannot write a stored file beyond 'ulimit -f'", EFBIG);
     }
-    write_fully_at(number(), offset, data, kStoredFileLabel);
+    write_fully_at(number(), offset.value(), data, kStoredFileLabel);
   }
 
-  void set_size(uint64_t size) override { check_os(ftruncate(number(), size), "cannot resize a stored file"); }
+  void set_size(StoredOffset size) override {
+    check_os(ftruncate(number(), size.value()), "cannot resize a stored file");
+  }
 
-  void punch(uint64_t offset, uint64_t length) override {
+  void punch(StoredOffset offset, uint64_t length) override {
     if (allocate(FALLOC_FL_PUNCH_HOLE, offset, length)) return;
     const Bytes zeros(std::min<uint64_t>(length, kMiB));
     for (uint64_t done = 0; done < length; done += zeros.size()) {
@@ -54,7 +56,7 @@ class DiskFile final : public StoredFile {
     }
   }
 
-  bool reserve(uint64_t offset, uint64_t length) override { return allocate(0, offset, length); }
+  bool reserve(StoredOffset offset, uint64_t length) override { return allocate(0, offset, length); }
 
   StoreSpace space() override {
     StoreSpace space;
@@ -72,20 +74,20 @@ class DiskFile final : public StoredFile {
     return space;
   }
 
-  std::optional<uint64_t> next_data(uint64_t offset) override {
-    const off_t found = lseek(number(), offset, SEEK_DATA);
+  std::optional<StoredOffset> next_data(StoredOffset offset) override {
+    const off_t found = lseek(number(), offset.value(), SEEK_DATA);
     if (found < 0 && errno == ENXIO) return std::nullopt;
-    return found < 0 ? offset : found;
+    return found < 0 ? offset : StoredOffset(found);
   }
 
-  uint64_t next_hole(uint64_t offset) override {
-    const off_t found = lseek(number(), offset, SEEK_HOLE);
-    return found < 0 ? size() : found;
+  StoredOffset next_hole(StoredOffset offset) override {
+    const off_t found = lseek(number(), offset.value(), SEEK_HOLE);
+    return found < 0 ? size() : StoredOffset(found);
   }
 
-  void wait_for_writeback(uint64_t offset, uint64_t length) override {
+  void wait_for_writeback(StoredOffset offset, uint64_t length) override {
     // An error here is an earlier write's, and the kernel will not report it again at fsync.
-    if (sync_file_range(number(), offset, length, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 && !is_unsupported(errno)) {
+    if (sync_file_range(number(), offset.value(), length, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 && !is_unsupported(errno)) {
       fail_writeback();
     }
   }
@@ -115,8 +117,8 @@ class DiskFile final : public StoredFile {
   }
 
   // Returns whether the store supports `mode`.
-  bool allocate(int mode, uint64_t offset, uint64_t length) {
-    if (fallocate(number(), mode | FALLOC_FL_KEEP_SIZE, offset, length) == 0) return true;
+  bool allocate(int mode, StoredOffset offset, uint64_t length) {
+    if (fallocate(number(), mode | FALLOC_FL_KEEP_SIZE, offset.value(), length) == 0) return true;
     if (is_unsupported(errno)) return false;
     throw os_error("cannot allocate in a stored file");
   }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "common/descriptor.hpp"
+#include "storage/stored_offset.hpp"
 
 namespace gpucryptfs {
 
@@ -21,34 +22,34 @@ struct StoreSpace {
   bool limits_size = false;
 };
 
-// Thread-safe. Offsets and sizes are stored ones. Every failure throws.
+// Thread-safe. Every failure throws.
 class StoredFile {
  public:
   virtual ~StoredFile() = default;
 
-  virtual uint64_t size() = 0;
+  virtual StoredOffset size() = 0;
   // Returns less than was asked only at the end of the file.
-  virtual size_t read(uint64_t offset, MutableBytes output) = 0;
-  virtual void write(uint64_t offset, ByteView data) = 0;
-  virtual void set_size(uint64_t size) = 0;
+  virtual size_t read(StoredOffset offset, MutableBytes output) = 0;
+  virtual void write(StoredOffset offset, ByteView data) = 0;
+  virtual void set_size(StoredOffset size) = 0;
   // Makes the range read as zeros, and frees its space where the store can.
-  virtual void punch(uint64_t offset, uint64_t length) = 0;
+  virtual void punch(StoredOffset offset, uint64_t length) = 0;
   // Sets space aside, keeping the size. Returns false where the store cannot.
-  virtual bool reserve(uint64_t offset, uint64_t length) = 0;
+  virtual bool reserve(StoredOffset offset, uint64_t length) = 0;
   virtual StoreSpace space() = 0;
   // The next byte that may be data, if any, and the next that is a hole or the end.
-  virtual std::optional<uint64_t> next_data(uint64_t offset) = 0;
-  virtual uint64_t next_hole(uint64_t offset) = 0;
+  virtual std::optional<StoredOffset> next_data(StoredOffset offset) = 0;
+  virtual StoredOffset next_hole(StoredOffset offset) = 0;
 
   // Waits until no page of the range is on its way to the disk, where a write could tear it.
-  virtual void wait_for_writeback(uint64_t offset, uint64_t length) = 0;
+  virtual void wait_for_writeback(StoredOffset offset, uint64_t length) = 0;
   virtual void sync() = 0;
 
   virtual void set_modification_time(timespec time) = 0;
 };
 
 // A write that cannot tear a page which the disk is being sent.
-inline void overwrite(StoredFile& store, uint64_t offset, ByteView data) {
+inline void overwrite(StoredFile& store, StoredOffset offset, ByteView data) {
   store.wait_for_writeback(offset, data.size());
   store.write(offset, data);
 }

@@ -7,7 +7,7 @@
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "storage/store_kind.hpp"
-#include "vault/contents/reseal.hpp"
+#include "vault/contents/inspection.hpp"
 #include "vault/tree/annex.hpp"
 
 namespace gpucryptfs {
@@ -40,7 +40,8 @@ std::optional<std::string> set_pages_aside(const Vault& vault, StoredFile& store
   Descriptor copy;
   try {
     Bytes chunk(kMiB);
-    for (auto offset = store.next_data(0); offset && *offset < store.size(); offset = store.next_data(*offset + kMiB)) {
+    for (auto offset = store.next_data(StoredOffset(0)); offset && *offset < store.size();
+         offset = store.next_data(*offset + kMiB)) {
       const ByteView data = ByteView(chunk).first(store.read(*offset, chunk));
       if (is_all_zero(data)) continue;
       if (!copy) {
@@ -48,10 +49,10 @@ std::optional<std::string> set_pages_aside(const Vault& vault, StoredFile& store
         copy = Descriptor(
             check_os(openat(strays.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), kAction));
       }
-      write_fully_at(copy.get(), *offset, data, "a copy of a file with no header");
+      write_fully_at(copy.get(), offset->value(), data, "a copy of a file with no header");
     }
     if (!copy) return std::nullopt;
-    check_os(ftruncate(copy.get(), store.size()), kAction);
+    check_os(ftruncate(copy.get(), store.size().value()), kAction);
     check_os(fsync(copy.get()), kAction);
     sync_open_directory(strays.get());
   } catch (...) {
@@ -61,9 +62,9 @@ std::optional<std::string> set_pages_aside(const Vault& vault, StoredFile& store
   return join_path(kStraysDirectory, name);
 }
 
-std::string what_is_excused(const Inspection& inspection) {
-  std::string words = inspection.excused_disagreement;
-  if (const uint64_t count = inspection.excused_blank_pages; count > 0) {
+std::string what_is_explained(const Inspection& inspection) {
+  std::string words = inspection.explained_disagreement;
+  if (const uint64_t count = inspection.explained_blank_pages; count > 0) {
     words += fmt::format("{}{} of its pages {} blank", words.empty() ? "" : ", and ", count, count == 1 ? "is" : "are");
   }
   return words;
@@ -79,8 +80,8 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
     reseal_file(vault.contents().context(), store, file.path.name(), inspection);
   }
   if (!syncfs_reaches_disk(descriptor->get())) store->sync();  // The attributes.
-  const bool has_zeros = inspection.excused_blank_pages > 0;
-  return fmt::format("{}; resealed as {} bytes{}{}", what_is_excused(inspection), inspection.size,
+  const bool has_zeros = inspection.explained_blank_pages > 0;
+  return fmt::format("{}; resealed as {} bytes{}{}", what_is_explained(inspection), inspection.size,
                      inspection.header_is_missing ? " of zeros"
                      : has_zeros                  ? ", with holes there"
                                                   : "",
@@ -101,15 +102,15 @@ bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode,
   for (const Flaw& flaw : inspection.flaws) report.add(finding_for(flaw, file.path.text(), stored_path()));
   if (inspection.kept_changing) tell(Finding::Kind::note, "not checked, since a writer keeps replacing its contents");
 
-  const bool is_excused = inspection.needs_marker();
-  if (!context.writable || !can_reseal(inspection)) {
-    if (is_excused) tell(Finding::Kind::note, what_is_excused(inspection) + "; a marker excuses that");
-    return !is_excused;
+  const bool is_explained = inspection.needs_marker();
+  if (!context.writable || !inspection.can_reseal()) {
+    if (is_explained) tell(Finding::Kind::note, what_is_explained(inspection) + "; a marker explains that");
+    return !is_explained;
   }
   // With no marker left, whoever makes the file grow will see a stale end and clean it.
-  if (!is_excused && (!inspection.has_stale_end || context.markers.left_count() == 0)) return true;
+  if (!is_explained && (!inspection.has_stale_end || context.markers.left_count() == 0)) return true;
   std::string done = repair(vault, file, inode, inspection);
-  if (is_excused) tell(Finding::Kind::repaired, std::move(done));
+  if (is_explained) tell(Finding::Kind::repaired, std::move(done));
   return true;
 }
 

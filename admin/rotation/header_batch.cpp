@@ -109,7 +109,7 @@ class HeaderBatch {
 
     for (RewrappingKeySet* keys : scope_.key_sets) {
       const ByteView stored = ByteView(page).first(header_size(*keys));
-      if (is_all_zero(stored)) return;  // It has no key. Whether a marker excuses that is for fsck to say.
+      if (is_all_zero(stored)) return;  // It has no key. Whether a marker explains that is for fsck to say.
       std::optional<Header> header = decode_if_authentic(stored, *keys, place.name);
       if (!header) continue;
       if (header->secret.generation == keys->newest_generation()) return;
@@ -149,7 +149,7 @@ class HeaderBatch {
     const std::unique_ptr<StoredFile> store = stored_file_on_disk(file);
 
     Bytes stored(old.stored_header.size());
-    store->read(0, stored);
+    store->read(StoredOffset(0), stored);
     if (stored != old.stored_header) {
       const std::optional<Header> present = decode_if_authentic(stored, *old.keys, old.place->name);
       if (present && present->secret.generation == old.rewrapped->generation) return;  // Through another of its names.
@@ -163,7 +163,7 @@ class HeaderBatch {
       if ((held.status().st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file->get(), held.status().st_mode & ALLPERMS);
     };
     try {
-      overwrite(*store, 0, stored);
+      overwrite(*store, StoredOffset(0), stored);
     } catch (const Error&) {
       put_back_attributes();
       throw;

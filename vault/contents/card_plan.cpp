@@ -8,15 +8,16 @@ std::optional<CardPiece> CardPlan::next_piece(size_t most_pages) {
     rest_ = following_.front();
     following_ = following_.subspan(1);
   }
-  const uint64_t end = rest_.offset + rest_.length;
-  const PageRange whole{layout_.pages_in_use(rest_.offset), layout_.page_of(end)};
-  CardPiece piece{.pages = layout_.pages_touching(rest_.offset, end), .range = rest_};
+  const PlainOffset begin(rest_.offset);
+  const PlainOffset end = begin + rest_.length;
+  const PageRange whole = layout_.pages_within(begin, end);
+  CardPiece piece{.pages = layout_.pages_touching(begin, end), .range = rest_};
   if (!whole.empty()) {
     piece.is_whole = piece.pages.first == whole.first;
     piece.pages.end = piece.is_whole ? whole.end : whole.first;
   }
-  piece.pages.end = std::min(piece.pages.end, piece.pages.first + most_pages);
-  const size_t length = piece.range.length = std::min(end, layout_.plain_start(piece.pages.end)) - rest_.offset;
+  piece.pages = piece.pages.at_most(most_pages);
+  const size_t length = piece.range.length = std::min(end, layout_.plain_start(piece.pages.end)) - begin;
   rest_ = {rest_.offset + length, rest_.length - length, rest_.memory + length};
   return piece;
 }

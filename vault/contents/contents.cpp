@@ -49,7 +49,7 @@ struct Contents::Parts {
     bool holds_read_ahead = false;
     try {
       for (const std::shared_ptr<OpenFile>& file : open_files()) holds_read_ahead |= file->forget_idle_readers();
-      const bool is_writing = markers.was_pinned_since_last_call();
+      const bool is_writing = markers.was_held_since_last_call();
       flush_files();
       if (markers.age() >= marker_lifetime) {
         markers.retire(is_writing ? Markers::Successor::fresh : Markers::Successor::none, [this] { flush_files(); });
@@ -84,7 +84,9 @@ Contents::~Contents() {
   }
 }
 
-uint64_t Contents::plain_size(uint64_t stored_size) const { return parts_->context.layout.plain_size(stored_size); }
+uint64_t Contents::plain_size(uint64_t stored_size) const {
+  return parts_->context.layout.plain_size(StoredOffset(stored_size)).value();
+}
 
 std::unique_ptr<File> Contents::open(std::unique_ptr<StoredFile> store, std::string label) {
   std::shared_ptr<OpenFile> file = parts_->add_file(std::move(store), std::move(label));
@@ -94,9 +96,9 @@ std::unique_ptr<File> Contents::open(std::unique_ptr<StoredFile> store, std::str
 
 std::shared_ptr<void> Contents::begin_change() {
   if (!parts_->context.writable) throw os_error("cannot change the vault", EROFS);
-  const Markers::Pin pin = parts_->markers.pin();
+  const Markers::Hold marker = parts_->markers.hold();
   parts_->housekeeper.schedule();
-  return {pin, parts_.get()};
+  return {marker, parts_.get()};
 }
 
 std::unique_ptr<File> Contents::create(std::unique_ptr<StoredFile> store, std::string label) {
@@ -111,7 +113,8 @@ void Contents::unwrap_ahead(size_t count, const std::function<std::unique_ptr<St
   Bytes stored(header_size(keys));
   for (size_t index = 0; index < count; ++index) {
     try {
-      if (open(index)->read(0, stored) == stored.size()) secrets.push_back(decode_header(stored, keys, "").secret);
+      if (open(index)->read(StoredOffset(0), stored) == stored.size())
+        secrets.push_back(decode_header(stored, keys, "").secret);
     } catch (const Error&) {
       continue;  // Opening the file will report it.
     }

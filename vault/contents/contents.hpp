@@ -17,7 +17,7 @@ struct ContentsOptions {
   bool writable = false;
   // A write returns only once the store is sure to have room for it.
   bool secures_room = false;
-  // Other processes' markers excuse nothing.
+  // Other processes' markers are not trusted to explain a file.
   bool strict = false;
   // For read-ahead and write-behind. It is pinned memory while a GPU runs.
   size_t buffer_memory = 192 * kMiB;
@@ -44,7 +44,7 @@ class Contents {
   std::unique_ptr<File> open(std::unique_ptr<StoredFile> store, std::string label);
 
   // Call before making a stored file, and keep the result until `create` has returned: from the moment that the file
-  // exists, a crash must find a marker that excuses its missing header.
+  // exists, a crash must find a marker that explains its missing header.
   [[nodiscard]] std::shared_ptr<void> begin_change();
   // Makes `store` an empty file with a new key, whatever it held. If this throws, unlink a file that was made for it.
   std::unique_ptr<File> create(std::unique_ptr<StoredFile> store, std::string label);

@@ -19,7 +19,7 @@ std::unique_ptr<File> File::duplicate() const { return std::make_unique<File>(fi
 
 void File::reload() { file_->load(); }
 
-uint64_t File::size() const { return file_->size(); }
+uint64_t File::size() const { return file_->size().value(); }
 std::optional<PendingAttributes> File::pending_attributes() const { return file_->pending_attributes(); }
 uint64_t File::failed_changes() const { return file_->failed_changes(); }
 
@@ -27,7 +27,7 @@ size_t File::read(uint64_t offset, MutableBytes output) {
   size_t done = 0;
   for (size_t asked = 0; done == asked && asked < output.size();) {
     const size_t length = std::min(output.size() - asked, kMiB);
-    file_->read(offset + asked, length, [&](std::span<const ByteView> pieces) {
+    read(offset + asked, length, [&](std::span<const ByteView> pieces) {
       for (const ByteView piece : pieces) {
         std::ranges::copy(piece, &output[done]);
         done += piece.size();
@@ -38,11 +38,15 @@ size_t File::read(uint64_t offset, MutableBytes output) {
   return done;
 }
 
-void File::read(uint64_t offset, size_t length, const PieceSink& sink) { file_->read(offset, length, sink); }
-void File::read_alone(uint64_t offset, size_t length, const PieceSink& sink) {
-  file_->read_alone(offset, length, sink);
+void File::read(uint64_t offset, size_t length, const PieceSink& sink) {
+  file_->read(PlainOffset(offset), length, OpenFile::Access::may_be_sequential, sink);
 }
-void File::stream(uint64_t offset, uint64_t length, const PieceSink& sink) { file_->stream(offset, length, sink); }
+void File::read_alone(uint64_t offset, size_t length, const PieceSink& sink) {
+  file_->read(PlainOffset(offset), length, OpenFile::Access::lone, sink);
+}
+void File::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
+  file_->stream(PlainOffset(offset), length, sink);
+}
 
 template <typename Action>
 void File::reporting_losses(Action action) {
@@ -59,17 +63,10 @@ void File::throw_unknown_loss() const {
   if (lost.count > losses_known_to_writes_) lost.latest.raise();
 }
 
-void File::write(uint64_t offset, ByteView data) {
-  reporting_losses([&] {
-    throw_unknown_loss();
-    file_->write(offset, data);
-  });
-}
-
 void File::write(uint64_t offset, ByteView data, PageBuffer holder) {
   reporting_losses([&] {
     throw_unknown_loss();
-    file_->write(offset, data, std::move(holder));
+    file_->write(PlainOffset(offset), data, std::move(holder));
   });
 }
 
@@ -82,12 +79,18 @@ void File::write_from_card(Card& card, const CardRange& range) {
   });
 }
 
-void File::resize(uint64_t size) { file_->resize(size); }
-void File::punch(uint64_t offset, uint64_t length) { file_->punch(offset, length); }
-void File::reserve(uint64_t offset, uint64_t length) { file_->reserve(offset, length); }
+void File::resize(uint64_t size) { file_->resize(PlainOffset(size)); }
+void File::punch(uint64_t offset, uint64_t length) { file_->punch(PlainOffset(offset), length); }
+void File::reserve(uint64_t offset, uint64_t length) { file_->reserve(PlainOffset(offset), length); }
 
-std::optional<uint64_t> File::next_data(uint64_t offset) { return file_->next_data(offset); }
-std::optional<uint64_t> File::next_hole(uint64_t offset) { return file_->next_hole(offset); }
+std::optional<uint64_t> File::next_data(uint64_t offset) {
+  const std::optional<PlainOffset> found = file_->next_data(PlainOffset(offset));
+  return found ? std::optional(found->value()) : std::nullopt;
+}
+std::optional<uint64_t> File::next_hole(uint64_t offset) {
+  const std::optional<PlainOffset> found = file_->next_hole(PlainOffset(offset));
+  return found ? std::optional(found->value()) : std::nullopt;
+}
 
 void File::flush() {
   reporting_losses([this] {

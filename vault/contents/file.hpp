@@ -8,12 +8,12 @@
 #include <optional>
 
 #include "common/bytes.hpp"
+#include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
 
 class Card;
 class OpenFile;
-struct PageBuffer;
 
 // Plain bytes of a file, and their place in a card's memory.
 struct CardRange {
@@ -69,10 +69,9 @@ class File {
   // all that comes before the first damaged page.
   void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
 
-  void write(uint64_t offset, ByteView data);
-  // The same for data that lies in the plain half of one of the pipeline's buffers. The buffer goes into the queue, so
-  // a large write is not copied.
-  void write(uint64_t offset, ByteView data, PageBuffer holder);
+  // If the data lies in the plain half of one of the pipeline's buffers, that can be given as `holder`. It then goes
+  // into the queue, so a large write is not copied.
+  void write(uint64_t offset, ByteView data, PageBuffer holder = {});
   void resize(uint64_t size);
   // Zeroes the range, keeping the size.
   void punch(uint64_t offset, uint64_t length);

@@ -1,12 +1,13 @@
-// Reads every page of a stored file, even one that does not open, and says what is wrong where.
+// Reads every page of a stored file, even one that does not open, says what is wrong where, and reseals it.
 #pragma once
 
+#include "storage/stored_file.hpp"
 #include "trees/report.hpp"
-#include "vault/contents/seal_verdict.hpp"
+#include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
 
-// Damage that no marker excuses.
+// Damage that no marker explains.
 struct Flaw {
   enum class Kind : uint8_t {
     bad_header,
@@ -33,15 +34,21 @@ struct Inspection {
   bool kept_changing = false;
 
   // What the file needs a left marker for.
-  std::string excused_disagreement;  // With its seal, in words.
+  std::string explained_disagreement;  // With its seal, in words.
   bool header_is_missing = false;
-  uint64_t excused_blank_pages = 0;
+  uint64_t explained_blank_pages = 0;
   bool has_stale_end = false;  // Its padding or its tail may hold what a crash left.
 
-  [[nodiscard]] bool needs_marker() const { return !excused_disagreement.empty() || excused_blank_pages > 0; }
+  [[nodiscard]] bool needs_marker() const { return !explained_disagreement.empty() || explained_blank_pages > 0; }
   [[nodiscard]] bool has_flaw(Flaw::Kind kind) const { return std::ranges::count(flaws, kind, &Flaw::kind) > 0; }
   // Whether any of its pages could be decrypted at all.
-  [[nodiscard]] bool has_key() const;
+  [[nodiscard]] bool has_key() const {
+    return !header_is_missing && !has_flaw(Flaw::Kind::bad_header) && !has_flaw(Flaw::Kind::bad_key);
+  }
+  // False where a new seal would make damage pass. Bad pages do not matter, since they stay bad.
+  [[nodiscard]] bool can_reseal() const {
+    return std::ranges::all_of(flaws, [](const Flaw& flaw) { return flaw.kind == Flaw::Kind::bad_pages; });
+  }
 };
 
 // Receives the data of intact pages, in no fixed order. It may reach past the size in the result.
@@ -50,5 +57,12 @@ using IntactSink = std::function<void(uint64_t offset, ByteView plain)>;
 // Writes nothing. Beside a live writer, it reports only what is still wrong after several readings.
 Inspection inspect_file(const FileContext& context, const std::shared_ptr<StoredFile>& store, std::string_view label,
                         const IntactSink& sink);
+
+// Makes a file read with no left marker exactly as it does with one, and syncs it. The left markers must stay until
+// this has returned; it can then be interrupted anywhere. No handle may be open on the file. Its times change.
+//
+// `inspection` is the file's, and `can_reseal` holds. A missing header is replaced, and all pages become holes.
+void reseal_file(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,
+                 const Inspection& inspection);
 
 }  // namespace gpucryptfs

@@ -32,13 +32,13 @@ bool take_reserve(int directory, const std::string& name) {
 void make_marker_reserve(int vault_directory) { make_empty_file(vault_directory, kReserveFromVault); }
 
 struct Markers::Own {
-  ~Own() { unpinned.set_value(); }
+  ~Own() { released.set_value(); }
 
   MarkerId id = kernel_random<MarkerId>();
   std::string name;
   bool is_the_reserve = false;
   std::chrono::steady_clock::time_point written = std::chrono::steady_clock::now();
-  std::promise<void> unpinned;
+  std::promise<void> released;
 };
 
 Markers::Markers(const KeySet& keys, Descriptor directory, bool strict)
@@ -60,7 +60,7 @@ void Markers::list_again() {
   for (const auto& [name, id] : list()) found.insert(id);
   const std::lock_guard lock(mutex_);
   left_ = std::move(found);
-  if (!strict_) excuses_ = left_;
+  if (!strict_) trusted_ = left_;
 }
 
 std::shared_ptr<Markers::Own> Markers::write_marker() const {
@@ -84,16 +84,16 @@ std::shared_ptr<Markers::Own> Markers::write_marker() const {
   return marker;
 }
 
-Markers::Pin Markers::pin() {
+Markers::Hold Markers::hold() {
   const std::lock_guard lock(mutex_);
-  was_pinned_ = true;
+  was_held_ = true;
   if (!own_) {
     try {
       own_ = write_marker();
     } catch (const Error&) {
       // A full disk may have no room for another marker, but a left one covers new changes as well.
-      if (excuses_.empty()) throw;
-      return std::make_shared<const MarkerId>(*excuses_.begin());
+      if (trusted_.empty()) throw;
+      return std::make_shared<const MarkerId>(*trusted_.begin());
     }
   }
   return {own_, &own_->id};
@@ -102,7 +102,7 @@ Markers::Pin Markers::pin() {
 void Markers::leave(const MarkerId& id) {
   const std::lock_guard lock(mutex_);
   left_.insert(id);
-  excuses_.insert(id);
+  trusted_.insert(id);
 }
 
 bool Markers::is_left(const MarkerId& id) const {
@@ -110,14 +110,14 @@ bool Markers::is_left(const MarkerId& id) const {
   return left_.contains(id);
 }
 
-bool Markers::is_excuse(const MarkerId& id) const {
+bool Markers::is_trusted(const MarkerId& id) const {
   const std::lock_guard lock(mutex_);
-  return excuses_.contains(id);
+  return trusted_.contains(id);
 }
 
-std::optional<MarkerId> Markers::any_excuse() const {
+std::optional<MarkerId> Markers::any_trusted() const {
   const std::lock_guard lock(mutex_);
-  return excuses_.empty() ? std::nullopt : std::optional(*excuses_.begin());
+  return trusted_.empty() ? std::nullopt : std::optional(*trusted_.begin());
 }
 
 size_t Markers::left_count() const {
@@ -130,9 +130,9 @@ std::optional<std::chrono::steady_clock::duration> Markers::age() const {
   return own_ ? std::optional(std::chrono::steady_clock::now() - own_->written) : std::nullopt;
 }
 
-bool Markers::was_pinned_since_last_call() {
+bool Markers::was_held_since_last_call() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(was_pinned_, false);
+  return std::exchange(was_held_, false);
 }
 
 void Markers::add_to_store_syncs(std::function<void()> step) {
@@ -181,23 +181,23 @@ void Markers::renew_left() const {
   if (fsync(directory_.get()) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(kAction);
 }
 
-void Markers::retire(Successor successor, const std::function<void()>& release_pins) {
+void Markers::retire(Successor successor, const std::function<void()>& release_holds) {
   // Written ahead, so that no writer has to wait for it behind the sync below.
   std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;
   std::unique_lock lock(mutex_);
   own_.swap(marker);
   const uint64_t failures_before = failed_store_syncs_;
   lock.unlock();
-  if (!marker || !directory_) return release_pins();
+  if (!marker || !directory_) return release_holds();
 
   const MarkerId id = marker->id;
   const std::string name = marker->name;
   const bool is_the_reserve = marker->is_the_reserve;
-  const std::future<void> unpinned = marker->unpinned.get_future();
+  const std::future<void> released = marker->released.get_future();
   marker.reset();
   try {
-    release_pins();
-    unpinned.wait();
+    release_holds();
+    released.wait();
     sync_store_again();
     // A loss is reported to one sync only, which may have been another thread's.
     lock.lock();

@@ -22,32 +22,32 @@ void make_marker_reserve(int vault_directory);
 // Thread-safe.
 class Markers {
  public:
-  // While a pin is held, its marker stays on the disk. Hold one from a file's first change until it is sealed.
-  using Pin = std::shared_ptr<const MarkerId>;
+  // While this is kept, its marker stays on the disk. Keep one from a file's first change until it is sealed.
+  using Hold = std::shared_ptr<const MarkerId>;
 
-  // With `strict`, the markers of other processes excuse nothing.
+  // With `strict`, the markers of other processes are not trusted to explain a file.
   Markers(const KeySet& keys, Descriptor directory, bool strict);
 
   // The first one syncs a new marker.
-  Pin pin();
+  Hold hold();
   // A write has failed: this marker will stay, and counts as left from now on.
   void leave(const MarkerId& id);
 
   [[nodiscard]] bool is_left(const MarkerId& id) const;
   [[nodiscard]] size_t left_count() const;
-  [[nodiscard]] bool is_excuse(const MarkerId& id) const;
-  [[nodiscard]] std::optional<MarkerId> any_excuse() const;
+  [[nodiscard]] bool is_trusted(const MarkerId& id) const;
+  [[nodiscard]] std::optional<MarkerId> any_trusted() const;
   // For a reader, to which a live writer's markers are left ones.
   void list_again();
 
   // How long this process's marker has been on the disk, if it has one.
   [[nodiscard]] std::optional<std::chrono::steady_clock::duration> age() const;
-  bool was_pinned_since_last_call();
+  bool was_held_since_last_call();
 
   enum class Successor { none, fresh };
-  // Removes this process's marker once all that it covers is on the disk. `release_pins` must seal every file. One
+  // Removes this process's marker once all that it covers is on the disk. `release_holds` must seal every file. One
   // call at a time.
-  void retire(Successor successor, const std::function<void()>& release_pins);
+  void retire(Successor successor, const std::function<void()>& release_holds);
 
   // Waits for the disk, and then removes the left markers. No file may need one, and this process must have none.
   void remove_left();
@@ -88,8 +88,8 @@ class Markers {
   mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
   std::shared_ptr<Own> own_;
   std::set<MarkerId> left_;
-  std::set<MarkerId> excuses_;  // Among left_.
-  bool was_pinned_ = false;
+  std::set<MarkerId> trusted_;  // Among left_.
+  bool was_held_ = false;
   uint64_t failed_store_syncs_ = 0;
 };
 

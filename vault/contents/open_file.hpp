@@ -1,7 +1,10 @@
 // What all handles on one stored file share: its lock, its queues and its state. The members mirror File's.
 #pragma once
 
+#include <shared_mutex>
+
 #include "common/fair_shared_mutex.hpp"
+#include "vault/contents/beside_writer.hpp"
 #include "vault/contents/file.hpp"
 #include "vault/contents/kept_error.hpp"
 #include "vault/contents/read_ahead.hpp"
@@ -14,6 +17,8 @@ namespace gpucryptfs {
 // Thread-safe. Reading is in open_file_read.cpp, changing in open_file_write.cpp.
 class OpenFile {
  public:
+  enum class Access { may_be_sequential, lone };
+
   struct LostWrites {
     uint64_t count = 0;
     KeptError latest;
@@ -27,27 +32,26 @@ class OpenFile {
   void create();
 
   [[nodiscard]] const std::string& label() const { return sealed_.label(); }
-  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] PlainOffset size() const { return size_; }
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
   [[nodiscard]] uint64_t failed_changes() const { return context_.failed_changes; }
   [[nodiscard]] LostWrites lost_writes() const;
   void note_reported(uint64_t loss_count);
 
-  void read(uint64_t offset, size_t length, const PieceSink& sink);
-  void read_alone(uint64_t offset, size_t length, const PieceSink& sink);
-  void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
+  // Returns how much `sink` got.
+  size_t read(PlainOffset offset, size_t length, Access access, const PieceSink& sink);
+  void stream(PlainOffset offset, uint64_t length, const PieceSink& sink);
   void read_to_card(Card& card, std::span<CardRange> ranges);
-  std::optional<uint64_t> next_data(uint64_t offset);
-  std::optional<uint64_t> next_hole(uint64_t offset);
+  std::optional<PlainOffset> next_data(PlainOffset offset);
+  std::optional<PlainOffset> next_hole(PlainOffset offset);
   // Returns whether read-ahead is still held.
   bool forget_idle_readers() { return read_ahead_.forget_idle_readers(); }
 
-  void write(uint64_t offset, ByteView data);
-  void write(uint64_t offset, ByteView data, PageBuffer holder);
+  void write(PlainOffset offset, ByteView data, PageBuffer holder);
   void write_from_card(Card& card, const CardRange& range);
-  void resize(uint64_t size);
-  void punch(uint64_t offset, uint64_t length);
-  void reserve(uint64_t offset, uint64_t length);
+  void resize(PlainOffset size);
+  void punch(PlainOffset offset, uint64_t length);
+  void reserve(PlainOffset offset, uint64_t length);
   void flush();
   // Returns whether it worked.
   bool flush_or_log() noexcept;
@@ -60,28 +64,31 @@ class OpenFile {
  private:
   struct Pieces;
 
-  enum class Access { may_be_sequential, lone };
-
-  // These take the lock themselves, or need none.
-  size_t read_pieces(uint64_t offset, size_t length, Access access, const PieceSink& sink);
-  Pieces gather_current(uint64_t offset, size_t length, Access access);
   // A writer in another process may have changed the length. Loads the file again if a read up to `end` would notice.
-  void follow_writer(uint64_t end);
-  // After damage was found. Returns whether a writer in another process may be the cause.
-  bool prepare_another_attempt(int attempts_made);
+  void follow_writer(PlainOffset end = PlainOffset(UINT64_MAX));
+  // Runs `read` under the lock. That is shared if `is_stored` says that the store has all that it will read.
+  auto read_current(const auto& is_stored, const auto& read) {
+    const auto under_lock = [&] {
+      if (const std::shared_lock lock(mutex_); is_stored()) return read();
+      const std::lock_guard lock(mutex_);
+      drain();
+      return read();
+    };
+    return read_beside_writer(context_, under_lock, [this] { load(); });
+  }
 
   // These need the lock, and all but `gather` need it exclusively.
-  Pieces gather(uint64_t offset, size_t length, Access access);
+  Pieces gather(PlainOffset offset, size_t length, Access access);
   void begin_change();
   void ensure_header();
   void prepare_to_grow();
-  WriteRoom::Way secure_room(uint64_t offset, uint64_t length);
+  WriteRoom::Way secure_room(PlainOffset offset, uint64_t length);
   // Its result goes to `finish_write`.
-  WriteRoom::Way prepare_to_write(uint64_t offset, uint64_t length);
+  WriteRoom::Way prepare_to_write(PlainOffset offset, uint64_t length);
   void finish_write(WriteRoom::Way way);
-  size_t hold_back(uint64_t offset, ByteView data);
-  void write_locked(uint64_t offset, ByteView data);
-  void grow(uint64_t size);
+  void hold_back(PlainOffset offset, ByteView data);
+  void hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer holder);
+  void grow(PlainOffset size);
   void empty_out();
   // Hands the writes that are held back to the store. Returns the error, which is also on record, if some were lost.
   std::exception_ptr drain();
@@ -103,7 +110,7 @@ class OpenFile {
   WriteRoom room_;
   ReadAhead read_ahead_;
   std::atomic<bool> seal_has_failed_ = false;
-  std::atomic<uint64_t> size_ = 0;  // With the writes that are held back.
+  std::atomic<PlainOffset> size_;  // With the writes that are held back.
 
   // Guards all below, so that `stat` never waits for the disk.
   mutable std::mutex status_mutex_;

@@ -13,16 +13,16 @@ namespace {
 // Reads and checks pages through one channel.
 class CardReader {
  public:
-  CardReader(const SealedFile& sealed, Layout layout, CardChannel& channel)
-      : sealed_(sealed), layout_(layout), channel_(channel), io_(sealed.pages()) {}
+  CardReader(const SealedFile& sealed, CardChannel& channel)
+      : sealed_(sealed), channel_(channel), io_(sealed.pages()) {}
 
   // At most kCardChannelPages in all. `plain` is on the card.
   void add(PageRange pages, uint8_t* plain) {
     const PageRun& run = runs_.emplace_back(io_->run_of(pages, channel_.stored() + page_count_ * kPageSize, plain));
     const MutableBytes stored(run.stored, run.page_count * kPageSize);
-    const size_t whole_pages = sealed_.store().read(pages.first * kPageSize, stored) / kPageSize;
+    const size_t whole_pages = sealed_.store().read(Layout::page_start(pages.first), stored) / kPageSize;
     // Pages past the end of the stored file count as damaged: it has been cut.
-    if (whole_pages < pages.count()) check_page(pages.first + whole_pages, PageState::damaged);
+    if (whole_pages < pages.count()) sealed_.check_page(pages.first + whole_pages, PageState::damaged);
     page_count_ += pages.count();
   }
 
@@ -33,7 +33,7 @@ class CardReader {
     auto state = states.begin();
     for (const PageRun& run : runs) {
       for (size_t i = 0; i < run.page_count; ++i, ++state) {
-        if (*state != PageState::intact) check_page(run.first_page + i, *state);
+        if (*state != PageState::intact) sealed_.check_page(PageNumber(run.first_page) + i, *state);
       }
     }
   }
@@ -47,7 +47,8 @@ class CardReader {
         add(pages, range.memory);
       } else {
         uint8_t* scratch = channel_.scratch() + page_count_ * kPageDataSize;
-        copies.push_back({range.memory, scratch + (range.offset - layout_.plain_start(pages.first)), range.length});
+        copies.push_back(
+            {range.memory, scratch + sealed_.layout().offset_in_page(PlainOffset(range.offset)), range.length});
         add(pages, scratch);
       }
     }
@@ -56,12 +57,7 @@ class CardReader {
   }
 
  private:
-  void check_page(uint64_t page, PageState state) const {
-    sealed_.check_page({.pages = {page, page + 1}, .states = {state}}, page);
-  }
-
   const SealedFile& sealed_;
-  const Layout layout_;
   CardChannel& channel_;
   const std::shared_ptr<const PageIo> io_;
   std::vector<PageRun> runs_;
@@ -69,11 +65,13 @@ class CardReader {
 };
 
 // The caller holds the file's lock, and no write is held back.
-void read_ranges(const SealedFile& sealed, Layout layout, Card& card, std::span<CardRange> ranges) {
+void read_ranges(const SealedFile& sealed, Card& card, std::span<CardRange> ranges) {
+  const Layout layout = sealed.layout();
   uint64_t page_count = 0;
   for (CardRange& range : ranges) {
-    range.length = std::min<uint64_t>(range.length, sealed.size() - std::min(range.offset, sealed.size()));
-    if (range.length > 0) page_count += layout.pages_touching(range.offset, range.offset + range.length).count();
+    const PlainOffset begin = std::min(PlainOffset(range.offset), sealed.size());
+    range.length = std::min<uint64_t>(range.length, sealed.size() - begin);
+    if (range.length > 0) page_count += layout.pages_touching(begin, begin + range.length).count();
   }
   if (page_count == 0) return;
 
@@ -90,22 +88,22 @@ void read_ranges(const SealedFile& sealed, Layout layout, Card& card, std::span<
     const std::shared_ptr<CardChannel> channel =
         std::this_thread::get_id() == caller ? callers_channel : card.spare_channel();
     if (!channel) return;
-    CardReader reader(sealed, layout, *channel);
+    CardReader reader(sealed, *channel);
     for (auto load = next_load(); !load.empty() && !failed; load = next_load()) reader.deliver(load);
   });
 }
 
 // Puts the piece's pages together in the channel's scratch: what the file has in them, and then the new bytes.
-void merge_in_scratch(const SealedFile& sealed, Layout layout, CardChannel& channel, const CardPiece& piece) {
+void merge_in_scratch(const SealedFile& sealed, CardChannel& channel, const CardPiece& piece) {
   const PageRange pages = piece.pages;
   channel.copy(std::array{CardCopy{channel.scratch(), nullptr, pages.count() * kPageDataSize}});
-  const PageRange existing{pages.first, std::min(pages.end, layout.pages_in_use(sealed.size()))};
+  const PageRange existing{pages.first, std::min(pages.end, sealed.layout().page_after(sealed.size()))};
   if (!existing.empty()) {
-    CardReader reader(sealed, layout, channel);
+    CardReader reader(sealed, channel);
     reader.add(existing, channel.scratch());
     reader.decrypt();
   }
-  uint8_t* place = channel.scratch() + (piece.range.offset - layout.plain_start(pages.first));
+  uint8_t* place = channel.scratch() + sealed.layout().offset_in_page(PlainOffset(piece.range.offset));
   channel.copy(std::array{CardCopy{place, piece.range.memory, piece.range.length}});
 }
 
@@ -120,25 +118,10 @@ void encrypt_piece(const PageIo& io, CardChannel& channel, const CardPiece& piec
 }  // namespace
 
 void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
-  follow_writer(UINT64_MAX);
-  const auto read_current = [&] {
-    {
-      const std::shared_lock lock(mutex_);
-      // Writes that have left the queue count in the sealed size only once it is drained.
-      if (write_behind_.empty() && sealed_.size() == size_) return read_ranges(sealed_, layout_, card, ranges);
-    }
-    const std::lock_guard lock(mutex_);
-    drain();
-    read_ranges(sealed_, layout_, card, ranges);
-  };
-  for (int attempt = 1;; ++attempt) {
-    try {
-      return read_current();
-    } catch (const Error& error) {
-      if (error.failure() != Failure::damage || !prepare_another_attempt(attempt)) throw;
-    }
-    load();
-  }
+  follow_writer();
+  // Writes that have left the queue count in the sealed size only once it is drained.
+  read_current([&] { return write_behind_.empty() && sealed_.size() == size(); },
+               [&] { read_ranges(sealed_, card, ranges); });
 }
 
 void OpenFile::write_from_card(Card& card, const CardRange& range) {
@@ -146,7 +129,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   std::shared_ptr<CardChannel> channel = card.channel();
   std::shared_ptr<CardChannel> channel_ahead = card.spare_channel();
   const std::lock_guard lock(mutex_);
-  const WriteRoom::Way way = prepare_to_write(range.offset, range.length);
+  const WriteRoom::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
   drain_or_throw();
 
   const std::shared_ptr<const PageIo> io = sealed_.pages();
@@ -159,7 +142,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
       encrypted_ahead.get();
       std::swap(channel, channel_ahead);
     } else {
-      if (!piece->is_whole) merge_in_scratch(sealed_, layout_, *channel, *piece);
+      if (!piece->is_whole) merge_in_scratch(sealed_, *channel, *piece);
       encrypt_piece(*io, *channel, *piece);
     }
     next = plan.next_piece();
@@ -167,8 +150,8 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
       encrypted_ahead = std::async(std::launch::async, encrypt_piece, std::cref(*io), std::ref(*channel_ahead), *next);
     }
     change_store([&] {
-      io->write({.pages = piece->pages, .buffer = {.stored = channel->stored()}});
-      sealed_.note_written(piece->range.offset + piece->range.length);
+      io->write(piece->pages, channel->stored());
+      sealed_.note_written(PlainOffset(piece->range.offset) + piece->range.length);
     });
   }
   finish_write(way);

@@ -8,7 +8,7 @@ namespace {
 // Smaller writes are better gathered.
 constexpr size_t kSmallestAdoptedWrite = 256 * kKiB;
 
-void check_size(uint64_t offset, uint64_t length) {
+void check_size(PlainOffset offset, uint64_t length) {
   if (offset > Layout::kMaxPlainSize || length > Layout::kMaxPlainSize - offset) {
     throw os_error("cannot make a file so large", EFBIG);
   }
@@ -16,9 +16,72 @@ void check_size(uint64_t offset, uint64_t length) {
 
 }  // namespace
 
+// The data goes into WriteBehind's batches. From there, WriteBehind::encrypt_and_write takes it to the store.
+void OpenFile::write(PlainOffset offset, ByteView data, PageBuffer holder) {
+  if (data.empty()) return;
+  const std::lock_guard lock(mutex_);
+  const WriteRoom::Way way = prepare_to_write(offset, data.size());
+  if (holder.memory && data.size() >= kSmallestAdoptedWrite && data.size() <= kBatchPages * kPageDataSize) {
+    hold_back_in_place(offset, data, std::move(holder));
+  } else {
+    hold_back(offset, data);
+  }
+  finish_write(way);
+}
+
+WriteRoom::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) {
+  check_size(offset, length);
+  if (write_behind_.has_failed()) drain_or_throw();
+  begin_change();
+  ensure_header();
+  if (offset + length > size_) prepare_to_grow();
+  // A hole is made at once, so that a store's limit on file size is this call's error.
+  const PageNumber first_page = layout_.page_of(offset);
+  if (first_page > layout_.page_after(size_)) grow(layout_.plain_start(first_page));
+  return secure_room(offset, length);
+}
+
+WriteRoom::Way OpenFile::secure_room(PlainOffset offset, uint64_t length) {
+  if (!context_.secures_room) return WriteRoom::Way::hold_back;
+  try {
+    return room_.secure(sealed_.store(), layout_.pages_touching(offset, offset + length), layout_.page_after(size_),
+                        sealed_.may_have_blank_pages());
+  } catch (const Error&) {
+    ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
+    throw;
+  }
+}
+
+void OpenFile::hold_back(PlainOffset offset, ByteView data) {
+  while (!data.empty()) {
+    const size_t taken = write_behind_.add(offset, data, size_);
+    offset += taken;
+    data = data.subspan(taken);
+    if (offset > size_) size_ = offset;
+    if (write_behind_.has_failed()) drain_or_throw();
+  }
+}
+
+// Only the pages at the two ends, which also hold other bytes, are copied.
+void OpenFile::hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer holder) {
+  const PageRange whole = layout_.pages_within(offset, offset + data.size());
+  const PlainOffset begin = layout_.plain_start(whole.first);
+  const PlainOffset end = layout_.plain_start(whole.end);
+  const std::shared_ptr<void> memory = holder.memory;  // The queue may let go of it before the last page is copied.
+  hold_back(offset, data.first(begin - offset));
+  write_behind_.adopt(begin, data.subspan(begin - offset, end - begin), std::move(holder));
+  if (end > size_) size_ = end;
+  hold_back(end, data.subspan(end - offset));
+}
+
+void OpenFile::finish_write(WriteRoom::Way way) {
+  if (way == WriteRoom::Way::write_now) drain_or_throw();
+  if (way == WriteRoom::Way::seal_now) change_store([this] { sealed_.seal(); });
+}
+
 std::optional<PendingAttributes> OpenFile::pending_attributes() const {
   const std::lock_guard lock(status_mutex_);
-  return changed_at_ ? std::optional(PendingAttributes{size_, *changed_at_}) : std::nullopt;
+  return changed_at_ ? std::optional(PendingAttributes{size().value(), *changed_at_}) : std::nullopt;
 }
 
 OpenFile::LostWrites OpenFile::lost_writes() const {
@@ -81,7 +144,7 @@ void OpenFile::create() {
   sealed_.begin_change();
   try {
     // A new file that fails is unlinked by the caller, and needs no marker to stay.
-    if (sealed_.store().size() == 0) {
+    if (sealed_.store().size() == StoredOffset(0)) {
       sealed_.restart();
     } else {
       empty_out();
@@ -102,9 +165,9 @@ void OpenFile::empty_out() {
     // A full disk may let the file be cut, but have no room for its new header. The next write adds one.
     const bool is_full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
     recover();
-    if (!is_full || sealed_.store().size() > 0) throw;
+    if (!is_full || sealed_.store().size() > StoredOffset(0)) throw;
   }
-  size_ = 0;
+  size_ = PlainOffset(0);
 }
 
 void OpenFile::prepare_to_grow() {
@@ -114,7 +177,7 @@ void OpenFile::prepare_to_grow() {
   change_store([this] { sealed_.clean_end(); });
 }
 
-void OpenFile::grow(uint64_t size) {
+void OpenFile::grow(PlainOffset size) {
   prepare_to_grow();
   drain_or_throw();
   room_.release(sealed_.store());
@@ -126,82 +189,13 @@ void OpenFile::ensure_header() {
   if (!sealed_.has_header()) change_store([this] { sealed_.add_header(); });
 }
 
-size_t OpenFile::hold_back(uint64_t offset, ByteView data) {
-  const size_t taken = write_behind_.add(sealed_.pages(), offset, data, [this](uint64_t page, MutableBytes plain) {
-    if (page < layout_.pages_in_use(size_)) return sealed_.read_page(page, plain);
-    std::ranges::fill(plain, 0);
-  });
-  if (offset + taken > size_) size_ = offset + taken;
-  return taken;
-}
-
-void OpenFile::write_locked(uint64_t offset, ByteView data) {
-  while (!data.empty()) {
-    const size_t taken = hold_back(offset, data);
-    offset += taken;
-    data = data.subspan(taken);
-    if (write_behind_.has_failed()) drain_or_throw();
-  }
-}
-
-WriteRoom::Way OpenFile::secure_room(uint64_t offset, uint64_t length) {
-  if (!context_.secures_room) return WriteRoom::Way::hold_back;
-  try {
-    return room_.secure(sealed_.store(), layout_.pages_touching(offset, offset + length), layout_.pages_in_use(size_),
-                        sealed_.may_have_blank_pages());
-  } catch (const Error&) {
-    ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
-    throw;
-  }
-}
-
-void OpenFile::finish_write(WriteRoom::Way way) {
-  if (way == WriteRoom::Way::write_now) drain_or_throw();
-  if (way == WriteRoom::Way::seal_now) change_store([this] { sealed_.seal(); });
-}
-
-WriteRoom::Way OpenFile::prepare_to_write(uint64_t offset, uint64_t length) {
-  check_size(offset, length);
-  if (write_behind_.has_failed()) drain_or_throw();
-  begin_change();
-  ensure_header();
-  if (offset + length > size_) prepare_to_grow();
-  // A hole is made at once, so that a store's limit on file size is this call's error.
-  const uint64_t first_page = layout_.page_of(offset);
-  if (first_page > layout_.pages_in_use(size_)) grow(layout_.plain_start(first_page));
-  return secure_room(offset, length);
-}
-
-void OpenFile::write(uint64_t offset, ByteView data) {
-  if (data.empty()) return;
-  const std::lock_guard lock(mutex_);
-  const WriteRoom::Way way = prepare_to_write(offset, data.size());
-  write_locked(offset, data);
-  finish_write(way);
-}
-
-void OpenFile::write(uint64_t offset, ByteView data, PageBuffer holder) {
-  if (data.size() < kSmallestAdoptedWrite || data.size() > kBatchPages * kPageDataSize) return write(offset, data);
-  const std::lock_guard lock(mutex_);
-  const WriteRoom::Way way = prepare_to_write(offset, data.size());
-  // Only the pages at the two ends, which also hold other bytes, are copied.
-  const uint64_t begin = layout_.plain_start(layout_.pages_in_use(offset));
-  const uint64_t end = layout_.plain_start(layout_.page_of(offset + data.size()));
-  const std::shared_ptr<void> memory = holder.memory;  // The queue may let go of it before the last page is copied.
-  write_locked(offset, data.first(begin - offset));
-  write_behind_.adopt(sealed_.pages(), begin, data.subspan(begin - offset, end - begin), std::move(holder));
-  if (end > size_) size_ = end;
-  write_locked(end, data.subspan(end - offset));
-  finish_write(way);
-}
-
-void OpenFile::resize(uint64_t size) {
+void OpenFile::resize(PlainOffset size) {
   check_size(size, 0);
   const std::lock_guard lock(mutex_);
   begin_change();
   drain();
   if (size == size_) return;
-  if (size == 0) return empty_out();
+  if (size == PlainOffset(0)) return empty_out();
   ensure_header();
   if (size > size_) return grow(size);
   sealed_.check_last_page(size);
@@ -209,20 +203,20 @@ void OpenFile::resize(uint64_t size) {
   change_store([&] { sealed_.shrink(size); });
 }
 
-void OpenFile::punch(uint64_t offset, uint64_t length) {
+void OpenFile::punch(PlainOffset offset, uint64_t length) {
   const std::lock_guard lock(mutex_);
   drain_or_throw();
   if (offset >= size_ || length == 0) return;
-  const uint64_t end = offset + std::min(length, size_ - offset);
+  const PlainOffset end = offset + std::min(length, size_ - offset);
   begin_change();
   ensure_header();
 
   // The last page counts as whole when all that it has in use is punched.
-  const PageRange whole{layout_.pages_in_use(offset), end == size_ ? layout_.pages_in_use(end) : layout_.page_of(end)};
-  const auto write_zeros = [this](uint64_t from, uint64_t to) {
+  const PageRange whole{layout_.page_after(offset), end == size_ ? layout_.page_after(end) : layout_.page_of(end)};
+  const auto write_zeros = [this](PlainOffset from, PlainOffset to) {
     if (from >= to) return;
     const WriteRoom::Way way = secure_room(from, to - from);
-    write_locked(from, Bytes(to - from));
+    hold_back(from, Bytes(to - from));
     finish_write(way);
   };
   if (whole.empty()) return write_zeros(offset, end);
@@ -233,7 +227,7 @@ void OpenFile::punch(uint64_t offset, uint64_t length) {
   write_zeros(layout_.plain_start(whole.end), end);
 }
 
-void OpenFile::reserve(uint64_t offset, uint64_t length) {
+void OpenFile::reserve(PlainOffset offset, uint64_t length) {
   if (length == 0) return;
   check_size(offset, length);
   if (!context_.writable) throw os_error("cannot change " + quote(label()), EROFS);

@@ -1,17 +1,22 @@
 #include "vault/contents/page_io.hpp"
 
+#include "common/locked_memory.hpp"
 #include "common/random.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// The CPU decrypts what it has just read while that is still in its cache.
-constexpr size_t kCpuSlicePages = 32;
 // Writeback can start between the wait for it and the end of the write, so pages that exist are rewritten few at a
 // time.
 constexpr size_t kRewritePages = 16;
 
 }  // namespace
+
+std::shared_ptr<const PageIo> PageIo::make(const FileContext& context, std::shared_ptr<StoredFile> store,
+                                           const Key256& file_secret, const FileId& file_id) {
+  return std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context, std::move(store),
+                                      derive_page_key(file_secret, file_id, context.keys));
+}
 
 PageIo::PageIo(const FileContext& context, std::shared_ptr<StoredFile> store, const PageKey& key)
     : engine_(context.engine),
@@ -22,7 +27,7 @@ PageIo::PageIo(const FileContext& context, std::shared_ptr<StoredFile> store, co
 
 PageRun PageIo::run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const {
   return {.key = &key_,
-          .first_page = pages.first,
+          .first_page = pages.first.value(),
           .page_count = pages.count(),
           .prefix_size = layout_.prefix_size(pages.first),
           .stored = stored,
@@ -32,17 +37,17 @@ PageRun PageIo::run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const {
 SharedBatch PageIo::read_into(PageBuffer buffer, PageRange pages) const {
   auto batch = std::make_shared<PageBatch>(PageBatch{pages, std::move(buffer), std::vector<PageState>(pages.count())});
   const Side side = engine_.side_for_batch(pages.count());
-  const size_t slice_pages = side == Side::gpu ? pages.count() : kCpuSlicePages;
   uint8_t* plain = batch->buffer.plain;
-  for (uint64_t first = pages.first; first < pages.end; first += slice_pages) {
-    const PageRun run = run_of({first, std::min(first + slice_pages, pages.end)}, batch->buffer.stored, plain);
+  for (PageRange rest = pages; !rest.empty();) {
+    const PageRun run = run_of(rest.at_most(placement::kPagesInReadSlice.on(side)), batch->buffer.stored, plain);
     const MutableBytes stored(run.stored, run.page_count * kPageSize);
-    const size_t whole_pages = store_->read(first * kPageSize, stored) / kPageSize;
+    const size_t whole_pages = store_->read(Layout::page_start(rest.first), stored) / kPageSize;
     std::ranges::fill(stored.subspan(whole_pages * kPageSize), 0);
-    const std::span states = std::span(batch->states).subspan(first - pages.first, run.page_count);
+    const std::span states = std::span(batch->states).subspan(rest.first - pages.first, run.page_count);
     engine_.pages_on(side).decrypt({&run, 1}, states);
     std::ranges::fill(states.subspan(whole_pages), PageState::damaged);
     plain += run.plain_size();
+    rest.first += run.page_count;
   }
   return batch;
 }
@@ -72,13 +77,12 @@ void PageIo::encrypt(const PageBatch& batch) const {
   engine_.pages_on(engine_.side_for_batch(run.page_count)).encrypt({&run, 1}, ivs);
 }
 
-void PageIo::write(const PageBatch& encrypted) const {
-  const PageRange pages = encrypted.pages;
-  const uint64_t first_new_page = pages.count() > kRewritePages ? store_->size() / kPageSize : 0;
-  for (uint64_t first = pages.first; first < pages.end;) {
-    const uint64_t end = first < first_new_page ? std::min(first + kRewritePages, pages.end) : pages.end;
-    const ByteView bytes(encrypted.buffer.stored + (first - pages.first) * kPageSize, (end - first) * kPageSize);
-    overwrite(*store_, layout_.stored_start(first), bytes.subspan(layout_.prefix_size(first)));
+void PageIo::write(PageRange pages, const uint8_t* stored) const {
+  const PageNumber first_new_page = pages.count() > kRewritePages ? Layout::page_of(store_->size()) : kFirstPage;
+  for (PageNumber first = pages.first; first < pages.end;) {
+    const PageNumber end = first < first_new_page ? std::min(first + kRewritePages, pages.end) : pages.end;
+    const ByteView bytes(stored + (first - pages.first) * kPageSize, (end - first) * kPageSize);
+    overwrite(*store_, layout_.iv_start(first), bytes.subspan(layout_.prefix_size(first)));
     first = end;
   }
 }

@@ -5,18 +5,19 @@
 
 #include "storage/stored_file.hpp"
 #include "vault/contents/file_context.hpp"
-#include "vault/format/header.hpp"
 
 namespace gpucryptfs {
-
-// A reader in another process can catch the writer halfway through a page, a header or a change of length.
-inline constexpr int kAttemptsBesideWriter = 6;
 
 // Consecutive pages in a buffer, at most kBatchPages of them.
 struct PageBatch {
   PageRange pages;
   PageBuffer buffer;
   std::vector<PageState> states;  // After a read: one for each page.
+
+  [[nodiscard]] PageState state_of(PageNumber page) const { return states[page - pages.first]; }
+  [[nodiscard]] MutableBytes plain(Layout layout, PlainOffset begin, PlainOffset end) const {
+    return {buffer.plain + (begin - layout.plain_start(pages.first)), end - begin};
+  }
 };
 
 using SharedBatch = std::shared_ptr<const PageBatch>;
@@ -24,6 +25,9 @@ using SharedBatch = std::shared_ptr<const PageBatch>;
 // Thread-safe. Shared with the workers, so that a file can close or change its key without waiting for them.
 class PageIo : public std::enable_shared_from_this<PageIo> {
  public:
+  // In locked memory, since it holds the file's key.
+  static std::shared_ptr<const PageIo> make(const FileContext& context, std::shared_ptr<StoredFile> store,
+                                            const Key256& file_secret, const FileId& file_id);
   PageIo(const FileContext& context, std::shared_ptr<StoredFile> store, const PageKey& key);
 
   // Pages past the end of the stored file count as damaged: it has been cut.
@@ -33,7 +37,7 @@ class PageIo : public std::enable_shared_from_this<PageIo> {
   [[nodiscard]] std::shared_future<SharedBatch> read_in_background(PageRange pages) const;
 
   void encrypt(const PageBatch& batch) const;
-  void write(const PageBatch& encrypted) const;
+  void write(PageRange pages, const uint8_t* stored) const;
 
   // It refers to this object's key.
   [[nodiscard]] PageRun run_of(PageRange pages, uint8_t* stored, uint8_t* plain) const;

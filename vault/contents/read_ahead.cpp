@@ -16,10 +16,10 @@ constexpr uint64_t kMaxPagesAhead = 4 * kBatchPages;
 // How far from the expected offset a read still belongs to the reader. Small until it has proved sequential, so that
 // random reads never do.
 uint64_t ReadAhead::leeway(const Reader& reader, size_t length) {
-  return std::max(kOvertakingRequests * length, reader.next_page_to_fetch > 0 ? kOvertakingBytes : 0);
+  return std::max(kOvertakingRequests * length, reader.next_page_to_fetch > kFirstPage ? kOvertakingBytes : 0);
 }
 
-ReadAhead::Reader& ReadAhead::reader_at(uint64_t offset, size_t length) {
+ReadAhead::Reader& ReadAhead::reader_at(PlainOffset offset, size_t length) {
   for (Reader& reader : readers_) {
     const uint64_t distance = std::max(offset, reader.next_offset) - std::min(offset, reader.next_offset);
     if (distance <= leeway(reader, length)) return reader;
@@ -31,7 +31,7 @@ ReadAhead::Reader& ReadAhead::reader_at(uint64_t offset, size_t length) {
   return oldest = Reader{.next_offset = offset};
 }
 
-bool ReadAhead::observe(uint64_t offset, size_t length, uint64_t file_size, const PageIo& pages) {
+bool ReadAhead::observe(PlainOffset offset, size_t length, PlainOffset file_size, const PageIo& pages) {
   const std::lock_guard lock(mutex_);
   Reader& reader = reader_at(offset, length);
   reader.last_read = ++read_count_;
@@ -44,14 +44,14 @@ bool ReadAhead::observe(uint64_t offset, size_t length, uint64_t file_size, cons
   reader.bytes_in_sequence += length;
   if (!sequential) return false;
 
-  const uint64_t oldest_wanted = layout_.page_of(offset - std::min(offset, leeway(reader, length)));
+  const PageNumber oldest_wanted = layout_.page_of(offset - std::min(offset.value(), leeway(reader, length)));
   std::erase_if(reader.windows, [&](const Window& window) { return window.pages.end <= oldest_wanted; });
   if (reader.next_offset == file_size) return true;
 
-  const uint64_t position = layout_.page_of(reader.next_offset);
-  const uint64_t horizon = position + std::min(reader.bytes_in_sequence / kPageSize, kMaxPagesAhead);
-  const uint64_t end = layout_.pages_in_use(file_size);
-  uint64_t& first = reader.next_page_to_fetch;
+  const PageNumber position = layout_.page_of(reader.next_offset);
+  const PageNumber horizon = position + std::min(reader.bytes_in_sequence / kPageSize, kMaxPagesAhead);
+  const PageNumber end = layout_.page_after(file_size);
+  PageNumber& first = reader.next_page_to_fetch;
   first = std::max(first, position);
   for (; first < std::min(horizon, end); first += kBatchPages) {
     const PageRange range{first, std::min(first + kBatchPages, end)};
@@ -64,8 +64,8 @@ bool ReadAhead::observe(uint64_t offset, size_t length, uint64_t file_size, cons
   return true;
 }
 
-SharedBatch ReadAhead::take(uint64_t begin, uint64_t end) {
-  const uint64_t page = layout_.page_of(begin);
+SharedBatch ReadAhead::take(PlainOffset begin, PlainOffset end) {
+  const PageNumber page = layout_.page_of(begin);
   std::unique_lock lock(mutex_);
   for (Reader& reader : readers_) {
     const auto window =

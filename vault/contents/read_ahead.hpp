@@ -13,10 +13,10 @@ class ReadAhead {
   explicit ReadAhead(Layout layout) : layout_(layout) {}
 
   // Takes note of a read, and starts batches below `file_size` if it continues a sequence. Returns whether it does.
-  bool observe(uint64_t offset, size_t length, uint64_t file_size, const PageIo& pages);
+  bool observe(PlainOffset offset, size_t length, PlainOffset file_size, const PageIo& pages);
   // The batch that holds the start of this plain range, once it is ready, or null. A batch is let go as soon as all its
   // bytes have been asked for.
-  SharedBatch take(uint64_t begin, uint64_t end);
+  SharedBatch take(PlainOffset begin, PlainOffset end);
 
   // For when the file changes.
   void forget();
@@ -30,15 +30,15 @@ class ReadAhead {
     uint64_t unread_bytes = 0;
   };
   struct Reader {
-    uint64_t next_offset = 0;
+    PlainOffset next_offset{};
     uint64_t bytes_in_sequence = 0;
-    uint64_t next_page_to_fetch = 0;  // 0 until the reader has proved sequential.
+    PageNumber next_page_to_fetch{};  // 0 until the reader has proved sequential.
     uint64_t last_read = 0;           // In `read_count_`'s terms.
     std::vector<Window> windows;
   };
 
   static uint64_t leeway(const Reader& reader, size_t length);
-  Reader& reader_at(uint64_t offset, size_t length);
+  Reader& reader_at(PlainOffset offset, size_t length);
 
   const Layout layout_;
 

@@ -4,38 +4,48 @@
 
 namespace gpucryptfs {
 
-SealVerdict hold_against_seal(const FileContext& context, StoredFile& store, std::string_view label) {
+SealVerdict compare_with_seal(const FileContext& context, StoredFile& store, std::string_view label) {
   const Layout& layout = context.layout;
   std::array<uint8_t, kPageSize> first_page{};
-  store.read(0, first_page);
+  store.read(StoredOffset(0), first_page);
   SealVerdict verdict{.stored_size = store.size()};
   const ByteView stored_header = ByteView(first_page).first(layout.header_size());
-  if (verdict.stored_size >= kPageSize && !is_all_zero(stored_header)) {
+  if (verdict.stored_size >= StoredOffset(kPageSize) && !is_all_zero(stored_header)) {
     verdict.header = decode_header(stored_header, context.keys, label);
   }
 
   const Seal seal = verdict.seal();
-  const uint64_t sealed_size = layout.stored_size(seal.plain_size);
+  const StoredOffset sealed_size = layout.stored_size(seal.plain_size);
   if (!verdict.header) {
     verdict.finding = "its header is missing";
   } else if (verdict.stored_size != sealed_size) {
-    verdict.finding = fmt::format("it is stored in {} bytes, but was sealed at {}", verdict.stored_size, sealed_size);
-  } else if (seal.plain_size == 0 && !is_all_zero(ByteView(first_page).subspan(stored_header.size()))) {
+    verdict.finding =
+        fmt::format("it is stored in {} bytes, but was sealed at {}", verdict.stored_size.value(), sealed_size.value());
+  } else if (seal.plain_size == PlainOffset(0) && !is_all_zero(ByteView(first_page).subspan(stored_header.size()))) {
     verdict.finding = "it was sealed empty, but holds data";
   }
 
-  // Also when it is no excuse to us, being strict: it must stay one to others.
-  if (verdict.header && context.markers.is_left(seal.marker)) verdict.excuse = seal.marker;
-  if (verdict.excuse && context.markers.is_excuse(*verdict.excuse)) {
-    verdict.first_excused_page = 0;
+  // Also if we are strict and do not trust it: it must go on explaining the file to others.
+  if (verdict.header && context.markers.is_left(seal.marker)) verdict.left_marker = seal.marker;
+  if (verdict.left_marker && context.markers.is_trusted(*verdict.left_marker)) {
+    verdict.may_be_blank_from = kFirstPage;
   } else if (!verdict.finding.empty()) {
-    const std::optional<MarkerId> any = context.markers.any_excuse();
+    const std::optional<MarkerId> any = context.markers.any_trusted();
     verdict.is_damaged = !any || (verdict.header && verdict.stored_size < sealed_size);
     if (verdict.is_damaged) return verdict;
-    if (!verdict.excuse) verdict.excuse = any;
-    verdict.first_excused_page = layout.pages_in_use(seal.plain_size);
+    if (!verdict.left_marker) verdict.left_marker = any;
+    verdict.may_be_blank_from = layout.page_after(seal.plain_size);
   }
   return verdict;
+}
+
+size_t stale_tail_size(const FileContext& context, StoredFile& store, PageNumber page) {
+  std::array<uint8_t, kPageSize> room;
+  const MutableBytes tail = MutableBytes(room).subspan(context.layout.prefix_size(page));
+  const size_t length = store.read(context.layout.iv_start(page), tail);
+  // A tail of a few bytes can be zero by chance, and hide the rest of a page that is on the disk.
+  const bool conclusive = length == 0 || length >= kPageIvSize || context.markers.left_count() == 0;
+  return conclusive && is_all_zero(tail.first(length)) ? 0 : length;
 }
 
 }  // namespace gpucryptfs

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -19,54 +18,48 @@ SealedFile::SealedFile(const FileContext& context, std::shared_ptr<StoredFile> s
     : context_(context), layout_(context.layout), store_(std::move(store)), label_(std::move(label)) {}
 
 void SealedFile::load() {
-  SealVerdict verdict = hold_against_seal(context_, *store_, label_);
+  SealVerdict verdict = compare_with_seal(context_, *store_, label_);
   if (verdict.is_damaged) throw file_damage(label_, verdict.finding);
-  if (!verdict.finding.empty()) log_excuse(verdict.finding);
+  if (!verdict.finding.empty()) warn_once(verdict.finding);
 
   if (!verdict.header || !header_ || verdict.header->file_id != header_->file_id) pages_.reset();
   had_holes_ = verdict.seal().had_holes;
   header_ = std::move(verdict.header);
   size_ = layout_.plain_size(verdict.stored_size);
-  excuse_ = verdict.excuse;
-  first_excused_page_ = verdict.first_excused_page;
+  left_marker_ = verdict.left_marker;
+  may_be_blank_from_ = verdict.may_be_blank_from;
 }
 
-void SealedFile::log_excuse(std::string_view finding) const {
-  if (excuse_is_logged_.exchange(true)) return;
+void SealedFile::warn_once(std::string_view finding) const {
+  if (has_warned_.exchange(true)) return;
   log_warning(
       fmt::format("{}: {}; a marker shows that a write was interrupted or is under way", quote(label_), finding));
 }
 
-std::shared_ptr<const PageIo> SealedFile::pages_under(const Key256& secret) const {
-  return std::allocate_shared<PageIo>(LockedAllocator<PageIo>(), context_, store_,
-                                      derive_page_key(secret, header_->file_id, context_.keys));
-}
-
 std::shared_ptr<const PageIo> SealedFile::pages() const {
   const std::lock_guard lock(key_mutex_);
-  if (!pages_ && header_) pages_ = pages_under(context_.keys.unwrap(header_->secret));
+  if (!pages_ && header_)
+    pages_ = PageIo::make(context_, store_, context_.keys.unwrap(header_->secret), header_->file_id);
   return pages_;
 }
 
-void SealedFile::check_page(const PageBatch& batch, uint64_t page) const {
-  const PageState state = batch.states[page - batch.pages.first];
+void SealedFile::check_page(PageNumber page, PageState state) const {
   if (state == PageState::intact || (state == PageState::blank && had_holes_)) return;
   const std::string finding =
-      fmt::format("bytes {} to {} {}", layout_.plain_start(page), layout_.plain_start(page + 1) - 1,
+      fmt::format("bytes {} to {} {}", layout_.plain_start(page).value(), layout_.plain_start(page + 1).value() - 1,
                   state == PageState::blank ? "are missing" : "fail their check");
-  if (state == PageState::damaged || page < first_excused_page_) throw file_damage(label_, finding);
-  log_excuse(finding);
+  if (state == PageState::damaged || page < may_be_blank_from_) throw file_damage(label_, finding);
+  warn_once(finding);
 }
 
-void SealedFile::read_page(uint64_t page, MutableBytes plain) const {
+void SealedFile::read_page(PageNumber page, MutableBytes plain) const {
   const SharedBatch batch = pages()->read({page, page + 1});
-  check_page(*batch, page);
+  check_page(page, batch->state_of(page));
   std::copy_n(batch->buffer.plain, plain.size(), plain.begin());
 }
 
-void SealedFile::check_last_page(uint64_t size) const {
-  const uint64_t page = layout_.page_of(size);
-  if (size > layout_.plain_start(page)) read_page(page, {});
+void SealedFile::check_last_page(PlainOffset size) const {
+  if (layout_.offset_in_page(size) > 0) read_page(layout_.page_of(size), {});
 }
 
 void SealedFile::begin_change() {
@@ -74,7 +67,7 @@ void SealedFile::begin_change() {
   if (!context_.writable) throw os_error("cannot change " + quote(label_), EROFS);
   is_changing_ = true;  // First, so that whoever retires the marker finds this file.
   try {
-    marker_ = context_.markers.pin();
+    marker_ = context_.markers.hold();
   } catch (...) {
     is_changing_ = false;
     throw;
@@ -90,42 +83,42 @@ void SealedFile::end_change() {
 void SealedFile::write_new_header(FreshSecret fresh) {
   Header header{.file_id = kernel_random<FileId>(),
                 .secret = std::move(fresh.wrapped),
-                .seal = {.plain_size = size_, .had_holes = size_ > 0, .marker = *marker_}};
+                .seal = {.plain_size = size_, .had_holes = size_ > PlainOffset(0), .marker = *marker_}};
   StoredPage first_page{};
   encode_header(header, context_.keys, MutableBytes(first_page).first(layout_.header_size()));
-  store_->write(0, first_page);
+  store_->write(StoredOffset(0), first_page);
 
   header_ = std::move(header);
-  pages_ = pages_under(fresh.secret);
+  pages_ = PageIo::make(context_, store_, fresh.secret, header_->file_id);
   had_holes_ = header_->seal.had_holes;
   holes_flag_is_synced_ = false;
-  excuse_.reset();
-  first_excused_page_ = kNoPage;
+  left_marker_.reset();
+  may_be_blank_from_ = kNoPage;
 }
 
 void SealedFile::restart() {
   FreshSecret fresh = context_.keys.take_fresh_secret();  // First, so that a failing GPU costs no contents.
-  if (store_->size() > 0) store_->set_size(0);
+  if (store_->size() > StoredOffset(0)) store_->set_size(StoredOffset(0));
   header_.reset();
   pages_.reset();
-  size_ = 0;
+  size_ = {};
   write_new_header(std::move(fresh));
   end_is_clean_ = true;
 }
 
 // Whatever pages the file has are under a key that went with its header, so they go before a new one comes.
 void SealedFile::add_header() {
-  if (size_ == 0) return restart();
-  const uint64_t stored_size = store_->size();
-  store_->wait_for_writeback(0, stored_size);
-  store_->punch(0, stored_size);
+  if (size_ == PlainOffset(0)) return restart();
+  const uint64_t length = store_->size().value();
+  store_->wait_for_writeback(StoredOffset(0), length);
+  store_->punch(StoredOffset(0), length);
   store_->sync();
   write_new_header(context_.keys.take_fresh_secret());
   clean_end();
 }
 
 bool SealedFile::clear_padding() {
-  const uint64_t page = layout_.page_of(size_);
+  const PageNumber page = layout_.page_of(size_);
   const size_t in_use = size_ - layout_.plain_start(page);
   if (in_use == 0) return false;
   const PageBatch batch{{page, page + 1}, context_.pipeline.buffer_for(1)};
@@ -134,40 +127,30 @@ bool SealedFile::clear_padding() {
   if (is_all_zero(plain.subspan(in_use))) return false;
   std::ranges::fill(plain.subspan(in_use), 0);
   pages()->encrypt(batch);
-  pages()->write(batch);
-  return true;
-}
-
-// The tail lies in this page. Part of a page that is left there would be a bad tag once the file has grown over it.
-bool SealedFile::clear_next_page() {
-  const uint64_t page = layout_.pages_in_use(size_);
-  StoredPage stored;
-  const size_t length =
-      store_->read(layout_.stored_start(page), MutableBytes(stored).subspan(layout_.prefix_size(page)));
-  // A tail of a few bytes can be zero by chance, and hide the rest of a page that a crash has left on the disk.
-  const bool conclusive = length == 0 || length >= kPageIvSize || context_.markers.left_count() == 0;
-  if (conclusive && is_all_zero(ByteView(stored).subspan(layout_.prefix_size(page), length))) return false;
-  overwrite(*store_, layout_.stored_start(page), ByteView(kZeroPage).first(length));
+  pages()->write(batch.pages, batch.buffer.stored);
   return true;
 }
 
 void SealedFile::clean_end() {
   const bool had_padding = clear_padding();
-  if (clear_next_page() || had_padding) store_->sync();
+  const PageNumber tail_page = layout_.page_after(size_);
+  const size_t stale_size = stale_tail_size(context_, *store_, tail_page);
+  if (stale_size > 0) overwrite(*store_, layout_.iv_start(tail_page), ByteView(kZeroPage).first(stale_size));
+  if (stale_size > 0 || had_padding) store_->sync();
   if (store_->size() > layout_.stored_size(size_)) store_->set_size(layout_.stored_size(size_));
   end_is_clean_ = true;
 }
 
-void SealedFile::grow(uint64_t size) {
+void SealedFile::grow(PlainOffset size) {
   store_->set_size(layout_.stored_size(size));
-  had_holes_ |= layout_.pages_in_use(size) > layout_.pages_in_use(size_);
+  had_holes_ |= layout_.page_after(size) > layout_.page_after(size_);
   size_ = size;
 }
 
-void SealedFile::shrink(uint64_t size) {
+void SealedFile::shrink(PlainOffset size) {
   size_ = size;
   end_is_clean_ = false;
-  // Only a seal that names a marker excuses a shorter file, so it reaches the disk first.
+  // Only a seal that names a marker explains a shorter file, so it reaches the disk first.
   write_seal();
   store_->sync();
   clean_end();
@@ -180,31 +163,43 @@ void SealedFile::punch(PageRange range) {
     store_->sync();
     holes_flag_is_synced_ = true;
   }
-  if (range.first == 0) {
-    overwrite(*store_, layout_.header_size(), ByteView(kZeroPage).subspan(layout_.header_size()));
+  if (range.first == kFirstPage) {
+    overwrite(*store_, layout_.iv_start(kFirstPage), ByteView(kZeroPage).subspan(layout_.header_size()));
     ++range.first;
   }
   if (range.empty()) return;
-  store_->wait_for_writeback(range.first * kPageSize, range.count() * kPageSize);
-  store_->punch(range.first * kPageSize, range.count() * kPageSize);
+  store_->wait_for_writeback(Layout::page_start(range.first), range.count() * kPageSize);
+  store_->punch(Layout::page_start(range.first), range.count() * kPageSize);
 }
 
 void SealedFile::write_seal() {
   Header header = *header_;
-  header.seal = {.plain_size = size_, .had_holes = had_holes_, .marker = excuse_.value_or(*marker_)};
+  header.seal = {.plain_size = size_, .had_holes = had_holes_, .marker = left_marker_.value_or(*marker_)};
   StoredPage room;
   const MutableBytes stored = MutableBytes(room).first(layout_.header_size());
   encode_header(header, context_.keys, stored);
-  overwrite(*store_, 0, stored);
+  overwrite(*store_, StoredOffset(0), stored);
   header_ = std::move(header);
 }
 
 void SealedFile::seal() {
   if (!header_) return;
   if (store_->size() < layout_.stored_size(size_)) store_->set_size(layout_.stored_size(size_));
-  // Pages that were only overwritten need no excuse, so their file keeps its seal.
+  // Pages that were only overwritten need no marker, so their file keeps its seal.
   const Seal& stored = header_->seal;
-  if (stored != Seal{size_, had_holes_, excuse_.value_or(stored.marker)}) write_seal();
+  if (stored != Seal{size_, had_holes_, left_marker_.value_or(stored.marker)}) write_seal();
+}
+
+void SealedFile::reseal(bool last_page_is_bad, bool has_blank_pages) {
+  has_warned_ = true;  // The caller reports what the marker explains.
+  load();
+  begin_change();
+  if (!header_) add_header();
+  // The padding of a bad last page cannot be cleaned, but nor can the file grow over it.
+  if (!last_page_is_bad || layout_.offset_in_page(size_) == 0) clean_end();
+  had_holes_ |= has_blank_pages;
+  seal();
+  store_->sync();
 }
 
 void SealedFile::recover() noexcept {
@@ -212,8 +207,8 @@ void SealedFile::recover() noexcept {
   try {
     begin_change();
     context_.markers.leave(*marker_);
-    if (!excuse_) excuse_ = *marker_;
-    first_excused_page_ = 0;
+    if (!left_marker_) left_marker_ = *marker_;
+    may_be_blank_from_ = kFirstPage;
     size_ = std::max(size_, layout_.plain_size(store_->size()));
   } catch (const std::exception& error) {
     log_error(fmt::format("{}: {}", quote(label_), error.what()));

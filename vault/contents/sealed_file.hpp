@@ -4,7 +4,6 @@
 
 #include <atomic>
 
-#include "vault/contents/file_context.hpp"
 #include "vault/contents/page_io.hpp"
 #include "vault/contents/seal_verdict.hpp"
 
@@ -16,27 +15,28 @@ class SealedFile {
  public:
   SealedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
 
-  // Reads the header and holds the file against its seal. Throws damage that no marker excuses.
+  // Reads the header and compares the file with its seal. Throws damage that no marker explains.
   void load();
 
   [[nodiscard]] const std::string& label() const { return label_; }
+  [[nodiscard]] Layout layout() const { return layout_; }
   [[nodiscard]] StoredFile& store() const { return *store_; }
   // Without the writes that are still held back.
-  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] PlainOffset size() const { return size_; }
   [[nodiscard]] bool has_header() const { return header_.has_value(); }
   [[nodiscard]] bool had_holes() const { return had_holes_; }
-  [[nodiscard]] bool may_have_blank_pages() const { return had_holes_ || first_excused_page_ != kNoPage; }
+  [[nodiscard]] bool may_have_blank_pages() const { return had_holes_ || may_be_blank_from_ != kNoPage; }
   [[nodiscard]] bool end_is_clean() const { return end_is_clean_; }
 
   // Unwraps the key at the first call. Null while the header is missing, and the file reads as zeros.
   [[nodiscard]] std::shared_ptr<const PageIo> pages() const;
-  // Throws unless the batch, which `pages()` has read, gives this page's true contents.
-  void check_page(const PageBatch& batch, uint64_t page) const;
+  // Throws unless a read of this page that ended in this state has given its true contents.
+  void check_page(PageNumber page, PageState state) const;
   // A page that is in use, zero-padded.
-  void read_page(uint64_t page, MutableBytes plain) const;
+  void read_page(PageNumber page, MutableBytes plain) const;
   // Throws if the page in which a file of this size would end is damaged. Comes before `clean_end` and `shrink`,
   // which may rewrite that page, so that damage is not taken for a failed write.
-  void check_last_page(uint64_t size) const;
+  void check_last_page(PlainOffset size) const;
 
   // Comes before every change, and lasts until `end_change`.
   void begin_change();
@@ -50,29 +50,26 @@ class SealedFile {
   // Comes before the size grows. Clears what a crash left behind the end, which would become contents.
   void clean_end();
   // Pages up to this plain offset have been written.
-  void note_written(uint64_t end) { size_ = std::max(size_, end); }
-  // For repair: blank pages become holes with the next seal, and a marker's excuse has been reported already.
-  void note_holes() { had_holes_ = true; }
-  void silence_excuses() { excuse_is_logged_ = true; }
+  void note_written(PlainOffset end) { size_ = std::max(size_, end); }
   // Throws with nothing changed, and needs no `recover`. Comes after `clean_end`.
-  void grow(uint64_t size);
+  void grow(PlainOffset size);
   // To one byte at least.
-  void shrink(uint64_t size);
+  void shrink(PlainOffset size);
   void punch(PageRange range);
   // Brings the stored size and the header up to date.
   void seal();
+  // For repair, in place of `load`: makes the file read with no left marker as it does with one, and syncs it.
+  void reseal(bool last_page_is_bad, bool has_blank_pages);
   // Takes the store as it is after a failure, under a marker that stays.
   void recover() noexcept;
   // Comes after `seal` or `recover`.
   void end_change();
 
  private:
-  void log_excuse(std::string_view finding) const;
-  [[nodiscard]] std::shared_ptr<const PageIo> pages_under(const Key256& secret) const;
+  void warn_once(std::string_view finding) const;
   void write_new_header(FreshSecret fresh);
   void write_seal();
   bool clear_padding();
-  bool clear_next_page();
 
   const FileContext& context_;
   const Layout layout_;
@@ -80,17 +77,17 @@ class SealedFile {
   const std::string label_;
 
   std::optional<Header> header_;  // As the store has it.
-  uint64_t size_ = 0;
+  PlainOffset size_;
   bool had_holes_ = false;
   bool holes_flag_is_synced_ = false;
   bool end_is_clean_ = false;
-  Markers::Pin marker_;
+  Markers::Hold marker_;
   std::atomic<bool> is_changing_ = false;  // Whether there is a marker_.
 
   // The left marker that explains this file, and which its seals must go on naming.
-  std::optional<MarkerId> excuse_;
-  uint64_t first_excused_page_ = kNoPage;
-  mutable std::atomic<bool> excuse_is_logged_ = false;
+  std::optional<MarkerId> left_marker_;
+  PageNumber may_be_blank_from_ = kNoPage;
+  mutable std::atomic<bool> has_warned_ = false;
 
   mutable std::mutex key_mutex_;  // Guards pages_ among holders of the shared lock.
   mutable std::shared_ptr<const PageIo> pages_;

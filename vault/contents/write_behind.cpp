@@ -25,27 +25,7 @@ WriteBehind::~WriteBehind() {
   progress_.wait(lock, [this] { return being_processed_ == 0; });
 }
 
-MutableBytes WriteBehind::plain_page(const Extent& extent, uint64_t page) const {
-  const uint64_t start = layout_.plain_start(page);
-  return {extent.batch.buffer.plain + (start - layout_.plain_start(extent.batch.pages.first)),
-          layout_.plain_start(page + 1) - start};
-}
-
-void WriteBehind::load(uint64_t page, MutableBytes plain, const PageLoader& load_stored) const {
-  {
-    const std::lock_guard lock(mutex_);
-    const auto newest = std::find_if(queue_.rbegin(), queue_.rend(),
-                                     [&](const Extent& extent) { return extent.batch.pages.contains(page); });
-    if (newest != queue_.rend()) {
-      std::ranges::copy(plain_page(*newest, page), plain.begin());
-      return;
-    }
-  }
-  load_stored(page, plain);
-}
-
-size_t WriteBehind::add(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data,
-                        const PageLoader& load_stored) {
+size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size) {
   PageRange touched = layout_.pages_touching(offset, offset + data.size());
   if (filling_) {
     const PageBatch& batch = filling_->batch;
@@ -58,17 +38,17 @@ size_t WriteBehind::add(const std::shared_ptr<const PageIo>& io, uint64_t offset
     std::optional<PageBuffer> buffer = pipeline_.pooled_buffer();
     may_hold = buffer.has_value();
     if (!buffer) buffer = pipeline_.buffer_for(std::min<uint64_t>(touched.count(), kBatchPages));
-    filling_ = Extent{.io = io, .batch = {{touched.first, touched.first}, std::move(*buffer)}};
+    filling_ = Extent{.io = file_.pages(), .batch = {{touched.first, touched.first}, std::move(*buffer)}};
   }
 
   PageBatch& batch = filling_->batch;
-  const uint64_t page_limit = batch.pages.first + batch.buffer.page_capacity;
+  const PageNumber page_limit = batch.pages.first + batch.buffer.page_capacity;
   touched.end = std::min(touched.end, page_limit);
-  const uint64_t end = std::min(offset + data.size(), layout_.plain_start(touched.end));
+  const PlainOffset end = std::min(offset + data.size(), layout_.plain_start(touched.end));
 
-  const auto complete_if_partial = [&](uint64_t page) {
+  const auto complete_if_partial = [&](PageNumber page) {
     const bool covered = offset <= layout_.plain_start(page) && layout_.plain_start(page + 1) <= end;
-    if (!covered && !batch.pages.contains(page)) load(page, plain_page(*filling_, page), load_stored);
+    if (!covered && !batch.pages.contains(page)) load_old_page(page, file_size);
   };
   try {
     complete_if_partial(touched.first);
@@ -78,7 +58,7 @@ size_t WriteBehind::add(const std::shared_ptr<const PageIo>& io, uint64_t offset
     throw;
   }
 
-  std::memcpy(batch.buffer.plain + (offset - layout_.plain_start(batch.pages.first)), data.data(), end - offset);
+  std::memcpy(batch.plain(layout_, offset, end).data(), data.data(), end - offset);
   batch.pages.end = std::max(batch.pages.end, touched.end);
   filling_->data_end = std::max(filling_->data_end, end);
   if (!may_hold) {
@@ -89,7 +69,23 @@ size_t WriteBehind::add(const std::shared_ptr<const PageIo>& io, uint64_t offset
   return end - offset;
 }
 
-void WriteBehind::adopt(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data, PageBuffer holder) {
+// Puts what the page holds so far, zero-padded, into the batch that is being filled.
+void WriteBehind::load_old_page(PageNumber page, PlainOffset file_size) {
+  const PlainOffset begin = layout_.plain_start(page);
+  const MutableBytes plain = filling_->batch.plain(layout_, begin, layout_.plain_start(page + 1));
+  std::unique_lock lock(mutex_);
+  const auto newest = std::find_if(queue_.rbegin(), queue_.rend(),
+                                   [&](const Extent& extent) { return extent.batch.pages.contains(page); });
+  if (newest != queue_.rend()) {
+    std::ranges::copy(newest->batch.plain(layout_, begin, begin + plain.size()), plain.begin());
+    return;
+  }
+  lock.unlock();
+  if (begin < file_size) return file_.read_page(page, plain);
+  std::ranges::fill(plain, 0);
+}
+
+void WriteBehind::adopt(PlainOffset offset, ByteView data, PageBuffer holder) {
   PageRange pages = layout_.pages_touching(offset, offset + data.size());
   const size_t room_before = data.data() - holder.plain;
   holder.plain += room_before;
@@ -105,7 +101,7 @@ void WriteBehind::adopt(const std::shared_ptr<const PageIo>& io, uint64_t offset
       submit_filling(Wait::later);
     }
   }
-  filling_ = Extent{.io = io, .batch = {pages, std::move(holder)}, .data_end = offset + data.size()};
+  filling_ = Extent{.io = file_.pages(), .batch = {pages, std::move(holder)}, .data_end = offset + data.size()};
   submit_filling(Wait::later);
 }
 
@@ -118,11 +114,11 @@ void WriteBehind::submit_filling(Wait wait) {
   ++being_processed_;
   lock.unlock();
   const bool posted = wait == Wait::later && extent.batch.pages.count() >= kSmallBatchPages &&
-                      !attempt([&] { pipeline_.post([this, &extent] { process(extent); }); });
-  if (!posted) process(extent);
+                      !attempt([&] { pipeline_.post([this, &extent] { encrypt_and_write(extent); }); });
+  if (!posted) encrypt_and_write(extent);
 }
 
-void WriteBehind::process(Extent& extent) {
+void WriteBehind::encrypt_and_write(Extent& extent) {
   const std::exception_ptr error = attempt([&] { extent.io->encrypt(extent.batch); });
   std::unique_lock lock(mutex_);
   extent.stage = error ? Extent::Stage::failed : Extent::Stage::encrypted;
@@ -138,7 +134,7 @@ void WriteBehind::write_ready_extents(std::unique_lock<std::mutex>& lock) {
     Extent& extent = queue_.front();
     writing_ = true;
     lock.unlock();
-    const std::exception_ptr error = attempt([&] { extent.io->write(extent.batch); });
+    const std::exception_ptr error = attempt([&] { extent.io->write(extent.batch.pages, extent.batch.buffer.stored); });
     lock.lock();
     writing_ = false;
     if (error) {

@@ -5,30 +5,28 @@
 #include <list>
 #include <mutex>
 
-#include "vault/contents/page_io.hpp"
+#include "vault/contents/sealed_file.hpp"
 
 namespace gpucryptfs {
 
 // The caller holds the file's lock: exclusively, but for the const members.
 class WriteBehind {
  public:
-  // Gives what a page holds in the store, zero-padded.
-  using PageLoader = std::function<void(uint64_t page, MutableBytes plain)>;
-
   struct Outcome {
-    uint64_t written_end = 0;  // The plain offset after the furthest byte that has reached the store.
+    PlainOffset written_end;   // After the furthest byte that has reached the store.
     std::exception_ptr error;  // The first failure. Nothing after it was written.
   };
 
-  WriteBehind(Pipeline& pipeline, Layout layout) : pipeline_(pipeline), layout_(layout) {}
+  WriteBehind(Pipeline& pipeline, const SealedFile& file) : pipeline_(pipeline), file_(file), layout_(file.layout()) {}
   WriteBehind(const WriteBehind&) = delete;
   WriteBehind& operator=(const WriteBehind&) = delete;
   ~WriteBehind();
 
-  // Takes the start of `data`, one byte at least, and returns how much. If it throws, it has taken nothing.
-  size_t add(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data, const PageLoader& load_stored);
+  // Copies the start of `data`, one byte at least, and returns how much. If it throws, it has taken nothing.
+  // `file_size` includes what is held back.
+  size_t add(PlainOffset offset, ByteView data, PlainOffset file_size);
   // Queues whole pages where they lie, in the plain half of `holder`. It may overwrite what comes before them there.
-  void adopt(const std::shared_ptr<const PageIo>& io, uint64_t offset, ByteView data, PageBuffer holder);
+  void adopt(PlainOffset offset, ByteView data, PageBuffer holder);
   // Waits until nothing is held any more, and tells what has happened since the last call.
   Outcome drain();
 
@@ -42,18 +40,18 @@ class WriteBehind {
 
     std::shared_ptr<const PageIo> io;
     PageBatch batch;  // Each of its pages is complete: old bytes or zeros surround the new ones.
-    uint64_t data_end = 0;
+    PlainOffset data_end{};
     Stage stage = Stage::plain;
   };
 
-  [[nodiscard]] MutableBytes plain_page(const Extent& extent, uint64_t page) const;
-  void load(uint64_t page, MutableBytes plain, const PageLoader& load_stored) const;
+  void load_old_page(PageNumber page, PlainOffset file_size);
   enum class Wait { soon, later };
   void submit_filling(Wait wait);
-  void process(Extent& extent);
+  void encrypt_and_write(Extent& extent);
   void write_ready_extents(std::unique_lock<std::mutex>& lock);
 
   Pipeline& pipeline_;
+  const SealedFile& file_;
   const Layout layout_;
   std::optional<Extent> filling_;
 

@@ -22,7 +22,7 @@ constexpr uint64_t kShareAhead = 64;
 constexpr uint64_t kMostOverhead = 64 * kKiB;
 
 bool reserve_pages(StoredFile& store, PageRange pages) {
-  return store.reserve(pages.first * kPageSize, pages.count() * kPageSize);
+  return store.reserve(Layout::page_start(pages.first), pages.count() * kPageSize);
 }
 
 }  // namespace
@@ -35,17 +35,17 @@ void WriteRoom::look_at_store(StoredFile& store) {
   if (!has_users_reserve_) has_users_reserve_ = space_.taken_past_end > kMostOverhead;
 }
 
-WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, uint64_t pages_in_use, bool may_have_holes) {
+WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes) {
   look_at_store(store);
   const bool is_ample = space_.free >= kAmpleSpace;
   const bool is_early = ++write_count_ <= kFewWrites;
   // Page 0 holds the header.
-  const bool is_stored = pages.end <= (may_have_holes ? 1 : std::max<uint64_t>(pages_in_use, 1));
+  const bool is_stored = pages.end <= std::max(may_have_holes ? kFirstPage : first_unused, kFirstPage + 1);
   const bool is_reserved = reserved_.first <= pages.first && pages.end <= reserved_.end;
   if (!is_stored && !is_reserved && can_reserve_) {
     if (is_ample && is_early && pages.count() <= kSmallWritePages) return Way::write_now;
     try {
-      reserve_for_write(store, pages, pages.end >= pages_in_use);
+      reserve_for_write(store, pages, pages.end >= first_unused);
     } catch (const Error& error) {
       // On tmpfs, any signal that the program handles may interrupt a reservation.
       if (error.error_number() == EINTR) return Way::seal_now;
@@ -55,7 +55,7 @@ WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, uint64_t pa
   }
   if (is_ample) return Way::hold_back;
   if (!space_.keeps_reservations || !can_reserve_) return Way::seal_now;
-  return space_.writes_in_place || pages.first >= pages_in_use ? Way::hold_back : Way::write_now;
+  return space_.writes_in_place || pages.first >= first_unused ? Way::hold_back : Way::write_now;
 }
 
 void WriteRoom::reserve_for_write(StoredFile& store, PageRange pages, bool is_at_end) {

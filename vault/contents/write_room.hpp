@@ -20,9 +20,9 @@ class WriteRoom {
     seal_now,  // Even the file's new length may need room.
   };
 
-  // Says what must become of a write to these pages before it returns, or throws if there is no room for it. The file
-  // has `pages_in_use` so far.
-  Way secure(StoredFile& store, PageRange pages, uint64_t pages_in_use, bool may_have_holes);
+  // Says what must become of a write to these pages before it returns, or throws if there is no room for it. So far the
+  // file uses the pages before `first_unused`.
+  Way secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes);
   // The user's own reservation, which is never given back.
   void reserve(StoredFile& store, PageRange pages);
 

@@ -4,7 +4,6 @@
 
 #include "common/digest.hpp"
 #include "common/text.hpp"
-#include "vault/format/layout.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -34,7 +33,7 @@ void encode_header(const Header& header, const KeySet& keys, MutableBytes output
   store_big_endian(&output[kKeySetAt], keys.id());
   store_big_endian(&output[kGenerationAt], header.secret.generation);
   std::ranges::copy(header.file_id, &output[kFileIdAt]);
-  store_big_endian(&output[kPlainSizeAt], header.seal.plain_size);
+  store_big_endian(&output[kPlainSizeAt], header.seal.plain_size.value());
   std::ranges::copy(header.seal.marker, &output[kMarkerAt]);
   std::ranges::copy(header.secret.bytes, &output[kSecretAt]);
 
@@ -66,7 +65,7 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
   }
 
   std::copy_n(&stored[kFileIdAt], header.file_id.size(), header.file_id.begin());
-  header.seal.plain_size = load_big_endian<uint64_t>(&stored[kPlainSizeAt]);
+  header.seal.plain_size = PlainOffset(load_big_endian<uint64_t>(&stored[kPlainSizeAt]));
   if (header.seal.plain_size > Layout::kMaxPlainSize) throw file_damage(label, "it is sealed at an impossible size");
   header.seal.had_holes = (flags & kHadHoles) != 0;
   std::copy_n(&stored[kMarkerAt], header.seal.marker.size(), header.seal.marker.begin());

@@ -3,6 +3,7 @@
 
 #include "common/error.hpp"
 #include "keywrap/key_set.hpp"
+#include "vault/format/layout.hpp"
 
 namespace gpucryptfs {
 
@@ -11,7 +12,7 @@ using MarkerId = std::array<uint8_t, 8>;
 
 // What the file looked like when it was last flushed.
 struct Seal {
-  uint64_t plain_size = 0;
+  PlainOffset plain_size{};
   bool had_holes = false;
   MarkerId marker{};
 

@@ -6,54 +6,71 @@
 #pragma once
 
 #include "crypto/page_cipher.hpp"
+#include "storage/stored_offset.hpp"
 
 namespace gpucryptfs {
 
+using PlainOffset = Position<struct PlainByteKind>;
+using PageNumber = Position<struct PageKind>;
+
+inline constexpr PageNumber kFirstPage{0};
+inline constexpr PageNumber kNoPage{UINT64_MAX};
+
 // Pages `first` up to, but without, `end`.
 struct PageRange {
-  uint64_t first = 0;
-  uint64_t end = 0;
+  PageNumber first;
+  PageNumber end;
 
   [[nodiscard]] uint64_t count() const { return end - first; }
   [[nodiscard]] bool empty() const { return first >= end; }
-  [[nodiscard]] bool contains(uint64_t page) const { return first <= page && page < end; }
+  [[nodiscard]] bool contains(PageNumber page) const { return first <= page && page < end; }
   [[nodiscard]] bool overlaps(PageRange other) const { return first < other.end && other.first < end; }
+  [[nodiscard]] PageRange at_most(uint64_t pages) const { return {first, first + std::min(count(), pages)}; }
 };
 
 class Layout {
  public:
   // Keeps every stored offset below 2^63.
-  static constexpr uint64_t kMaxPlainSize = uint64_t{1} << 62U;
+  static constexpr PlainOffset kMaxPlainSize{uint64_t{1} << 62U};
 
   explicit Layout(size_t header_size) : header_size_(header_size) {}
 
   [[nodiscard]] size_t header_size() const { return header_size_; }
-  [[nodiscard]] size_t prefix_size(uint64_t page) const { return page == 0 ? header_size_ : 0; }
+  [[nodiscard]] size_t prefix_size(PageNumber page) const { return page == kFirstPage ? header_size_ : 0; }
 
-  [[nodiscard]] uint64_t page_of(uint64_t plain_offset) const { return (plain_offset + header_size_) / kPageDataSize; }
-  [[nodiscard]] uint64_t plain_start(uint64_t page) const {
-    return page == 0 ? 0 : page * kPageDataSize - header_size_;
-  }
-  // Of the page's IV, so never of the header.
-  [[nodiscard]] uint64_t stored_start(uint64_t page) const { return page * kPageSize + prefix_size(page); }
+  [[nodiscard]] static PageNumber page_of(StoredOffset offset) { return PageNumber(offset.value() / kPageSize); }
+  [[nodiscard]] static StoredOffset page_start(PageNumber page) { return StoredOffset(page.value() * kPageSize); }
+  [[nodiscard]] StoredOffset iv_start(PageNumber page) const { return page_start(page) + prefix_size(page); }
 
-  [[nodiscard]] uint64_t pages_in_use(uint64_t plain_size) const {
-    return plain_size == 0 ? 0 : page_of(plain_size - 1) + 1;
+  [[nodiscard]] PageNumber page_of(PlainOffset offset) const {
+    return PageNumber((offset.value() + header_size_) / kPageDataSize);
   }
-  // The pages that hold any of the plain bytes from `begin` up to `end`, which must be above it.
-  [[nodiscard]] PageRange pages_touching(uint64_t begin, uint64_t end) const {
-    return {page_of(begin), pages_in_use(end)};
+  [[nodiscard]] PlainOffset plain_start(PageNumber page) const {
+    return PlainOffset(page == kFirstPage ? 0 : page.value() * kPageDataSize - header_size_);
+  }
+  [[nodiscard]] size_t offset_in_page(PlainOffset offset) const { return offset - plain_start(page_of(offset)); }
+  // The first page that holds none of the bytes before `end`.
+  [[nodiscard]] PageNumber page_after(PlainOffset end) const {
+    return end == PlainOffset(0) ? kFirstPage : page_of(end - 1) + 1;
+  }
+  // The pages that hold any of the bytes from `begin` up to `end`, which must be above it, and those that hold no
+  // others.
+  [[nodiscard]] PageRange pages_touching(PlainOffset begin, PlainOffset end) const {
+    return {page_of(begin), page_after(end)};
+  }
+  [[nodiscard]] PageRange pages_within(PlainOffset begin, PlainOffset end) const {
+    return {page_after(begin), page_of(end)};
   }
 
-  [[nodiscard]] uint64_t stored_size(uint64_t plain_size) const {
-    const uint64_t last_page = plain_size == 0 ? 0 : page_of(plain_size - 1);
-    return (last_page + 1) * kPageSize + (plain_size - plain_start(last_page));
+  [[nodiscard]] StoredOffset stored_size(PlainOffset size) const {
+    const PageNumber last_page = size == PlainOffset(0) ? kFirstPage : page_of(size - 1);
+    return page_start(last_page + 1) + (size - plain_start(last_page));
   }
   // Also for the sizes that only a crash leaves: no tail, too long a tail, no whole page.
-  [[nodiscard]] uint64_t plain_size(uint64_t stored_size) const {
-    const uint64_t whole_pages = stored_size / kPageSize;
-    if (whole_pages == 0) return 0;
-    return std::min(plain_start(whole_pages - 1) + stored_size % kPageSize, plain_start(whole_pages));
+  [[nodiscard]] PlainOffset plain_size(StoredOffset size) const {
+    const PageNumber tail_page = page_of(size);
+    if (tail_page == kFirstPage) return {};
+    return std::min(plain_start(tail_page - 1) + (size - page_start(tail_page)), plain_start(tail_page));
   }
 
  private:

@@ -18,8 +18,8 @@ bool Tree::crash_explains_lost_name(const NodePtr& directory, const std::string&
   const FileContext& context = parts_->contents.context();
   try {
     const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
-    const SealVerdict verdict = hold_against_seal(context, *store, stored_name);
-    return verdict.excuse && context.markers.is_excuse(*verdict.excuse);
+    const SealVerdict verdict = compare_with_seal(context, *store, stored_name);
+    return verdict.left_marker && context.markers.is_trusted(*verdict.left_marker);
   } catch (const Error& error) {
     if (error.failure() != Failure::damage) throw;
     return false;

@@ -133,7 +133,7 @@ TEST_P(CardTest, ReadsEveryKindOfRange) {
 
   std::vector<uint64_t> edges{0, 1};
   for (uint64_t page = 1; page < 8; ++page) {
-    for (const int step : {-1, 0, 1}) edges.push_back(layout.plain_start(page) + step);
+    for (const int step : {-1, 0, 1}) edges.push_back(start_of_page(page) + step);
   }
   std::vector<CardRange> ranges;
   for (const uint64_t begin : edges) {
@@ -189,7 +189,7 @@ TEST_P(CardTest, LargeCallsNeedNoSpareChannel) {
 
 TEST_P(CardTest, ARealCardCountsItsWork) {
   if (GetParam() != Place::gpu) GTEST_SKIP() << "only a real card counts";
-  const Bytes model = seeded_bytes(layout.plain_start(10), 1);
+  const Bytes model = seeded_bytes(start_of_page(10), 1);
   SimulatedDisk disk(store(model));
   const auto reader = start_reader();
   expect_reads(*reader->open(disk.open(), "file"), model, {{.offset = 0, .length = model.size()}});
@@ -205,11 +205,11 @@ TEST_P(CardTest, ADamagedPageNeverArrives) {
   const auto file = writer->open(disk.open(), "file");
   // The page goes straight to its place, and then through scratch.
   for (const size_t length : {kPageDataSize, size_t{200}}) {
-    std::array ranges{CardRange{layout.plain_start(5), length, memory.get()}};
+    std::array ranges{CardRange{start_of_page(5), length, memory.get()}};
     EXPECT_EQ(error_from([&] { file->read_to_card(*card, ranges); }).failure(), Failure::damage);
     EXPECT_TRUE(std::ranges::all_of(download(), [](uint8_t byte) { return byte == 0 || byte == kUntouched; }));
   }
-  const CardRange part{layout.plain_start(5), 1, memory.get()};
+  const CardRange part{start_of_page(5), 1, memory.get()};
   EXPECT_EQ(error_from([&] { file->write_from_card(*card, part); }).failure(), Failure::damage);
 }
 

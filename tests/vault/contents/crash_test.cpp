@@ -50,7 +50,7 @@ void for_each_power_cut(const SimulatedDisk& disk, const std::function<void(cons
 
 class CrashTest : public ContentsTest {
  protected:
-  // Many files are excused here, each with a line in the log.
+  // Many files are explained here, each with a line in the log.
   void SetUp() override { testing::internal::CaptureStderr(); }
   void TearDown() override { testing::internal::GetCapturedStderr(); }
 
@@ -65,19 +65,19 @@ class CrashTest : public ContentsTest {
 };
 
 TEST_F(CrashTest, EveryPowerCutInEveryPairOfChangesKeepsThePromise) {
-  const uint64_t size = layout.plain_start(2) + 100;
+  const uint64_t size = start_of_page(2) + 100;
   const Bytes plain = seeded_bytes(size, 1);
   const Bytes stored = store(plain);
   const std::vector<Change> changes{{Kind::write, size, 10, 2},
                                     {Kind::write, size, 5000, 3},
                                     {Kind::write, 3000, 2000, 4},
-                                    {Kind::write, layout.plain_start(4), 10, 5},
+                                    {Kind::write, start_of_page(4), 10, 5},
                                     {Kind::resize, size + 9000},
                                     {Kind::resize, size - 50},
-                                    {Kind::resize, layout.plain_start(1)},
+                                    {Kind::resize, start_of_page(1)},
                                     {Kind::resize, 1000},
                                     {Kind::resize, 0},
-                                    {Kind::punch, 0, layout.plain_start(1) + 10},
+                                    {Kind::punch, 0, start_of_page(1) + 10},
                                     {Kind::punch, 3000, 5000}};
   size_t states = 0;
   for (const Change& first : changes) {

@@ -12,13 +12,15 @@ namespace {
 using FileTest = ContentsTest;
 
 TEST_F(FileTest, StoredSizeCarriesThePlainSize) {
-  EXPECT_EQ(layout.stored_size(0), 4096U);
-  EXPECT_EQ(layout.stored_size(3600), 4096U + 3600);
-  EXPECT_EQ(layout.stored_size(3601), 8192U + 1);
-  for (uint64_t size = 0; size < 4 * kPageSize; ++size) ASSERT_EQ(layout.plain_size(layout.stored_size(size)), size);
-  EXPECT_EQ(layout.plain_size(2 * kPageSize), 3600U);
-  EXPECT_EQ(layout.plain_size(2 * kPageSize - 1), 3600U);
-  EXPECT_EQ(store(seeded_bytes(10000, 1)).size(), layout.stored_size(10000));
+  const auto stored_size = [&](uint64_t size) { return layout.stored_size(PlainOffset(size)).value(); };
+  const auto plain_size = [&](uint64_t size) { return layout.plain_size(StoredOffset(size)).value(); };
+  EXPECT_EQ(stored_size(0), 4096U);
+  EXPECT_EQ(stored_size(3600), 4096U + 3600);
+  EXPECT_EQ(stored_size(3601), 8192U + 1);
+  for (uint64_t size = 0; size < 4 * kPageSize; ++size) ASSERT_EQ(plain_size(stored_size(size)), size);
+  EXPECT_EQ(plain_size(2 * kPageSize), 3600U);
+  EXPECT_EQ(plain_size(2 * kPageSize - 1), 3600U);
+  EXPECT_EQ(store(seeded_bytes(10000, 1)).size(), stored_size(10000));
 }
 
 struct Shape {
@@ -113,7 +115,7 @@ TEST_F(FileTest, AnIdleWriterFlushesAndRemovesItsMarker) {
 TEST_F(FileTest, AMarkerStaysIfAnotherSyncFailsWhileItIsRetired) {
   const auto writer = start_writer();
   Markers& own = writer->context().markers;
-  own.pin();
+  own.hold();
   own.retire(Markers::Successor::none, [&] {
     own.add_to_store_syncs([] { throw os_error("cannot sync", EIO); });
     EXPECT_EQ(error_from([&] { own.sync_store(); }).error_number(), EIO);
@@ -122,7 +124,7 @@ TEST_F(FileTest, AMarkerStaysIfAnotherSyncFailsWhileItIsRetired) {
   const std::vector<std::string> left = marker_names();
   EXPECT_EQ(left.size(), 1U);
 
-  own.pin();
+  own.hold();
   own.retire(Markers::Successor::none, [] {});
   EXPECT_EQ(marker_names(), left);
 }
@@ -146,7 +148,8 @@ TEST_F(FileTest, RangesAndRandomReadsTouchOnlyTheirPages) {
 
   uint64_t before = disk.bytes_read();
   EXPECT_TRUE(stream_all(*file, kMiB, 3 * kMiB) == Bytes(&plain[kMiB], &plain[4 * kMiB]));
-  EXPECT_EQ(disk.bytes_read() - before, layout.pages_touching(kMiB, 4 * kMiB).count() * kPageSize);
+  EXPECT_EQ(disk.bytes_read() - before,
+            layout.pages_touching(PlainOffset(kMiB), PlainOffset(4 * kMiB)).count() * kPageSize);
 
   before = disk.bytes_read();
   std::mt19937_64 generator(1);
@@ -219,7 +222,7 @@ TEST_F(FileTest, ADiskFileKeepsItsHolesAndTheTimeOfItsLastWrite) {
   const auto descriptor = std::make_shared<Descriptor>(open((directory / "file").c_str(), O_RDWR | O_CREAT, 0600));
   const auto writer = start_writer();
   const auto file = writer->create(stored_file_on_disk(descriptor), "file");
-  const uint64_t far = layout.plain_start(1000000);
+  const uint64_t far = start_of_page(1000000);
   file->write(0, bytes_of("near"));
   file->write(far, bytes_of("far"));
   const timespec written = file->pending_attributes().value().modification_time;
@@ -232,12 +235,12 @@ TEST_F(FileTest, ADiskFileKeepsItsHolesAndTheTimeOfItsLastWrite) {
   EXPECT_FALSE(file->pending_attributes());
   EXPECT_LT(status.st_blocks * 512, 8 * kMiB);
   const uint64_t hole = file->next_hole(0).value();
-  EXPECT_GE(hole, layout.plain_start(1));
+  EXPECT_GE(hole, start_of_page(1));
   EXPECT_LT(hole, far);
   EXPECT_EQ(file->next_data(far / 2), far);
   EXPECT_EQ(file->next_hole(far), far + 3);
   EXPECT_EQ(file->next_data(far + 3), std::nullopt);
-  EXPECT_EQ(error_from([&] { file->resize(Layout::kMaxPlainSize + 1); }).error_number(), EFBIG);
+  EXPECT_EQ(error_from([&] { file->resize(Layout::kMaxPlainSize.value() + 1); }).error_number(), EFBIG);
 }
 
 TEST_F(FileTest, AStreamEndsWhereAWriterCutsTheFile) {
@@ -247,10 +250,10 @@ TEST_F(FileTest, AStreamEndsWhereAWriterCutsTheFile) {
   const auto writer = start_writer();
   Bytes streamed;
   reader->open(disk.open(), "file")->stream(0, kGiB, [&](std::span<const ByteView> pieces) {
-    if (streamed.empty()) writer->open(disk.open(), "file")->resize(layout.plain_start(500));
+    if (streamed.empty()) writer->open(disk.open(), "file")->resize(start_of_page(500));
     for (const ByteView piece : pieces) streamed.insert(streamed.end(), piece.begin(), piece.end());
   });
-  EXPECT_GE(streamed.size(), layout.plain_start(500));
+  EXPECT_GE(streamed.size(), start_of_page(500));
   EXPECT_LT(streamed.size(), plain.size());
   EXPECT_TRUE(std::ranges::equal(streamed, ByteView(plain).first(streamed.size())));
 }

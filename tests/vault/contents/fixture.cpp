@@ -34,7 +34,7 @@ Key256 BareKeySet::unwrap(const WrappedSecret& wrapped) {
 Change Change::random(std::mt19937_64& generator, const Layout& layout, uint64_t file_size, uint64_t scale) {
   const auto position = [&]() -> uint64_t {
     const uint64_t anywhere = generator() % scale;
-    const uint64_t edge = layout.plain_start(layout.page_of(anywhere));
+    const uint64_t edge = layout.plain_start(layout.page_of(PlainOffset(anywhere))).value();
     const std::array choices{anywhere, anywhere, edge, edge + 1, edge - std::min<uint64_t>(edge, 1), file_size};
     return choices[generator() % choices.size()];
   };

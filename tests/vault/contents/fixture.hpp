@@ -72,6 +72,8 @@ class ContentsTest : public testing::Test {
 
   [[nodiscard]] std::vector<std::string> marker_names() const;
   void remove_markers();
+  // The plain offset, as File takes it.
+  [[nodiscard]] uint64_t start_of_page(uint64_t page) const { return layout.plain_start(PageNumber(page)).value(); }
 
   Engine engine{{.choice = EngineChoice::cpu}};
   BareKeySet keys;

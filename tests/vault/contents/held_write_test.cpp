@@ -62,7 +62,8 @@ TEST_F(HeldWriteTest, AppendsOverwritesAndGapsOfEveryShapeReadBack) {
     uint64_t end = 0;
     for (int step = 0; step < 60; ++step) {
       const uint64_t anywhere = generator() % (model.size() + 10000);
-      const std::array places{end, end, end, anywhere, layout.plain_start(layout.page_of(anywhere))};
+      const std::array places{end, end, end, anywhere,
+                              layout.plain_start(layout.page_of(PlainOffset(anywhere))).value()};
       const uint64_t offset = places.at(generator() % places.size());
       const Bytes data = seeded_bytes(lengths.at(generator() % lengths.size()), step);
       write_held(*file, offset, data);

@@ -1,5 +1,5 @@
 // Inspection and resealing, on a disk that loses power or has a bad sector.
-#include "vault/contents/reseal.hpp"
+#include "vault/contents/inspection.hpp"
 
 #include "tests/vault/contents/fixture.hpp"
 
@@ -8,7 +8,7 @@ namespace {
 
 class ResealTest : public ContentsTest {
  protected:
-  // Many files are excused here, each with a line in the log.
+  // Many files are explained here, each with a line in the log.
   void SetUp() override { testing::internal::CaptureStderr(); }
   void TearDown() override { testing::internal::GetCapturedStderr(); }
 
@@ -31,14 +31,14 @@ class ResealTest : public ContentsTest {
 };
 
 TEST_F(ResealTest, AFileReadsTheSameAtEveryPowerCutAndThenWithNoMarker) {
-  int excused = 0;
+  int explained = 0;
   for (int round = 0; round < 50; ++round) {
     SimulatedDisk disk(interrupted_file());
     const Bytes expected = read_stored(disk.contents());
     const auto repairer = start_writer();
     const Inspection inspection = inspect_file(repairer->context(), disk.open(), "file", [](uint64_t, ByteView) {});
     ASSERT_TRUE(inspection.flaws.empty()) << round;
-    excused += inspection.needs_marker() ? 1 : 0;
+    explained += inspection.needs_marker() ? 1 : 0;
 
     std::vector<Bytes> images;
     disk.set_hook([&](SimulatedDisk::Call call) {
@@ -62,11 +62,11 @@ TEST_F(ResealTest, AFileReadsTheSameAtEveryPowerCutAndThenWithNoMarker) {
     file->resize(grown.size());
     ASSERT_TRUE(read_all(*file) == grown) << round;
   }
-  EXPECT_GT(excused, 20);
+  EXPECT_GT(explained, 20);
 }
 
 TEST_F(ResealTest, ABadSectorCostsOnlyItsOwnPage) {
-  Bytes plain = seeded_bytes(layout.plain_start(4), 1);
+  Bytes plain = seeded_bytes(start_of_page(4), 1);
   SimulatedDisk disk(store(plain));
   // The header, all pages at once, then each by itself, and the bad one a second time.
   int reads = 0;
@@ -80,9 +80,9 @@ TEST_F(ResealTest, ABadSectorCostsOnlyItsOwnPage) {
                                              [&](uint64_t at, ByteView data) { std::ranges::copy(data, &found[at]); });
   ASSERT_EQ(inspection.flaws.size(), 1U);
   EXPECT_EQ(inspection.flaws[0].kind, Flaw::Kind::unreadable_pages);
-  EXPECT_EQ(inspection.flaws[0].bytes.begin, layout.plain_start(2));
-  EXPECT_EQ(inspection.flaws[0].bytes.end, layout.plain_start(3));
-  std::fill_n(&plain[layout.plain_start(2)], kPageDataSize, 0);
+  EXPECT_EQ(inspection.flaws[0].bytes.begin, start_of_page(2));
+  EXPECT_EQ(inspection.flaws[0].bytes.end, start_of_page(3));
+  std::fill_n(&plain[start_of_page(2)], kPageDataSize, 0);
   EXPECT_TRUE(found == plain);
 }
 

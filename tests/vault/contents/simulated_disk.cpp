@@ -9,25 +9,29 @@ class SimulatedDisk::Handle final : public StoredFile {
  public:
   explicit Handle(SimulatedDisk& disk) : disk_(disk) {}
 
-  uint64_t size() override {
+  StoredOffset size() override { return StoredOffset(byte_count()); }
+
+  uint64_t byte_count() {
     const std::lock_guard lock(disk_.mutex_);
     return disk_.contents_.size();
   }
 
-  size_t read(uint64_t offset, MutableBytes output) override {
+  size_t read(StoredOffset start, MutableBytes output) override {
+    uint64_t offset = start.value();
     const std::lock_guard lock(disk_.mutex_);
     disk_.run_hook(Call::read);
-    if (offset >= size()) return 0;
-    const size_t length = std::min<uint64_t>(output.size(), size() - offset);
+    if (offset >= byte_count()) return 0;
+    const size_t length = std::min<uint64_t>(output.size(), byte_count() - offset);
     std::copy_n(&disk_.contents_[offset], length, output.begin());
     disk_.bytes_read_ += length;
     return length;
   }
 
-  void write(uint64_t offset, ByteView data) override {
+  void write(StoredOffset start, ByteView data) override {
+    uint64_t offset = start.value();
     const std::lock_guard lock(disk_.mutex_);
     const bool guarded = disk_.guarded_.first <= offset && offset + data.size() <= disk_.guarded_.second;
-    if (offset < size() && !guarded) ++disk_.unguarded_rewrites_;
+    if (offset < byte_count() && !guarded) ++disk_.unguarded_rewrites_;
     disk_.guarded_ = {};
     while (!data.empty()) {
       disk_.run_hook(Call::write);
@@ -38,17 +42,18 @@ class SimulatedDisk::Handle final : public StoredFile {
     }
   }
 
-  void set_size(uint64_t size) override {
+  void set_size(StoredOffset size) override {
     const std::lock_guard lock(disk_.mutex_);
     disk_.run_hook(Call::set_size);
-    disk_.resize(size);
+    disk_.resize(size.value());
   }
 
-  void punch(uint64_t offset, uint64_t length) override {
+  void punch(StoredOffset start, uint64_t length) override {
+    uint64_t offset = start.value();
     const std::lock_guard lock(disk_.mutex_);
     disk_.run_hook(Call::punch);
-    for (uint64_t at = offset; at < std::min(offset + length, size()); at += kPageSize) {
-      disk_.store(at, Bytes(std::min<uint64_t>(kPageSize, size() - at)));
+    for (uint64_t at = offset; at < std::min(offset + length, byte_count()); at += kPageSize) {
+      disk_.store(at, Bytes(std::min<uint64_t>(kPageSize, byte_count() - at)));
     }
   }
 
@@ -58,18 +63,19 @@ class SimulatedDisk::Handle final : public StoredFile {
     disk_.sync();
   }
 
-  void wait_for_writeback(uint64_t offset, uint64_t length) override {
+  void wait_for_writeback(StoredOffset start, uint64_t length) override {
+    uint64_t offset = start.value();
     const std::lock_guard lock(disk_.mutex_);
     disk_.guarded_ = {offset, offset + length};
   }
 
-  bool reserve(uint64_t /*offset*/, uint64_t /*length*/) override {
+  bool reserve(StoredOffset /*offset*/, uint64_t /*length*/) override {
     if (disk_.interrupts_reservations) throw os_error("cannot reserve", EINTR);
     return false;
   }
   StoreSpace space() override { return {.free = 0, .keeps_reservations = disk_.interrupts_reservations}; }
-  std::optional<uint64_t> next_data(uint64_t offset) override { return offset; }
-  uint64_t next_hole(uint64_t /*offset*/) override { return size(); }
+  std::optional<StoredOffset> next_data(StoredOffset offset) override { return offset; }
+  StoredOffset next_hole(StoredOffset /*offset*/) override { return size(); }
   void set_modification_time(timespec /*time*/) override {}
 
  private:

@@ -31,7 +31,7 @@ class TamperTest : public ContentsTest {
     return bytes;
   }
 
-  const Bytes plain = seeded_bytes(layout.plain_start(4), 1);
+  const Bytes plain = seeded_bytes(start_of_page(4), 1);
   const Bytes stored = store(plain);
   const Bytes zeros = Bytes(kPageSize);
 };
@@ -85,7 +85,7 @@ TEST_F(TamperTest, DamageStaysInItsPageAndCanBeOverwrittenOrCutOff) {
   SimulatedDisk disk(with_page(stored, 2, stored, 1));
   const auto writer = start_writer();
   const auto file = writer->open(disk.open(), "file");
-  const uint64_t bad = layout.plain_start(2);
+  const uint64_t bad = start_of_page(2);
   EXPECT_TRUE(stream_all(*file, bad + kPageDataSize, kGiB) == Bytes(plain.begin() + bad + kPageDataSize, plain.end()));
   uint64_t delivered = 0;
   const Error error = error_from(
@@ -107,7 +107,7 @@ TEST_F(TamperTest, AFileWithHolesThatIsCutWhileOpenGivesNoZeros) {
   const auto file = writer->open(disk.open(), "file");
   file->punch(0, 5000);
   file->flush();
-  disk.open()->set_size(2 * kPageSize);
+  disk.open()->set_size(StoredOffset(2 * kPageSize));
   EXPECT_EQ(error_from([&] { read_all(*file); }).failure(), Failure::damage);
   EXPECT_EQ(error_from([&] { stream_all(*file, 0, kGiB); }).failure(), Failure::damage);
 }
@@ -130,7 +130,7 @@ TEST_F(TamperTest, ADamagedFileCanBeReplaced) {
 
 TEST_F(TamperTest, AnotherFilesMarkerExcusesOnlyGrowthAndAMissingHeader) {
   leave_a_marker();
-  EXPECT_TRUE(read_stored(resized(stored, 6 * kPageSize + 5)) == resized(plain, layout.plain_start(5) + 5));
+  EXPECT_TRUE(read_stored(resized(stored, 6 * kPageSize + 5)) == resized(plain, start_of_page(5) + 5));
   EXPECT_TRUE(read_stored(with_page(stored, 0, zeros, 0)) == Bytes(plain.size()));
   EXPECT_TRUE(shows_damage(resized(stored, stored.size() - 1)));
   EXPECT_TRUE(shows_damage(with_page(stored, 1, zeros, 0)));
