@@ -14,4 +14,8 @@ inline unsigned usable_cores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
+// How many threads one kind of work gets. They sleep on the disk and on the GPU, so a small machine needs more of them
+// than it has cores.
+inline size_t worker_count() { return std::clamp(usable_cores(), 4U, 16U); }
+
 }  // namespace gpucryptfs

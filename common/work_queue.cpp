@@ -1,68 +1,109 @@
 #include "common/work_queue.hpp"
 
-#include <algorithm>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
-#include <utility>  // Boost 1.74's Asio uses std::exchange without it.
+#include <utility>
 
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include "common/cores.hpp"
 #include "common/descriptor_share.hpp"
 
 namespace gpucryptfs {
-namespace {
 
-// Jobs sleep on the disk, so a small machine needs more threads than it has cores. Each holds a few descriptors.
-size_t thread_count() { return std::min<size_t>(std::clamp(usable_cores(), 4U, 16U), descriptor_share(32)); }
+// Each job holds a few descriptors.
+WorkQueue::WorkQueue()
+    : most_threads_(std::min(worker_count(), descriptor_share(32))),
+      most_waiting_(most_threads_),
+      executor_(Executor::of_process()) {}
 
-}  // namespace
+WorkQueue::~WorkQueue() {
+  std::unique_lock lock(mutex_);
+  std::list<Job> dropped = std::exchange(waiting_, {});
+  lock.unlock();
+  dropped.clear();
+  lock.lock();
+  progress_.wait(lock, [this] { return threads_ == 0; });
+}
 
-struct WorkQueue::Parts {
-  std::exception_ptr first_error() {
-    const std::lock_guard lock(mutex);
-    return error;
-  }
+void WorkQueue::post(Job job) {
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [this] { return threads_ < most_threads_ || waiting_.size() < most_waiting_; });
+  if (error_) std::rethrow_exception(error_);
+  if (threads_ == most_threads_) return waiting_.push_back(std::move(job));
+  if (start(job, lock)) return;
+  lock.unlock();
+  perform(std::move(job));
+}
 
-  void throw_if_failed() {
-    if (const std::exception_ptr thrown = first_error()) std::rethrow_exception(thrown);
-  }
-
-  std::mutex mutex;  // Guards the next two.
-  std::exception_ptr error;
-  size_t room = 2 * thread_count();
-  std::condition_variable job_ended;
-  boost::asio::thread_pool threads{thread_count()};
-};
-
-WorkQueue::WorkQueue() : parts_(std::make_unique<Parts>()) {}
-
-WorkQueue::~WorkQueue() = default;
-
-void WorkQueue::post(std::function<void()> job) {
-  parts_->throw_if_failed();
-  {
-    std::unique_lock lock(parts_->mutex);
-    parts_->job_ended.wait(lock, [this] { return parts_->room > 0; });
-    --parts_->room;
-  }
-  boost::asio::post(parts_->threads, [parts = parts_.get(), job = std::move(job)] {
-    try {
-      if (!parts->first_error()) job();
-    } catch (...) {
-      const std::lock_guard lock(parts->mutex);
-      if (!parts->error) parts->error = std::current_exception();
-    }
-    const std::lock_guard lock(parts->mutex);
-    ++parts->room;
-    parts->job_ended.notify_one();
-  });
+bool WorkQueue::try_post(Job job) {
+  std::unique_lock lock(mutex_);
+  return !error_ && threads_ < most_threads_ && start(job, lock);
 }
 
 void WorkQueue::finish() {
-  parts_->threads.join();
-  parts_->throw_if_failed();
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [this] { return threads_ == 0; });
+  if (error_) std::rethrow_exception(error_);
+}
+
+// If it returns true, it has taken the job and released the lock.
+bool WorkQueue::start(Job& job, std::unique_lock<std::mutex>& lock) {
+  if (!executor_->reserve()) return false;
+  ++threads_;
+  lock.unlock();  // The thread that wakes may take this one's core.
+  try {
+    executor_->run([this, first = std::move(job)]() mutable { work(std::exchange(first, nullptr)); });
+  } catch (...) {
+    lock.lock();
+    release_thread();
+    throw;
+  }
+  return true;
+}
+
+void WorkQueue::perform(Job job) {  // NOLINT(performance-unnecessary-value-param): it is destroyed here, with no lock.
+  try {
+    if (job) job();
+  } catch (...) {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = std::current_exception();
+  }
+}
+
+void WorkQueue::work(Job job) {
+  while (true) {
+    perform(std::exchange(job, nullptr));
+    std::unique_lock lock(mutex_);
+    if (waiting_.empty()) return release_thread();
+    job.swap(waiting_.front());
+    waiting_.pop_front();
+    const bool is_dropped = error_ != nullptr;
+    lock.unlock();
+    progress_.notify_one();
+    if (is_dropped) job = nullptr;
+  }
+}
+
+// Needs the lock, after whose release the queue may be gone.
+void WorkQueue::release_thread() {
+  executor_->release();
+  --threads_;
+  progress_.notify_all();
+}
+
+void run_together(size_t wanted, const std::function<void(const std::atomic<bool>& failed)>& work) {
+  std::atomic<bool> failed = false;
+  if (wanted <= 1) return work(failed);
+  std::exception_ptr error;  // Written by the thread that sets `failed`.
+  const auto guarded = [&] {
+    try {
+      work(failed);
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  };
+  WorkQueue others(wanted - 1, 0);
+  for (size_t count = 1; count < wanted && others.try_post(std::cref(guarded));) ++count;
+  guarded();
+  others.finish();
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace gpucryptfs

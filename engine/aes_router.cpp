@@ -1,8 +1,7 @@
 #include "engine/aes_router.hpp"
 
-#include <future>
-
 #include "common/cores.hpp"
+#include "common/work_queue.hpp"
 #include "crypto/message_cipher_cpu.hpp"
 #include "crypto/page_cipher_cpu.hpp"
 #include "crypto/page_walk.hpp"
@@ -130,9 +129,11 @@ void AesRouter::share(Work work, size_t gpu_threads, size_t cpu_threads) {
   std::mutex mutex;  // Guards `work` and the next two.
   size_t left = work.size();
   bool tags_match = true;
-  const auto serve = [&](Side side) {
+  std::atomic<size_t> threads_begun = 0;
+  run_together(gpu_threads + cpu_threads, [&](const std::atomic<bool>& failed) {
+    const Side side = threads_begun++ < gpu_threads ? Side::gpu : Side::cpu;
     std::vector<typename Work::Item> store;
-    for (std::unique_lock lock(mutex); !work.empty(); store.clear()) {
+    for (std::unique_lock lock(mutex); !work.empty() && !failed; store.clear()) {
       const size_t gpu_slice =
           std::clamp(left / (4 * gpu_threads), placement::kSmallestGpuSlice, placement::kLargestGpuSlice);
       const Work slice = work.take(side == Side::gpu ? gpu_slice : placement::kCpuSlice, store);
@@ -147,14 +148,7 @@ void AesRouter::share(Work work, size_t gpu_threads, size_t cpu_threads) {
         tags_match = false;
       }
     }
-  };
-  // Each waits for its thread when it goes, also when another has thrown.
-  std::vector<std::future<void>> others;
-  for (size_t i = 1; i < gpu_threads + cpu_threads; ++i) {
-    others.push_back(std::async(std::launch::async, serve, i < gpu_threads ? Side::gpu : Side::cpu));
-  }
-  serve(Side::gpu);
-  for (std::future<void>& other : others) other.get();
+  });
   if (!tags_match) aes::throw_tag_mismatch();
 }
 

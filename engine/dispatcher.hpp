@@ -90,7 +90,8 @@ class Dispatcher {
   void ask_for_start();
   void wake_keeper();
 
-  // The keeper is a thread that does what no request should wait for.
+  // The keeper does what no request should wait for. It is a thread of its own, since it must never run on its caller's,
+  // and sleeps for minutes until the card is idle.
   void keep(const std::stop_token& stop_token);
   void warm_up();
   void probe();

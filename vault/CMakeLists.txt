@@ -1,1 +1,1 @@
-gpucryptfs_library(vault PUBLIC gpucryptfs_keywrap gpucryptfs_trees PRIVATE Boost::headers)
+gpucryptfs_library(vault PUBLIC gpucryptfs_keywrap gpucryptfs_trees)

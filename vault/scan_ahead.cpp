@@ -15,6 +15,20 @@ constexpr size_t kOpensToJudgeOrder = 64;
 
 }  // namespace
 
+// A batch on the GPU spends much of its time asleep, so even two cores can use two threads.
+ScanAhead::ScanAhead(Tree& tree, Engine& engine, size_t cached_keys)
+    : tree_(tree),
+      engine_(engine),
+      cached_keys_(cached_keys),
+      walk_(tree),
+      housekeeper_(kLongestPause, [this] { return watch_scan(); }),
+      guessers_(std::min<size_t>(worker_count(), 14) - 2, 0) {}
+
+ScanAhead::~ScanAhead() {
+  const std::lock_guard lock(mutex_);
+  credit_ = 0;  // So no other batch begins.
+}
+
 bool ScanAhead::note_open(const Entry& file) {
   const uint64_t number = file.node->inode_number;
   std::string path = tree_.path_of(file.node);
@@ -57,13 +71,11 @@ void ScanAhead::earn_guesses(bool was_foreseen) {
   const size_t earned =
       is_well_ahead ? placement::kGuessing.cpu.guesses_for_each_open : guessing().guesses_for_each_open;
   credit_ = std::min(credit_ + earned, guessing().most_guesses_saved_up);
-  if (!may_guess()) return;
-  // A batch on the GPU spends much of its time asleep, so even two cores can use two threads.
-  if (workers_.empty()) {
-    const size_t wanted = std::clamp(usable_cores(), 4U, 14U) - 2;
-    while (workers_.size() < wanted) workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-  }
-  has_work_.notify_one();
+  add_guesser();
+}
+
+void ScanAhead::add_guesser() {
+  if (may_guess()) guessers_.try_post([this] { guess(); });
 }
 
 size_t ScanAhead::batch_size() const {
@@ -91,7 +103,7 @@ std::vector<ListedFile> ScanAhead::claim_batch() {
   if (!may_guess()) return {};
   const size_t count = std::min(batch_size(), credit_);
   credit_ -= count;
-  if (may_guess()) has_work_.notify_one();
+  add_guesser();
   const bool must_clear = std::exchange(must_clear_walk_, false);
   const auto recent = std::exchange(must_reposition_, false) ? surprises_ : std::vector<std::string>();
   lock.unlock();
@@ -121,26 +133,23 @@ void ScanAhead::unwrap(const std::vector<ListedFile>& batch) {
   batch_done_.notify_all();
 }
 
-void ScanAhead::work(const std::stop_token& stop_token) {
-  const auto may_go_on = [this] { return may_guess(); };
-  std::unique_lock lock(mutex_);
-  while (!stop_token.stop_requested()) {
-    if (has_work_.wait_for(lock, stop_token, kLongestPause, may_go_on)) {
-      lock.unlock();
-      unwrap(claim_batch());
-      lock.lock();
-    } else if (Clock::now() - last_open_ > kLongestPause) {
-      // The scan is over, and its listings can go.
-      forget_scan();
-      lock.unlock();
-      {
-        const std::lock_guard walk_lock(walk_mutex_);
-        walk_.clear();
-      }
-      lock.lock();
-      has_work_.wait(lock, stop_token, may_go_on);
-    }
+void ScanAhead::guess() {
+  for (std::unique_lock lock(mutex_); may_guess(); lock.lock()) {
+    lock.unlock();
+    unwrap(claim_batch());
   }
+  housekeeper_.schedule();
+}
+
+// Once the scan is over, its listings can go. Returns whether it goes on.
+bool ScanAhead::watch_scan() {
+  const std::lock_guard walk_lock(walk_mutex_);
+  std::unique_lock lock(mutex_);
+  if (Clock::now() - last_open_ <= kLongestPause) return true;
+  forget_scan();
+  lock.unlock();
+  walk_.clear();
+  return false;
 }
 
 }  // namespace gpucryptfs

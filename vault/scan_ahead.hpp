@@ -5,20 +5,21 @@
 
 #include <condition_variable>
 #include <mutex>
-#include <thread>
 #include <unordered_map>
 
+#include "common/work_queue.hpp"
+#include "vault/pipeline/housekeeper.hpp"
 #include "vault/scan_walk.hpp"
 
 namespace gpucryptfs {
 
-// Thread-safe, and must not outlive the tree. It only guesses, so nothing that goes wrong in it is an error. Its
-// threads start with the first scan, and sleep between scans.
+// Thread-safe, and must not outlive the tree. It only guesses, so nothing that goes wrong in it is an error. It
+// guesses only on threads that are free, and never on so many that the pipeline would lack them.
 class ScanAhead {
  public:
   // `cached_keys`: how many unwrapped secrets the key set holds.
-  ScanAhead(Tree& tree, Engine& engine, size_t cached_keys)
-      : tree_(tree), engine_(engine), cached_keys_(cached_keys), walk_(tree) {}
+  ScanAhead(Tree& tree, Engine& engine, size_t cached_keys);
+  ~ScanAhead();
 
   // Call it when a file has been opened for reading. May wait if that file's key is being unwrapped just now. Returns
   // whether the key has been unwrapped ahead.
@@ -27,12 +28,14 @@ class ScanAhead {
  private:
   enum class KeyState : uint8_t { being_unwrapped, unwrapped, used };
 
-  void work(const std::stop_token& stop_token);
+  void guess();
+  bool watch_scan();
   std::vector<ListedFile> claim_batch();
   void unwrap(const std::vector<ListedFile>& batch);
 
   // These need `mutex_`.
   void earn_guesses(bool was_foreseen);
+  void add_guesser();
   [[nodiscard]] bool may_guess() const;
   [[nodiscard]] size_t batch_size() const;
   void forget_scan();
@@ -48,8 +51,7 @@ class ScanAhead {
   std::mutex walk_mutex_;  // Guards walk_. Held across calls to the tree, and taken before mutex_.
   ScanWalk walk_;
 
-  std::mutex mutex_;  // Guards all below.
-  std::condition_variable_any has_work_;
+  std::mutex mutex_;  // Guards all below, but for the last two.
   std::condition_variable batch_done_;
   std::unordered_map<uint64_t, KeyState> files_;  // By stored inode number.
   size_t opened_count_ = 0;                       // Of those.
@@ -61,7 +63,9 @@ class ScanAhead {
   bool walk_has_ended_ = false;
   size_t credit_ = 0;  // How many more files may be unwrapped on the strength of those opened so far.
   std::chrono::steady_clock::time_point last_open_;
-  std::vector<std::jthread> workers_;
+
+  Housekeeper housekeeper_;
+  WorkQueue guessers_;  // Last, so that its jobs end first.
 };
 
 }  // namespace gpucryptfs

@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <system_error>
-#include <thread>
 #include <vector>
+
+#include "common/work_queue.hpp"
 
 namespace gpucryptfs::enc {
 namespace {
@@ -36,7 +36,7 @@ class Scheduler {
 
   void run() {
     work();
-    threads_.clear();  // None starts once the work is over.
+    helpers_.finish();  // None starts once the work is over.
     if (error_) std::rethrow_exception(error_);
   }
 
@@ -90,15 +90,8 @@ class Scheduler {
   }
 
   void call_for_help() {
-    if (idle_threads_ > 0) {
-      changed_.notify_one();
-    } else if (threads_.size() + 1 < stages_.threads) {
-      try {
-        threads_.emplace_back([this] { work(); });
-      } catch (const std::system_error&) {
-        return;  // The threads that there are will do.
-      }
-    }
+    if (idle_threads_ > 0) return changed_.notify_one();
+    helpers_.try_post([this] { work(); });
   }
 
   void work() {
@@ -143,7 +136,7 @@ class Scheduler {
   std::vector<size_t> free_slots_;  // The one used last is taken first.
   std::exception_ptr error_;
   size_t idle_threads_ = 0;
-  std::vector<std::jthread> threads_;
+  WorkQueue helpers_{stages_.threads - 1, 0};
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "tools/enc/transform.hpp"
 
-#include <sched.h>
-
+#include "common/cores.hpp"
 #include "common/error.hpp"
 #include "crypto/message_cipher_cpu.hpp"
 #include "tools/cli/progress.hpp"
@@ -12,16 +11,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kFewestThreads = 4;  // They also wait, for pipes, disks and the GPU.
-constexpr size_t kMostThreads = 16;
 constexpr size_t kSpareSlots = 8;
 constexpr std::chrono::milliseconds kLongestGathering{100};
-
-size_t thread_count() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) < 0) return kMostThreads;
-  return std::clamp<size_t>(CPU_COUNT(&cores), kFewestThreads, kMostThreads);
-}
 
 // Offsets count the cipher's bytes, after any header.
 struct Chunk {
@@ -237,7 +228,7 @@ class Transformer {
   const bool serial_;
   const bool padded_;
   const uint64_t range_end_;
-  const size_t threads_ = thread_count();
+  const size_t threads_ = worker_count();
   size_t chunk_size_;
   std::vector<Chunk> chunks_{threads_ + kSpareSlots};
   std::optional<Progress> progress_;

@@ -136,19 +136,19 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   CardPlan plan(layout_, {&range, 1});
   // Whole pages are encrypted while the piece before them is written. One thread writes, since the store would make
   // others wait on its inode.
-  std::future<void> encrypted_ahead;
+  WorkQueue encrypter(1, 0);
+  bool is_encrypted_ahead = false;
   for (std::optional<CardPiece> piece = plan.next_piece(), next; piece; piece = next) {
-    if (encrypted_ahead.valid()) {
-      encrypted_ahead.get();
+    if (is_encrypted_ahead) {
+      encrypter.finish();
       std::swap(channel, channel_ahead);
     } else {
       if (!piece->is_whole) merge_in_scratch(sealed_, *channel, *piece);
       encrypt_piece(*io, *channel, *piece);
     }
     next = plan.next_piece();
-    if (channel_ahead && piece->is_whole && next && next->is_whole) {
-      encrypted_ahead = std::async(std::launch::async, encrypt_piece, std::cref(*io), std::ref(*channel_ahead), *next);
-    }
+    is_encrypted_ahead = channel_ahead && piece->is_whole && next && next->is_whole;
+    if (is_encrypted_ahead) encrypter.post([&, ahead = *next] { encrypt_piece(*io, *channel_ahead, ahead); });
     change_store([&] {
       io->write(piece->pages, channel->stored());
       sealed_.note_written(PlainOffset(piece->range.offset) + piece->range.length);

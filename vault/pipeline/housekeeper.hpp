@@ -10,6 +10,9 @@
 namespace gpucryptfs {
 
 // Runs a chore at intervals for as long as there is any to do, so that an idle vault never wakes up. Thread-safe.
+//
+// It has a thread of its own, because a chore such as storing held-back writes must run on time even when all the
+// executor's threads are busy.
 class Housekeeper {
  public:
   // `chore` returns whether it must run again, and throws nothing.

@@ -1,11 +1,5 @@
 #include "vault/pipeline/pipeline.hpp"
 
-#include <mutex>
-#include <utility>  // Boost 1.74's Asio uses std::exchange without it.
-
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
-
 #include "common/cores.hpp"
 
 namespace gpucryptfs {
@@ -15,8 +9,9 @@ constexpr size_t kPooledBufferSize = 2 * kBatchPages * kPageSize;
 // Buffers are made several at a time, so that they lie in whole huge pages, which are quicker to pin and to copy.
 constexpr size_t kSlabSize = 16 * kMiB;
 
-// Workers sleep on the disk and on the GPU, so a small machine needs more of them than it has cores.
-size_t worker_count() { return std::clamp(usable_cores(), 4U, 16U); }
+size_t buffers_in(size_t memory) {
+  return memory / kSlabSize * (kSlabSize / kPooledBufferSize) + memory % kSlabSize / kPooledBufferSize;
+}
 
 PageBuffer divide(MutableBytes bytes, std::shared_ptr<void> memory) {
   const size_t half = bytes.size() / 2;
@@ -25,64 +20,30 @@ PageBuffer divide(MutableBytes bytes, std::shared_ptr<void> memory) {
 
 }  // namespace
 
-struct Pipeline::Parts {
-  Parts(Engine& engine_to_use, size_t memory_limit) : engine(engine_to_use), unused_memory(memory_limit) {
-    idle.reserve(memory_limit / kPooledBufferSize);
+// Each waiting batch holds a buffer, so the queue needs no limit of its own.
+Pipeline::Pipeline(Engine& engine, size_t memory_limit)
+    : engine_(engine),
+      most_buffers_(buffers_in(memory_limit)),
+      unused_memory_(memory_limit),
+      workers_(worker_count(), SIZE_MAX) {}
+
+std::unique_ptr<MutableBytes> Pipeline::cut_buffer() {
+  const std::lock_guard lock(slabs_mutex_);
+  if (rest_of_slab_.size() < kPooledBufferSize) {
+    const size_t size = std::min(unused_memory_, kSlabSize);
+    rest_of_slab_ = slabs_.emplace_back(engine_.allocate(size))->bytes().first(size);
+    unused_memory_ -= size;
   }
-
-  uint8_t* take() {
-    std::unique_lock lock(mutex);
-    if (idle.empty()) {
-      lock.unlock();
-      const std::lock_guard growing(growth_mutex);
-      lock.lock();
-      if (idle.empty()) grow(lock);
-      if (idle.empty()) return nullptr;
-    }
-    uint8_t* buffer = idle.back();  // The one most likely to be in a cache.
-    idle.pop_back();
-    return buffer;
-  }
-
-  void grow(std::unique_lock<std::mutex>& lock) {
-    const size_t size = std::min(unused_memory, kSlabSize);
-    if (size < kPooledBufferSize) return;
-    lock.unlock();
-    uint8_t* const start = slabs.emplace_back(engine.allocate(size))->bytes().data();
-    unused_memory -= size;
-    lock.lock();
-    for (size_t index = size / kPooledBufferSize; index-- > 0;) idle.push_back(start + index * kPooledBufferSize);
-  }
-
-  void give_back(uint8_t* buffer) {
-    const std::lock_guard lock(mutex);
-    idle.push_back(buffer);
-  }
-
-  Engine& engine;
-
-  std::mutex growth_mutex;  // Guards the next two, and is taken before `mutex`.
-  size_t unused_memory;
-  std::vector<std::unique_ptr<HostBuffer>> slabs;
-
-  std::mutex mutex;  // Guards `idle`.
-  std::vector<uint8_t*> idle;
-
-  std::once_flag started;
-  std::optional<boost::asio::thread_pool> workers;
-};
-
-Pipeline::Pipeline(Engine& engine, size_t memory_limit) : parts_(std::make_unique<Parts>(engine, memory_limit)) {}
-
-Pipeline::~Pipeline() {
-  if (parts_->workers) parts_->workers->join();
+  auto buffer = std::make_unique<MutableBytes>(rest_of_slab_.first(kPooledBufferSize));
+  rest_of_slab_ = rest_of_slab_.subspan(kPooledBufferSize);
+  return buffer;
 }
 
 std::optional<PageBuffer> Pipeline::pooled_buffer() {
-  uint8_t* buffer = parts_->take();
-  if (buffer == nullptr) return std::nullopt;
-  return divide({buffer, kPooledBufferSize},
-                {buffer, [parts = parts_.get()](uint8_t* used) { parts->give_back(used); }});
+  Pool<MutableBytes>::Item buffer = buffers_.try_take(most_buffers_);
+  if (!buffer) return std::nullopt;
+  const MutableBytes bytes = *buffer;
+  return divide(bytes, std::move(buffer));
 }
 
 PageBuffer Pipeline::buffer_for(size_t pages) {
@@ -97,15 +58,6 @@ PageBuffer Pipeline::buffer_for(size_t pages) {
                                 }});
 }
 
-void Pipeline::reserve(size_t size) {
-  const std::lock_guard growing(parts_->growth_mutex);
-  std::unique_lock lock(parts_->mutex);
-  for (size_t slabs = parts_->slabs.size(); slabs < size / kSlabSize; ++slabs) parts_->grow(lock);
-}
-
-void Pipeline::post(std::function<void()> work) {
-  std::call_once(parts_->started, [this] { parts_->workers.emplace(worker_count()); });
-  boost::asio::post(*parts_->workers, std::move(work));
-}
+void Pipeline::reserve(size_t size) { buffers_.fill(std::min(buffers_in(size), most_buffers_)); }
 
 }  // namespace gpucryptfs

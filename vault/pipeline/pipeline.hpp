@@ -8,6 +8,8 @@
 #include <memory>
 #include <optional>
 
+#include "common/pool.hpp"
+#include "common/work_queue.hpp"
 #include "engine/engine.hpp"
 
 namespace gpucryptfs {
@@ -33,10 +35,8 @@ inline constexpr size_t kRoomBeforeHeldData = 4 * kPageSize;
 class Pipeline {
  public:
   Pipeline(Engine& engine, size_t memory_limit);
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
   // Waits for all work.
-  ~Pipeline();
+  ~Pipeline() { workers_.finish(); }
 
   // Room for kBatchPages in memory that the GPU can use in place, unless the limit is reached. Never waits, since the
   // holders of the other buffers may be idle.
@@ -47,12 +47,22 @@ class Pipeline {
   // Makes the buffers of the first `size` bytes now. Pinning one later would hold up every call to the GPU.
   void reserve(size_t size);
 
-  // `work` throws nothing, and waits for no other work.
-  void post(std::function<void()> work);
+  // `work` throws nothing, and waits for no other work. It runs on this thread if the process has no other to spare.
+  void post(std::function<void()> work) { workers_.post(std::move(work)); }
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<MutableBytes> cut_buffer();
+
+  Engine& engine_;
+  const size_t most_buffers_;
+
+  std::mutex slabs_mutex_;  // Guards the next three.
+  size_t unused_memory_;
+  std::vector<std::unique_ptr<HostBuffer>> slabs_;
+  MutableBytes rest_of_slab_;
+
+  Pool<MutableBytes> buffers_{[this] { return cut_buffer(); }};
+  WorkQueue workers_;
 };
 
 }  // namespace gpucryptfs

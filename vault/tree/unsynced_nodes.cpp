@@ -3,10 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <future>
-
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/work_queue.hpp"
 #include "storage/store_kind.hpp"
 
 namespace gpucryptfs {
@@ -87,7 +86,7 @@ void UnsyncedNodes::sync_all() {
   }
   std::atomic<size_t> next = 0;
   std::atomic<int> failure = 0;
-  const auto work = [&] {
+  run_together(std::min(batch.size(), kMostSyncsAtOnce), [&](const std::atomic<bool>& /*failed*/) {
     for (size_t index = next++; index < batch.size(); index = next++) {
       try {
         sync_one(batch[index]);
@@ -96,10 +95,7 @@ void UnsyncedNodes::sync_all() {
         if (error.error_number() != ENOENT && error.error_number() != ESTALE) failure = error.error_number();
       }
     }
-  };
-  std::vector<std::future<void>> workers(std::min(batch.size(), kMostSyncsAtOnce));
-  for (std::future<void>& worker : workers) worker = std::async(std::launch::async | std::launch::deferred, work);
-  for (std::future<void>& worker : workers) worker.get();
+  });
   is_syncing_ = false;
   if (failure != 0) throw os_error("cannot write the vault to the disk", failure);
 }
