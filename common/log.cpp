@@ -1,38 +1,34 @@
 #include "common/log.hpp"
 
-#include <spdlog/logger.h>
-#include <spdlog/sinks/dist_sink.h>
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/sinks/syslog_sink.h>
+#include <syslog.h>
+
+#include <atomic>
+#include <cstdio>
 
 namespace gpucryptfs {
 namespace {
 
-struct Log {
-  Log() {
-    destination->add_sink(std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    logger.set_pattern("%n: %v");
-  }
+std::atomic<bool> uses_syslog = false;
 
-  std::shared_ptr<spdlog::sinks::dist_sink_mt> destination = std::make_shared<spdlog::sinks::dist_sink_mt>();
-  spdlog::logger logger{"gpucryptfs", destination};
-};
-
-// Never destroyed, so that other static objects can log as they go.
-Log& the_log() {
-  static Log* const log = new Log;
-  return *log;
+// Each message is one call, so those of several threads do not mix. It cannot throw, so destructors may log.
+void write_message(int priority, const char* prefix, std::string_view message) {
+  const int size = static_cast<int>(message.size());
+  // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): its size goes with it.
+  if (uses_syslog) return syslog(priority, "%s%.*s", prefix, size, message.data());
+  std::fprintf(stderr, "gpucryptfs: %s%.*s\n", prefix, size, message.data());
+  // NOLINTEND(bugprone-suspicious-stringview-data-usage)
+  std::fflush(stderr);
 }
 
 }  // namespace
 
-void log_note(std::string_view message) { the_log().logger.info("{}", message); }
-void log_warning(std::string_view message) { the_log().logger.warn("warning: {}", message); }
-void log_error(std::string_view message) { the_log().logger.error("{}", message); }
+void log_note(std::string_view message) { write_message(LOG_INFO, "", message); }
+void log_warning(std::string_view message) { write_message(LOG_WARNING, "warning: ", message); }
+void log_error(std::string_view message) { write_message(LOG_ERR, "", message); }
 
 void log_to_syslog() {
-  the_log().destination->set_sinks(
-      {std::make_shared<spdlog::sinks::syslog_sink_mt>("gpucryptfs", LOG_PID, LOG_DAEMON, false)});
+  openlog("gpucryptfs", LOG_PID, LOG_DAEMON);
+  uses_syslog = true;
 }
 
 }  // namespace gpucryptfs
