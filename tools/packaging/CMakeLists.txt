@@ -1,7 +1,8 @@
 # Installs the program and what goes with it, and describes the Debian package.
 include(GNUInstallDirs)
 
-set(GPUCRYPTFS_PACKAGER "gpucryptfs packager <packager@example.org>" CACHE STRING "The Debian package's Maintainer field")
+# The project has no mail address, and the domain .invalid says so. Whoever distributes a package gives their own.
+set(GPUCRYPTFS_PACKAGER "gpucryptfs <maintainer@gpucryptfs.invalid>" CACHE STRING "The Debian package's Maintainer field")
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(made ${CMAKE_CURRENT_BINARY_DIR})
 set(data ${CMAKE_INSTALL_DATADIR})
@@ -40,9 +41,16 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT ${GPUCRYPTFS_PACKAGER})
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "encrypted directories and backups, with AES and RSA on the GPU")
-set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A vault is an encrypted directory that mounts through FUSE, can be read at
-any offset, and holds deduplicated backups. An NVIDIA GPU is used where there
-is one, and every vault also opens with none.")
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "gpucryptfs keeps files and their names encrypted in an ordinary directory,
+called a vault. You can mount a vault through FUSE, read any part of a file
+without mounting, and store deduplicated backups in it.
+
+It is for people who keep large files, such as models, checkpoints and data
+sets, on disks or shared storage that they do not trust. It uses an NVIDIA GPU
+where there is one, and every vault also opens on a machine with none.
+
+This package has the program, the C library with its header, the helpers for
+fstab, and systemd units for mounts and backups.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION utils)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS fuse3)
