@@ -44,6 +44,12 @@ Descriptor::~Descriptor() {
   errno = error_number;
 }
 
+Descriptor open_or_throw(const std::string& path, int flags, std::string_view what) {
+  Descriptor file(open(path.c_str(), flags | O_NOCTTY | O_CLOEXEC, 0600));
+  if (const int error_number = errno; !file) throw os_error("cannot open " + std::string(what), error_number);
+  return file;
+}
+
 size_t read_fully(int descriptor, MutableBytes output, std::string_view what) {
   return repeat(output.size(), "read", what,
                 [&](size_t done) { return read(descriptor, output.data() + done, output.size() - done); });

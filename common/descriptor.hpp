@@ -28,11 +28,23 @@ class Descriptor {
   int number_ = -1;
 };
 
+// Throws "cannot open <what>". No program that this one runs inherits it, and a new file is for its owner alone.
+Descriptor open_or_throw(const std::string& path, int flags, std::string_view what);
+
 // `what` names the file in an error. The reads return less than was asked only at the end of the file.
 size_t read_fully(int descriptor, MutableBytes output, std::string_view what);
 size_t read_fully_at(int descriptor, uint64_t offset, MutableBytes output, std::string_view what);
 void write_fully(int descriptor, ByteView data, std::string_view what);
 void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_view what);
+
+// Reads to the end, but no more than `most` bytes. Ask for one more than is allowed, to learn of a file that is too
+// large.
+template <typename SomeBytes>
+SomeBytes read_at_most(int descriptor, size_t most, std::string_view what) {
+  SomeBytes bytes(most);
+  bytes.resize(read_fully(descriptor, bytes, what));
+  return bytes;
+}
 
 // Makes room in the kernel's table of descriptors. Call it before any thread starts, and again after a fork: with
 // threads, the call that makes the table double waits for an RCU grace period.

@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <fmt/core.h>
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -88,5 +89,29 @@ std::string escape(std::string_view name) {
 }
 
 std::string quote(std::string_view name) { return "'" + escape(name) + "'"; }
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
+    parts.emplace_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return parts;
+}
+
+std::string replace_all(std::string text, char letter, std::string_view replacement) {
+  for (size_t at = 0; (at = text.find(letter, at)) != std::string::npos; at += replacement.size()) {
+    text.replace(at, 1, replacement);
+  }
+  return text;
+}
+
+std::string to_lower_case(std::string text) {
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
+std::string counted(uint64_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
 
 }  // namespace gpucryptfs

@@ -1,9 +1,10 @@
-// Bytes as text.
+// Bytes as text, and the operations on text that the standard library lacks.
 #pragma once
 
 #include <optional>
 #include <string>
 
+#include <charconv>
 #include "common/bytes.hpp"
 
 namespace gpucryptfs {
@@ -20,5 +21,21 @@ std::optional<Bytes> from_base32(std::string_view text);
 std::string escape(std::string_view name);
 // The same in single quotes, for messages.
 std::string quote(std::string_view name);
+
+// Empty parts are kept, so there is always one more than there are separators.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string replace_all(std::string text, char letter, std::string_view replacement);
+// Of ASCII letters only, whatever the locale.
+std::string to_lower_case(std::string text);
+// As "1 file" or "2 files".
+std::string counted(uint64_t count, std::string_view one, std::string_view many);
+
+// Nothing unless the whole text is a decimal number that fits.
+template <std::integral Number>
+std::optional<Number> to_number(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
 
 }  // namespace gpucryptfs

@@ -47,8 +47,7 @@ std::string start_time_of(const std::string& process) {
 
 struct WriterClaim::Writer {
   static std::optional<Writer> parse(std::string name, const std::string& prefix) {
-    // Some stores fold names to upper case.
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    name = to_lower_case(name);  // Some stores fold names to upper case.
     if (!name.starts_with(prefix)) return std::nullopt;
     std::ranges::replace(name, '-', ' ');
     std::istringstream words(name.substr(prefix.size()));

@@ -6,7 +6,7 @@
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/cipher_names.hpp"
-#include "keywrap/config_json.hpp"
+#include "keywrap/json/config_json.hpp"
 
 namespace gpucryptfs {
 namespace {

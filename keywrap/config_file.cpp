@@ -13,9 +13,9 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/pending_file.hpp"
+#include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "common/writer_claim.hpp"
-#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
+#include "common/secret_text.hpp"
 #include "common/text.hpp"
-#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 namespace {

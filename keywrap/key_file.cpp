@@ -5,10 +5,10 @@
 
 #include "common/descriptor.hpp"
 #include "common/output_file.hpp"
+#include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/key_format.hpp"
-#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 

@@ -6,12 +6,12 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
+#include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "crypto/openssl_key.hpp"
 #include "crypto/page_cipher_cpu.hpp"
 #include "crypto/rsa_key.hpp"
 #include "keywrap/key_format.hpp"
-#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 namespace {

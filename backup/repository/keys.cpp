@@ -9,6 +9,7 @@
 #include "common/log.hpp"
 #include "common/output_file.hpp"
 #include "common/random.hpp"
+#include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/generation_keys.hpp"
@@ -16,7 +17,6 @@
 #include "keywrap/oaep.hpp"
 #include "keywrap/rotation.hpp"
 #include "keywrap/secret_cache.hpp"
-#include "keywrap/secret_text.hpp"
 #include "keywrap/unlock.hpp"
 
 namespace gpucryptfs {

@@ -9,6 +9,18 @@
 namespace gpucryptfs {
 namespace {
 
+TEST(Text, SplittingKeepsEmptyParts) {
+  EXPECT_EQ(split(",a,,bc,", ','), (std::vector<std::string>{"", "a", "", "bc", ""}));
+  EXPECT_EQ(split("", ','), std::vector<std::string>{""});
+}
+
+TEST(Text, AReplacementIsNotSearchedAgain) { EXPECT_EQ(replace_all("-a--", '-', "\\-"), "\\-a\\-\\-"); }
+
+TEST(Text, ANumberIsTheWholeTextAndFits) {
+  EXPECT_EQ(to_number<uint8_t>("255"), 255);
+  for (const char* text : {"", "256", "-1", "+1", " 1", "1x"}) EXPECT_FALSE(to_number<uint8_t>(text)) << text;
+}
+
 TEST(Digest, Sha256JoinsItsParts) {
   EXPECT_EQ(to_hex(sha256({bytes_of("a"), {}, bytes_of("bc")})),
             "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");

@@ -5,8 +5,8 @@
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "common/secret_text.hpp"
 #include "common/text.hpp"
-#include "keywrap/secret_text.hpp"
 
 namespace gpucryptfs {
 namespace {

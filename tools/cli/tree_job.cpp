@@ -90,10 +90,6 @@ void TreeJob::print_report(bool as_json, std::string_view done) {
   }
 }
 
-std::string counted(uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
-
 TreeReport::Listener shown_in(Progress& progress) {
   return [&progress](uint64_t bytes, uint64_t files) {
     if (bytes > 0) progress.add_bytes(bytes);

@@ -33,9 +33,6 @@ class TreeJob {
   std::vector<Count> other_counts_;
 };
 
-// As "1 file" or "2 files".
-std::string counted(uint64_t count, std::string_view one, std::string_view many);
-
 // For a report whose work is to show in `progress`.
 TreeReport::Listener shown_in(Progress& progress);
 

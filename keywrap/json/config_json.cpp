@@ -1,4 +1,4 @@
-#include "keywrap/config_json.hpp"
+#include "keywrap/json/config_json.hpp"
 
 #include <fmt/core.h>
 

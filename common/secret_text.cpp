@@ -1,4 +1,4 @@
-#include "keywrap/secret_text.hpp"
+#include "common/secret_text.hpp"
 
 #include <iconv.h>
 #include <utf8proc.h>
