@@ -38,6 +38,8 @@ Error os_error(std::string_view action, int error_number = errno);
 inline Error damage_error(const std::string& message) { return Error(message, Failure::damage); }
 inline Error usage_error(const std::string& message) { return Error(message, Failure::usage, EINVAL); }
 
+inline bool is_lack_of_room(int error_number) { return error_number == ENOSPC || error_number == EDQUOT; }
+
 // Passes on a system call's result, or throws errno if it is negative.
 template <typename Result>
 Result check_os(Result result, std::string_view action) {

@@ -2,7 +2,6 @@
 #include <set>
 
 #include "admin/check/backup_check.hpp"
-#include "backup/repository/each_key.hpp"
 #include "backup/repository/packs.hpp"
 #include "common/work_queue.hpp"
 #include "gpu/runtime/gpu_error.hpp"
@@ -24,7 +23,7 @@ class BackupCheck {
       : store_(store), repair_(repair), report_(report) {}
 
   void run(CheckedBackups& checked) {
-    const std::vector<std::string> snapshots = store_.list(Shelf::snapshots);
+    const std::vector<std::string> snapshots = store_.list(BackupFolder::snapshots);
     check_new_packs();
     for (const std::string& name : snapshots) check_snapshot(name);
     checked.snapshots += snapshots.size();
@@ -35,7 +34,7 @@ class BackupCheck {
   // Returns whether there were any.
   bool check_new_packs() {
     std::vector<std::string> names;
-    std::ranges::set_difference(store_.list(Shelf::packs), checked_packs_, std::back_inserter(names));
+    std::ranges::set_difference(store_.list(BackupFolder::packs), checked_packs_, std::back_inserter(names));
     checked_packs_.insert(names.begin(), names.end());
     PackReader reader(store_, names);
     WorkQueue workers;
@@ -54,11 +53,11 @@ class BackupCheck {
   }
 
   void check_snapshot(const std::string& name) {
-    const std::string stored_path = store_.stored_path(Shelf::snapshots, name);
+    const std::string stored_path = store_.stored_path(BackupFolder::snapshots, name);
     try {
       std::vector<std::string> paths = files_with_unsound_chunks(name);
       while (!paths.empty() && check_new_packs()) paths = files_with_unsound_chunks(name);
-      if (paths.empty() || !store_.has(Shelf::snapshots, name)) return;
+      if (paths.empty() || !store_.has(BackupFolder::snapshots, name)) return;
       for (std::string& path : paths) {
         report_.add({.kind = Finding::Kind::damaged,
                      .path = std::move(path),
@@ -66,7 +65,7 @@ class BackupCheck {
                      .message = "this snapshot's copy needs a pack that is missing or damaged"});
       }
     } catch (const Error& error) {
-      if (store_.has(Shelf::snapshots, name)) report_.add_error(error, "", stored_path);
+      if (store_.has(BackupFolder::snapshots, name)) report_.add_error(error, "", stored_path);
     }
   }
 
@@ -87,9 +86,9 @@ class BackupCheck {
       const std::lock_guard lock(mutex_);
       sound_.insert(ids.begin(), ids.end());
     }
-    if (failure && !store_.has(Shelf::packs, pack.name)) return;
+    if (failure && !store_.has(BackupFolder::packs, pack.name)) return;
     if (failure && (pack.error ? failure->failure() != Failure::damage : !is_lost(*failure))) {
-      return report_.add_error(*failure, "", store_.stored_path(Shelf::packs, pack.name));
+      return report_.add_error(*failure, "", store_.stored_path(BackupFolder::packs, pack.name));
     }
 
     // A backup trusts the index, so it must promise no more than the pack can give.
@@ -97,14 +96,14 @@ class BackupCheck {
     try {
       if (read_index(store_, pack.name) == ids && !failure) return;
     } catch (const Error& error) {
-      if (!store_.has(Shelf::index, pack.name)) return;
+      if (!store_.has(BackupFolder::index, pack.name)) return;
       if (!is_lost(error)) {
-        return report_.add_error(error, "", store_.stored_path(Shelf::index, pack.name));
+        return report_.add_error(error, "", store_.stored_path(BackupFolder::index, pack.name));
       }
     }
-    if (repair_) store_.remove(Shelf::index, pack.name);
+    if (repair_) store_.remove(BackupFolder::index, pack.name);
     report_.add({.kind = repair_ ? Finding::Kind::repaired : Finding::Kind::damaged,
-                 .stored_path = store_.stored_path(failure ? Shelf::packs : Shelf::index, pack.name),
+                 .stored_path = store_.stored_path(failure ? BackupFolder::packs : BackupFolder::index, pack.name),
                  .message = repair_ ? "it is damaged; the next backup will store its chunks again"
                                     : "it fails its check; after --repair, the next backup stores its chunks again"});
   }
@@ -121,7 +120,7 @@ class BackupCheck {
 
 CheckedBackups check_backups(const Backups& backups, bool repair, TreeReport& report) {
   CheckedBackups checked;
-  for_each_key(backups, report, [&](uint32_t id) {
+  backups.for_each_key(report, [&](uint32_t id) {
     if (repair) backups.tell_if_retired(id, report);
     BackupCheck(backups.open(id), repair, report).run(checked);
   });

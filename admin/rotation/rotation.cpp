@@ -122,8 +122,7 @@ void Rotation::lease_backups() {
     const Descriptor key_directory = open_subdirectory(top.get(), backup_key_name(id), IfMissing::leave);
     if (!key_directory) continue;
     try {
-      leases_.try_emplace(id, open_subdirectory(key_directory.get(), kLeases, IfMissing::make),
-                          Lease::Purpose::rotation);
+      leases_.try_emplace(id, open_subdirectory(key_directory.get(), kLeases, IfMissing::make), LeasePurpose::rotation);
     } catch (const Error& error) {
       if (error.error_number() != EBUSY) throw;
       throw Error(fmt::format("under the key {}, {}; run 'key rotate' again later", backup_key_name(id), error.what()),

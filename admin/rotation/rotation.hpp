@@ -3,6 +3,7 @@
 
 #include "backup/repository/store.hpp"
 #include "common/locked_memory.hpp"
+#include "storage/local/lease.hpp"
 #include "trees/report.hpp"
 #include "vault/vault_access.hpp"
 

@@ -1,16 +1,13 @@
 // Freeing space.
 //
-// Leases keep backups away only where they show at once. Elsewhere a pack is first doomed: it loses its index, so that
-// no backup takes it up again, but can still be read. A later run deletes it, after copying whatever the snapshots that
-// have turned up meanwhile need.
+// Leases keep backups away only where they show at once. Elsewhere a pack is first marked for deletion: it loses its
+// index, so that no backup uses it again, but can still be read. A later run deletes it, after copying whatever the
+// snapshots that have turned up meanwhile need.
 #include <fmt/format.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 
 #include <set>
 
 #include "backup/prune/prune.hpp"
-#include "backup/repository/each_key.hpp"
 #include "backup/repository/packs.hpp"
 
 namespace gpucryptfs {
@@ -22,37 +19,14 @@ using Pack = PackReader::Pack;
 constexpr uint64_t kWastePercent = 10;
 constexpr time_t kUsualDelaySeconds = time_t{24} * 60 * 60;
 
-bool is_on_local_disk(const std::filesystem::path& vault) {
-  constexpr uint32_t kZfsMagic = 0x2fc12fc1;
-  constexpr std::array<uint32_t, 9> kLocal{EXT4_SUPER_MAGIC,  XFS_SUPER_MAGIC,   BTRFS_SUPER_MAGIC,
-                                           F2FS_SUPER_MAGIC,  TMPFS_MAGIC,       OVERLAYFS_SUPER_MAGIC,
-                                           MSDOS_SUPER_MAGIC, EXFAT_SUPER_MAGIC, kZfsMagic};
-  struct statfs store{};
-  return statfs(vault.c_str(), &store) == 0 && std::ranges::count(kLocal, static_cast<uint32_t>(store.f_type)) > 0;
-}
-
-// By what Syncthing, Dropbox and Resilio keep at the top of their folders.
-bool is_in_synced_folder(const std::filesystem::path& vault) {
-  std::error_code ignored;
-  for (auto folder = std::filesystem::canonical(vault, ignored); folder.has_relative_path();
-       folder = folder.parent_path()) {
-    for (const char* sign : {".stfolder", ".dropbox.cache", ".sync/ID"}) {
-      if (std::filesystem::exists(folder / sign, ignored)) return true;
-    }
-  }
-  return false;
-}
-
 ChunkSet needed_chunks(const BackupStore& store) {
-  const std::vector<std::string> names = store.list(Shelf::snapshots);
+  const std::vector<std::string> names = store.list(BackupFolder::snapshots);
   // A snapshot that is not among them must not come back after a power cut, and find its chunks gone.
-  store.sync(Shelf::snapshots);
+  store.sync(BackupFolder::snapshots);
   ChunkSet needed;
   for (const std::string& name : names) {
     try {
-      read_snapshot(store, name, [&](const SavedEntry& entry) {
-        for (const Extent& extent : entry.extents) needed.insert(extent.id);
-      });
+      for_each_extent(store, name, [&](const Extent& extent) { needed.insert(extent.id); });
     } catch (const Error& error) {
       throw Error("no space was freed, since the snapshot " + name + " cannot be read; put it back or forget it",
                   error.failure(), error.error_number());
@@ -63,17 +37,17 @@ ChunkSet needed_chunks(const BackupStore& store) {
 
 class Pruning {
  public:
-  Pruning(const BackupStore& store, bool is_local, const FreeingRequest& request, FreedSpace& total, TreeReport& report)
+  Pruning(const BackupStore& store, const FreeingRequest& request, FreedSpace& total, TreeReport& report)
       : store_(store),
         total_(total),
         report_(report),
         needed_(needed_chunks(store)),
         reader_(store),
-        indexes_(store.list(Shelf::index)),
-        doomed_(store.doomed_packs()),
+        indexes_(store.list(BackupFolder::index)),
+        marks_(store.deletion_marks()),
         deletes_all_now_(request.delay_seconds == 0) {
-    const bool is_alone = is_local && !store.has_ended_a_stranger() &&
-                          std::ranges::count(request.keys_of_other_hosts, store.key().id) == 0;
+    const bool is_alone =
+        !store.may_hide_writers() && std::ranges::count(request.keys_of_other_hosts, store.key().id) == 0;
     delay_ = request.delay_seconds.value_or(is_alone ? 0 : kUsualDelaySeconds);
   }
 
@@ -82,7 +56,7 @@ class Pruning {
     std::vector<const Pack*> mixed;
     for (const Pack& pack : reader_.packs()) {
       if (pack.error) {
-        report_.add({.stored_path = store_.stored_path(Shelf::packs, pack.name),
+        report_.add({.stored_path = store_.stored_path(BackupFolder::packs, pack.name),
                      .message = "it is kept, since it cannot be read; 'gpucryptfs fsck' tells whether it is needed"});
         continue;
       }
@@ -92,7 +66,7 @@ class Pruning {
         give_up(pack, false);  // At once, since a full disk needs the room for the rest.
       } else if (has_index(pack) && 100 * unused < kWastePercent * (used + unused)) {
         kept_.insert(&pack);
-        lift_doom(pack.name);
+        remove_old_marks(pack.name);
       } else {
         mixed.push_back(&pack);
       }
@@ -112,10 +86,10 @@ class Pruning {
       return std::ranges::binary_search(reader_.packs(), name, {}, &Pack::name);
     };
     for (const std::string& name : indexes_) {
-      if (!has_pack(name)) store_.remove(Shelf::index, name);
+      if (!has_pack(name)) store_.remove(BackupFolder::index, name);
     }
-    for (const auto& [name, deadline] : doomed_) {
-      if (!has_pack(name)) store_.lift_doom(name, deadline);
+    for (const auto& [name, deadline] : marks_) {
+      if (!has_pack(name)) store_.remove_deletion_mark(name, deadline);
     }
   }
 
@@ -145,7 +119,7 @@ class Pruning {
       }
     }
     report_.add({.kind = Finding::Kind::failed,
-                 .stored_path = store_.stored_path(Shelf::packs, packs[0]->name),
+                 .stored_path = store_.stored_path(BackupFolder::packs, packs[0]->name),
                  .message = fmt::format("the disk has no room for the {} bytes of it that are still needed; make that "
                                         "much room, or forget more, and run 'gpucryptfs forget --prune'",
                                         used_.at(packs[0]))});
@@ -196,7 +170,7 @@ class Pruning {
       const std::optional<Bytes> plain = read(chunk.id, [this](const Pack& other) { return !gone_.contains(&other); });
       if (!plain || plain->size() != chunk.plain_size) {
         report_.add({.kind = Finding::Kind::damaged,
-                     .stored_path = store_.stored_path(Shelf::packs, pack.name),
+                     .stored_path = store_.stored_path(BackupFolder::packs, pack.name),
                      .message = "it is kept, since a chunk that is needed cannot be read"});
         return std::nullopt;
       }
@@ -210,43 +184,43 @@ class Pruning {
   void give_up(const Pack& pack, bool has_new_copies) {
     const time_t now = time(nullptr);
     time_t deadline = 0;
-    const auto [first, end] = doomed_.equal_range(pack.name);
-    for (auto doom = first; doom != end; ++doom) deadline = std::max(deadline, doom->second);
+    const auto [first, end] = marks_.equal_range(pack.name);
+    for (auto mark = first; mark != end; ++mark) deadline = std::max(deadline, mark->second);
     const time_t old_deadline = deadline;
     if (deadline == 0 || has_new_copies || has_index(pack)) deadline = std::max(deadline, now + delay_);
 
     const uint64_t size = size_of(pack, false) + size_of(pack, true);
     if (deletes_all_now_ || deadline <= now) {
       reader_.close(pack);
-      store_.remove(Shelf::packs, pack.name);
-      store_.remove(Shelf::index, pack.name);
-      lift_doom(pack.name);
+      store_.remove(BackupFolder::packs, pack.name);
+      store_.remove(BackupFolder::index, pack.name);
+      remove_old_marks(pack.name);
       gone_.insert(&pack);
       total_.bytes_deleted += size;
       return;
     }
-    store_.remove(Shelf::index, pack.name);
-    if (deadline != old_deadline) doom(pack.name, deadline);
+    store_.remove(BackupFolder::index, pack.name);
+    if (deadline != old_deadline) mark_for_deletion(pack.name, deadline);
     total_.bytes_waiting += size;
     total_.last_deadline = std::max(total_.last_deadline, deadline);
   }
 
-  void doom(const std::string& name, time_t deadline) {
+  void mark_for_deletion(const std::string& name, time_t deadline) {
     try {
-      store_.doom(name, deadline);
+      store_.mark_for_deletion(name, deadline);
     } catch (const Error& error) {
       if (!is_lack_of_room(error.error_number())) throw;
       throw Error(
           "the disk is full, and unused packs wait for backups of other machines; once none is running, run "
           "'gpucryptfs forget --prune --delay 0'");
     }
-    lift_doom(name);
+    remove_old_marks(name);
   }
 
   // Removes the marks that were there at the start.
-  void lift_doom(const std::string& name) {
-    const auto [first, end] = doomed_.equal_range(name);
-    for (auto doom = first; doom != end; ++doom) store_.lift_doom(name, doom->second);
+  void remove_old_marks(const std::string& name) {
+    const auto [first, end] = marks_.equal_range(name);
+    for (auto mark = first; mark != end; ++mark) store_.remove_deletion_mark(name, mark->second);
   }
 
   const BackupStore& store_;
@@ -255,7 +229,7 @@ class Pruning {
   const ChunkSet needed_;
   PackReader reader_;
   const std::vector<std::string> indexes_;
-  const std::multimap<std::string, time_t> doomed_;
+  const std::multimap<std::string, time_t> marks_;
   const bool deletes_all_now_;
   time_t delay_ = 0;
   std::map<const Pack*, uint64_t> used_;
@@ -277,10 +251,8 @@ std::vector<uint32_t> keys_of_other_hosts(const Backups& backups, const std::str
 
 FreedSpace free_space(const Backups& backups, const FreeingRequest& request, TreeReport& report) {
   FreedSpace total;
-  const bool is_local = is_on_local_disk(backups.vault()) && !is_in_synced_folder(backups.vault());
-  for_each_key(backups, report, [&](uint32_t id) {
-    Pruning(backups.open(id, Lease::Purpose::prune), is_local, request, total, report).run();
-  });
+  backups.for_each_key(
+      report, [&](uint32_t id) { Pruning(backups.open(id, LeasePurpose::prune), request, total, report).run(); });
   return total;
 }
 

@@ -19,10 +19,10 @@ class ReplacementCheck {
       check(kept, replaced);
       return true;
     } catch (const Error& error) {
-      if (!store_.has(Shelf::snapshots, kept.name)) return false;  // Another run has just removed it.
+      if (!store_.has(BackupFolder::snapshots, kept.name)) return false;  // Another run has just removed it.
       const std::string message = std::string("it does not restore, so no rule counts it: ") + error.what();
       report_.add_error(Error(message, error.failure(), error.error_number()), "",
-                        store_.stored_path(Shelf::snapshots, kept.name));
+                        store_.stored_path(BackupFolder::snapshots, kept.name));
       return false;
     }
   }
@@ -33,7 +33,7 @@ class ReplacementCheck {
     if (!replaced.empty() && !std::exchange(has_dropped_cache_, true)) store_.drop_cached_packs();
     ChunkSet posted;
     WorkQueue workers;
-    for_each_extent(kept, [&](const Extent& extent) {
+    for_each_extent(store_, kept.name, [&](const Extent& extent) {
       const bool is_trusted = replaced.empty() || shared.contains(extent.id) || read_back_.contains(extent.id);
       if ((is_trusted && reader_.lists(extent.id)) || !posted.insert(extent.id).second) return;
       workers.post([this, extent] { report_.advance(reader_.read(extent).size()); });
@@ -47,7 +47,7 @@ class ReplacementCheck {
     for (const SnapshotHead* snapshot : snapshots) {
       ChunkSet still_shared;
       try {
-        for_each_extent(*snapshot, [&](const Extent& extent) {
+        for_each_extent(store_, snapshot->name, [&](const Extent& extent) {
           if (snapshot == snapshots.front() || shared.contains(extent.id)) still_shared.insert(extent.id);
         });
       } catch (const Error&) {
@@ -56,11 +56,6 @@ class ReplacementCheck {
       shared = std::move(still_shared);
     }
     return shared;
-  }
-
-  void for_each_extent(const SnapshotHead& snapshot, const std::function<void(const Extent&)>& visit) const {
-    read_snapshot(store_, snapshot.name,
-                  [&](const SavedEntry& entry) { std::ranges::for_each(entry.extents, std::cref(visit)); });
   }
 
   const BackupStore store_;

@@ -40,20 +40,17 @@ SnapshotPlace find_latest(const Backups& backups) {
 
 std::vector<SnapshotHead> list_snapshots(const Backups& backups, TreeReport& report) {
   std::vector<SnapshotHead> heads;
-  for (const uint32_t id : backups.key_ids()) {
-    try {
-      const BackupStore store = backups.open(id);
-      for (const std::string& name : store.list(Shelf::snapshots)) {
-        try {
-          heads.push_back(read_snapshot(store, name));
-        } catch (const Error& error) {
-          if (error.error_number() != ENOENT) report.add_error(error, "", store.stored_path(Shelf::snapshots, name));
-        }
+  backups.for_each_key(report, [&](uint32_t id) {
+    const BackupStore store = backups.open(id);
+    for (const std::string& name : store.list(BackupFolder::snapshots)) {
+      try {
+        heads.push_back(read_snapshot(store, name));
+      } catch (const Error& error) {
+        if (error.error_number() != ENOENT)
+          report.add_error(error, "", store.stored_path(BackupFolder::snapshots, name));
       }
-    } catch (const Error& error) {
-      report.add_error(error, "", "backups/" + backup_key_name(id));
     }
-  }
+  });
   std::ranges::sort(heads, {},
                     [](const SnapshotHead& head) { return std::tie(head.time.tv_sec, head.time.tv_nsec, head.name); });
   return heads;
@@ -64,7 +61,7 @@ SnapshotPlace find_snapshot(const Backups& backups, const std::string& wanted) {
   // By name alone, so that a damaged one can be forgotten.
   std::vector<SnapshotPlace> found;
   for (const uint32_t id : backups.key_ids()) {
-    for (const std::string& name : backups.open(id).list(Shelf::snapshots)) {
+    for (const std::string& name : backups.open(id).list(BackupFolder::snapshots)) {
       if (!wanted.empty() && name.starts_with(wanted)) found.push_back({id, name});
     }
   }
@@ -79,9 +76,9 @@ void remove_snapshots(const Backups& backups, const std::vector<SnapshotPlace>& 
     if (std::ranges::count(snapshots, id, &SnapshotPlace::key_id) == 0) continue;
     const BackupStore store = backups.open(id);
     for (const SnapshotPlace& snapshot : snapshots) {
-      if (snapshot.key_id == id) store.remove(Shelf::snapshots, snapshot.name);
+      if (snapshot.key_id == id) store.remove(BackupFolder::snapshots, snapshot.name);
     }
-    store.sync(Shelf::snapshots);
+    store.sync(BackupFolder::snapshots);
   }
 }
 

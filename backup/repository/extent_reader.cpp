@@ -30,7 +30,8 @@ std::shared_ptr<PackReader> ExtentReader::successor_of(const std::shared_ptr<Pac
   const auto now = std::chrono::steady_clock::now();
   if (failure.failure() == Failure::damage && now - last_listing_ < std::chrono::seconds(1)) return nullptr;
   last_listing_ = now;
-  const bool is_same = std::ranges::equal(store_.list(Shelf::packs), failed->packs(), {}, {}, &PackReader::Pack::name);
+  const bool is_same =
+      std::ranges::equal(store_.list(BackupFolder::packs), failed->packs(), {}, {}, &PackReader::Pack::name);
   const auto may_pass = [](const PackReader::Pack& pack) {
     return pack.error && pack.error->failure() != Failure::damage;
   };

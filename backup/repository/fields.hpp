@@ -6,6 +6,7 @@
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
+#include "common/format_version.hpp"
 
 namespace gpucryptfs {
 
@@ -78,5 +79,17 @@ class FieldReader {
   Source source_;
   ByteView rest_;
 };
+
+// Each file starts with its kind and its name, so that it cannot stand in for another.
+inline Bytes encode_start(FormatVersion /*version*/, const std::string& kind, const std::string& name) {
+  Bytes start;
+  put_text(start, kind + ' ' + name);
+  return start;
+}
+
+inline void check_start(FormatVersion /*version*/, FieldReader& fields, const std::string& kind,
+                        const std::string& name) {
+  if (fields.text() != kind + ' ' + name) throw damage_error("it was stored under another name");
+}
 
 }  // namespace gpucryptfs

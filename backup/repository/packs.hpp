@@ -2,31 +2,19 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backup/repository/pack_codec.hpp"
 #include "backup/repository/store.hpp"
+#include "common/bounded_cache.hpp"
 
 namespace gpucryptfs {
 
 inline constexpr size_t kFullPack = 16 * kMiB;
 
 using ChunkSet = std::unordered_set<ChunkId, ChunkIdHash>;
-
-struct PackedChunk {
-  ChunkId id{};
-  uint32_t plain_size = 0;
-  uint32_t stored_size = 0;
-  uint64_t offset = 0;
-};
-
-// The plain bytes of an index, and of the table at the start of a pack. Decoding throws a damage error.
-Bytes encode_index(const std::string& name, std::span<const PackedChunk> chunks);
-std::vector<ChunkId> decode_index(FieldReader fields, const std::string& name);
-Bytes encode_pack_table(const std::string& name, std::span<const PackedChunk> chunks);
-std::vector<PackedChunk> decode_pack_table(FieldReader fields, const std::string& name);
 
 std::vector<ChunkId> read_index(const BackupStore& store, const std::string& name);
 
@@ -68,7 +56,7 @@ class PackReader {
     std::optional<Error> error;  // Why its table cannot be read.
   };
 
-  explicit PackReader(const BackupStore& store) : PackReader(store, store.list(Shelf::packs)) {}
+  explicit PackReader(const BackupStore& store) : PackReader(store, store.list(BackupFolder::packs)) {}
   // Of these packs only, whose names are sorted.
   PackReader(const BackupStore& store, std::vector<std::string> names);
 
@@ -80,16 +68,15 @@ class PackReader {
   Bytes read(const Pack& pack, const PackedChunk& chunk);
   Bytes read(const ChunkId& id, const std::function<bool(const Pack&)>& may_use = {});
   // A deleted pack frees no space while it is open.
-  void close(const Pack& pack);
+  void close(const Pack& pack) { open_.erase(&pack); }
 
  private:
-  std::shared_ptr<File> open(const Pack& pack);
+  static constexpr size_t kMostOpenPacks = 32;
 
   const BackupStore& store_;
   std::vector<Pack> packs_;
   std::unordered_multimap<ChunkId, std::pair<const Pack*, const PackedChunk*>, ChunkIdHash> places_;
-  std::mutex mutex_;  // Guards the next.
-  std::deque<std::pair<const Pack*, std::shared_ptr<File>>> open_;
+  BoundedCache<const Pack*, std::shared_ptr<File>> open_{kMostOpenPacks};
 };
 
 }  // namespace gpucryptfs

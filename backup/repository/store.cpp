@@ -1,8 +1,5 @@
 #include "backup/repository/store.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <bit>
 #include <charconv>
 
@@ -10,36 +7,31 @@
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/rotation.hpp"
-#include "storage/store_calls.hpp"
+#include "storage/local/local_store.hpp"
 #include "trees/report.hpp"
+#include "vault/contents/whole_file.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-constexpr std::array kShelfNames{"packs", "index", "snapshots"};
-constexpr const char* kDoomedFolder = "doomed";
+constexpr std::array kFolderNames{"packs", "index", "snapshots"};
+constexpr const char* kDeletionMarksFolder = "doomed";
 constexpr const char* kSourcesFolder = "sources";
 constexpr size_t kNameBytes = 16;
 constexpr size_t kSmallestPadding = 4 * kKiB;
 
-Descriptor open_below(const Descriptor& parent, const std::string& name, IfMissing if_missing) {
-  return parent ? open_subdirectory(parent.get(), name, if_missing) : Descriptor();
+// The one place that chooses the kind of store.
+std::unique_ptr<ObjectStore> open_backups(const std::filesystem::path& vault, IfMissing if_missing) {
+  return local_store(open_vault_directory(vault))->folder("backups", if_missing);
 }
 
-Descriptor open_backups(const std::filesystem::path& vault, IfMissing if_missing) {
-  return open_below(open_vault_directory(vault), "backups", if_missing);
-}
+IfMissing make_only_for(std::optional<LeasePurpose> purpose) { return purpose ? IfMissing::make : IfMissing::leave; }
 
-Descriptor open_key_directory(const std::filesystem::path& vault, uint32_t id, IfMissing if_missing) {
-  return open_below(open_backups(vault, if_missing), backup_key_name(id), if_missing);
-}
+std::string deletion_mark(const std::string& name, time_t deadline) { return name + '-' + std::to_string(deadline); }
 
-std::string doom_mark(const std::string& name, time_t deadline) { return name + '-' + std::to_string(deadline); }
-
-std::vector<std::string> list_hex_names(int directory, size_t bytes) {
-  if (directory < 0) return {};
-  std::vector<std::string> names = list_directory(directory, "the vault's backups");
+std::vector<std::string> list_hex_names(const ObjectStore& folder, size_t bytes) {
+  std::vector<std::string> names = folder.list();
   std::erase_if(names, [&](const std::string& name) {
     return name.size() != 2 * bytes || name.find_first_not_of("0123456789abcdef") != std::string::npos;
   });
@@ -68,107 +60,69 @@ void check_not_rotated(const std::filesystem::path& vault, const BackupKey& key)
 std::string new_backup_file_name() { return to_hex(kernel_random<std::array<uint8_t, kNameBytes>>()); }
 
 BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, BackupKey key,
-                         std::optional<Lease::Purpose> purpose)
+                         std::optional<LeasePurpose> purpose)
     : key_(std::move(key)),
       chunker_(*key_.secret, key_.later_id_keys),
-      top_(open_key_directory(vault, key_.id, purpose ? IfMissing::make : IfMissing::leave)),
+      top_(open_backups(vault, make_only_for(purpose))->folder(backup_key_name(key_.id), make_only_for(purpose))),
       data_keys_(backup_key_set(engine, key_, BackupWrap::rsa)),
       index_keys_(backup_key_set(engine, key_, BackupWrap::symmetric)) {
-  const IfMissing if_missing = purpose ? IfMissing::make : IfMissing::leave;
-  const auto existing = [&](Shelf shelf) {
-    return open_below(top_, kShelfNames[static_cast<size_t>(shelf)], IfMissing::leave);
-  };
-  // Made anew, it would tell whoever frees space that no pack is needed.
-  if (purpose && !existing(Shelf::snapshots) && !list_hex_names(existing(Shelf::packs).get(), kNameBytes).empty()) {
-    throw damage_error(quote(stored_path(Shelf::snapshots, "")) +
-                       " is missing; put it back or, if it is lost for good, make an empty one");
-  }
-  for (size_t i = 0; i < shelves_.size(); ++i) shelves_[i] = open_below(top_, kShelfNames[i], if_missing);
   if (purpose) {
-    lease_ = std::make_unique<Lease>(open_below(top_, "leases", if_missing), *purpose);
+    // Made anew, it would tell whoever frees space that no pack is needed.
+    if (!top_->has("snapshots") && !list_hex_names(*top_->folder("packs", IfMissing::leave), kNameBytes).empty()) {
+      throw damage_error(quote(stored_path(BackupFolder::snapshots, "")) +
+                         " is missing; put it back or, if it is lost for good, make an empty one");
+    }
+    top_->take_lease(*purpose);
     check_not_rotated(vault, key_);
   }
+  for (size_t i = 0; i < folders_.size(); ++i) folders_[i] = top_->folder(kFolderNames[i], make_only_for(purpose));
   // A file gets its name only once it is whole and synced, so it needs no marker, and none may excuse anything in it.
   const ContentsOptions options{.writable = purpose.has_value(), .strict = true, .buffer_memory = 64 * kMiB};
   data_ = std::make_unique<Contents>(engine, *data_keys_, Descriptor(), options);
   indexes_ = std::make_unique<Contents>(engine, *index_keys_, Descriptor(), options);
 }
 
-std::string BackupStore::stored_path(Shelf shelf, const std::string& name) const {
-  return "backups/" + backup_key_name(key_.id) + "/" + kShelfNames[static_cast<size_t>(shelf)] + "/" + name;
+std::string BackupStore::stored_path(BackupFolder folder, const std::string& name) const {
+  return "backups/" + backup_key_name(key_.id) + "/" + kFolderNames[static_cast<size_t>(folder)] + "/" + name;
 }
 
-std::vector<std::string> BackupStore::list(Shelf shelf) const {
-  return list_hex_names(directory_of(shelf), kNameBytes);
-}
-
-bool BackupStore::has(Shelf shelf, const std::string& name) const {
-  return status_at(directory_of(shelf), name).has_value();
+std::vector<std::string> BackupStore::list(BackupFolder folder) const {
+  return list_hex_names(objects_in(folder), kNameBytes);
 }
 
 void BackupStore::drop_cached_packs() const {
-  for (const std::string& name : list(Shelf::packs)) {
-    const Descriptor pinned = pin_at(directory_of(Shelf::packs), name);
-    if (pinned) posix_fadvise(open_regular(pinned.get(), O_RDONLY).get(), 0, 0, POSIX_FADV_DONTNEED);
-  }
+  for (const std::string& name : list(BackupFolder::packs)) objects_in(BackupFolder::packs).drop_cache(name);
 }
 
-std::unique_ptr<File> BackupStore::open(Shelf shelf, const std::string& name) const {
-  const std::string path = stored_path(shelf, name);
-  const std::string action = "cannot open " + quote(path);
-  const Descriptor pinned(check_os(pin_at(directory_of(shelf), name).release(), action));
-  auto file = std::make_shared<const Descriptor>(check_os(open_regular(pinned.get(), O_RDONLY).release(), action));
-  return contents_of(shelf).open(stored_file_on_disk(std::move(file)), path);
+std::unique_ptr<File> BackupStore::open(BackupFolder folder, const std::string& name) const {
+  return contents_of(folder).open(objects_in(folder).open(name), stored_path(folder, name));
 }
 
-void BackupStore::publish(Shelf shelf, const std::string& name, const std::vector<ByteView>& parts) const {
-  Contents& contents = contents_of(shelf);
-  const std::string temporary = new_backup_file_name();
-  auto held_open = std::make_shared<const Descriptor>(lease_->create(temporary));
-  try {
-    const std::unique_ptr<File> file = contents.create(stored_file_on_disk(held_open), stored_path(shelf, name));
-    uint64_t size = 0;
-    for (const ByteView part : parts) {
-      file->write(size, part);
-      size += part.size();
-    }
-    if (shelf != Shelf::index) file->write(size, Bytes(padded_size(size) - size));
-    file->sync();
-  } catch (const Error&) {
-    held_open.reset();
-    lease_->discard(temporary);  // On a full disk, a smaller file may still fit.
-    throw;
-  }
-  lease_->move_out(temporary, directory_of(shelf), name);
+void BackupStore::publish(BackupFolder folder, const std::string& name, const std::vector<ByteView>& parts) const {
+  uint64_t size = 0;
+  for (const ByteView part : parts) size += part.size();
+  if (folder != BackupFolder::index) size = padded_size(size);
+  if (objects_in(folder).put(name, whole_file(contents_of(folder).context(), parts, PlainOffset(size)))) return;
+  throw os_error("cannot write " + quote(stored_path(folder, name)), EEXIST);
 }
 
-void BackupStore::sync(Shelf shelf) const { sync_open_directory(directory_of(shelf)); }
-
-void BackupStore::remove(Shelf shelf, const std::string& name) const {
-  if (lease_) return lease_->remove(directory_of(shelf), name);
-  const std::string action = "cannot remove " + quote(stored_path(shelf, name));
-  if (unlinkat(directory_of(shelf), name.c_str(), 0) < 0 && errno != ENOENT) throw os_error(action);
-}
-
-std::multimap<std::string, time_t> BackupStore::doomed_packs() const {
-  std::multimap<std::string, time_t> doomed;
-  const Descriptor marks = open_below(top_, kDoomedFolder, IfMissing::leave);
-  if (!marks) return doomed;
-  for (const std::string& mark : list_directory(marks.get(), "the doomed packs")) {
+std::multimap<std::string, time_t> BackupStore::deletion_marks() const {
+  std::multimap<std::string, time_t> marks;
+  for (const std::string& mark : top_->folder(kDeletionMarksFolder, IfMissing::leave)->list()) {
     const std::string name = mark.substr(0, 2 * kNameBytes);
     time_t deadline = 0;
     std::from_chars(mark.data() + std::min(name.size() + 1, mark.size()), mark.data() + mark.size(), deadline);
-    if (mark == doom_mark(name, deadline)) doomed.emplace(name, deadline);
+    if (mark == deletion_mark(name, deadline)) marks.emplace(name, deadline);
   }
-  return doomed;
+  return marks;
 }
 
-void BackupStore::doom(const std::string& name, time_t deadline) const {
-  add_mark(kDoomedFolder, doom_mark(name, deadline));
+void BackupStore::mark_for_deletion(const std::string& name, time_t deadline) const {
+  set_mark(kDeletionMarksFolder, deletion_mark(name, deadline), true);
 }
 
-void BackupStore::lift_doom(const std::string& name, time_t deadline) const {
-  remove_mark(kDoomedFolder, doom_mark(name, deadline));
+void BackupStore::remove_deletion_mark(const std::string& name, time_t deadline) const {
+  set_mark(kDeletionMarksFolder, deletion_mark(name, deadline), false);
 }
 
 std::string BackupStore::source_mark(const std::string& host, const std::string& source) const {
@@ -179,25 +133,17 @@ std::string BackupStore::source_mark(const std::string& host, const std::string&
 }
 
 bool BackupStore::has_had_data(const std::string& host, const std::string& source) const {
-  const Descriptor marks = open_below(top_, kSourcesFolder, IfMissing::leave);
-  return marks && status_at(marks.get(), source_mark(host, source));
+  return top_->folder(kSourcesFolder, IfMissing::leave)->has(source_mark(host, source));
 }
 
 void BackupStore::set_has_had_data(const std::string& host, const std::string& source, bool has_data) const {
-  if (has_data == has_had_data(host, source)) return;
-  has_data ? add_mark(kSourcesFolder, source_mark(host, source))
-           : remove_mark(kSourcesFolder, source_mark(host, source));
+  if (has_data != has_had_data(host, source)) set_mark(kSourcesFolder, source_mark(host, source), has_data);
 }
 
 // With no sync: a pack whose mark is lost only waits again, and a source gets its mark from the next backup.
-void BackupStore::add_mark(const char* folder, const std::string& mark) const {
-  const Descriptor marks = open_below(top_, folder, IfMissing::make);
-  const Descriptor held_open = lease_->create(mark);
-  lease_->move_out(mark, marks.get(), mark);
-}
-
-void BackupStore::remove_mark(const char* folder, const std::string& mark) const {
-  lease_->remove(open_below(top_, folder, IfMissing::make).get(), mark);
+void BackupStore::set_mark(const char* folder, const std::string& mark, bool is_present) const {
+  if (!is_present) return top_->folder(folder, IfMissing::leave)->remove(mark);
+  top_->folder(folder, IfMissing::make)->put(mark, {});
 }
 
 FieldReader fields_of(File& file) {
@@ -211,9 +157,11 @@ FieldReader fields_of(File& file) {
 }
 
 void check_write_only_key(const std::filesystem::path& vault, const BackupKey& key) {
-  const Descriptor top = open_key_directory(vault, key.id, IfMissing::leave);
-  if (top && !status_at(top.get(), retirement_record(key))) return;
-  throw Error(std::string("this write-only key ") + (top ? "has been retired" : "is not known to this vault") +
+  const std::unique_ptr<ObjectStore> backups = open_backups(vault, IfMissing::leave);
+  const std::string name = backup_key_name(key.id);
+  const bool is_known = backups->has(name);
+  if (is_known && !backups->folder(name, IfMissing::leave)->has(retirement_record(key))) return;
+  throw Error(std::string("this write-only key ") + (is_known ? "has been retired" : "is not known to this vault") +
                   "; make another with 'gpucryptfs key write-only'",
               Failure::wrong_key, EACCES);
 }
@@ -225,22 +173,31 @@ Backups::Backups(Engine& engine, std::filesystem::path vault, Config config, con
 
 std::vector<uint32_t> Backups::key_ids() const {
   std::vector<uint32_t> ids;
-  for (const std::string& name : list_hex_names(open_backups(vault_, IfMissing::leave).get(), sizeof(uint32_t))) {
+  for (const std::string& name : list_hex_names(*open_backups(vault_, IfMissing::leave), sizeof(uint32_t))) {
     ids.push_back(load_big_endian<uint32_t>(from_hex(name)->data()));
   }
   return ids;
 }
 
+void Backups::for_each_key(TreeReport& report, const std::function<void(uint32_t id)>& work) const {
+  for (const uint32_t id : key_ids()) {
+    try {
+      work(id);
+    } catch (const Error& error) {
+      report.add_error(error, "", "backups/" + backup_key_name(id));
+    }
+  }
+}
+
 void Backups::tell_if_retired(uint32_t id, TreeReport& report) const {
   const auto issued = std::ranges::find(config_.generations, generation_of_key_id(id), &Generation::number);
   if (issued == config_.generations.end() || issued->number == config_.generations.back().number) return;
-  const Descriptor top = open_key_directory(vault_, id, IfMissing::leave);
-  if (!top) return;
-  const std::string record = retirement_record(*issued, *master_key_, id);
-  const Descriptor file(openat(top.get(), record.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  if (!file && errno != EEXIST) throw os_error("cannot retire a write-only key");
-  sync_open_directory(top.get());
-  if (!file || !issued->is_retired || std::ranges::count(issued->write_only_keys, id) > 0) return;
+  const std::unique_ptr<ObjectStore> backups = open_backups(vault_, IfMissing::leave);
+  if (!backups->has(backup_key_name(id))) return;
+  const std::unique_ptr<ObjectStore> top = backups->folder(backup_key_name(id), IfMissing::leave);
+  const bool is_new = top->put(retirement_record(*issued, *master_key_, id), {});
+  top->sync();
+  if (!is_new || !issued->is_retired || std::ranges::count(issued->write_only_keys, id) > 0) return;
   report.add({.stored_path = "backups/" + backup_key_name(id),
               .message =
                   "this write-only key was revoked, or was not here when its keys were rotated, and is now told to "
@@ -248,23 +205,20 @@ void Backups::tell_if_retired(uint32_t id, TreeReport& report) const {
 }
 
 uint32_t Backups::issue_write_only_key(const std::string& path) const {
-  const Descriptor backups = open_backups(vault_, IfMissing::make);
+  const std::unique_ptr<ObjectStore> backups = open_backups(vault_, IfMissing::make);
   for (;;) {
     auto id_bytes = kernel_random<std::array<uint8_t, sizeof(uint32_t)>>();
     id_bytes[0] = static_cast<uint8_t>(config_.generations.back().number);
     const auto id = load_big_endian<uint32_t>(id_bytes.data());
     const std::string name = backup_key_name(id);
-    if (mkdirat(backups.get(), name.c_str(), 0755) < 0) {
-      if (errno == EEXIST) continue;
-      throw os_error("cannot write to the vault's backups");
-    }
+    if (backups->has(name)) continue;
     try {
-      sync_open_directory(backups.get());
+      std::ignore = backups->folder(name, IfMissing::make);
       const BackupKey issued = key(id);
       check_not_rotated(vault_, issued);
       save_write_only_key(issued, path);
     } catch (...) {
-      unlinkat(backups.get(), name.c_str(), AT_REMOVEDIR);
+      backups->remove(name);
       throw;
     }
     return id;

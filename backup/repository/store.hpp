@@ -1,18 +1,17 @@
-// The directories under backups/, one for each backup key, and the stored files in them.
+// The folders under backups/, one for each backup key, and the stored files in them. They are in an object store.
 #pragma once
 
 #include <filesystem>
 
-#include "backup/repository/chunks.hpp"
 #include "backup/repository/keys.hpp"
-#include "backup/repository/lease.hpp"
+#include "storage/object_store.hpp"
 #include "vault/contents/contents.hpp"
 
 namespace gpucryptfs {
 
 class TreeReport;
 
-enum class Shelf : uint8_t { packs, index, snapshots };
+enum class BackupFolder : uint8_t { packs, index, snapshots };
 
 // 32 random hexadecimal digits.
 std::string new_backup_file_name();
@@ -22,31 +21,32 @@ class BackupStore {
  public:
   // With a purpose, it holds a lease and can write. Without, it changes nothing.
   BackupStore(Engine& engine, const std::filesystem::path& vault, BackupKey key,
-              std::optional<Lease::Purpose> purpose = {});
+              std::optional<LeasePurpose> purpose = {});
 
   [[nodiscard]] const BackupKey& key() const { return key_; }
   [[nodiscard]] const Chunker& chunker() const { return chunker_; }
+  [[nodiscard]] FormatVersion format() const { return key_.format; }
   // From the vault's directory.
-  [[nodiscard]] std::string stored_path(Shelf shelf, const std::string& name) const;
+  [[nodiscard]] std::string stored_path(BackupFolder folder, const std::string& name) const;
 
   // Sorted. Names of another form are passed over.
-  [[nodiscard]] std::vector<std::string> list(Shelf shelf) const;
-  [[nodiscard]] bool has(Shelf shelf, const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> list(BackupFolder folder) const;
+  [[nodiscard]] bool has(BackupFolder folder, const std::string& name) const { return objects_in(folder).has(name); }
   // Checks the header and the length, which a write-only key can do too. The file must not outlive the store.
-  [[nodiscard]] std::unique_ptr<File> open(Shelf shelf, const std::string& name) const;
+  [[nodiscard]] std::unique_ptr<File> open(BackupFolder folder, const std::string& name) const;
   // So that the next reads show what the disk holds.
   void drop_cached_packs() const;
   // Joins the parts, and pads packs and snapshots with zeros. The name is durable only after `sync`.
-  void publish(Shelf shelf, const std::string& name, const std::vector<ByteView>& parts) const;
-  void sync(Shelf shelf) const;
+  void publish(BackupFolder folder, const std::string& name, const std::vector<ByteView>& parts) const;
+  void sync(BackupFolder folder) const { objects_in(folder).sync(); }
   // Packs go only under a prune's lease.
-  void remove(Shelf shelf, const std::string& name) const;
-  [[nodiscard]] bool has_ended_a_stranger() const { return lease_->has_ended_a_stranger(); }
+  void remove(BackupFolder folder, const std::string& name) const { objects_in(folder).remove(name); }
+  [[nodiscard]] bool may_hide_writers() const { return top_->may_hide_writers(); }
 
   // The marks of packs that may be deleted from a given time on. Changing them takes a prune's lease.
-  [[nodiscard]] std::multimap<std::string, time_t> doomed_packs() const;
-  void doom(const std::string& name, time_t deadline) const;
-  void lift_doom(const std::string& name, time_t deadline) const;
+  [[nodiscard]] std::multimap<std::string, time_t> deletion_marks() const;
+  void mark_for_deletion(const std::string& name, time_t deadline) const;
+  void remove_deletion_mark(const std::string& name, time_t deadline) const;
 
   // Whether a backup has found data in this host's source. A write-only key can tell too. Changing it takes a lease.
   [[nodiscard]] bool has_had_data(const std::string& host, const std::string& source) const;
@@ -54,16 +54,16 @@ class BackupStore {
 
  private:
   [[nodiscard]] std::string source_mark(const std::string& host, const std::string& source) const;
-  void add_mark(const char* folder, const std::string& mark) const;
-  void remove_mark(const char* folder, const std::string& mark) const;
-  [[nodiscard]] int directory_of(Shelf shelf) const { return shelves_[static_cast<size_t>(shelf)].get(); }
-  [[nodiscard]] Contents& contents_of(Shelf shelf) const { return shelf == Shelf::index ? *indexes_ : *data_; }
+  void set_mark(const char* folder, const std::string& mark, bool is_present) const;
+  [[nodiscard]] ObjectStore& objects_in(BackupFolder folder) const { return *folders_[static_cast<size_t>(folder)]; }
+  [[nodiscard]] Contents& contents_of(BackupFolder folder) const {
+    return folder == BackupFolder::index ? *indexes_ : *data_;
+  }
 
   const BackupKey key_;
   const Chunker chunker_;
-  const Descriptor top_;               // Empty if missing,
-  std::array<Descriptor, 3> shelves_;  // as are these.
-  std::unique_ptr<Lease> lease_;
+  const std::unique_ptr<ObjectStore> top_;
+  std::array<std::unique_ptr<ObjectStore>, 3> folders_;
   const std::unique_ptr<KeySet> data_keys_;
   const std::unique_ptr<KeySet> index_keys_;
   std::unique_ptr<Contents> data_;
@@ -83,8 +83,10 @@ class Backups {
 
   [[nodiscard]] const std::filesystem::path& vault() const { return vault_; }
   [[nodiscard]] std::vector<uint32_t> key_ids() const;
+  // Trouble under one key is reported, and the others still get their turn.
+  void for_each_key(TreeReport& report, const std::function<void(uint32_t id)>& work) const;
   [[nodiscard]] BackupKey key(uint32_t id) const { return derive_backup_key(engine_, config_, *master_key_, id); }
-  [[nodiscard]] BackupStore open(uint32_t id, std::optional<Lease::Purpose> purpose = {}) const {
+  [[nodiscard]] BackupStore open(uint32_t id, std::optional<LeasePurpose> purpose = {}) const {
     return {engine_, vault_, key(id), purpose};
   }
   // Gives a write-only key of an older generation its record, and reports one whose backups no longer count.

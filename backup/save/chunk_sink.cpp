@@ -13,7 +13,8 @@ ChunkSink::ChunkSink(const BackupStore& store, bool dry_run)
 
 std::vector<std::string> ChunkSink::indexed_packs() const {
   std::vector<std::string> names;
-  std::ranges::set_intersection(store_.list(Shelf::packs), store_.list(Shelf::index), std::back_inserter(names));
+  std::ranges::set_intersection(store_.list(BackupFolder::packs), store_.list(BackupFolder::index),
+                                std::back_inserter(names));
   return names;
 }
 
@@ -23,12 +24,12 @@ void ChunkSink::visit_indexes(const std::vector<std::string>& names, const std::
     queue.post([&] {
       try {
         const std::vector<ChunkId> ids = read_index(store_, name);
-        std::ignore = store_.open(Shelf::packs, name);  // A failed upload or copy may have cut it short.
+        std::ignore = store_.open(BackupFolder::packs, name);  // A failed upload or copy may have cut it short.
         const std::lock_guard lock(mutex_);
         std::ranges::for_each(ids, std::cref(visit));
       } catch (const Error& error) {
         if (error.error_number() == ENOENT) return;
-        log_warning("the pack " + quote(store_.stored_path(Shelf::packs, name)) +
+        log_warning("the pack " + quote(store_.stored_path(BackupFolder::packs, name)) +
                     " or its index cannot be read, so its chunks will be stored again; run 'gpucryptfs fsck'");
       }
     });

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <deque>
 #include <future>
 
 #include "backup/repository/labels.hpp"
@@ -332,7 +333,7 @@ class Saving {
 BackupSummary save_backup(Engine& engine, const std::filesystem::path& vault, BackupKey key,
                           const BackupRequest& request, TreeReport& report) {
   const BackupStore store(engine, vault, std::move(key),
-                          request.dry_run ? std::nullopt : std::optional(Lease::Purpose::backup));
+                          request.dry_run ? std::nullopt : std::optional(LeasePurpose::backup));
   return Saving(store, vault, request, report).run();
 }
 

@@ -220,7 +220,7 @@ void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, con
         if (std::ranges::any_of(wanted, leads_to)) restoring.add(std::move(entry));
       });
     } catch (const Error& error) {
-      report.add_error(error, "", store.stored_path(Shelf::snapshots, snapshot.name));
+      report.add_error(error, "", store.stored_path(BackupFolder::snapshots, snapshot.name));
     }
   };
   run_each({read_entries, [&] { restoring.finish_files(); }});

@@ -1,6 +1,7 @@
 // A whole snapshot as a tree in memory, for a mount.
 #pragma once
 
+#include <deque>
 #include <future>
 #include <list>
 

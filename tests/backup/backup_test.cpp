@@ -148,12 +148,12 @@ TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
 
   const BackupKey key = load_write_only_key(home / "key");
   const BackupStore store(engine, home / "vault", key);
-  const std::string name = store.list(Shelf::snapshots).at(0);
+  const std::string name = store.list(BackupFolder::snapshots).at(0);
   EXPECT_EQ(error_from([&] { read_snapshot(store, name); }).failure(), Failure::wrong_key);
   EXPECT_EQ(PackReader(store).packs().at(0).error.value().failure(), Failure::wrong_key);
 
   // Neither another key's directory nor another name makes a valid snapshot.
-  const fs::path snapshot = home / "vault" / store.stored_path(Shelf::snapshots, name);
+  const fs::path snapshot = home / "vault" / store.stored_path(BackupFolder::snapshots, name);
   for (const fs::path& copy : {home / kOwn / "snapshots" / name, snapshot.parent_path() / new_backup_file_name()}) {
     fs::copy(snapshot, copy);
     EXPECT_EQ(status_of("snapshots vault"), 4);
@@ -167,7 +167,7 @@ TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
 }
 
 TEST_F(BackupTest, RestoreStaysInItsDestinationAndChecksChunks) {
-  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
   const auto restore = [&](const std::vector<SavedEntry>& entries) {
     succeed("rm -rf out " + kOwn + "snapshots/*");
     publish(store, entries);
@@ -196,7 +196,7 @@ TEST_F(BackupTest, RestoreStopsAtTheDepthLimit) {
   for (std::string path = "d"; entries.size() < kMaxWalkDepth + 3; path += "/d") {
     entries.push_back(entry_for(path, S_IFDIR));
   }
-  publish(unlocked().open(kPasswordBackupKey, Lease::Purpose::backup), entries);
+  publish(unlocked().open(kPasswordBackupKey, LeasePurpose::backup), entries);
   const Outcome outcome = run(command("restore vault latest out --json"));
   EXPECT_EQ(outcome.status, 3);
   EXPECT_EQ(number_in(outcome.output, "directories"), kMaxWalkDepth + 1);
@@ -218,9 +218,11 @@ TEST_F(BackupTest, LeasesExpireAndTheirHoldersCanThenChangeNothing) {
   succeed("mkdir " + kOwn + "leases/backup-elsewhere");
   EXPECT_EQ(status_of("forget vault --prune"), 3);
   succeed("touch -d '1 hour ago' " + kOwn + "leases/backup-elsewhere");
-  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::prune);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::prune);
   succeed("rm -r " + kOwn + "leases/prune-*");
-  EXPECT_EQ(error_from([&] { store.remove(Shelf::packs, store.list(Shelf::packs).at(0)); }).error_number(), ESTALE);
+  EXPECT_EQ(
+      error_from([&] { store.remove(BackupFolder::packs, store.list(BackupFolder::packs).at(0)); }).error_number(),
+      ESTALE);
   EXPECT_EQ(error_from([&] { publish(store, {}); }).error_number(), ESTALE);
   expect_latest_is_source();
 }
@@ -257,7 +259,7 @@ TEST_F(BackupTest, CutsAndIdsDependOnTheKeyAndPacksHideSmallDifferences) {
   EXPECT_NE(first.cut(data), second.cut(data));
   EXPECT_NE(first.id_of(data), second.id_of(data));
 
-  const BackupStore store = unlocked().open(kPasswordBackupKey, Lease::Purpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
   for (const size_t size : {2'100'000, 2'110'000}) {
     PackWriter writer(store);
     for (const uint8_t id : {2, 3, 1}) writer.add({id}, size / 3, Bytes(size / 3));

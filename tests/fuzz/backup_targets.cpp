@@ -1,6 +1,6 @@
 // The plain bytes of packs, indexes and snapshots, which whoever holds a write-only key can choose.
 #include "backup/repository/labels.hpp"
-#include "backup/repository/packs.hpp"
+#include "backup/repository/pack_codec.hpp"
 #include "backup/repository/paths.hpp"
 #include "backup/save/wildcards.hpp"
 #include "tests/fuzz/targets.hpp"
@@ -15,15 +15,15 @@ bool begins_with(ByteView whole, ByteView start) { return text_of(whole).starts_
 std::vector<Bytes> pack_seeds() {
   const Bytes compressed = compress_chunk(Bytes(1000, 'x'));
   const std::vector<PackedChunk> chunks{{{1}, 3, 3}, {{2}, 1000, static_cast<uint32_t>(compressed.size())}};
-  Bytes pack = encode_pack_table(kStoredName, chunks);
+  Bytes pack = encode_pack_table(kNewestFormat, kStoredName, chunks);
   put_raw(pack, bytes_of("raw"));
   put_raw(pack, compressed);
-  return {pack, encode_pack_table(kStoredName, {})};
+  return {pack, encode_pack_table(kNewestFormat, kStoredName, {})};
 }
 
 void run_pack(ByteView input) {
-  const std::vector<PackedChunk> chunks = decode_pack_table(FieldReader(input), kStoredName);
-  const Bytes table = encode_pack_table(kStoredName, chunks);
+  const std::vector<PackedChunk> chunks = decode_pack_table(kNewestFormat, FieldReader(input), kStoredName);
+  const Bytes table = encode_pack_table(kNewestFormat, kStoredName, chunks);
   require(begins_with(input, table));
   uint64_t end = table.size();
   for (const PackedChunk& chunk : chunks) {
@@ -35,12 +35,14 @@ void run_pack(ByteView input) {
   }
 }
 
-std::vector<Bytes> index_seeds() { return {encode_index(kStoredName, std::vector<PackedChunk>{{{2}}, {{1}}})}; }
+std::vector<Bytes> index_seeds() {
+  return {encode_index(kNewestFormat, kStoredName, std::vector<PackedChunk>{{{2}}, {{1}}})};
+}
 
 void run_index(ByteView input) {
   Bytes ids;
-  for (const ChunkId& id : decode_index(FieldReader(input), kStoredName)) put_raw(ids, id);
-  require(begins_with(input.subspan(encode_index(kStoredName, {}).size()), ids));
+  for (const ChunkId& id : decode_index(kNewestFormat, FieldReader(input), kStoredName)) put_raw(ids, id);
+  require(begins_with(input.subspan(encode_index(kNewestFormat, kStoredName, {}).size()), ids));
 }
 
 std::vector<SavedEntry> sample_entries() {
@@ -69,14 +71,15 @@ void require_safe(const SavedEntry& entry) {
 }
 
 std::vector<Bytes> snapshot_seeds() {
-  SnapshotWriter writer;
+  SnapshotEncoder writer;
   for (const SavedEntry& entry : sample_entries()) writer.add(entry);
   return {writer.finish(
+      kNewestFormat,
       {.name = kStoredName, .host = "host", .tags{"tag"}, .sources{"/top", "stdin:top"}, .is_partial = true})};
 }
 
 void run_snapshot(ByteView input) {
-  const SnapshotHead head = decode_snapshot(FieldReader(input), kStoredName, require_safe);
+  const SnapshotHead head = decode_snapshot(kNewestFormat, FieldReader(input), kStoredName, require_safe);
   const std::vector<std::string> names = top_names(head.sources);
   require(std::set(names.begin(), names.end()).size() == head.sources.size());
   require(describe(head).find('\n') == std::string::npos);

@@ -136,7 +136,7 @@ TEST_F(Rotate, LaterChunksHaveIdsThatOldKeysCannotDeriveAndEarlierOnesAreReused)
   for (const uint32_t id : {kPasswordBackupKey, later_key}) {
     const BackupStore store = unlocked().open(id);
     std::vector<ChunkId> ids;
-    for (const std::string& name : store.list(Shelf::index)) {
+    for (const std::string& name : store.list(BackupFolder::index)) {
       std::ranges::copy(read_index(store, name), std::back_inserter(ids));
     }
     EXPECT_EQ(std::ranges::count(ids, store.chunker().id_of(bytes_of("later"))), 1);
@@ -173,7 +173,7 @@ TEST_F(Rotate, ARetiredWriteOnlyKeyStopsAndWhatItWroteMeanwhileRestores) {
 TEST_F(Rotate, ChangesNothingBesideAWriterABackupOrAForget) {
   fill_vault();
   with_vault([&](Vault& /*vault*/) { expect_refusal(command("key rotate vault"), 1, "another process"); });
-  for (const Lease::Purpose purpose : {Lease::Purpose::backup, Lease::Purpose::prune}) {
+  for (const LeasePurpose purpose : {LeasePurpose::backup, LeasePurpose::prune}) {
     const BackupStore running = unlocked().open(kPasswordBackupKey, purpose);
     expect_refusal(command("key rotate vault"), 1, "a rotation is running");
   }
@@ -195,7 +195,7 @@ TEST_F(Rotate, AWriterThatUnlockedEarlierWritesNothing) {
   }
   EXPECT_EQ(succeed(list_files), listing);
   EXPECT_FALSE(fs::exists(home / "F"));
-  EXPECT_THROW(BackupStore(engine, home / "vault", write_only, Lease::Purpose::backup), Error);
+  EXPECT_THROW(BackupStore(engine, home / "vault", write_only, LeasePurpose::backup), Error);
 }
 
 TEST_F(Rotate, LeftMarkersStillExcuseWhatACrashInterrupted) {
@@ -310,7 +310,8 @@ TEST_F(Rotate, AStolenWriteOnlyKeyCannotHoldItUpAndCanBeRevoked) {
   succeed(kUnattended);
   BackupKey stolen = load_write_only_key(home / "laptop.key");
   stolen.generations.begin()->second.rsa.public_key.modulus[100] ^= 1U;
-  BackupStore(engine, home / "vault", stolen, Lease::Purpose::backup).publish(Shelf::packs, std::string(32, 'a'), {});
+  BackupStore(engine, home / "vault", stolen, LeasePurpose::backup)
+      .publish(BackupFolder::packs, std::string(32, 'a'), {});
   expect_refusal(command("key rotate vault --revoke 00000001"), 2, "'00000001'; choose from " + key);
   EXPECT_EQ(report("key rotate vault --revoke " + key, 4)["finished"], true);
 
@@ -325,7 +326,7 @@ TEST_F(Rotate, DeadLeasesDoNotHoldItUp) {
   const std::string in_leases = "cd vault/backups/00000001/leases && ";
   std::string own;
   {
-    const BackupStore running = unlocked().open(kPasswordBackupKey, Lease::Purpose::prune);
+    const BackupStore running = unlocked().open(kPasswordBackupKey, LeasePurpose::prune);
     own = succeed(in_leases + "printf %s *");
   }
   succeed(

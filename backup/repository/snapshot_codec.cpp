@@ -1,4 +1,4 @@
-#include "backup/repository/snapshot.hpp"
+#include "backup/repository/snapshot_codec.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -112,12 +112,12 @@ void put_entry(Bytes& output, const SavedEntry& entry) {
   put_extents(output, entry.extents);
 }
 
-void SnapshotWriter::add(const SavedEntry& entry) {
+void SnapshotEncoder::add(const SavedEntry& entry) {
   put_entry(entries_, entry);
   add_frames(kFrameSize);
 }
 
-void SnapshotWriter::add_frames(size_t least_size) {
+void SnapshotEncoder::add_frames(size_t least_size) {
   ByteView rest = entries_;
   while (rest.size() >= least_size) {
     const ByteView plain = rest.first(std::min(rest.size(), kFrameSize));
@@ -128,11 +128,10 @@ void SnapshotWriter::add_frames(size_t least_size) {
   entries_.erase(entries_.begin(), entries_.end() - std::ssize(rest));
 }
 
-Bytes SnapshotWriter::finish(const SnapshotHead& head) {
+Bytes SnapshotEncoder::finish(FormatVersion version, const SnapshotHead& head) {
   add_frames(1);
   put_number<uint32_t>(frames_, 0);
-  Bytes start;
-  put_text(start, "snapshot " + head.name);
+  Bytes start = encode_start(version, "snapshot", head.name);
   put_time(start, head.time);
   put_text(start, head.host);
   std::vector<std::string> tags = head.tags;
@@ -145,21 +144,9 @@ Bytes SnapshotWriter::finish(const SnapshotHead& head) {
   return std::move(frames_);
 }
 
-void SnapshotWriter::publish(const BackupStore& store, const SnapshotHead& head) {
-  store.publish(Shelf::snapshots, head.name, {finish(head)});
-  store.sync(Shelf::snapshots);
-}
-
-SnapshotHead read_snapshot(const BackupStore& store, const std::string& name,
-                           const std::function<void(SavedEntry)>& visit) {
-  SnapshotHead head = decode_snapshot(fields_of(*store.open(Shelf::snapshots, name)), name, visit);
-  head.key_id = store.key().id;
-  return head;
-}
-
-SnapshotHead decode_snapshot(FieldReader fields, const std::string& name,
+SnapshotHead decode_snapshot(FormatVersion version, FieldReader fields, const std::string& name,
                              const std::function<void(SavedEntry)>& visit) {
-  if (fields.text() != "snapshot " + name) throw damage_error("it was stored under another name");
+  check_start(version, fields, "snapshot", name);
   SnapshotHead head{.name = name,
                     .time = read_time(fields),
                     .host = fields.text(),

@@ -1,4 +1,4 @@
-#include "backup/repository/lease.hpp"
+#include "storage/local/lease.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -16,7 +16,6 @@
 #include "common/machine.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "storage/store_calls.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -26,7 +25,7 @@ constexpr time_t kMostClockLeadSeconds = time_t{24} * 60 * 60;
 constexpr auto kRenewalInterval = std::chrono::minutes(5);
 constexpr auto kPollInterval = std::chrono::milliseconds(250);
 constexpr std::string_view kAction = "cannot write to the vault's backups";
-constexpr std::string_view kRivalIsRunning = "a backup, a forget or a rotation is running";
+constexpr std::string_view kAnotherIsRunning = "a backup, a forget or a rotation is running";
 
 // Object stores keep no times for directories, so the time follows this in a name. It names a directory, since a
 // caching mount uploads a file later, and an upload that is under way can outlast the file's removal.
@@ -41,6 +40,8 @@ std::string local_tag_of(int leases) {
 std::string machine_tag() {
   return "-" + to_hex(sha256({bytes_of("gpucryptfs lease"), bytes_of(machine_identity())})).substr(0, 16);
 }
+
+std::string random_id() { return to_hex(kernel_random<std::array<uint8_t, 8>>()); }
 
 time_t boot_time() {
   timespec uptime{};
@@ -82,17 +83,17 @@ bool remove_lease(int leases, const std::string& name) {
 
 }  // namespace
 
-Lease::Lease(Descriptor leases, Purpose purpose)
+Lease::Lease(Descriptor leases, LeasePurpose purpose)
     : leases_(std::move(leases)), purpose_(purpose), local_tag_(local_tag_of(leases_.get())) {
   try {
-    if (purpose_ != Purpose::prune) {
+    if (purpose_ != LeasePurpose::prune) {
       make_directory();
     } else if (!try_making_directory()) {
       holds_lock_ = flock(leases_.get(), LOCK_EX | LOCK_NB) == 0;
       if (!holds_lock_ && errno != EWOULDBLOCK) throw os_error(kAction, ENOSPC);
-      if (!holds_lock_) throw Error(std::string(kRivalIsRunning), Failure::failed, EBUSY);
+      if (!holds_lock_) throw Error(std::string(kAnotherIsRunning), Failure::failed, EBUSY);
     }
-    keep_clear_of_rivals();
+    wait_for_others();
   } catch (...) {
     end();
     throw;
@@ -108,13 +109,13 @@ void Lease::end() {
 }
 
 void Lease::make_directory() {
-  const std::string id = to_hex(kernel_random<std::array<uint8_t, 8>>());
+  const std::string id = random_id();
   name_ = "new-" + id;
   check_os(mkdirat(leases_.get(), name_.c_str(), 0755), kAction);
   // It bears the local tag only once it is locked, or it would pass for a dead process's.
   own_ = open_subdirectory(leases_.get(), name_, IfMissing::leave);
   const std::string tag = flock(own_.get(), LOCK_EX | LOCK_NB) == 0 ? local_tag_ : "-";
-  const std::string name = (purpose_ == Purpose::backup ? "backup" : "prune") + tag + id + machine_tag();
+  const std::string name = (purpose_ == LeasePurpose::backup ? "backup" : "prune") + tag + id + machine_tag();
   check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
   name_ = name;
   renew();
@@ -141,12 +142,13 @@ bool Lease::try_making_directory() {
 }
 
 // Each side shows its lease before it looks for the other's, so at least one sees the other.
-void Lease::keep_clear_of_rivals() {
+void Lease::wait_for_others() {
   for (bool told = false;; std::this_thread::sleep_for(kPollInterval)) {
-    const std::optional<std::string> rival = find_rival();
-    if (!rival) return;
-    if (purpose_ != Purpose::backup) throw Error(std::string(kRivalIsRunning) + *rival, Failure::failed, EBUSY);
-    if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + *rival);
+    const std::optional<std::string> conflict = find_conflict();
+    if (!conflict) return;
+    if (purpose_ != LeasePurpose::backup)
+      throw Error(std::string(kAnotherIsRunning) + *conflict, Failure::failed, EBUSY);
+    if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + *conflict);
   }
 }
 
@@ -171,7 +173,7 @@ bool Lease::is_dead(const std::string& name) const {
   });
 }
 
-std::optional<std::string> Lease::find_rival() {
+std::optional<std::string> Lease::find_conflict() {
   std::optional<std::string> found;
   if (!holds_lock_) {
     if (flock(leases_.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) found = "";
@@ -180,52 +182,50 @@ std::optional<std::string> Lease::find_rival() {
   for (const std::string& name : list_directory(leases_.get(), "the leases")) {
     if (name == name_) continue;
     if (is_dead(name) && remove_lease(leases_.get(), name)) {
-      has_ended_a_stranger_ |= name.find(local_tag_) == std::string::npos;
+      broke_expired_lease_ |= name.find(local_tag_) == std::string::npos;
       continue;
     }
-    if (name.starts_with("prune-") || (purpose_ != Purpose::backup && name.starts_with("backup-"))) {
+    if (name.starts_with("prune-") || (purpose_ != LeasePurpose::backup && name.starts_with("backup-"))) {
       found = fmt::format(" (its lease {} ends {} minutes after its last renewal)", quote(name), kLifetimeSeconds / 60);
     }
   }
   return found;
 }
 
-void Lease::check_held(int result, std::string_view action) const {
-  if (result >= 0) return;
-  const int error_number = errno;
-  if (status_at(leases_.get(), name_)) throw os_error(action, error_number);
+void Lease::check_held() const {
+  if (status_at(leases_.get(), name_)) return;
   throw Error("this run was paused for so long that another took it for dead; run it again", Failure::failed, ESTALE);
 }
 
-Descriptor Lease::create(const std::string& name) {
+void Lease::put(int directory, const std::string& name, const std::string& what,
+                const std::function<void(const PendingFile&)>& fill) {
   if (!own_) {
     if (!try_making_directory()) throw os_error(kAction, ENOSPC);
-    keep_clear_of_rivals();
+    wait_for_others();
   }
-  Descriptor file(openat(own_.get(), name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  check_held(file.get(), kAction);
-  return file;
-}
-
-void Lease::discard(const std::string& name) const { unlinkat(own_.get(), name.c_str(), 0); }
-
-void Lease::move_out(const std::string& name, int directory, const std::string& new_name) const {
-  check_held(renameat(own_.get(), name.c_str(), directory, new_name.c_str()), kAction);
+  try {
+    PendingFile file(own_.get(), random_id(), 0644, what);
+    fill(file);
+    file.rename(directory, name);
+  } catch (const Error&) {
+    check_held();
+    throw;
+  }
 }
 
 void Lease::remove(int directory, const std::string& name) {
-  if (!status_at(directory, name)) return;
   if (!own_) {
     try_making_directory();
-    keep_clear_of_rivals();
+    wait_for_others();
   }
   if (own_) {
-    const int result = renameat(directory, name.c_str(), own_.get(), "removed");
-    // A full disk may refuse even a rename.
-    if (result == 0 || !is_lack_of_room(errno) || !status_at(leases_.get(), name_)) {
-      check_held(result, kAction);
-      return discard("removed");
+    if (renameat(directory, name.c_str(), own_.get(), "removed") == 0) {
+      unlinkat(own_.get(), "removed", 0);
+      return;
     }
+    const int error_number = errno;
+    check_held();
+    if (!is_lack_of_room(error_number)) throw os_error(kAction, error_number);  // A full disk may refuse even a rename.
   }
   check_os(unlinkat(directory, name.c_str(), 0), kAction);
 }

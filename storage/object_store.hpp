@@ -1,0 +1,50 @@
+// The one interface between backups and the place that keeps them. storage/local/ implements it for a directory.
+#pragma once
+
+#include <functional>
+
+#include "storage/store_calls.hpp"
+#include "storage/stored_file.hpp"
+
+namespace gpucryptfs {
+
+enum class LeasePurpose : uint8_t { backup, prune, rotation };
+
+using ByteSink = std::function<void(ByteView)>;
+
+struct ObjectData {
+  uint64_t size = 0;
+  // Gives the bytes in order, once. Those that it leaves out at the end are zeros.
+  std::function<void(const ByteSink& append)> write{};
+};
+
+// One folder of a store. An object appears only once it is whole and durable, and never changes. Thread-safe.
+class ObjectStore {
+ public:
+  virtual ~ObjectStore() = default;
+
+  // A folder that it makes is durable. One that is missing and is not made has no objects.
+  [[nodiscard]] virtual std::unique_ptr<ObjectStore> folder(const std::string& name, IfMissing if_missing) const = 0;
+  // These two know objects and folders. The list is in no order.
+  [[nodiscard]] virtual std::vector<std::string> list() const = 0;
+  [[nodiscard]] virtual bool has(const std::string& name) const = 0;
+  // The result only tells its size and reads ranges. Throws ENOENT if there is no such object.
+  [[nodiscard]] virtual std::unique_ptr<StoredFile> open(const std::string& name) const = 0;
+  // Returns false, and changes nothing, if it finds the name taken. Only an empty object can be put with no lease.
+  virtual bool put(const std::string& name, const ObjectData& data) = 0;
+  // An object, if it is there. With no lease, also an empty folder.
+  virtual void remove(const std::string& name) = 0;
+  // Makes the names that were put and removed durable.
+  virtual void sync() = 0;
+  // So that the next reads show what the store itself holds.
+  virtual void drop_cache(const std::string& name) = 0;
+
+  // For this folder and those that are opened from it afterwards, while they live. Call it before threads share them.
+  // A backup waits for prunes and rotations, and these throw EBUSY beside any other lease. Once another process has
+  // broken the lease, `put` and `remove` throw ESTALE.
+  virtual void take_lease(LeasePurpose purpose) = 0;
+  // Whether a backup may be running although its lease does not show.
+  [[nodiscard]] virtual bool may_hide_writers() const = 0;
+};
+
+}  // namespace gpucryptfs
