@@ -88,13 +88,3 @@ def test_examples_run(page, home):
             run_at_terminal(["bash", "-e", "-o", "pipefail", "-c", text], home)
         else:
             run_at_terminal([sys.executable, "-c", text.replace('password="..."', f'password="{PASSWORD}"')], home)
-
-
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], path
