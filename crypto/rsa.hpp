@@ -46,14 +46,9 @@ class RsaEngine {
  public:
   virtual ~RsaEngine() = default;
 
-  virtual SealedRsaKey generate(size_t bits, const Key256& sealing_key) = 0;
-
   // Independent keys, all sealed under the one key.
-  virtual std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) {
-    std::vector<SealedRsaKey> keys;
-    while (keys.size() < count) keys.push_back(generate(bits, sealing_key));
-    return keys;
-  }
+  virtual std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) = 0;
+  SealedRsaKey generate(size_t bits, const Key256& sealing_key) { return generate_batch(bits, 1, sealing_key).front(); }
 
   // Throws a damage error if the page's tag does not match. The result must not outlive this engine.
   virtual std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) = 0;

@@ -104,11 +104,15 @@ class CpuRsa final : public RsaEngine {
  public:
   explicit CpuRsa(PageCipher& cipher) : cipher_(cipher) {}
 
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
     check_rsa_bits(bits);
+    std::vector<SealedRsaKey> keys;
+    while (keys.size() < count) {
     // OpenSSL's default exponent is ours.
     const auto key = own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "RSA", bits), "cannot generate an RSA key");
-    return seal_rsa_key(cipher_, public_key_of(key), crt_values_of(key), sealing_key);
+    keys.push_back(seal_rsa_key(cipher_, public_key_of(key), crt_values_of(key), sealing_key));
+    }
+    return keys;
   }
 
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {

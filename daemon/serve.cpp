@@ -10,7 +10,7 @@
 #include "daemon/fuse/mappings.hpp"
 #include "daemon/process/status.hpp"
 #include "daemon/supervisor.hpp"
-#include "gpu/runtime/memory_gauge.hpp"
+#include "common/memory_gauge.hpp"
 #include "keywrap/tree_key_set.hpp"
 #include "vault/contents/file_context.hpp"
 

@@ -124,10 +124,6 @@ class RoutedRsa final : public RsaEngine {
  public:
   explicit RoutedRsa(Sides& sides) : sides_(sides) {}
 
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
-    return generate_batch(bits, 1, sealing_key).front();
-  }
-
   // Even one key repays the round trip.
   std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
     std::vector<SealedRsaKey> keys;

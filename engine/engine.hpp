@@ -10,7 +10,7 @@
 #include "crypto/rsa.hpp"
 #include "engine/placement.hpp"
 #include "gpu/bignum/rsa_backend.hpp"
-#include "gpu/runtime/host_buffer.hpp"
+#include "common/host_buffer.hpp"
 
 namespace gpucryptfs {
 

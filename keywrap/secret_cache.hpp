@@ -1,10 +1,7 @@
 // File secrets that are already unwrapped.
 #pragma once
 
-#include <list>
-#include <mutex>
-#include <unordered_map>
-
+#include "common/bounded_cache.hpp"
 #include "common/digest.hpp"
 #include "common/locked_memory.hpp"
 #include "keywrap/aes_key_wrap.hpp"
@@ -23,15 +20,10 @@ class SecretCache {
   std::optional<Key256> find(const WrappedSecret& wrapped);
   bool contains(const WrappedSecret& wrapped);
   void add(const WrappedSecret& wrapped, const Key256& secret);
-  void set_capacity(size_t capacity);
+  void set_capacity(size_t capacity) { secrets_.set_capacity(capacity); }
 
  private:
   using HeldSecret = std::array<uint8_t, kWrappedKeySize>;
-  struct Entry {
-    Digest name;  // A hash of the whole wrapped secret, a twelfth of its size.
-    HeldSecret secret;
-  };
-  using Entries = std::list<Entry>;
   struct NameHash {
     size_t operator()(const Digest& name) const noexcept { return load_big_endian<uint64_t>(name.data()); }
   };
@@ -39,13 +31,9 @@ class SecretCache {
     Key256 bytes;
   };
 
-  std::optional<HeldSecret> use(const WrappedSecret& wrapped);
-
   const std::unique_ptr<OwnKey> key_ = std::make_unique<OwnKey>();
-  std::mutex mutex_;  // Guards all below.
-  size_t capacity_;
-  Entries entries_;  // The most recently used first.
-  std::unordered_map<Digest, Entries::iterator, NameHash> by_name_;
+  // By a hash of the whole wrapped secret, which has a twelfth of its size.
+  BoundedCache<Digest, HeldSecret, NameHash> secrets_;
 };
 
 }  // namespace gpucryptfs

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "common/secret.hpp"
-#include "gpu/aes/channel_pool.hpp"
 #include "gpu/runtime/host_buffers.hpp"
 
 namespace gpucryptfs::aes {
@@ -19,7 +18,7 @@ MessageChannel::MessageChannel(std::unique_ptr<JobQueue> queue, const HostBuffer
       sizes_(sizes),
       jobs_(queue_->allocate_pinned(kMostJobs * sizeof(MessageJob))) {}
 
-MessageChannel::End MessageChannel::route_of(ByteView bytes, bool large) const {
+End MessageChannel::route_of(ByteView bytes, bool large) const {
   uint8_t* mapped = buffers_ == nullptr ? nullptr : buffers_->mapped(bytes);
   // Kernels take whole blocks, so the last few bytes of a message need padding.
   const bool ragged_end = bytes.size() <= kSmallestJob && bytes.size() % kBlockSize != 0;

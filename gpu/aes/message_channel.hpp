@@ -1,6 +1,7 @@
 // One queue with the memory to carry a chunk of tasks to the card and back.
 #pragma once
 
+#include "gpu/aes/channel_ring.hpp"
 #include "gpu/aes/message_cipher_gpu.hpp"
 
 namespace gpucryptfs::aes {
@@ -25,18 +26,6 @@ class MessageChannel {
 
  private:
   static constexpr size_t kMostJobs = 2048;
-
-  // As the page cipher's.
-  enum class Route : uint8_t { direct, copied, staged };
-  struct End {
-    Route route;
-    uint8_t* direct = nullptr;
-  };
-  struct Move {
-    uint8_t* to;
-    const uint8_t* from;
-    size_t size;
-  };
 
   [[nodiscard]] MessageJob* jobs() const { return reinterpret_cast<MessageJob*>(jobs_.host); }
   [[nodiscard]] End route_of(ByteView bytes, bool large) const;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "common/secret.hpp"
-#include "gpu/aes/channel_pool.hpp"
+#include "gpu/aes/channel_ring.hpp"
 #include "gpu/aes/message_channel.hpp"
 
 namespace gpucryptfs::aes {
@@ -148,7 +148,7 @@ class QueuedMessageCipher final : public MessageCipher {
     ring.finish();
   }
 
-  ChannelPool<MessageChannel> pool_;
+  Pool<MessageChannel> pool_;
 };
 
 }  // namespace

@@ -4,21 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "gpu/aes/channel_ring.hpp"
 #include "gpu/aes/page_kernels.hpp"
 
 namespace gpucryptfs::aes {
-
-// How one end of a run reaches the kernel.
-enum class Route : uint8_t {
-  direct,  // The kernel works on it in place: the card's own memory, or pinned memory across the bus.
-  copied,  // Pinned memory, moved by the copy engines.
-  staged,  // Any host memory, moved by the CPU through the channel's pinned memory.
-};
-
-struct End {
-  Route route;
-  uint8_t* direct = nullptr;  // Where the kernel sees the run's `stored` or `plain`, if the route is direct.
-};
 
 struct RoutedRun {
   PageRun run;
@@ -50,11 +39,6 @@ class PageChannel {
     PageJob jobs[kMostPages];
     Key keys[2 * kMostPages];
     PageState states[kMostPages];
-  };
-  struct Move {
-    uint8_t* to;
-    const uint8_t* from;
-    size_t size;
   };
   enum class Role : uint8_t { input, output };
 

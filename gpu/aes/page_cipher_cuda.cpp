@@ -1,6 +1,6 @@
 // Cuts a call of pages into chunks, and chooses how each run travels.
 #include "crypto/page_walk.hpp"
-#include "gpu/aes/channel_pool.hpp"
+#include "gpu/aes/channel_ring.hpp"
 #include "gpu/aes/page_channel.hpp"
 #include "gpu/aes/page_cipher_gpu.hpp"
 #include "gpu/runtime/host_buffers.hpp"
@@ -44,7 +44,7 @@ class CudaPageCipher final : public GpuPageCipher {
   void decrypt_to_device(std::span<const PageRun> runs, std::span<PageState> states) override {
     process(Direction::decrypt, runs, Plain::on_card, {}, states);
   }
-  void make_all_channels() override { pool_.make_all(); }
+  void make_all_channels() override { pool_.fill(aes::kMostChannels); }
 
  private:
   enum class Plain : uint8_t { on_host, on_card };
@@ -98,7 +98,7 @@ class CudaPageCipher final : public GpuPageCipher {
   const Device& device_;
   const HostBuffers* buffers_;
   const aes::PageKernels kernels_;
-  aes::ChannelPool<PageChannel> pool_{[this] { return std::make_unique<PageChannel>(device_, kernels_); }};
+  Pool<PageChannel> pool_{[this] { return std::make_unique<PageChannel>(device_, kernels_); }};
 };
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include <cuda.h>
 
-#include <mutex>
-
 #include "common/error.hpp"
+#include "common/pool.hpp"
 #include "gpu/aes/page_kernels.hpp"
 #include "gpu/card/card.hpp"
 #include "gpu/card/card_check.hpp"
@@ -106,16 +105,16 @@ class CudaCardChannel final : public CardChannel {
 class CudaCard final : public Card {
  public:
   CudaCard(int ordinal, BytesDone& done) : device_(ordinal), kernels_(device_) {
-    const std::shared_ptr<CardChannel> first = lend(take(SIZE_MAX));
+    const Pool<CardChannel>::Item first = channels_.take();
     check_against_cpu(*first, first->stored(), first->scratch());
     done_ = &done;
   }
 
-  std::shared_ptr<CardChannel> channel() override { return lend(take(SIZE_MAX)); }
+  std::shared_ptr<CardChannel> channel() override { return channels_.take(); }
 
   std::shared_ptr<CardChannel> spare_channel() override {
     try {
-      return lend(take(kMostSpareCardChannels));
+      return channels_.try_take(kMostSpareCardChannels);
     } catch (const std::exception&) {
       return nullptr;
     }
@@ -131,41 +130,10 @@ class CudaCard final : public Card {
   }
 
  private:
-  std::shared_ptr<CardChannel> lend(std::unique_ptr<CardChannel> taken) {
-    if (!taken) return nullptr;
-    return {taken.release(), [this](CardChannel* used) {
-              const std::lock_guard lock(mutex_);
-              idle_.emplace_back(used);
-            }};
-  }
-
-  // Null if none is idle and there are `most_channels` already.
-  std::unique_ptr<CardChannel> take(size_t most_channels) {
-    std::unique_lock lock(mutex_);
-    if (!idle_.empty()) {
-      std::unique_ptr<CardChannel> taken = std::move(idle_.back());
-      idle_.pop_back();
-      return taken;
-    }
-    if (channel_count_ >= most_channels) return nullptr;
-    idle_.reserve(channel_count_ + 1);  // So that giving one back cannot fail.
-    ++channel_count_;
-    lock.unlock();  // Pinning is slow.
-    try {
-      return std::make_unique<CudaCardChannel>(device_, kernels_, done_);
-    } catch (...) {
-      lock.lock();
-      --channel_count_;
-      throw;
-    }
-  }
-
   const Device device_;
   const aes::PageKernels kernels_;
   BytesDone* done_ = nullptr;  // Null while the card is being checked.
-  std::mutex mutex_;           // Guards the two below.
-  size_t channel_count_ = 0;
-  std::vector<std::unique_ptr<CardChannel>> idle_;
+  Pool<CardChannel> channels_{[this] { return std::make_unique<CudaCardChannel>(device_, kernels_, done_); }};
 };
 
 // The runtime has no call for these attributes.

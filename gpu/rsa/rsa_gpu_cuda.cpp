@@ -37,10 +37,6 @@ class GpuRsa final : public RsaEngine {
     while (small_.size() < kSmallWorkspaces) small_.emplace_back(device, kSmallWorkspaceBytes);
   }
 
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
-    return generate_batch(bits, 1, sealing_key).front();
-  }
-
   std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
     check_rsa_bits(bits);
     DevicePlainEnd cipher(cipher_);

@@ -7,7 +7,7 @@
 #include "common/bytes.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 #include "gpu/runtime/host_buffers.hpp"
-#include "gpu/runtime/host_pages.hpp"
+#include "common/host_buffer.hpp"
 
 struct CUstream_st;
 struct CUevent_st;
@@ -122,7 +122,7 @@ class PinnedMemory {
   [[nodiscard]] size_t size() const { return pages_.bytes().size(); }
 
  private:
-  HostPages pages_;
+  HostBuffer pages_;
   Pinning pinning_;
 };
 

@@ -3,7 +3,7 @@
 
 #include "gpu/runtime/caller_context.hpp"
 #include "gpu/runtime/cuda.hpp"
-#include "gpu/runtime/memory_gauge.hpp"
+#include "common/memory_gauge.hpp"
 
 namespace gpucryptfs {
 namespace {

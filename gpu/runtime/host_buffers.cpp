@@ -1,20 +1,16 @@
 #include "gpu/runtime/host_buffers.hpp"
 
 #include "gpu/runtime/gpu_error.hpp"
-#include "gpu/runtime/host_pages.hpp"
 
 namespace gpucryptfs {
 
 class HostBuffers::Buffer final : public HostBuffer {
  public:
-  Buffer(HostBuffers& owner, size_t size) : owner_(owner), pages_(size) { owner_.add(pages_.whole_pages()); }
-  ~Buffer() override { owner_.remove(pages_.whole_pages()); }
-
-  [[nodiscard]] MutableBytes bytes() const override { return pages_.bytes(); }
+  Buffer(HostBuffers& owner, size_t size) : HostBuffer(size), owner_(owner) { owner_.add(whole_pages()); }
+  ~Buffer() override { owner_.remove(whole_pages()); }
 
  private:
   HostBuffers& owner_;
-  HostPages pages_;
 };
 
 std::unique_ptr<HostBuffer> HostBuffers::allocate(size_t size) { return std::make_unique<Buffer>(*this, size); }

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <shared_mutex>
 
-#include "gpu/runtime/host_buffer.hpp"
+#include "common/host_buffer.hpp"
 
 namespace gpucryptfs {
 

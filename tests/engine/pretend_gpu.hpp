@@ -36,9 +36,9 @@ class MiscountingRsa final : public RsaEngine {
  public:
   MiscountingRsa(RsaEngine& sound, const Cues& cues) : sound_(sound), cues_(cues) {}
 
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
     if (cues_.bad_noise) throw NoiseError("the noise is stuck");
-    return sound_.generate(bits, sealing_key);
+    return sound_.generate_batch(bits, count, sealing_key);
   }
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
     sound_.unseal(key, sealing_key);

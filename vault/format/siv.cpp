@@ -94,16 +94,34 @@ struct Siv::LockedKey : InLockedMemory {
   Key bytes;
 };
 
-Siv::Siv(const Key& key) : key_(std::make_unique<LockedKey>(key)) {}
+Siv::Siv(const Key& key) : key_(std::make_unique<LockedKey>(key)), contexts_([this] {
+  const OpenSslLocks key_schedules;
+  return std::make_unique<Contexts>(key_->bytes);
+}) {}
 Siv::~Siv() = default;
 
+// Idle contexts keep the key only if they are in locked memory.
+template <typename Work>
+void Siv::with_contexts(const Work& work) const {
+  Pool<Contexts>::Item contexts = contexts_.take();
+  const bool keeps_key = openssl_memory_can_be_locked();
+  try {
+    if (!keeps_key) contexts->set_key(key_->bytes);
+    work(*contexts);
+    if (!keeps_key) contexts->set_key(Key());
+  } catch (...) {
+    contexts_.discard(std::move(contexts));
+    throw;
+  }
+}
+
 Bytes Siv::seal(ByteView plain, Associated associated) const {
-  auto contexts = borrow();
-  const Block tag = contexts->tag(plain, associated);
   Bytes sealed(kTagSize + plain.size());
-  std::ranges::copy(tag, sealed.begin());
-  contexts->apply_key_stream(tag, plain, sealed.data() + kTagSize);
-  give_back(std::move(contexts));
+  with_contexts([&](Contexts& contexts) {
+    const Block tag = contexts.tag(plain, associated);
+    std::ranges::copy(tag, sealed.begin());
+    contexts.apply_key_stream(tag, plain, sealed.data() + kTagSize);
+  });
   return sealed;
 }
 
@@ -112,32 +130,14 @@ std::optional<Bytes> Siv::open(ByteView sealed, Associated associated) const {
   Block tag;
   std::ranges::copy(sealed.first(kTagSize), tag.begin());
   Bytes plain(sealed.size() - kTagSize);
-  auto contexts = borrow();
-  contexts->apply_key_stream(tag, sealed.subspan(kTagSize), plain.data());
-  const bool authentic = equal_in_constant_time(tag, contexts->tag(plain, associated));
-  give_back(std::move(contexts));
+  bool authentic = false;
+  with_contexts([&](Contexts& contexts) {
+    contexts.apply_key_stream(tag, sealed.subspan(kTagSize), plain.data());
+    authentic = equal_in_constant_time(tag, contexts.tag(plain, associated));
+  });
   if (authentic) return plain;
   wipe(plain);
   return std::nullopt;
-}
-
-std::unique_ptr<Siv::Contexts> Siv::borrow() const {
-  std::unique_lock lock(mutex_);
-  if (idle_.empty()) {
-    const OpenSslLocks key_schedules;
-    return std::make_unique<Contexts>(key_->bytes);
-  }
-  auto contexts = std::move(idle_.back());
-  idle_.pop_back();
-  lock.unlock();
-  if (!openssl_memory_can_be_locked()) contexts->set_key(key_->bytes);
-  return contexts;
-}
-
-void Siv::give_back(std::unique_ptr<Contexts> contexts) const {
-  if (!openssl_memory_can_be_locked()) contexts->set_key(Key());
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(contexts));
 }
 
 }  // namespace gpucryptfs

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <initializer_list>
-#include <mutex>
 #include <optional>
 
+#include "common/pool.hpp"
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -29,12 +29,11 @@ class Siv {
   class Contexts;
   struct LockedKey;
 
-  std::unique_ptr<Contexts> borrow() const;
-  void give_back(std::unique_ptr<Contexts> contexts) const;
+  template <typename Work>
+  void with_contexts(const Work& work) const;
 
   const std::unique_ptr<const LockedKey> key_;
-  mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Contexts>> idle_;  // At most one for each thread that was here at once.
+  mutable Pool<Contexts> contexts_;  // At most one for each thread that was here at once.
 };
 
 }  // namespace gpucryptfs

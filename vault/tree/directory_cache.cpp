@@ -45,7 +45,7 @@ DescriptorPtr DirectoryCache::descriptor_of(const NodePtr& directory) {
     std::vector<NodePtr> below;
     NodePtr node = directory;
     DescriptorPtr descriptor;
-    while (!(descriptor = find(*node))) {
+    while (!(descriptor = find(node))) {
       auto link = any_link(*node);
       if (!link) break;
       below.push_back(std::exchange(node, std::move(link->parent)));
@@ -69,7 +69,7 @@ DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descr
   if (child->links.empty() || child->links[0].parent != parent) return nullptr;
   Descriptor pinned = pin_at(parent_descriptor, child->links[0].stored_name, O_DIRECTORY);
   check_os(pinned.get(), "cannot enter a directory");
-  return insert(child, std::move(pinned));
+  return descriptors_.add(child, std::make_shared<Descriptor>(std::move(pinned)));
 }
 
 Place DirectoryCache::locate(const NodePtr& node, Route route) {
@@ -77,7 +77,7 @@ Place DirectoryCache::locate(const NodePtr& node, Route route) {
     Place place;
     place.node_ = node.get();
     place.node_lock_ = std::unique_lock(node->mutex);
-    place.base_ = node->directory ? find(*node) : node->descriptor;
+    place.base_ = node->directory ? find(node) : node->descriptor;
     if ((place.base_ && route == Route::shortest) || node->links.empty()) return place;
 
     place.parent_ = node->links.back().parent;
@@ -93,33 +93,9 @@ Place DirectoryCache::locate(const NodePtr& node, Route route) {
   }
 }
 
-void DirectoryCache::drop(const NodePtr& directory) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(directory->directory->cached, nullptr)) newest_first_.erase(directory->directory->place_in_cache);
-}
-
-DescriptorPtr DirectoryCache::find(Node& directory) {
-  if (directory.id == kRootId) return directory.descriptor;  // Never changes.
-  const std::scoped_lock lock(mutex_);
-  const Directory& state = *directory.directory;
-  if (state.cached) newest_first_.splice(newest_first_.begin(), newest_first_, state.place_in_cache);
-  return state.cached;
-}
-
-DescriptorPtr DirectoryCache::insert(const NodePtr& directory, Descriptor descriptor) {
-  NodePtr evicted;  // These two outlive the lock.
-  DescriptorPtr closing;
-  const std::scoped_lock lock(mutex_);
-  Directory& state = *directory->directory;
-  if (state.cached) return state.cached;
-  if (!newest_first_.empty() && newest_first_.size() >= capacity_) {
-    evicted = std::move(newest_first_.back());
-    newest_first_.pop_back();
-    closing = std::exchange(evicted->directory->cached, nullptr);
-  }
-  state.cached = std::make_shared<Descriptor>(std::move(descriptor));
-  state.place_in_cache = newest_first_.insert(newest_first_.begin(), directory);
-  return state.cached;
+DescriptorPtr DirectoryCache::find(const NodePtr& directory) {
+  if (directory->id == kRootId) return directory->descriptor;  // Never changes.
+  return descriptors_.find(directory).value_or(nullptr);
 }
 
 }  // namespace gpucryptfs

@@ -1,6 +1,7 @@
 // Descriptors for the directories that were used last, and through them the way to any node's stored inode.
 #pragma once
 
+#include "common/bounded_cache.hpp"
 #include "common/error.hpp"
 #include "vault/tree/node.hpp"
 
@@ -42,7 +43,7 @@ class Place {
 // Thread-safe. It keeps the cached directories' nodes alive, and so what they have learned.
 class DirectoryCache {
  public:
-  explicit DirectoryCache(size_t capacity) : capacity_(capacity) {}
+  explicit DirectoryCache(size_t capacity) : descriptors_(std::max<size_t>(capacity, 1)) {}
 
   // Both need their caller to hold no lock of rank 2 or later.
   // An O_PATH descriptor, or null if the directory is gone. No path is built, so any depth works.
@@ -52,16 +53,13 @@ class DirectoryCache {
   Place locate(const NodePtr& node, Route route = Route::shortest);
 
   // For a directory that has lost its name.
-  void drop(const NodePtr& directory);
+  void drop(const NodePtr& directory) { descriptors_.erase(directory); }
 
  private:
-  DescriptorPtr find(Node& directory);
-  DescriptorPtr insert(const NodePtr& directory, Descriptor descriptor);
+  DescriptorPtr find(const NodePtr& directory);
   DescriptorPtr open_child(const NodePtr& parent, int parent_descriptor, const NodePtr& child);
 
-  const size_t capacity_;
-  std::mutex mutex_;
-  std::list<NodePtr> newest_first_;
+  BoundedCache<NodePtr, DescriptorPtr> descriptors_;
 };
 
 }  // namespace gpucryptfs

@@ -11,7 +11,6 @@
 #pragma once
 
 #include <atomic>
-#include <list>
 #include <shared_mutex>
 #include <unordered_map>
 
@@ -38,10 +37,6 @@ struct Directory {
 
   std::mutex children_mutex;
   std::unordered_map<std::string, std::weak_ptr<Node>> children;  // By plain name.
-
-  // DirectoryCache's, under its mutex.
-  DescriptorPtr cached;
-  std::list<NodePtr>::iterator place_in_cache;
 
   NodePtr child(const std::string& name);
   void set_child(const std::string& name, const NodePtr& node);

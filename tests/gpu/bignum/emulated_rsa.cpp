@@ -109,8 +109,8 @@ class EmulatedRsa final : public RsaEngine {
  public:
   EmulatedRsa(PageCipher& cipher, KernelChoice choice) : cipher_(cipher), choice_(choice) {}
 
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) override {
-    return make_cpu_rsa(cipher_)->generate(bits, sealing_key);
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
+    return make_cpu_rsa(cipher_)->generate_batch(bits, count, sealing_key);
   }
 
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {

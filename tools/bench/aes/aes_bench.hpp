@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "gpu/runtime/device.hpp"
-#include "gpu/runtime/host_pages.hpp"
+#include "common/host_buffer.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/threads.hpp"
 #include "tools/bench/timing.hpp"
@@ -37,8 +37,8 @@ class PageSample {
  private:
   size_t pages_per_key_ = 1;
   std::vector<PageKey> keys_;
-  HostPages right_plain_;
-  HostPages right_stored_;
+  HostBuffer right_plain_;
+  HostBuffer right_stored_;
 };
 
 // The same for messages, under the key and IV of all zeros.
@@ -57,7 +57,7 @@ class MessageSample {
   std::vector<AesMessage> messages;
 
  private:
-  HostPages right_;
+  HostBuffer right_;
 };
 
 // Enough that the wait for the last is a small part of the time.

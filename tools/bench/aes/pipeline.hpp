@@ -47,7 +47,7 @@ class BenchPipeline {
 
     PinnedMemory jobs;
     DeviceMemory on_card;  // Input, then output.
-    HostPages staging;     // The same, for files.
+    HostBuffer staging;     // The same, for files.
     std::optional<Pinning> pinning;
     Stream stream;
     std::optional<size_t> offset;

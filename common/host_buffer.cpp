@@ -1,15 +1,15 @@
-#include "gpu/runtime/host_pages.hpp"
+#include "common/host_buffer.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
 #include "common/secret.hpp"
-#include "gpu/runtime/memory_gauge.hpp"
+#include "common/memory_gauge.hpp"
 
 namespace gpucryptfs {
 
-HostPages::HostPages(size_t size) : size_(size) {
+HostBuffer::HostBuffer(size_t size) : size_(size) {
   const size_t length = round_up(std::max<size_t>(size, 1), static_cast<size_t>(sysconf(_SC_PAGESIZE)));
   void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw os_error("cannot allocate a buffer");
@@ -20,7 +20,7 @@ HostPages::HostPages(size_t size) : size_(size) {
   madvise(start, length, MADV_HUGEPAGE);
 }
 
-HostPages::~HostPages() {
+HostBuffer::~HostBuffer() {
   wipe(bytes());
   munmap(pages_.data(), pages_.size());
   host_buffer_memory.remove(pages_.size());

@@ -4,13 +4,13 @@
 
 namespace gpucryptfs {
 
-// Host memory on pages of its own: zero at first, left out of core dumps, and wiped on release.
-class HostPages {
+// Host memory for bulk data, on pages of its own: zero at first, left out of core dumps, and wiped on release.
+class HostBuffer {
  public:
-  explicit HostPages(size_t size);
-  HostPages(const HostPages&) = delete;
-  HostPages& operator=(const HostPages&) = delete;
-  ~HostPages();
+  explicit HostBuffer(size_t size);
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+  virtual ~HostBuffer();
 
   [[nodiscard]] MutableBytes bytes() const { return pages_.first(size_); }
   [[nodiscard]] MutableBytes whole_pages() const { return pages_; }
