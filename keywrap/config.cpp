@@ -11,7 +11,6 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr std::string_view kPasswordKdf = "argon2id";
 constexpr uint32_t kMinRsaBits = 2048;
 constexpr uint32_t kMaxRsaBits = 8192;
 constexpr size_t kMostWriteOnlyKeys = 16384;
@@ -26,20 +25,6 @@ Digest mac_of(const Config& config, const Key256& master_key) {
 
 // Needs no key, so that a damaged copy is told from a wrong password, and the spare is taken in its place.
 Digest checksum_of(const Config& config) { return sha256({bytes_of(config.canonical_text), config.mac}); }
-
-Json json_of(const Slot& slot) {
-  Json json{{"id", slot.id},
-            {"kind", name_of(slot.kind)},
-            {"salt", to_hex(slot.salt)},
-            {"master_key", to_hex(slot.wrapped_master_key)}};
-  if (slot.kind == CredentialKind::password) {
-    json["kdf"] = kPasswordKdf;
-    json["memory_mib"] = slot.cost.memory_mib;
-    json["passes"] = slot.cost.passes;
-    json["lanes"] = slot.cost.lanes;
-  }
-  return json;
-}
 
 Json json_of(const Generation& generation) {
   Json json{{"number", generation.number},
@@ -59,7 +44,7 @@ Json json_of(const Config& config) {
             {"rsa_bits", config.settings.rsa_bits},
             {"fast_open", config.settings.fast_open},
             {"tree_keys", to_hex(config.wrapped_tree_keys)}};
-  for (const Slot& slot : config.slots) json["slots"].push_back(json_of(slot));
+  for (const Slot& slot : config.slots) json["slots"].push_back(format_slot(slot));
   for (const Generation& generation : config.generations) json["generations"].push_back(json_of(generation));
   return json;
 }
@@ -112,34 +97,6 @@ VaultSettings parse_settings(const Json& document, FormatVersion format) {
     throw damage_error(fmt::format("no vault has an RSA key of {} bits", bits));
   }
   return {.format = format, .cipher = *cipher, .rsa_bits = bits, .fast_open = flag_member(document, "fast_open")};
-}
-
-PasswordCost parse_cost(const Json& slot) {
-  const PasswordCost cost{.memory_mib = number_member(slot, "memory_mib"),
-                          .passes = number_member(slot, "passes"),
-                          .lanes = number_member(slot, "lanes")};
-  try {
-    check_password_cost(cost);
-  } catch (const Error& error) {
-    throw damage_error(error.what());
-  }
-  return cost;
-}
-
-// Nothing for a kind of slot that a later version has added: the others still open the vault.
-std::optional<Slot> parse_slot(const Json& json) {
-  Slot slot{.id = number_member(json, "id")};
-  const std::string& kind = text_member(json, "kind");
-  if (kind == name_of(CredentialKind::recovery_key)) {
-    slot.kind = CredentialKind::recovery_key;
-  } else if (kind == name_of(CredentialKind::password) && text_member(json, "kdf") == kPasswordKdf) {
-    slot.cost = parse_cost(json);
-  } else {
-    return std::nullopt;
-  }
-  slot.salt = bytes_member(json, "salt", kSlotSaltSize);
-  slot.wrapped_master_key = bytes_member(json, "master_key", kWrappedKeySize);
-  return slot;
 }
 
 std::vector<Slot> parse_slots(const Json& document) {

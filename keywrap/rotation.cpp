@@ -29,7 +29,7 @@ Key256 begin_rotation(Engine& engine, Config& config, const Key256& master_key, 
   rewrap_config_keys(config, master_key, new_master_key);
   config.generations.push_back(
       create_generation(engine, config.generations.back().number + 1, config.settings.rsa_bits, new_master_key));
-  config.slots = {make_slot(kept_slot.id, credential, kept_slot.cost, new_master_key)};
+  config.slots = {make_slot(kept_slot.id, credential, kept_slot.fields, new_master_key)};
   return new_master_key;
 }
 

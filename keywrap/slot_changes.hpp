@@ -11,13 +11,12 @@ void check_room_for_slot(const Config& config);
 const Slot& slot_with_id(const Config& config, uint32_t id);
 void check_removable(const Config& config, uint32_t id);
 
-// Of the slots that are not `except`. Costs one Argon2 run for each password slot that it tries.
-std::optional<uint32_t> slot_opened_by(const Config& config, const Credential& credential,
-                                       std::optional<uint32_t> except = std::nullopt);
+// The slot that an accepted credential opens. Unless it is the only one of its kind, this derives its key again.
+const Slot& slot_of(const Config& config, const Credential& credential);
 
 // Both refuse a credential that another slot has, so that removing or changing a slot always retires its credential.
-uint32_t add_slot(Config& config, const Credential& credential, const PasswordCost& cost, const Key256& master_key);
-void replace_slot(Config& config, uint32_t id, const Credential& credential, const PasswordCost& cost,
+uint32_t add_slot(Config& config, const Credential& credential, const SlotFields& fields, const Key256& master_key);
+void replace_slot(Config& config, uint32_t id, const Credential& credential, const SlotFields& fields,
                   const Key256& master_key);
 
 void remove_slot(Config& config, uint32_t id);

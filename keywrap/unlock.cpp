@@ -31,18 +31,6 @@ Keys unwrap_keys(const Key256& master_key, ByteView wrapped) {
   return Keys(*keys);
 }
 
-const char* why_refused(const Credential& credential) {
-  if (credential.kind == CredentialKind::recovery_key) {
-    return "wrong recovery key: it is typed correctly, but is not this vault's; check which vault it is for";
-  }
-  // Windows's `echo word > file` adds one, and nobody sees it there.
-  const std::string_view password = text_of(credential.bytes);
-  if (password.starts_with(' ') || password.ends_with(' ') || password.ends_with('\t')) {
-    return "wrong password; it starts or ends with a space, which counts, so check that it should";
-  }
-  return "wrong password; try again, or give the recovery key (to a command, with --recovery-key-file)";
-}
-
 }  // namespace
 
 void check_settings(const VaultSettings& settings) { check_rsa_bits(settings.rsa_bits); }
@@ -60,11 +48,11 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
   check_settings(settings);
   engine.start_gpu();  // For its noise.
   NewKeys keys{.master_key = random_keys<Key256>(engine), .recovery_key = random_keys<Key256>(engine)};
-  const Credential recovery{CredentialKind::recovery_key, {keys.recovery_key.begin(), keys.recovery_key.end()}};
   Config& config = keys.config;
   fill_from_kernel(config.vault_id);
   config.settings = settings;
-  config.slots = {make_slot(0, password, cost, keys.master_key), make_slot(1, recovery, {}, keys.master_key)};
+  config.slots = {make_slot(0, password, PasswordSlot{cost}, keys.master_key),
+                  make_slot(1, credential_of_recovery_key(keys.recovery_key), RecoveryKeySlot(), keys.master_key)};
   config.wrapped_tree_keys = aes_key_wrap(wrapping_key_of(keys.master_key), random_keys<TreeKeys>(engine));
   config.generations = {create_generation(engine, 1, settings.rsa_bits, keys.master_key)};
   seal_config(config, keys.master_key);
@@ -72,10 +60,8 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
 }
 
 Key256 unlock_master_key(const Config& config, const Credential& credential) {
-  if (credential.kind == CredentialKind::master_key) {
-    const ByteView key = credential.bytes;
-    if (key.size() == Key256::size() && is_authentic(config, Key256(key))) return Key256(key);
-    throw Error("the master key does not fit the vault's config; use the password", Failure::wrong_key, EACCES);
+  if (credential.kind == kMasterKeyKind && credential.bytes.size() == Key256::size()) {
+    if (const Key256 master_key(credential.bytes); is_authentic(config, master_key)) return master_key;
   }
   std::optional<Error> untried;
   for (const Slot& slot : config.slots) {
@@ -95,7 +81,7 @@ Key256 unlock_master_key(const Config& config, const Credential& credential) {
                     kConfigName, kSpareConfigName));
   }
   if (untried) throw Error(*untried);
-  throw Error(why_refused(credential), Failure::wrong_key, EACCES);
+  throw Error(credential.if_wrong, Failure::wrong_key, EACCES);
 }
 
 Key256 generation_key_of(const Generation& stored, const Key256& master_key) {

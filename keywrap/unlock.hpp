@@ -23,6 +23,8 @@ Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits,
 NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
                     const PasswordCost& cost);
 
+// The kind of a credential that is the master key itself, and needs no slot.
+inline constexpr std::string_view kMasterKeyKind = "master-key";
 // Throws a wrong-key error if no slot opens, and a damage error if one does but the config's MAC is wrong. Needs no
 // engine and leaves no thread behind, so it may come before a fork.
 Key256 unlock_master_key(const Config& config, const Credential& credential);

@@ -4,6 +4,7 @@
 
 #include "common/digest.hpp"
 #include "common/text.hpp"
+#include "keywrap/unlock.hpp"
 #include "library/handles.hpp"
 #include "vault/vault_access.hpp"
 
@@ -20,7 +21,8 @@ Credential credential_from(ByteView secret, unsigned flags) {
     case GPUCRYPTFS_VAULT_RECOVERY_KEY:
       return parse_recovery_key(secret);
     case GPUCRYPTFS_VAULT_MASTER_KEY:
-      return {CredentialKind::master_key, {secret.begin(), secret.end()}};
+      return {kMasterKeyKind, LockedBytes(secret.begin(), secret.end()),
+              "the master key does not fit the vault's config; use the password"};
     default:
       throw usage_error("the flags name several kinds of secret; give one");
   }

@@ -85,10 +85,7 @@ bool Rotation::choose_config(Config& config) {
 
 void Rotation::find_losses() {
   if (makes_new_keys()) {
-    // Trying the slots again costs Argon2 runs.
-    const bool is_only_one = std::ranges::count(config_.slots, credential_.kind, &Slot::kind) == 1;
-    kept_slot_ = is_only_one ? *std::ranges::find(config_.slots, credential_.kind, &Slot::kind)
-                             : slot_with_id(config_, slot_opened_by(config_, credential_).value());
+    kept_slot_ = slot_of(config_, credential_);
     losses_.slots = config_.slots;
     std::erase_if(losses_.slots, [this](const Slot& slot) { return slot.id == kept_slot_.id; });
   }

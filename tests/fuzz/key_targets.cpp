@@ -19,18 +19,20 @@ Bytes as_utf16(std::string_view ascii) {
 Config sound_config() {
   const Bytes salt(kSlotSaltSize, 1);
   const Bytes wrapped(kWrappedKeySize, 2);
-  Config config{
-      .settings = {.rsa_bits = 2048},
-      .slots = {{0, CredentialKind::password, {}, salt, wrapped}, {1, CredentialKind::recovery_key, {}, salt, wrapped}},
-      .wrapped_tree_keys = Bytes(kWrappedKeySize + Key256::size(), 3),
-      .generations = {{1, wrapped, {{Bytes(256, 0xff)}, Bytes(kPageSize, 4)}}}};
+  Config config{.settings = {.rsa_bits = 2048},
+                .slots = {{0, PasswordSlot{.salt = salt}, wrapped}, {1, RecoveryKeySlot{salt}, wrapped}},
+                .wrapped_tree_keys = Bytes(kWrappedKeySize + Key256::size(), 3),
+                .generations = {{1, wrapped, {{Bytes(256, 0xff)}, Bytes(kPageSize, 4)}}}};
   seal_config(config, {});
   return config;
 }
 
 void check_config(const Config& config) {
   require(config.slots.size() <= kMaxSlots && !config.generations.empty());
-  for (const Slot& slot : config.slots) require(slot.cost.memory_mib <= PasswordCost::kMaxMemoryMib);
+  for (const Slot& slot : config.slots) {
+    const auto* password = std::get_if<PasswordSlot>(&slot.fields);
+    require(password == nullptr || password->cost.memory_mib <= PasswordCost::kMaxMemoryMib);
+  }
   require(parse_config(format_config(config)).canonical_text == config.canonical_text);
   if (config.has_unknown_parts) return;
   Config sealed = config;

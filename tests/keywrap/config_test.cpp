@@ -49,7 +49,7 @@ class ConfigTest : public testing::Test {
 };
 
 TEST_F(ConfigTest, OpensWithEachOfItsCredentialsAndNoOther) {
-  keys.config.slots.push_back(make_slot(2, password("second"), kCheapCost, keys.master_key));
+  keys.config.slots.push_back(make_slot(2, password("second"), PasswordSlot{kCheapCost}, keys.master_key));
   seal_config(keys.config, keys.master_key);
   write();
   const Config config = read();
@@ -60,6 +60,22 @@ TEST_F(ConfigTest, OpensWithEachOfItsCredentialsAndNoOther) {
   for (const Credential& credential : {password("Open sesame"), parse_recovery_key(spell_recovery_key({}))}) {
     EXPECT_EQ(error_from([&] { unlock_master_key(config, credential); }).failure(), Failure::wrong_key);
   }
+}
+
+TEST_F(ConfigTest, ASlotThatIsMadeAgainGetsANewSalt) {
+  const Slot& first = keys.config.slots.front();
+  const Slot second = make_slot(first.id, password("open sesame"), first.fields, keys.master_key);
+  EXPECT_NE(std::get<PasswordSlot>(second.fields).salt, std::get<PasswordSlot>(first.fields).salt);
+  EXPECT_TRUE(open_slot(second, password("open sesame")) == keys.master_key);
+}
+
+TEST_F(ConfigTest, TheMasterKeyOpensItWithNoSlot) {
+  Credential credential{kMasterKeyKind, LockedBytes(keys.master_key.begin(), keys.master_key.end())};
+  EXPECT_TRUE(unlock_master_key(keys.config, credential) == keys.master_key);
+  credential.bytes.back() ^= 1U;
+  EXPECT_EQ(error_from([&] { unlock_master_key(keys.config, credential); }).failure(), Failure::wrong_key);
+  credential.bytes.pop_back();
+  EXPECT_EQ(error_from([&] { unlock_master_key(keys.config, credential); }).failure(), Failure::wrong_key);
 }
 
 TEST_F(ConfigTest, NoMemberIsOutsideTheMac) {

@@ -60,7 +60,7 @@ TEST(RecoveryKey, IsReadHoweverItWasCopied) {
   std::ranges::transform(loose, loose.begin(), [](uint8_t letter) { return std::tolower(letter); });
   for (const std::string& text : {spelled(key), loose, "My key: \"" + spelled(key) + "\".\r\n"}) {
     const Credential credential = parse_recovery_key(bytes_of(text));
-    EXPECT_EQ(credential.kind, CredentialKind::recovery_key);
+    EXPECT_EQ(credential.kind, RecoveryKeySlot::kKind);
     EXPECT_TRUE(equal_in_constant_time(credential.bytes, key)) << text;
   }
 }

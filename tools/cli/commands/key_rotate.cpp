@@ -15,12 +15,7 @@ namespace {
 // A line for each, with the command that issues it again.
 std::string describe(const RotationLosses& losses) {
   std::string lines;
-  for (const Slot& slot : losses.slots) {
-    lines +=
-        fmt::format("  slot {}, {}\n", slot.id,
-                    slot.kind == CredentialKind::password ? "a password (gpucryptfs key add)"
-                                                          : "a recovery key (gpucryptfs key add --new-recovery-key)");
-  }
+  for (const Slot& slot : losses.slots) lines += fmt::format("  slot {}, {}\n", slot.id, slot.description());
   for (const uint32_t id : losses.write_only_keys) {
     lines += fmt::format("  write-only key {} (gpucryptfs key write-only)\n", backup_key_name(id));
   }
@@ -30,7 +25,7 @@ std::string describe(const RotationLosses& losses) {
 void add_losses(Facts& facts, const RotationLosses& losses) {
   std::vector<Facts> slots;
   std::vector<Facts> keys;
-  for (const Slot& slot : losses.slots) slots.emplace_back().number("id", slot.id).text("kind", name_of(slot.kind));
+  for (const Slot& slot : losses.slots) slots.emplace_back().number("id", slot.id).text("kind", slot.kind());
   for (const uint32_t id : losses.write_only_keys) keys.emplace_back().text("id", backup_key_name(id));
   facts.list("removed_slots", std::move(slots)).list("retired_write_only_keys", std::move(keys));
 }

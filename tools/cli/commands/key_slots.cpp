@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <csignal>
 
 #include "common/log.hpp"
@@ -17,11 +16,9 @@
 namespace gpucryptfs {
 namespace {
 
-uint32_t parse_number(const std::string& text) {
-  uint32_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) throw usage_error(quote(text) + " is not a number");
-  return number;
+uint32_t number_in(const std::string& text) {
+  if (const std::optional<uint32_t> number = to_number<uint32_t>(text)) return *number;
+  throw usage_error(quote(text) + " is not a number");
 }
 
 // A password that a command is to set, and what a guess at it costs.
@@ -29,7 +26,7 @@ class NewPassword {
  public:
   NewPassword(Arguments& arguments, const std::string& usual_memory) : source_(arguments, PasswordOptions::Second{}) {
     const auto take_memory = [this](const std::string& text) {
-      memory_mib_ = parse_number(text);
+      memory_mib_ = number_in(text);
       check_password_cost(cost());
     };
     arguments.option("--kdf-memory", "MIB", take_memory,
@@ -93,10 +90,12 @@ class ListCommand final : public Command {
     if (json_)
       return print(Facts().number("revision", config.revision).list("slots", facts_of_slots(config)).as_json());
     for (const Slot& slot : config.slots) {
-      const std::string cost = fmt::format(" (Argon2id: {} MiB, {} passes, {} lanes)", slot.cost.memory_mib,
-                                           slot.cost.passes, slot.cost.lanes);
-      print(fmt::format("slot {}: {}{}\n", slot.id, name_of(slot.kind),
-                        slot.kind == CredentialKind::password ? cost : ""));
+      std::string line = fmt::format("slot {}: {}", slot.id, slot.kind());
+      if (const auto* password = std::get_if<PasswordSlot>(&slot.fields)) {
+        const PasswordCost& cost = password->cost;
+        line += fmt::format(" (Argon2id: {} MiB, {} passes, {} lanes)", cost.memory_mib, cost.passes, cost.lanes);
+      }
+      print(line + "\n");
     }
   }
 
@@ -119,7 +118,7 @@ class AddCommand final : public SlotCommand {
     check_room_for_slot(config);
     const Key256& master_key = access().unlock();
     if (recovery_key_) return add_recovery_key(config, master_key);
-    const uint32_t id = add_slot(config, password_.read(), password_.cost(), master_key);
+    const uint32_t id = add_slot(config, password_.read(), PasswordSlot{password_.cost()}, master_key);
     commit("lacks the new password");
     print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Added the password as slot {}.\n", id));
   }
@@ -127,7 +126,7 @@ class AddCommand final : public SlotCommand {
  private:
   void add_recovery_key(Config& config, const Key256& master_key) {
     const LockedBytes spelled = spell_recovery_key(kernel_random<Key256>());
-    const uint32_t id = add_slot(config, parse_recovery_key(spelled), {}, master_key);
+    const uint32_t id = add_slot(config, parse_recovery_key(spelled), RecoveryKeySlot(), master_key);
     commit("lacks the new recovery key");
     std::signal(SIGPIPE, SIG_IGN);
     try {
@@ -158,15 +157,15 @@ class RemoveCommand final : public SlotCommand {
   }
 
   void run() override {
-    const uint32_t id = parse_number(slot_);
+    const uint32_t id = number_in(slot_);
     Config& config = config_to_change();
     check_removable(config, id);
     access().unlock();
-    const CredentialKind kind = slot_with_id(config, id).kind;
+    const std::string_view kind = slot_with_id(config, id).kind();
     remove_slot(config, id);
     commit("still opens with the removed slot");
     if (std::ranges::count(config.slots, kind, &Slot::kind) == 0) {
-      log_warning(kind == CredentialKind::password
+      log_warning(kind == PasswordSlot::kKind
                       ? "the vault has no password now, and only a recovery key opens it"
                       : "the vault has no recovery key now; 'gpucryptfs key add --new-recovery-key' makes one");
     }
@@ -182,19 +181,20 @@ class PasswdCommand final : public SlotCommand {
  public:
   explicit PasswdCommand(Arguments& arguments) : SlotCommand(arguments), password_(arguments, "as it was") {
     arguments.option(
-        "--slot", "N", [this](const std::string& text) { slot_ = parse_number(text); },
+        "--slot", "N", [this](const std::string& text) { slot_ = number_in(text); },
         "The slot to change (default: the one that the password opens, or the only password)");
     arguments.json_flag(json_);
   }
 
   void run() override {
     Config& config = config_to_change();
-    if (slot_ && slot_with_id(config, *slot_).kind != CredentialKind::password) {
+    if (slot_ && slot_with_id(config, *slot_).kind() != PasswordSlot::kKind) {
       throw usage_error(fmt::format("slot {} holds no password; see 'gpucryptfs key list'", *slot_));
     }
     const Key256& master_key = access().unlock();
     const uint32_t id = slot_ ? *slot_ : usual_slot(config);
-    replace_slot(config, id, password_.read(), password_.cost(slot_with_id(config, id).cost), master_key);
+    const PasswordCost old_cost = std::get<PasswordSlot>(slot_with_id(config, id).fields).cost;
+    replace_slot(config, id, password_.read(), PasswordSlot{password_.cost(old_cost)}, master_key);
     commit("still opens with the old password");
     print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Changed the password of slot {}.\n", id));
   }
@@ -203,12 +203,10 @@ class PasswdCommand final : public SlotCommand {
   Credential read_credential() override { return credential_ = unlock_.read(); }
 
   [[nodiscard]] uint32_t usual_slot(const Config& config) const {
-    const auto passwords = std::ranges::count(config.slots, CredentialKind::password, &Slot::kind);
+    const auto passwords = std::ranges::count(config.slots, PasswordSlot::kKind, &Slot::kind);
     if (passwords == 0) throw usage_error("the vault has no password to change; add one with 'gpucryptfs key add'");
-    if (passwords == 1) return std::ranges::find(config.slots, CredentialKind::password, &Slot::kind)->id;
-    if (credential_.kind == CredentialKind::password) {
-      return slot_opened_by(config, credential_).value();
-    }
+    if (passwords == 1) return std::ranges::find(config.slots, PasswordSlot::kKind, &Slot::kind)->id;
+    if (credential_.kind == PasswordSlot::kKind) return slot_of(config, credential_).id;
     throw usage_error("the vault has several passwords; choose one with --slot");
   }
 

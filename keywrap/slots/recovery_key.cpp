@@ -1,11 +1,13 @@
-#include "keywrap/credential.hpp"
+#include "keywrap/slots/recovery_key.hpp"
 
 #include <fmt/core.h>
 
 #include "common/digest.hpp"
 #include "common/error.hpp"
+#include "common/random.hpp"
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
+#include "keywrap/json/config_json.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -46,24 +48,33 @@ std::optional<Credential> decode_recovery_key(ByteView text) {
   wipe(*decoded);
   const Key256 key(ByteView(checked).first(Key256::size()));
   if (with_checksum(key) != checked) return std::nullopt;
-  return Credential{CredentialKind::recovery_key, LockedBytes(key.begin(), key.end())};
+  return credential_of_recovery_key(key);
 }
 
 }  // namespace
 
-Credential parse_password(ByteView text) {
-  const LockedBytes utf8 = to_utf8(text);
-  const ByteView line = ByteView(utf8).first(std::min(text_of(utf8).find_first_of("\r\n"), utf8.size()));
-  if (line.empty()) throw usage_error("the password is empty; it must be on the first line");
-  if (line.size() > kMaxPasswordSize) {
-    throw usage_error(fmt::format("the password is longer than {} bytes; use a shorter one", kMaxPasswordSize));
-  }
-  if (std::ranges::count(line, 0) > 0) {
-    throw usage_error("the password holds zero bytes, like UTF-16 with no byte-order mark; save it as UTF-8");
-  }
-  std::optional<LockedBytes> normal = to_nfc(line);
-  if (!normal) throw usage_error("the password is not Unicode text; save it as UTF-8");
-  return {CredentialKind::password, std::move(*normal)};
+std::optional<RecoveryKeySlot> RecoveryKeySlot::parse(const Json& json) {
+  return RecoveryKeySlot{bytes_member(json, "salt", kSlotSaltSize)};
+}
+
+void RecoveryKeySlot::write(Json& json) const { json["salt"] = to_hex(salt); }
+
+Key256 RecoveryKeySlot::make_key(const Credential& recovery_key) {
+  salt.resize(kSlotSaltSize);
+  fill_from_kernel(salt);
+  return key(recovery_key);
+}
+
+// A recovery key is random, so there is nothing to stretch.
+Key256 RecoveryKeySlot::key(const Credential& recovery_key) const {
+  Key256 derived;
+  hkdf_sha256(recovery_key.bytes, salt, bytes_of("gpucryptfs 1 recovery slot"), derived);
+  return derived;
+}
+
+Credential credential_of_recovery_key(const Key256& key) {
+  return {RecoveryKeySlot::kKind, LockedBytes(key.begin(), key.end()),
+          "wrong recovery key: it is typed correctly, but is not this vault's; check which vault it is for"};
 }
 
 Credential parse_recovery_key(ByteView text) {

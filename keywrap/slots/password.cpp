@@ -1,0 +1,95 @@
+#include "keywrap/slots/password.hpp"
+
+#include <argon2.h>
+#include <fmt/core.h>
+
+#include "common/error.hpp"
+#include "common/random.hpp"
+#include "common/secret_text.hpp"
+#include "common/text.hpp"
+#include "keywrap/json/config_json.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+constexpr std::string_view kPasswordKdf = "argon2id";
+
+void check_range(uint32_t value, uint32_t lowest, uint32_t highest, std::string_view unit) {
+  if (value >= lowest && value <= highest) return;
+  throw usage_error(fmt::format("a password's cost must be {} to {} {}, not {}", lowest, highest, unit, value));
+}
+
+const char* advice_if_wrong(std::string_view password) {
+  // Windows's `echo word > file` adds one, and nobody sees it there.
+  if (password.starts_with(' ') || password.ends_with(' ') || password.ends_with('\t')) {
+    return "wrong password; it starts or ends with a space, which counts, so check that it should";
+  }
+  return "wrong password; try again, or give the recovery key (to a command, with --recovery-key-file)";
+}
+
+}  // namespace
+
+void check_password_cost(const PasswordCost& cost) {
+  check_range(cost.memory_mib, PasswordCost::kMinMemoryMib, PasswordCost::kMaxMemoryMib, "MiB of memory");
+  check_range(cost.passes, 1, PasswordCost::kMaxPasses, "passes");
+  check_range(cost.lanes, 1, PasswordCost::kMaxLanes, "lanes");
+}
+
+std::optional<PasswordSlot> PasswordSlot::parse(const Json& json) {
+  if (text_member(json, "kdf") != kPasswordKdf) return std::nullopt;
+  const PasswordCost stored{.memory_mib = number_member(json, "memory_mib"),
+                            .passes = number_member(json, "passes"),
+                            .lanes = number_member(json, "lanes")};
+  try {
+    check_password_cost(stored);
+  } catch (const Error& error) {
+    throw damage_error(error.what());
+  }
+  return PasswordSlot{stored, bytes_member(json, "salt", kSlotSaltSize)};
+}
+
+void PasswordSlot::write(Json& json) const {
+  json["salt"] = to_hex(salt);
+  json["kdf"] = kPasswordKdf;
+  json["memory_mib"] = cost.memory_mib;
+  json["passes"] = cost.passes;
+  json["lanes"] = cost.lanes;
+}
+
+Key256 PasswordSlot::make_key(const Credential& password) {
+  salt.resize(kSlotSaltSize);
+  fill_from_kernel(salt);
+  return key(password);
+}
+
+Key256 PasswordSlot::key(const Credential& password) const {
+  check_password_cost(cost);
+  Key256 stretched;
+  const int result = argon2_hash(cost.passes, cost.memory_mib * 1024, cost.lanes, password.bytes.data(),
+                                 password.bytes.size(), salt.data(), salt.size(), stretched.data(), stretched.size(),
+                                 nullptr, 0, Argon2_id, ARGON2_VERSION_13);
+  if (result == ARGON2_MEMORY_ALLOCATION_ERROR) {
+    throw Error(fmt::format("the password needs {} MiB of memory; free some and try again", cost.memory_mib),
+                Failure::failed, ENOMEM);
+  }
+  if (result != ARGON2_OK) throw Error(fmt::format("Argon2 failed: {}", argon2_error_message(result)));
+  return stretched;
+}
+
+Credential parse_password(ByteView text) {
+  const LockedBytes utf8 = to_utf8(text);
+  const ByteView line = ByteView(utf8).first(std::min(text_of(utf8).find_first_of("\r\n"), utf8.size()));
+  if (line.empty()) throw usage_error("the password is empty; it must be on the first line");
+  if (line.size() > kMaxPasswordSize) {
+    throw usage_error(fmt::format("the password is longer than {} bytes; use a shorter one", kMaxPasswordSize));
+  }
+  if (std::ranges::count(line, 0) > 0) {
+    throw usage_error("the password holds zero bytes, like UTF-16 with no byte-order mark; save it as UTF-8");
+  }
+  std::optional<LockedBytes> normal = to_nfc(line);
+  if (!normal) throw usage_error("the password is not Unicode text; save it as UTF-8");
+  const char* if_wrong = advice_if_wrong(text_of(*normal));
+  return {PasswordSlot::kKind, std::move(*normal), if_wrong};
+}
+
+}  // namespace gpucryptfs
