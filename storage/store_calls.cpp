@@ -39,15 +39,20 @@ Descriptor pin_at(int directory, const std::string& name, int flags) {
   return Descriptor(openat(directory, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC | flags));
 }
 
+Descriptor reopen(int inode, int flags) {
+  const std::string path = path_through(inode);
+  Descriptor opened(open(path.c_str(), flags | O_CLOEXEC));
+  if (opened || errno != EPERM || (flags & O_NOATIME) == 0) return opened;
+  return Descriptor(open(path.c_str(), (flags & ~O_NOATIME) | O_CLOEXEC));
+}
+
 Descriptor open_regular(int pinned, int flags) {
-  if (S_ISREG(status_of(pinned).st_mode)) return Descriptor(open(path_through(pinned).c_str(), flags | O_CLOEXEC));
+  if (S_ISREG(status_of(pinned).st_mode)) return reopen(pinned, flags);
   errno = EIO;
   return {};
 }
 
-Descriptor open_directory(int pinned) {
-  return Descriptor(open(path_through(pinned).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-}
+Descriptor open_directory(int pinned) { return reopen(pinned, O_RDONLY | O_DIRECTORY); }
 
 Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing) {
   constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;

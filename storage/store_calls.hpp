@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,7 +21,10 @@ std::optional<struct stat> status_at(int directory, const std::string& name);
 
 // An O_PATH descriptor: it holds on to an inode without opening it. Empty, with errno set, on failure.
 Descriptor pin_at(int directory, const std::string& name, int flags = 0);
-// Opens what is pinned, if it is a regular file, and otherwise sets errno to EIO.
+// Opens the inode of such a descriptor. O_NOATIME is left out where it is refused, as it is to all but the owner and
+// root.
+Descriptor reopen(int inode, int flags);
+// The same if it is a regular file. Otherwise it sets errno to EIO.
 Descriptor open_regular(int pinned, int flags);
 Descriptor open_directory(int pinned);
 // A subdirectory, open for reading. If it is missing, it is made or else the result is empty.
@@ -42,6 +46,14 @@ class LentPermission {
   std::string path_;
   std::optional<mode_t> mode_to_restore_;
 };
+
+// Returns what `attempt` does, which is false or empty if it fails. After EACCES, and if the caller `may_change_mode`,
+// it runs again while the owner has the permissions in `bits`.
+auto with_permission(int inode, mode_t bits, bool may_change_mode, const auto& attempt) {
+  if (auto result = attempt(); result || errno != EACCES || !may_change_mode) return result;
+  const LentPermission lent(inode, bits);
+  return attempt();
+}
 
 // Whether two pinned inodes that show the same number are one. Some stores repeat their numbers.
 bool is_same_inode(int first, int second);

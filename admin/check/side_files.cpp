@@ -23,11 +23,8 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
   std::set<std::string> in_use;
   if (std::ranges::any_of(stored_names, is_side_file)) {
     const DescriptorPtr pinned = tree.pin(node);
-    Descriptor listing = open_directory(pinned->get());
-    if (!listing && errno == EACCES && vault_.contents().context().writable) {
-      const LentPermission lent(pinned->get(), S_IRUSR);
-      listing = open_directory(pinned->get());
-    }
+    const Descriptor listing = with_permission(pinned->get(), S_IRUSR, vault_.contents().context().writable,
+                                               [&] { return open_directory(pinned->get()); });
     check_os(listing.get(), "cannot list the directory");
     read_directory(listing.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {
       if (has_side_file(name)) in_use.insert(side_file_of(name.substr(0, kLongFormSize)));
@@ -78,11 +75,8 @@ void SideFiles::dispose(int directory, const std::string& stored_path, const std
                         bool remove) {
   const struct stat before = status_of(directory);
   for (const std::string& name : names) {
-    bool is_removed = remove && unlinkat(directory, name.c_str(), 0) == 0;
-    if (remove && !is_removed && errno == EACCES) {
-      const LentPermission lent(directory, S_IWUSR);
-      is_removed = unlinkat(directory, name.c_str(), 0) == 0;
-    }
+    const bool is_removed =
+        remove && with_permission(directory, S_IWUSR, true, [&] { return unlinkat(directory, name.c_str(), 0) == 0; });
     report_.add(
         {.kind = is_removed ? Finding::Kind::repaired : Finding::Kind::note,
          .stored_path = join_path(stored_path, name),

@@ -34,11 +34,11 @@ class HeldFile {
 
   // `before_lending` runs before the mode is changed for a moment.
   [[nodiscard]] Descriptor open(int access, const std::function<void()>& before_lending) const {
-    Descriptor file = reopen_quietly(pinned_.get(), access);
+    Descriptor file = reopen(pinned_.get(), access | O_NOATIME);
     if (!file && errno == EACCES) {
       before_lending();
       const LentPermission lent(pinned_.get(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR);
-      file = reopen_quietly(pinned_.get(), access);
+      file = reopen(pinned_.get(), access | O_NOATIME);
     }
     check_os(file.get(), kCannotOpen);
     return file;
@@ -205,12 +205,6 @@ DescriptorPtr SearchedDirectory::pin() const {
 
 void rewrap_headers(RewrapContext& context, const RewrapScope& scope, std::span<const FilePlace> files) {
   HeaderBatch(context, scope).run(files);
-}
-
-Descriptor reopen_quietly(int pinned, int flags) {
-  const std::string path = path_through(pinned);
-  Descriptor opened(open(path.c_str(), flags | O_NOATIME | O_CLOEXEC));
-  return opened || errno != EPERM ? std::move(opened) : Descriptor(open(path.c_str(), flags | O_CLOEXEC));
 }
 
 }  // namespace gpucryptfs

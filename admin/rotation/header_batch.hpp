@@ -58,7 +58,4 @@ struct FilePlace {
 // Counts each file that it rewrites, and reports those that it cannot. It syncs only where syncfs will not do.
 void rewrap_headers(RewrapContext& context, const RewrapScope& scope, std::span<const FilePlace> files);
 
-// Leaves the access time alone where the system allows that. Empty, with errno set, on failure.
-Descriptor reopen_quietly(int pinned, int flags);
-
 }  // namespace gpucryptfs

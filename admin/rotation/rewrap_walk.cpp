@@ -49,7 +49,7 @@ void RewrapWalk::visit(Pass& pass, const DirectoryPtr& parent, Descriptor pinned
   try {
     if (depth > kMaxWalkDepth) throw nested_too_deeply();
     directory = std::make_shared<const SearchedDirectory>(context_, parent, std::move(pinned), name);
-    listing = reopen_quietly(directory->pin()->get(), O_RDONLY | O_DIRECTORY);
+    listing = reopen(directory->pin()->get(), O_RDONLY | O_DIRECTORY | O_NOATIME);
     read_directory(check_os(listing.get(), "cannot list the directory"),
                    [&](std::string_view entry, uint64_t /*inode*/, mode_t type) { entries.emplace_back(entry, type); });
   } catch (const Error& error) {

@@ -75,11 +75,12 @@ std::shared_ptr<Markers::Own> Markers::write_marker() const {
     marker->is_the_reserve = is_full && take_reserve(directory_.get(), marker->name);
     if (!marker->is_the_reserve) throw os_error(kAction, error_number);
   }
-  // EINVAL or ENOTSUP: the store has no way to sync a directory.
-  if ((file && fsync(file.get()) < 0) || (fsync(directory_.get()) < 0 && errno != EINVAL && errno != ENOTSUP)) {
-    const int error_number = errno;
+  try {
+    if (file) check_os(fsync(file.get()), kAction);
+    sync_if_possible(directory_.get(), kAction);
+  } catch (const Error&) {
     unlinkat(directory_.get(), marker->name.c_str(), 0);
-    throw os_error(kAction, error_number);
+    throw;
   }
   return marker;
 }
@@ -178,7 +179,7 @@ void Markers::renew_left() const {
     const std::string renewed = encode_marker_name(id, keys_);
     if (renewed != name) check_os(renameat(directory_.get(), name.c_str(), directory_.get(), renewed.c_str()), kAction);
   }
-  if (fsync(directory_.get()) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(kAction);
+  sync_if_possible(directory_.get(), kAction);
 }
 
 void Markers::retire(Successor successor, const std::function<void()>& release_holds) {

@@ -8,9 +8,8 @@ namespace gpucryptfs {
 namespace {
 
 std::unique_ptr<StoredFile> open_for_header(const Descriptor& pinned) {
-  // Nobody has read the file yet. Only its owner and root may leave the access time alone.
+  // Nobody has read the file yet.
   Descriptor opened = open_regular(pinned.get(), O_RDONLY | O_NOATIME);
-  if (!opened && errno == EPERM) opened = open_regular(pinned.get(), O_RDONLY);
   if (!opened) throw os_error("cannot open a stored file");
   return stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
 }

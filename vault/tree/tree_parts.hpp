@@ -36,10 +36,7 @@ struct Tree::Parts {
   // Needs the node's mutex.
   template <typename Attempt>
   bool try_with_permission(int pinned, mode_t bits, Attempt attempt) const {
-    if (attempt()) return true;
-    if (errno != EACCES || !writable) return false;
-    const LentPermission lent(pinned, bits);
-    return attempt();
+    return with_permission(pinned, bits, writable, attempt);
   }
 
   // lookup.cpp. The descriptor is null if the directory is gone, and `enter_to_change` then throws.

@@ -7,20 +7,11 @@
 
 namespace gpucryptfs {
 
-bool StoredInode::may_lend(int error_number) const {
-  return error_number == EACCES && vault_.contents().context().writable;
-}
+bool StoredInode::is_writable() const { return vault_.contents().context().writable; }
 
 DescriptorPtr StoredInode::open(int access) const {
-  const auto attempt = [&] {
-    Descriptor opened = open_regular(pinned(), access | O_NOATIME);
-    return opened || errno != EPERM ? std::move(opened) : open_regular(pinned(), access);
-  };
-  Descriptor opened = attempt();
-  if (!opened && may_lend(errno)) {
-    const LentPermission lent(pinned(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR);
-    opened = attempt();
-  }
+  Descriptor opened = with_permission(pinned(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR, is_writable(),
+                                      [&] { return open_regular(pinned(), access | O_NOATIME); });
   if (!opened) throw os_error("cannot open the stored file");
   return std::make_shared<Descriptor>(std::move(opened));
 }
@@ -30,7 +21,7 @@ std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const Walk
   try {
     stored = read_all_xattrs(pinned());
   } catch (const Error& error) {
-    if (!may_lend(error.error_number())) throw;
+    if (error.error_number() != EACCES || !is_writable()) throw;
     const LentPermission lent(pinned(), S_IRUSR);
     stored = read_all_xattrs(pinned());
   }

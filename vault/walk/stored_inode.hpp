@@ -20,7 +20,7 @@ class StoredInode {
   std::vector<PlainXattr> xattrs(const NameCipher& cipher, const WalkPath& path, TreeReport& report) const;
 
  private:
-  [[nodiscard]] bool may_lend(int error_number) const;
+  [[nodiscard]] bool is_writable() const;
 
   Vault& vault_;
   const NodePtr node_;
