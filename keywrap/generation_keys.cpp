@@ -1,8 +1,8 @@
 #include "keywrap/generation_keys.hpp"
 
+#include "common/error.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/oaep.hpp"
-#include "keywrap/rewrap.hpp"
 
 namespace gpucryptfs {
 
@@ -10,49 +10,57 @@ Key256 sealing_key_of(const Key256& generation_key) { return derive_key(generati
 
 GenerationKeys::GenerationKeys(Engine& engine, const VaultSettings& settings, const Generation& stored,
                                const Key256& generation_key)
-    : engine_(engine),
-      number_(stored.number),
-      rsa_(stored.rsa),
-      header_key_(derive_key(generation_key, "gpucryptfs 1 header key")),
-      sealing_key_(sealing_key_of(generation_key)) {
-  if (settings.fast_open) fast_open_key_ = derive_key(generation_key, "gpucryptfs 1 fast open");
-}
+    : GenerationKeys(
+          engine, stored.number,
+          {derive_key(generation_key, "gpucryptfs 1 header key"), stored.rsa, sealing_key_of(generation_key),
+           settings.fast_open ? std::optional(derive_key(generation_key, "gpucryptfs 1 fast open")) : std::nullopt}) {}
 
-size_t GenerationKeys::wrapped_size() const { return rsa_.public_key.size() + (fast_open_key_ ? kWrappedKeySize : 0); }
+size_t GenerationKeys::wrapped_size() const {
+  return keys_.rsa.public_key.size() + (keys_.symmetric_key ? kWrappedKeySize : 0);
+}
 
 std::vector<FreshSecret> GenerationKeys::make_secrets(size_t count) {
   SecretBytes random(count * Key256::size());
   engine_.fill_random(random);
   std::vector<ByteView> secrets(count);
   for (size_t i = 0; i < count; ++i) secrets[i] = ByteView(random).subspan(i * Key256::size(), Key256::size());
-  const Bytes ciphertexts = oaep_encrypt(engine_.rsa(), rsa_.public_key, secrets);
+  std::vector<Bytes> wrapped = wrap(secrets);
 
   std::vector<FreshSecret> fresh(count);
-  for (size_t i = 0; i < count; ++i)
-    fresh[i] = {Key256(secrets[i]), {number_, wrapped_form(secrets[i], ciphertexts, i)}};
+  for (size_t i = 0; i < count; ++i) fresh[i] = {Key256(secrets[i]), {number_, std::move(wrapped[i])}};
   return fresh;
 }
 
-std::vector<Bytes> GenerationKeys::wrap_checked(std::span<const ByteView> secrets) {
-  const Bytes ciphertexts = oaep_encrypt_checked(engine_, rsa_.public_key, private_key(), secrets);
-  std::vector<Bytes> wrapped(secrets.size());
-  for (size_t i = 0; i < secrets.size(); ++i) wrapped[i] = wrapped_form(secrets[i], ciphertexts, i);
+std::vector<Bytes> GenerationKeys::wrap(std::span<const ByteView> secrets) {
+  const size_t width = keys_.rsa.public_key.size();
+  const Bytes ciphertexts =
+      width > 0 ? oaep_encrypt(engine_.rsa(), keys_.rsa.public_key, secrets, bytes_of(keys_.oaep_label)) : Bytes();
+  std::vector<Bytes> wrapped(secrets.size(), Bytes(wrapped_size()));
+  for (size_t i = 0; i < secrets.size(); ++i) {
+    std::ranges::copy(ByteView(ciphertexts).subspan(i * width, width), wrapped[i].begin());
+    if (keys_.symmetric_key)
+      std::ranges::copy(aes_key_wrap(*keys_.symmetric_key, secrets[i]), wrapped[i].data() + width);
+  }
   return wrapped;
 }
 
-Bytes GenerationKeys::wrapped_form(ByteView secret, ByteView ciphertexts, size_t index) const {
-  const size_t width = rsa_.public_key.size();
-  Bytes bytes(wrapped_size());
-  std::ranges::copy(ciphertexts.subspan(index * width, width), bytes.begin());
-  if (fast_open_key_) std::ranges::copy(aes_key_wrap(*fast_open_key_, secret), bytes.data() + width);
-  return bytes;
+std::vector<Bytes> GenerationKeys::wrap_checked(std::span<const ByteView> secrets) {
+  std::vector<Bytes> wrapped = wrap(secrets);
+  if (keys_.rsa.public_key.size() == 0) return wrapped;
+  const auto checked = engine_.report().on_gpu.rsa_public_operations > 0 ? secrets : secrets.last(1);
+  const auto found = unwrap_by_rsa(std::vector<ByteView>(wrapped.end() - std::ssize(checked), wrapped.end()));
+  for (size_t i = 0; i < checked.size(); ++i) {
+    if (found[i] && equal_in_constant_time(*found[i], checked[i])) continue;
+    throw Error("a file's key was wrapped wrongly, and was not stored; run the command again with --engine cpu");
+  }
+  return wrapped;
 }
 
 std::vector<std::optional<Key256>> GenerationKeys::unwrap(std::span<const ByteView> wrapped) {
   std::vector<std::optional<SecretBytes>> messages;
-  if (fast_open_key_) {
+  if (keys_.symmetric_key) {
     for (const ByteView bytes : wrapped)
-      messages.push_back(aes_key_unwrap(*fast_open_key_, bytes.last(kWrappedKeySize)));
+      messages.push_back(aes_key_unwrap(*keys_.symmetric_key, bytes.last(kWrappedKeySize)));
   } else {
     messages = unwrap_by_rsa(wrapped);
   }
@@ -64,15 +72,16 @@ std::vector<std::optional<Key256>> GenerationKeys::unwrap(std::span<const ByteVi
 }
 
 std::vector<std::optional<SecretBytes>> GenerationKeys::unwrap_by_rsa(std::span<const ByteView> wrapped) {
-  const size_t width = rsa_.public_key.size();
+  const size_t width = keys_.rsa.public_key.size();
   Bytes ciphertexts(wrapped.size() * width);
   for (size_t i = 0; i < wrapped.size(); ++i) std::ranges::copy(wrapped[i].first(width), &ciphertexts[i * width]);
-  return oaep_decrypt(private_key(), width, ciphertexts);
+  return oaep_decrypt(private_key(), width, ciphertexts, bytes_of(keys_.oaep_label));
 }
 
 RsaPrivateKey& GenerationKeys::private_key() {
+  if (!keys_.sealing_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
   const std::lock_guard lock(unsealing_);
-  if (!private_key_) private_key_ = engine_.rsa().unseal(rsa_, sealing_key_);
+  if (!private_key_) private_key_ = engine_.rsa().unseal(keys_.rsa, *keys_.sealing_key);
   return *private_key_;
 }
 

@@ -1,18 +1,12 @@
 // The live tree's key set.
 #pragma once
 
-#include <map>
-
 #include "common/locked_memory.hpp"
 #include "keywrap/rewrap.hpp"
 #include "keywrap/secret_cache.hpp"
 #include "keywrap/secret_pool.hpp"
 
 namespace gpucryptfs {
-
-// By number. Never empty.
-using Generations =
-    std::map<uint32_t, GenerationKeys, std::less<>, LockedAllocator<std::pair<const uint32_t, GenerationKeys>>>;
 
 class TreeKeySet final : public RewrappingKeySet, public InLockedMemory {
  public:
@@ -39,12 +33,7 @@ class TreeKeySet final : public RewrappingKeySet, public InLockedMemory {
   void unwrap_ahead(std::span<const WrappedSecret> wrapped) override;
 
  private:
-  std::vector<std::optional<Key256>> unwrap_batch(uint32_t generation, std::span<const ByteView> wrapped) override {
-    return generations_.at(generation).unwrap(wrapped);
-  }
-  std::vector<Bytes> wrap_batch(std::span<const ByteView> secrets) override {
-    return generations_.rbegin()->second.wrap_checked(secrets);
-  }
+  GenerationKeys& keys_of(uint32_t generation) override { return generations_.at(generation); }
   [[nodiscard]] bool is_well_formed(const WrappedSecret& wrapped) const;
 
   const VaultSettings settings_;

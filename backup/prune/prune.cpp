@@ -89,7 +89,7 @@ class Pruning {
       if (!has_pack(name)) store_.remove(BackupFolder::index, name);
     }
     for (const auto& [name, deadline] : marks_) {
-      if (!has_pack(name)) store_.remove_deletion_mark(name, deadline);
+      if (!has_pack(name)) store_.set_deletion_mark(name, deadline, false);
     }
   }
 
@@ -207,7 +207,7 @@ class Pruning {
 
   void mark_for_deletion(const std::string& name, time_t deadline) {
     try {
-      store_.mark_for_deletion(name, deadline);
+      store_.set_deletion_mark(name, deadline, true);
     } catch (const Error& error) {
       if (!is_lack_of_room(error.error_number())) throw;
       throw Error(
@@ -220,7 +220,7 @@ class Pruning {
   // Removes the marks that were there at the start.
   void remove_old_marks(const std::string& name) {
     const auto [first, end] = marks_.equal_range(name);
-    for (auto mark = first; mark != end; ++mark) store_.remove_deletion_mark(name, mark->second);
+    for (auto mark = first; mark != end; ++mark) store_.set_deletion_mark(name, mark->second, false);
   }
 
   const BackupStore& store_;

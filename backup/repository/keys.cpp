@@ -1,6 +1,7 @@
 #include "backup/repository/keys.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,10 +12,8 @@
 #include "common/random.hpp"
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
-#include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/generation_keys.hpp"
 #include "keywrap/key_format.hpp"
-#include "keywrap/oaep.hpp"
 #include "keywrap/rotation.hpp"
 #include "keywrap/secret_cache.hpp"
 #include "keywrap/unlock.hpp"
@@ -26,30 +25,40 @@ constexpr std::string_view kKeyFilePrefix = "gpucryptfs-write-only-1 ";
 constexpr size_t kLargestKeyFile = 16 * kKiB;
 constexpr size_t kCachedSecrets = 4096;
 
+WrappingKeys wrapping_keys_of(uint32_t id, const BackupGeneration& generation, BackupWrap wrap) {
+  if (wrap == BackupWrap::symmetric) {
+    return {.header_key = derive_key(*generation.secret, "gpucryptfs 1 index header key"),
+            .symmetric_key = derive_key(*generation.secret, "gpucryptfs 1 index key")};
+  }
+  return {.header_key = derive_key(*generation.secret, "gpucryptfs 1 header key"),
+          .rsa = generation.rsa,
+          .sealing_key = generation.sealing_key ? std::optional(*generation.sealing_key) : std::nullopt,
+          .oaep_label = "gpucryptfs 1 backup " + backup_key_name(id)};
+}
+
 class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
  public:
   BackupKeySet(Engine& engine, const BackupKey& key, BackupWrap wrap)
       : engine_(engine),
         key_(key),
-        by_rsa_(wrap == BackupWrap::rsa),
-        label_("gpucryptfs 1 backup " + backup_key_name(key.id)),
         name_key_(derive_key(*key.secret, "gpucryptfs 1 name key")),
-        content_salt_(derive_key(*key.secret, "gpucryptfs 1 content salt")) {}
+        content_salt_(derive_key(*key.secret, "gpucryptfs 1 content salt")) {
+    for (const auto& [number, generation] : key.generations) {
+      generations_.try_emplace(number, engine, number, wrapping_keys_of(key.id, generation, wrap));
+    }
+  }
 
   [[nodiscard]] uint32_t id() const override { return key_.id; }
   [[nodiscard]] FormatVersion format() const override { return key_.format; }
   [[nodiscard]] PageMode page_mode() const override { return key_.cipher; }
-  [[nodiscard]] size_t wrapped_size() const override {
-    return by_rsa_ ? newest().rsa.public_key.size() : kWrappedKeySize;
-  }
+  [[nodiscard]] size_t wrapped_size() const override { return generations_.rbegin()->second.wrapped_size(); }
   [[nodiscard]] const Key256& name_key() const override { return name_key_; }
   [[nodiscard]] const Key256& content_salt() const override { return content_salt_; }
   [[nodiscard]] uint32_t newest_generation() const override { return key_.generations.rbegin()->first; }
 
   [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override {
-    const auto found = key_.generations.find(generation);
-    if (found == key_.generations.end()) return std::nullopt;
-    return derive_key(*found->second.secret, by_rsa_ ? "gpucryptfs 1 header key" : "gpucryptfs 1 index header key");
+    const auto found = generations_.find(generation);
+    return found == generations_.end() ? std::nullopt : std::optional(found->second.header_key());
   }
 
   // A pack is megabytes, so a pool would gain nothing.
@@ -58,16 +67,14 @@ class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
     // A small backup takes less time than a GPU needs to start.
     engine_.gpu_running() ? engine_.fill_random(fresh.secret) : fill_from_kernel(fresh.secret);
     const std::array batch{ByteView(fresh.secret)};
-    fresh.wrapped.generation = newest_generation();
-    fresh.wrapped.bytes = by_rsa_ ? oaep_encrypt(engine_.rsa(), newest().rsa.public_key, batch, bytes_of(label_))
-                                  : aes_key_wrap(index_key_of(newest()), fresh.secret);
+    fresh.wrapped = {newest_generation(), keys_of(newest_generation()).wrap(batch).front()};
     return fresh;
   }
 
   Key256 unwrap(const WrappedSecret& wrapped) override {
     if (const auto cached = cache_.find(wrapped)) return *cached;
     const std::array batch{ByteView(wrapped.bytes)};
-    const std::optional<Key256> secret = unwrap_batch(wrapped.generation, batch).front();
+    const std::optional<Key256> secret = keys_of(wrapped.generation).unwrap(batch).front();
     if (!secret) throw damage_error("its key cannot be unwrapped");
     cache_.add(wrapped, *secret);
     return *secret;
@@ -77,62 +84,14 @@ class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
   void unwrap_ahead(std::span<const WrappedSecret> /*wrapped*/) override {}
 
  private:
-  std::vector<std::optional<Key256>> unwrap_batch(uint32_t generation, std::span<const ByteView> wrapped) override {
-    std::vector<std::optional<SecretBytes>> messages;
-    if (by_rsa_) {
-      Bytes ciphertexts;
-      for (const ByteView bytes : wrapped) put_raw(ciphertexts, bytes);
-      messages = oaep_decrypt(private_key(generation), wrapped_size(), ciphertexts, bytes_of(label_));
-    } else {
-      const Key256 key = index_key_of(key_.generations.at(generation));
-      for (const ByteView bytes : wrapped) messages.push_back(aes_key_unwrap(key, bytes));
-    }
-    std::vector<std::optional<Key256>> secrets(messages.size());
-    for (size_t i = 0; i < messages.size(); ++i) {
-      if (messages[i] && messages[i]->size() == Key256::size()) secrets[i].emplace(*messages[i]);
-    }
-    return secrets;
-  }
-
-  std::vector<Bytes> wrap_batch(std::span<const ByteView> secrets) override {
-    std::vector<Bytes> wrapped(secrets.size());
-    if (!by_rsa_) {
-      const Key256 key = index_key_of(newest());
-      std::ranges::transform(secrets, wrapped.begin(), [&](ByteView secret) { return aes_key_wrap(key, secret); });
-      return wrapped;
-    }
-    const Bytes ciphertexts = oaep_encrypt_checked(engine_, newest().rsa.public_key, private_key(newest_generation()),
-                                                   secrets, bytes_of(label_));
-    for (size_t i = 0; i < wrapped.size(); ++i) {
-      put_raw(wrapped[i], ByteView(ciphertexts).subspan(i * wrapped_size(), wrapped_size()));
-    }
-    return wrapped;
-  }
-
-  [[nodiscard]] const BackupGeneration& newest() const { return key_.generations.rbegin()->second; }
-
-  static Key256 index_key_of(const BackupGeneration& generation) {
-    return derive_key(*generation.secret, "gpucryptfs 1 index key");
-  }
-
-  RsaPrivateKey& private_key(uint32_t number) {
-    const BackupGeneration& generation = key_.generations.at(number);
-    if (!generation.sealing_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
-    const std::lock_guard lock(unsealing_);
-    std::unique_ptr<RsaPrivateKey>& key = private_keys_[number];
-    if (!key) key = engine_.rsa().unseal(generation.rsa, *generation.sealing_key);
-    return *key;
-  }
+  GenerationKeys& keys_of(uint32_t generation) override { return generations_.at(generation); }
 
   Engine& engine_;
   const BackupKey& key_;
-  const bool by_rsa_;
-  const std::string label_;
   const Key256 name_key_;
   const Key256 content_salt_;
   SecretCache cache_{kCachedSecrets};
-  std::mutex unsealing_;
-  std::map<uint32_t, std::unique_ptr<RsaPrivateKey>> private_keys_;
+  Generations generations_;
 };
 
 Key256 generation_secret_of(const Key256& generation_key, uint32_t id) {
@@ -180,11 +139,7 @@ BackupKey parse_key_file(std::string_view text) {
 
 }  // namespace
 
-std::string backup_key_name(uint32_t id) {
-  std::array<uint8_t, sizeof(id)> bytes{};
-  store_big_endian(bytes.data(), id);
-  return to_hex(bytes);
-}
+std::string backup_key_name(uint32_t id) { return fmt::format("{:08x}", id); }
 
 BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& master_key, uint32_t id) {
   const std::string name = backup_key_name(id);

@@ -117,12 +117,8 @@ std::multimap<std::string, time_t> BackupStore::deletion_marks() const {
   return marks;
 }
 
-void BackupStore::mark_for_deletion(const std::string& name, time_t deadline) const {
-  set_mark(kDeletionMarksFolder, deletion_mark(name, deadline), true);
-}
-
-void BackupStore::remove_deletion_mark(const std::string& name, time_t deadline) const {
-  set_mark(kDeletionMarksFolder, deletion_mark(name, deadline), false);
+void BackupStore::set_deletion_mark(const std::string& name, time_t deadline, bool is_present) const {
+  set_mark(kDeletionMarksFolder, deletion_mark(name, deadline), is_present);
 }
 
 std::string BackupStore::source_mark(const std::string& host, const std::string& source) const {

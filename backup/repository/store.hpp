@@ -45,8 +45,7 @@ class BackupStore {
 
   // The marks of packs that may be deleted from a given time on. Changing them takes a prune's lease.
   [[nodiscard]] std::multimap<std::string, time_t> deletion_marks() const;
-  void mark_for_deletion(const std::string& name, time_t deadline) const;
-  void remove_deletion_mark(const std::string& name, time_t deadline) const;
+  void set_deletion_mark(const std::string& name, time_t deadline, bool is_present) const;
 
   // Whether a backup has found data in this host's source. A write-only key can tell too. Changing it takes a lease.
   [[nodiscard]] bool has_had_data(const std::string& host, const std::string& source) const;

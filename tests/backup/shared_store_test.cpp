@@ -89,7 +89,7 @@ TEST_F(SharedStoreTest, NoFileIsClosedBeforeItHasItsName) {
     check_os(inotify_add_watch(watch.get(), directory.c_str(), IN_CLOSE_WRITE | IN_MOVED_FROM), "inotify");
   }
   store.publish(BackupFolder::packs, new_backup_file_name(), {bytes_of("contents")});
-  store.mark_for_deletion(new_backup_file_name(), 1000);
+  store.set_deletion_mark(new_backup_file_name(), 1000, true);
   ok("key add vault --new-recovery-key");
 
   alignas(inotify_event) std::array<char, 4096> events{};
