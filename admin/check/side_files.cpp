@@ -22,9 +22,9 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
   const NodePtr& node = directory.entry.node;
   std::set<std::string> in_use;
   if (std::ranges::any_of(stored_names, is_side_file)) {
-    const DescriptorPtr pinned = tree.pin(node);
-    const Descriptor listing = with_permission(pinned->get(), S_IRUSR, vault_.contents().context().writable,
-                                               [&] { return open_directory(pinned->get()); });
+    const DescriptorPtr inode = tree.pin(node);
+    const Descriptor listing = with_permission(inode->get(), S_IRUSR, vault_.contents().context().writable,
+                                               [&] { return open_directory(inode->get()); });
     check_os(listing.get(), "cannot list the directory");
     read_directory(listing.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {
       if (has_side_file(name)) in_use.insert(side_file_of(name.substr(0, kLongFormSize)));
@@ -42,9 +42,9 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
   if (!orphans.names.empty()) orphans_.push_back(std::move(orphans));
 }
 
-void SideFiles::note_symlink(int pinned) {
+void SideFiles::note_symlink(int symlink) {
   std::string target(kLongFormSize + 1, '\0');
-  target.resize(check_os(readlinkat(pinned, "", target.data(), target.size()), "cannot read the symlink"));
+  target.resize(check_os(readlinkat(symlink, "", target.data(), target.size()), "cannot read the symlink"));
   if (is_long_form(target)) targets_in_use_.insert(side_file_of(target));
 }
 

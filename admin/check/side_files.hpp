@@ -14,7 +14,7 @@ class SideFiles {
   SideFiles(Vault& vault, TreeReport& report) : vault_(vault), report_(report) {}
 
   void note_strays(const WalkedEntry& directory, const std::vector<std::string>& stored_names);
-  void note_symlink(int pinned);
+  void note_symlink(int symlink);
   // A symlink is damaged, so any target may be the one that it has lost.
   void keep_targets() { keeps_targets_ = true; }
 

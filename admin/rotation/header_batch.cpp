@@ -16,14 +16,14 @@ constexpr size_t kPathBytesInNote = kMiB;
 
 Error changed_meanwhile() { return Error("another program has changed it meanwhile"); }
 
-// A file that is pinned and locked against its other names.
+// A file that is held by an O_PATH descriptor, and locked against its other names.
 class HeldFile {
  public:
   HeldFile(RewrapContext& context, const FilePlace& place)
-      : pinned_(pin_at(place.directory->pin()->get(), place.name)) {
-    check_os(pinned_.get(), kCannotOpen);
-    lock_ = std::unique_lock(context.inode_locks[status_of(pinned_.get()).st_ino % context.inode_locks.size()]);
-    status_ = status_of(pinned_.get());
+      : inode_(pin_at(place.directory->descriptor()->get(), place.name)) {
+    check_os(inode_.get(), kCannotOpen);
+    lock_ = std::unique_lock(context.inode_locks[status_of(inode_.get()).st_ino % context.inode_locks.size()]);
+    status_ = status_of(inode_.get());
   }
 
   // As it was when the lock was taken.
@@ -34,18 +34,18 @@ class HeldFile {
 
   // `before_lending` runs before the mode is changed for a moment.
   [[nodiscard]] Descriptor open(int access, const std::function<void()>& before_lending) const {
-    Descriptor file = reopen(pinned_.get(), access | O_NOATIME);
+    Descriptor file = reopen(inode_.get(), access | O_NOATIME);
     if (!file && errno == EACCES) {
       before_lending();
-      const LentPermission lent(pinned_.get(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR);
-      file = reopen(pinned_.get(), access | O_NOATIME);
+      const LentPermission lent(inode_.get(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR);
+      file = reopen(inode_.get(), access | O_NOATIME);
     }
     check_os(file.get(), kCannotOpen);
     return file;
   }
 
  private:
-  Descriptor pinned_;
+  Descriptor inode_;
   std::unique_lock<std::mutex> lock_;
   struct stat status_{};
 };
@@ -181,12 +181,12 @@ class HeaderBatch {
 }  // namespace
 
 SearchedDirectory::SearchedDirectory(const RewrapContext& context, std::shared_ptr<const SearchedDirectory> parent,
-                                     Descriptor pinned, const std::string& name)
+                                     Descriptor inode, const std::string& name)
     : parent_(std::move(parent)),
-      place_(parent_ ? std::make_shared<HostDirectory>(parent_->place_, name, std::move(pinned))
-                     : std::make_shared<HostDirectory>(std::move(pinned))),
+      place_(parent_ ? std::make_shared<HostDirectory>(parent_->place_, name, std::move(inode))
+                     : std::make_shared<HostDirectory>(std::move(inode))),
       stored_path_(parent_ ? parent_->stored_path_ / name : WalkPath(name)) {
-  DescriptorPtr directory = pin();
+  DescriptorPtr directory = descriptor();
   if (faccessat(AT_FDCWD, path_through(directory->get()).c_str(), R_OK | X_OK, AT_EACCESS) == 0) return;
   const std::array entries{entry_to_note(stored_path_.text(), status_of(directory->get()))};
   note_.emplace(context.vault_directory, context.tree_keys, entries);
@@ -194,7 +194,7 @@ SearchedDirectory::SearchedDirectory(const RewrapContext& context, std::shared_p
   lent_.emplace(lent_through_->get(), S_IRUSR | S_IXUSR);
 }
 
-DescriptorPtr SearchedDirectory::pin() const {
+DescriptorPtr SearchedDirectory::descriptor() const {
   try {
     return place_->pin();
   } catch (const Error& error) {

@@ -34,10 +34,10 @@ struct RewrapScope {
 class SearchedDirectory {
  public:
   // With no parent, the name is the whole stored path.
-  SearchedDirectory(const RewrapContext& context, std::shared_ptr<const SearchedDirectory> parent, Descriptor pinned,
+  SearchedDirectory(const RewrapContext& context, std::shared_ptr<const SearchedDirectory> parent, Descriptor inode,
                     const std::string& name);
 
-  [[nodiscard]] DescriptorPtr pin() const;
+  [[nodiscard]] DescriptorPtr descriptor() const;
   [[nodiscard]] const WalkPath& stored_path() const { return stored_path_; }
   [[nodiscard]] std::string path_of(std::string_view name) const { return join_path(stored_path_.text(), name); }
 

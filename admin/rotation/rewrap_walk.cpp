@@ -29,27 +29,27 @@ RewrapWalk::RewrapWalk(const Engine& engine, int vault_directory, const KeySet& 
     : engine_(engine), context_{vault_directory, tree_keys, report} {}
 
 void RewrapWalk::rewrap_below(int parent, const std::string& name, std::string stored_path, const RewrapScope& scope) {
-  Descriptor pinned = pin_at(parent, name, O_DIRECTORY);
-  if (!pinned) {
+  Descriptor inode = pin_at(parent, name, O_DIRECTORY);
+  if (!inode) {
     if (errno != ENOENT) context_.report.add_error(os_error("cannot open the directory"), "", std::move(stored_path));
     return;
   }
   Pass pass{scope};
-  visit(pass, nullptr, std::move(pinned), stored_path);
+  visit(pass, nullptr, std::move(inode), stored_path);
   post_batch(pass);
   pass.workers.finish();
 }
 
 // NOLINTBEGIN(misc-no-recursion): kMaxWalkDepth bounds it.
-void RewrapWalk::visit(Pass& pass, const DirectoryPtr& parent, Descriptor pinned, const std::string& name) {
+void RewrapWalk::visit(Pass& pass, const DirectoryPtr& parent, Descriptor inode, const std::string& name) {
   const size_t depth = parent ? parent->stored_path().depth() + 1 : 0;
   DirectoryPtr directory;
   std::vector<std::pair<std::string, mode_t>> entries;
   Descriptor listing;
   try {
     if (depth > kMaxWalkDepth) throw nested_too_deeply();
-    directory = std::make_shared<const SearchedDirectory>(context_, parent, std::move(pinned), name);
-    listing = reopen(directory->pin()->get(), O_RDONLY | O_DIRECTORY | O_NOATIME);
+    directory = std::make_shared<const SearchedDirectory>(context_, parent, std::move(inode), name);
+    listing = reopen(directory->descriptor()->get(), O_RDONLY | O_DIRECTORY | O_NOATIME);
     read_directory(check_os(listing.get(), "cannot list the directory"),
                    [&](std::string_view entry, uint64_t /*inode*/, mode_t type) { entries.emplace_back(entry, type); });
   } catch (const Error& error) {
@@ -67,15 +67,15 @@ void RewrapWalk::visit(Pass& pass, const DirectoryPtr& parent, Descriptor pinned
 
 void RewrapWalk::visit_entry(Pass& pass, const DirectoryPtr& directory, std::string name, mode_t type) {
   if (type == 0 || S_ISDIR(type)) {
-    Descriptor pinned;
+    Descriptor inode;
     try {
-      pinned = pin_at(directory->pin()->get(), name, O_DIRECTORY);
-      if (!pinned && errno == ENOENT) return;
-      if (!pinned && errno != ENOTDIR) throw os_error("cannot open the directory");
+      inode = pin_at(directory->descriptor()->get(), name, O_DIRECTORY);
+      if (!inode && errno == ENOENT) return;
+      if (!inode && errno != ENOTDIR) throw os_error("cannot open the directory");
     } catch (const Error& error) {
       return context_.report.add_error(error, "", directory->path_of(name));
     }
-    if (pinned) return visit(pass, directory, std::move(pinned), name);
+    if (inode) return visit(pass, directory, std::move(inode), name);
   } else if (!S_ISREG(type)) {
     return;
   }

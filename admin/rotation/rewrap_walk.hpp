@@ -21,7 +21,7 @@ class RewrapWalk {
   using DirectoryPtr = std::shared_ptr<const SearchedDirectory>;
   struct Pass;
 
-  void visit(Pass& pass, const DirectoryPtr& parent, Descriptor pinned, const std::string& name);
+  void visit(Pass& pass, const DirectoryPtr& parent, Descriptor inode, const std::string& name);
   void visit_entry(Pass& pass, const DirectoryPtr& directory, std::string name, mode_t type);
   void watch_filesystem_of(const Descriptor& listing);
   void post_batch(Pass& pass);

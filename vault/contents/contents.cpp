@@ -16,6 +16,7 @@ struct Contents::Parts {
         context{engine,   keys,        Layout(header_size(keys)), markers,
                 pipeline, housekeeper, options.writable,          options.secures_room} {}
 
+  // The file stays in `files` for as long as it lives.
   std::shared_ptr<OpenFile> add_file(std::unique_ptr<StoredFile> store, std::string label) {
     std::shared_ptr<OpenFile> file(new OpenFile(context, std::move(store), std::move(label)), [this](OpenFile* closed) {
       const std::unique_ptr<OpenFile> owned(closed);

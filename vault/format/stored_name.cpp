@@ -51,6 +51,12 @@ std::string spell(ByteView sealed, size_t longest) {
   return std::string(kLongPrefix) + to_base32(sha256({sealed}));
 }
 
+std::optional<Bytes> unspell(std::string_view spelling, size_t longest, Bytes side_bytes) {
+  if (side_bytes.empty()) return spelling.size() <= longest ? from_base32(spelling) : std::nullopt;
+  if (spell(side_bytes, longest) != spelling) return std::nullopt;
+  return side_bytes;
+}
+
 bool is_long_form(std::string_view spelling) { return is_hash_after(kLongPrefix, spelling); }
 
 std::string side_file_of(std::string_view long_form) {

@@ -17,7 +17,8 @@ inline constexpr size_t kLongFormSize = 57;
 
 // Base32 if that takes at most `longest` bytes. Otherwise the long form, a hash, and the bytes go into a side file.
 std::string spell(ByteView sealed, size_t longest);
-
+// The bytes behind a spelling, if it is the very one that `spell` gives for them. Only the long form has `side_bytes`.
+std::optional<Bytes> unspell(std::string_view spelling, size_t longest, Bytes side_bytes);
 // How many bytes a spelling of this size stands for, unless it is the long form.
 constexpr uint64_t size_behind_spelling(uint64_t spelled_size) { return spelled_size * 5 / 8; }
 

@@ -70,10 +70,8 @@ void remove_side_file(int directory, std::string_view long_form) {
 }
 
 std::optional<Bytes> read_spelling(int directory, const std::string& spelling, size_t longest) {
-  if (!is_long_form(spelling)) return spelling.size() <= longest ? from_base32(spelling) : std::nullopt;
-  Bytes sealed = contents_of(open_side_file(directory, side_file_of(spelling)));
-  if (spell(sealed, longest) != spelling) return std::nullopt;
-  return sealed;
+  return unspell(spelling, longest,
+                 is_long_form(spelling) ? contents_of(open_side_file(directory, side_file_of(spelling))) : Bytes());
 }
 
 bool is_listed(int directory, const std::string& stored_name) {

@@ -17,7 +17,7 @@ bool side_file_is_blank(int directory, std::string_view long_form);
 // A failure leaves only litter, and is ignored.
 void remove_side_file(int directory, std::string_view long_form);
 
-// The sealed bytes behind a spelling of either form, if it is the very one that `spell` gives for them.
+// As `unspell`, and reads the side file if there is one.
 std::optional<Bytes> read_spelling(int directory, const std::string& spelling, size_t longest);
 
 // Whether there is an entry of this stored name, and a sound side file if it needs one.

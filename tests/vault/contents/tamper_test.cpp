@@ -1,3 +1,4 @@
+#include "common/digest.hpp"
 #include "tests/vault/contents/fixture.hpp"
 #include "vault/format/header.hpp"
 
@@ -79,6 +80,17 @@ TEST_F(TamperTest, ASealPastTheLargestSizeIsDamage) {
   header.seal.plain_size = Layout::kMaxPlainSize + 1;
   encode_header(header, keys, place);
   EXPECT_EQ(error_from([&] { decode_header(place, keys, "file"); }).failure(), Failure::damage);
+}
+
+TEST_F(TamperTest, AnAuthenticHeaderOfAnUnknownVersionAsksForAnUpgrade) {
+  Bytes newer = stored;
+  const MutableBytes header = MutableBytes(newer).first(header_size(keys));
+  store_big_endian<uint16_t>(&header[4], number_of(kNewestFormat) + 1);
+  const Digest mac = hmac_sha256(keys.header_key(1).value(), {header.first(header.size() - sizeof(Digest))});
+  std::ranges::copy(mac, header.last(sizeof(Digest)).begin());
+  const Error error = error_from([&] { read_stored(newer); });
+  EXPECT_EQ(error.failure(), Failure::failed);
+  EXPECT_STREQ(error.what(), "'file' is stored in a newer format; upgrade gpucryptfs");
 }
 
 TEST_F(TamperTest, DamageStaysInItsPageAndCanBeOverwrittenOrCutOff) {

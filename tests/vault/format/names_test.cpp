@@ -97,6 +97,28 @@ TEST(NameCipher, RefusesAuthenticNamesThatNoDirectoryCanHold) {
   }
 }
 
+TEST(NameCipher, OnlyTheTwoAclsAreStoredUnencrypted) {
+  const NameCipher cipher(FormatVersion::v1, counting_key());
+  const Bytes value{1, 2, 3};
+  for (const char* name : {kAccessAclName, kDefaultAclName}) {
+    EXPECT_EQ(cipher.stored_xattr_name(name), name);
+    EXPECT_EQ(cipher.seal_xattr(name, value), value);
+    EXPECT_EQ(cipher.open_xattr(name, value).value().value, value);
+  }
+  EXPECT_FALSE(NameCipher::is_stored_xattr_name("system.posix_acl_other"));
+  EXPECT_FALSE(cipher.open_xattr("system.posix_acl_other", value));
+}
+
+TEST(StoredName, ALongFormNeedsItsOwnSideFile) {
+  const Bytes sealed(200, 7);
+  const std::string long_form = spell(sealed, kLongestSpelledName);
+  EXPECT_EQ(unspell(long_form, kLongestSpelledName, sealed), sealed);
+  EXPECT_FALSE(unspell(long_form, kLongestSpelledName, Bytes(200, 8)));
+  EXPECT_FALSE(unspell(long_form, kLongestSpelledName, {}));
+  EXPECT_EQ(unspell(spell(sealed, kLongestSpelledTarget), kLongestSpelledTarget, {}), sealed);
+  EXPECT_FALSE(unspell(spell(sealed, kLongestSpelledTarget), kLongestSpelledName, {}));
+}
+
 TEST(NameCipher, TargetsAndAttributesAreRandomisedAndKeptApart) {
   const NameCipher cipher(FormatVersion::v1, counting_key());
   EXPECT_NE(cipher.seal_target("a"), cipher.seal_target("a"));
