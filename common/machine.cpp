@@ -24,6 +24,14 @@ std::string host_name() {
   return host.data();
 }
 
+std::string process_status(const std::string& process, std::string_view key) {
+  std::ifstream status("/proc/" + process + "/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(key)) return line.substr(key.size());
+  }
+  return "";
+}
+
 const std::string& machine_identity() {
   static const std::string identity = first_word_in("/etc/machine-id", "") + host_name();
   return identity;

@@ -1,4 +1,4 @@
-// What tells this machine, and this run of its kernel, from others.
+// What tells this machine, and this run of its kernel, from others, and what the kernel says of a process.
 #pragma once
 
 #include <string>
@@ -6,6 +6,9 @@
 namespace gpucryptfs {
 
 std::string host_name();
+
+// The value of a line in /proc/PROCESS/status, where `key` is as "VmRSS:". Empty if there is none.
+std::string process_status(const std::string& process, std::string_view key);
 // Outlasts a restart. It has both the machine id and the host name, since machines from one image may share either.
 const std::string& machine_identity();
 // New after each restart. Where /proc does not show it, it is this process's alone.

@@ -18,9 +18,7 @@ void write_key_file(const std::string& path, const Config& config) {
 
 Config read_key_file(const std::string& path) {
   const std::string what = "the key file " + quote(path);
-  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + what));
-  Bytes text(kMaxConfigSize + 1);
-  text.resize(read_fully(file.get(), text, what));
+  const auto text = read_at_most<Bytes>(open_or_throw(path, O_RDONLY, what).get(), kMaxConfigSize + 1, what);
   const Bytes utf8 = public_text_to_utf8(text);  // It may have been through an editor.
   try {
     if (text.size() > kMaxConfigSize) throw damage_error("it is too large");

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "common/error.hpp"
+#include "common/machine.hpp"
 #include "tools/bench/mount_bench_files.hpp"
 #include "tools/bench/mount_bench_site.hpp"
 
@@ -23,10 +24,8 @@ constexpr size_t kGrowth = 10;
 
 // A number from /proc/PID/status.
 double process_figure(const FreshMount& mount, std::string_view key) {
-  std::ifstream status(fmt::format("/proc/{}/status", mount.status().process_id));
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(key)) return std::stod(line.substr(key.size()));
-  }
+  const std::string value = process_status(std::to_string(mount.status().process_id), key);
+  if (!value.empty()) return std::stod(value);
   throw Error(fmt::format("cannot find the daemon's {}", key));
 }
 

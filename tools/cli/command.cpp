@@ -42,9 +42,32 @@ uint64_t parse_size(std::string_view text) {
 
 }  // namespace
 
-void Arguments::text(const std::string& names, const std::string& placeholder, std::optional<std::string>& target,
-                     const std::string& help) {
-  option(names, placeholder, [&target](const std::string& value) { target = value; }, help);
+void Arguments::positional(const std::string& name, std::string& target, const std::string& help) {
+  text(name, "", target, help);
+  parameters.back().count = Parameter::Count::one;
+}
+
+void Arguments::optional_positional(const std::string& name, std::string& target, const std::string& help) {
+  positional(name, target, help);
+  parameters.back().count = Parameter::Count::at_most_one;
+}
+
+void Arguments::flag(const std::string& names, bool& target, const std::string& help) {
+  parameters.push_back({.names = names, .help = help, .flag = &target});
+}
+
+void Arguments::option(const std::string& names, const std::string& placeholder,
+                       std::function<void(const std::string&)> take, const std::string& help) {
+  parameters.push_back({.names = names, .placeholder = placeholder, .help = help, .take = std::move(take)});
+}
+
+void Arguments::action(const std::string& names, std::function<void()> act, const std::string& help) {
+  option(names, "", [act = std::move(act)](const std::string& /*value*/) { act(); }, help);
+}
+
+void Arguments::family(const std::string& pattern, std::function<bool(std::string_view)> take,
+                       const std::string& help) {
+  parameters.push_back({.names = pattern, .help = help, .take_name = std::move(take)});
 }
 
 void Arguments::number(const std::string& names, const std::string& placeholder, uint32_t& target,
@@ -58,8 +81,8 @@ void Arguments::size(const std::string& names, uint64_t& target, const std::stri
 
 void Arguments::json_flag(bool& target) { flag("--json", target, "Report as JSON"); }
 
-std::vector<CommandEntry>& all_commands() {
-  static std::vector<CommandEntry> commands;
+std::map<std::string_view, CommandEntry>& all_commands() {
+  static std::map<std::string_view, CommandEntry> commands;
   return commands;
 }
 

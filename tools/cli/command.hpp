@@ -11,30 +11,56 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "common/locked_memory.hpp"
 
 namespace gpucryptfs {
 
-// What a command takes. `names` is as "--offset" or "-f,--foreground", and `placeholder` stands for the value in the
-// help. The targets must stay where they are.
+// One option or positional argument.
+struct Parameter {
+  [[nodiscard]] bool positional() const { return !names.starts_with('-'); }
+
+  // As "--offset" or "-f,--foreground". A name with no dash is that of a positional argument.
+  std::string names;
+  // What stands for the value in the help. An option with none takes no value.
+  std::string placeholder{};
+  std::string help;
+  enum class Count : uint8_t { any, one, at_most_one } count = Count::any;
+
+  // Only one of these is set.
+  std::function<void(const std::string& value)> take{};
+  bool* flag = nullptr;
+  std::function<bool(std::string_view name)> take_name{};
+};
+
+// What a command takes, for the parsers, the manual page and the shells' completions. The targets must stay where they
+// are.
 class Arguments {
  public:
-  virtual ~Arguments() = default;
-
-  virtual void positional(const std::string& name, std::string& target, const std::string& help) = 0;
-  virtual void optional_positional(const std::string& name, std::string& target, const std::string& help) = 0;
-  virtual void flag(const std::string& names, bool& target, const std::string& help) = 0;
-  // Calls `take` with each value given. It may throw a usage error, to which the option's name is added.
-  virtual void option(const std::string& names, const std::string& placeholder,
-                      std::function<void(const std::string&)> take, const std::string& help) = 0;
-
-  void text(const std::string& names, const std::string& placeholder, std::optional<std::string>& target,
-            const std::string& help);
+  void positional(const std::string& name, std::string& target, const std::string& help);
+  void optional_positional(const std::string& name, std::string& target, const std::string& help);
+  void flag(const std::string& names, bool& target, const std::string& help);
+  // Calls `take` with each value given. It may throw a usage error, to which the option's name is added. A name with no
+  // dash stands for all the remaining positional arguments.
+  void option(const std::string& names, const std::string& placeholder, std::function<void(const std::string&)> take,
+              const std::string& help);
+  // For a string, or an optional one.
+  template <typename Text>
+  void text(const std::string& names, const std::string& placeholder, Text& target, const std::string& help) {
+    option(names, placeholder, [&target](const std::string& value) { target = value; }, help);
+  }
   // Decimal, with no sign.
   void number(const std::string& names, const std::string& placeholder, uint32_t& target, const std::string& help);
   // A number of bytes, which may end in K, M, G or T for a power of 1024.
   void size(const std::string& names, uint64_t& target, const std::string& help);
   void json_flag(bool& target);
+
+  // These two are for commands in OpenSSL's style. The first is for flags of which the last one given wins.
+  void action(const std::string& names, std::function<void()> act, const std::string& help);
+  // For a family of flags. `take` gets each unknown name, less its dashes, and returns whether it knows it.
+  void family(const std::string& pattern, std::function<bool(std::string_view)> take, const std::string& help);
+
+  std::vector<Parameter> parameters;
 };
 
 // Its members may be keys.
@@ -50,6 +76,8 @@ struct CommandHelp {
   const char* name;  // Two words, as "key add", put the command in a group.
   const char* summary;
   const char* example;
+  // A command that has this text for its help takes its arguments as OpenSSL does.
+  const char* openssl_style_text = nullptr;
 };
 
 struct CommandEntry {
@@ -57,14 +85,15 @@ struct CommandEntry {
   std::unique_ptr<Command> (*make)(Arguments& arguments);
 };
 
-std::vector<CommandEntry>& all_commands();
+// By name.
+std::map<std::string_view, CommandEntry>& all_commands();
 
 template <typename SomeCommand>
 struct Registered {
   explicit Registered(const CommandHelp& help) {
-    all_commands().push_back({help, [](Arguments& arguments) -> std::unique_ptr<Command> {
-                                return std::make_unique<SomeCommand>(arguments);
-                              }});
+    all_commands()[help.name] = {help, [](Arguments& arguments) -> std::unique_ptr<Command> {
+                                   return std::make_unique<SomeCommand>(arguments);
+                                 }};
   }
 };
 

@@ -25,9 +25,7 @@ constexpr size_t kAdvisedCharacters = 12;
 constexpr size_t kAdvisedDistinctBytes = 5;
 
 LockedBytes read_all(int source, std::string_view what) {
-  LockedBytes text(kMaxInputSize);
-  text.resize(read_fully(source, text, what));
-  return text;
+  return read_at_most<LockedBytes>(source, kMaxInputSize, what);
 }
 
 // Byte by byte, so that what follows the line stays for the command. In UTF-16 and UTF-32 a line feed's byte may be
@@ -47,10 +45,9 @@ using Reader = LockedBytes (*)(int source, std::string_view what);
 
 LockedBytes read_secret_file(const std::string& path, std::string_view role, Reader read) {
   const std::string what = fmt::format("the {} file {}", role, quote(path));
-  const std::string action = "cannot open " + what;
-  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), action));
+  const Descriptor file = open_or_throw(path, O_RDONLY, what);
   struct stat status{};
-  check_os(fstat(file.get(), &status), action);
+  check_os(fstat(file.get(), &status), "cannot open " + what);
   if (S_ISREG(status.st_mode) && (status.st_mode & (S_IRGRP | S_IROTH)) != 0) {
     log_warning(fmt::format("other users can read {}; protect it with 'chmod 600'", what));
   }

@@ -2,41 +2,37 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
-#include <variant>
 #include <vector>
 
 namespace gpucryptfs {
 
-// Keys are JSON's, in snake_case; people see them with spaces. Text is escaped when it is printed.
+// Keys are JSON's, in snake_case; people see them with spaces. Text is escaped.
 class Facts {
  public:
-  using Value = std::variant<std::monostate, bool, uint64_t, double, std::string, Facts, std::vector<Facts>>;
-  struct Entry;
+  Facts();
+  Facts(const Facts& other);
+  Facts(Facts&& other) noexcept;
+  ~Facts();
 
-  Facts& text(std::string key, std::string_view value);
-  Facts& number(std::string key, uint64_t value);
-  Facts& real(std::string key, double value);
-  Facts& flag(std::string key, bool value);
+  Facts& text(const std::string& key, std::string_view value);
+  Facts& number(const std::string& key, uint64_t value);
+  Facts& real(const std::string& key, double value);
+  Facts& flag(const std::string& key, bool value);
   // JSON's null.
-  Facts& none(std::string key);
-  Facts& group(std::string key, Facts value);
-  Facts& list(std::string key, std::vector<Facts> items);
-
-  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  Facts& none(const std::string& key);
+  Facts& group(const std::string& key, Facts value);
+  Facts& list(const std::string& key, std::vector<Facts> items);
 
   [[nodiscard]] std::string as_text() const;
   [[nodiscard]] std::string as_json() const;
 
  private:
-  Facts& add(std::string key, Value value);
+  Facts& add(const std::string& key, nlohmann::ordered_json value);
 
-  std::vector<Entry> entries_;
-};
-
-struct Facts::Entry {
-  std::string key;
-  Value value;
+  std::unique_ptr<nlohmann::ordered_json> object_;  // A pointer, since the library's header is slow to compile.
 };
 
 }  // namespace gpucryptfs

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include "tools/cli/catalog.hpp"
+#include "common/text.hpp"
+#include "tools/cli/descriptions.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -37,36 +37,22 @@ and the manual in
 .IR share/doc/gpucryptfs .
 )";
 
-std::string roff(std::string_view text) {
-  std::string escaped = "\\&";  // So that no line starts with a control character.
-  for (const char letter : text) {
-    switch (letter) {
-      case '\\':
-        escaped += "\\e";
-        break;
-      case '-':
-        escaped += "\\-";
-        break;
-      case '\'':
-        escaped += "\\(aq";
-        break;
-      case '~':
-        escaped += "\\(ti";
-        break;
-      default:
-        escaped += letter;
-    }
+std::string roff(std::string text) {
+  for (const auto& [letter, escaped] : {std::pair{'\\', "\\e"}, {'-', "\\-"}, {'\'', "\\(aq"}, {'~', "\\(ti"}}) {
+    text = replace_all(text, letter, escaped);
   }
-  return escaped;
+  return "\\&" + text;  // So that no line starts with a control character.
 }
 
-std::string section_for(const CommandDescription& command) {
+std::string section_for(const CommandEntry& command) {
   std::string usage = command.help.name;
   std::string positionals;
   std::string options;
-  for (const Parameter& parameter : command.parameters) {
-    const std::string names = fmt::format("{}", fmt::join(parameter.names, ", "));
-    if (parameter.positional()) usage += parameter.optional ? fmt::format(" [{}]", names) : fmt::format(" {}", names);
+  for (const Parameter& parameter : parameters_of(command)) {
+    const bool is_list = parameter.positional() && parameter.count == Parameter::Count::any;
+    const std::string names = replace_all(parameter.names, ',', ", ") + (is_list ? "..." : "");
+    const bool is_optional = parameter.count == Parameter::Count::at_most_one;
+    if (parameter.positional()) usage += is_optional ? fmt::format(" [{}]", names) : fmt::format(" {}", names);
     (parameter.positional() ? positionals : options) +=
         fmt::format(".TP\n\\fB{}\\fR \\fI{}\\fR\n{}\n", roff(names), roff(parameter.placeholder), roff(parameter.help));
   }
@@ -76,9 +62,9 @@ std::string section_for(const CommandDescription& command) {
 
 }  // namespace
 
-std::string manual_page(const std::vector<CommandDescription>& commands) {
+std::string manual_page() {
   std::string page(kOpening);
-  for (const CommandDescription& command : commands) page += section_for(command);
+  for (const auto& [name, command] : all_commands()) page += section_for(command);
   return page.append(kClosing);
 }
 

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "common/error.hpp"
+#include "common/format_version.hpp"
 #include "common/text.hpp"
-#include "keywrap/config.hpp"
-#include "tools/cli/enc_command.hpp"
+#include "tools/cli/openssl_arguments.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/suggestion.hpp"
 
@@ -23,45 +23,25 @@ std::string shielded(const std::string& word) {
 
 std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
 
-class ParserArguments final : public Arguments {
- public:
-  explicit ParserArguments(CLI::App& parser) : parser_(parser) {}
-
-  void positional(const std::string& name, std::string& target, const std::string& help) override {
-    add_positional(name, target, help)->required();
+void add_parameter(CLI::App& parser, const Parameter& parameter) {
+  if (parameter.flag != nullptr) {
+    parser.add_flag(parameter.names, *parameter.flag, parameter.help);
+    return;
   }
-
-  void optional_positional(const std::string& name, std::string& target, const std::string& help) override {
-    add_positional(name, target, help);
-  }
-
-  void flag(const std::string& names, bool& target, const std::string& help) override {
-    parser_.add_flag(names, target, help);
-  }
-
-  void option(const std::string& names, const std::string& placeholder, std::function<void(const std::string&)> take,
-              const std::string& help) override {
-    auto take_all = [names, take = std::move(take)](const CLI::results_t& values) {
-      try {
-        for (const std::string& value : values) take(unshielded(value));
-      } catch (const Error& error) {
-        throw usage_error(names + ": " + error.what());
-      }
-      return true;
-    };
-    CLI::Option* added = parser_.add_option(names, CLI::callback_t(take_all), help)->type_name(placeholder)->take_all();
-    // A name with no dash stands for all the remaining positional arguments.
-    if (!names.starts_with('-')) added->expected(1, -1)->allow_extra_args();
-  }
-
- private:
-  CLI::Option* add_positional(const std::string& name, std::string& target, const std::string& help) {
-    const auto take = [&target](const std::string& word) { target = unshielded(word); };
-    return parser_.add_option_function<std::string>(name, take, help)->type_name("");
-  }
-
-  CLI::App& parser_;
-};
+  const CLI::callback_t take_all = [parameter](const CLI::results_t& values) {
+    try {
+      for (const std::string& value : values) parameter.take(unshielded(value));
+    } catch (const Error& error) {
+      throw usage_error(parameter.names + ": " + error.what());
+    }
+    return true;
+  };
+  CLI::Option* added = parser.add_option(parameter.names, take_all, parameter.help)->type_name(parameter.placeholder);
+  added->required(parameter.count == Parameter::Count::one);
+  if (parameter.count != Parameter::Count::any) return;
+  added->take_all();
+  if (parameter.positional()) added->expected(1, -1)->allow_extra_args();
+}
 
 std::string summary_of_group(const std::string& group) {
   static const std::map<std::string, std::string> summaries{
@@ -139,21 +119,23 @@ std::unique_ptr<Command> parse_command_line(int argc, const char* const* argv) {
     words.erase(words.begin() + 1);
     words.push_back("--help");
   }
-  if (argc > 1 && std::string_view(words[1]) == kEncHelp.name) return parse_enc_command(std::span(words).subspan(2));
+  const auto named = all_commands().find(argc > 1 ? words[1] : "");
+  if (named != all_commands().end() && named->second.help.openssl_style_text != nullptr) {
+    return parse_in_openssl_style(named->second, std::span(words).subspan(2));
+  }
 
   CLI::App program("An encrypted directory that mounts through FUSE, with AES and RSA on the GPU.", "gpucryptfs");
   program.set_version_flag("--version", version(), "Print the version and exit");
   program.require_subcommand(0, 1);
   program.footer("Example:\n  gpucryptfs init vault && mkdir plain && gpucryptfs mount vault plain");
 
-  std::vector<CommandEntry> entries = all_commands();
-  entries.push_back({kEncHelp, nullptr});  // For the list in the help.
-  std::ranges::sort(entries, {}, [](const CommandEntry& entry) { return std::string_view(entry.help.name); });
   std::map<const CLI::App*, std::unique_ptr<Command>> commands;
-  for (const CommandEntry& entry : entries) {
+  for (const auto& [name, entry] : all_commands()) {
     CLI::App& parser = add_parser(program, entry.help);
-    ParserArguments arguments(parser);
-    if (entry.make != nullptr) commands[&parser] = entry.make(arguments);
+    if (entry.help.openssl_style_text != nullptr) continue;  // It is here only for the list in the help.
+    Arguments arguments;
+    commands[&parser] = entry.make(arguments);
+    for (const Parameter& parameter : arguments.parameters) add_parameter(parser, parameter);
   }
 
   try {

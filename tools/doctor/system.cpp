@@ -5,10 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <sstream>
-
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "common/machine.hpp"
 #include "common/text.hpp"
 #include "tools/doctor/findings.hpp"
 
@@ -30,8 +29,7 @@ Finding examine_fuse() {
 // Empty if there is none.
 std::string find_program(std::string_view name) {
   const char* search_path = std::getenv("PATH");
-  std::istringstream directories(search_path != nullptr ? search_path : "");
-  for (std::string directory; std::getline(directories, directory, ':');) {
+  for (const std::string& directory : split(search_path != nullptr ? search_path : "", ':')) {
     std::string path = fmt::format("{}/{}", directory, name);
     if (access(path.c_str(), X_OK) == 0) return path;
   }
@@ -41,12 +39,7 @@ std::string find_program(std::string_view name) {
 // Bits of /proc/self/status's CapEff and CapBnd.
 bool has_right_to_mount(std::string_view set) {
   constexpr unsigned kSysAdmin = 21;
-  const Descriptor status(open("/proc/self/status", O_RDONLY | O_CLOEXEC));
-  if (!status) return false;
-  Bytes bytes(16 * kKiB);
-  const std::string text(text_of(ByteView(bytes).first(read_fully(status.get(), bytes, "the process's status"))));
-  const size_t line = text.find(set);
-  return line != std::string::npos && (std::strtoull(&text[line + set.size()], nullptr, 16) >> kSysAdmin & 1U) != 0;
+  return (std::strtoull(process_status("self", set).c_str(), nullptr, 16) >> kSysAdmin & 1U) != 0;
 }
 
 Finding examine_permission() {

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdlib>
 
 #include "common/descriptor.hpp"
@@ -47,9 +46,7 @@ LockedBytes read_line(int source, const std::string& what, bool is_new) {
 
 LockedBytes from_file(const std::string& path, bool is_new) {
   const std::string what = "the password file " + quote(path);
-  const std::string action = "cannot open " + what;
-  return read_line(Descriptor(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), action)).get(), what,
-                   is_new);
+  return read_line(open_or_throw(path, O_RDONLY, what).get(), what, is_new);
 }
 
 LockedBytes from_variable(const std::string& name) {
@@ -59,11 +56,8 @@ LockedBytes from_variable(const std::string& name) {
 }
 
 LockedBytes from_descriptor(std::string_view digits, bool is_new) {
-  int number = -1;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (error != std::errc() || end != digits.data() + digits.size() || number < 0) {
-    throw usage_error("-pass fd: takes the number of an open descriptor, not " + quote(digits));
-  }
+  const int number = to_number<int>(digits).value_or(-1);
+  if (number < 0) throw usage_error("-pass fd: takes the number of an open descriptor, not " + quote(digits));
   return read_line(number, "descriptor " + std::to_string(number), is_new);
 }
 

@@ -1,15 +1,13 @@
-#include "tools/cli/enc_command.hpp"
-
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
+#include <fmt/ranges.h>
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "tools/cli/engine_option.hpp"
-#include "tools/cli/openssl_arguments.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/enc/password.hpp"
 #include "tools/enc/transform.hpp"
@@ -17,7 +15,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr std::string_view kDescription =
+constexpr const char* kDescription =
     "It takes the flags of 'openssl enc' and gives the same bytes.\n"
     "To encrypt with a password, give -pbkdf2 or -iter, and give the same to decrypt.\n"
     "These modes detect no tampering: a changed file decrypts to changed data, usually with no error.\n"
@@ -27,8 +25,7 @@ constexpr std::string_view kCipherPattern = "-aes-128|192|256-ecb|ctr|cbc|cfb";
 std::optional<enc::Cipher> cipher_named(std::string_view given) {
   constexpr std::array<std::pair<const char*, AesMode>, 4> kModes{
       {{"ecb", AesMode::ecb}, {"ctr", AesMode::ctr}, {"cbc", AesMode::cbc}, {"cfb", AesMode::cfb}}};
-  std::string name(given);
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  const std::string name = to_lower_case(std::string(given));
   for (const size_t bits : {128, 192, 256}) {
     if (name == fmt::format("aes{}", bits)) return enc::Cipher{AesMode::cbc, bits / 8};
     for (const auto& [mode_name, mode] : kModes) {
@@ -73,15 +70,11 @@ int parse_iterations(const std::string& text) {
   return static_cast<int>(count);
 }
 
-std::string upper_hex(ByteView bytes) {
-  std::string digits = to_hex(bytes);
-  for (char& digit : digits) digit = static_cast<char>(std::toupper(digit));
-  return digits;
-}
+std::string upper_hex(ByteView bytes) { return fmt::format("{:02X}", fmt::join(bytes, "")); }
 
 class EncCommand final : public Command {
  public:
-  explicit EncCommand(OpensslArguments& arguments) {
+  explicit EncCommand(Arguments& arguments) {
     const auto take_cipher = [this](std::string_view name) {
       const auto cipher = cipher_named(name);
       if (cipher) settings_.cipher = *cipher;
@@ -90,12 +83,9 @@ class EncCommand final : public Command {
     arguments.family(std::string(kCipherPattern), take_cipher, "The size of the key in bits, and the mode");
     arguments.action("-e", [this] { settings_.decrypting = false; }, "Encrypt (default)");
     arguments.flag("-d", settings_.decrypting, "Decrypt");
-    arguments.option(
-        "-in", "FILE", [this](const std::string& path) { settings_.input_path = path; },
-        "What to read (default: standard input)");
-    arguments.option(
-        "-out", "FILE", [this](const std::string& path) { settings_.output_path = path; },
-        "What to write, whole or not at all (default: standard output)");
+    arguments.text("-in", "FILE", settings_.input_path, "What to read (default: standard input)");
+    arguments.text("-out", "FILE", settings_.output_path,
+                   "What to write, whole or not at all (default: standard output)");
     arguments.flag("-a,-base64", base64_, "The encrypted side is base64");
     arguments.flag("-A", one_line_, "With -a, write one long line");
     arguments.action("-nopad", [this] { settings_.padded = false; }, "ECB and CBC add and remove no padding");
@@ -128,7 +118,7 @@ class EncCommand final : public Command {
  private:
   [[nodiscard]] bool password_protects_output() const { return !settings_.decrypting && !key_ && !only_print_key_; }
 
-  void add_key_arguments(OpensslArguments& arguments) {
+  void add_key_arguments(Arguments& arguments) {
     enc::Derivation& derivation = settings_.derivation;
     arguments.text("-pass", "SOURCE", password_source_,
                    "pass:PASSWORD, file:PATH, env:NAME, fd:NUMBER or stdin (default: ask)");
@@ -217,20 +207,11 @@ class EncCommand final : public Command {
   bool only_print_key_ = false;
 };
 
+const Registered<EncCommand> enc_command(
+    {.name = "enc",
+     .summary = "Encrypt or decrypt one file or stream, as 'openssl enc' does",
+     .example = "gpucryptfs enc -aes-256-ctr -pbkdf2 -in disk.img -out disk.img.enc",
+     .openssl_style_text = kDescription});
+
 }  // namespace
-
-std::unique_ptr<Command> parse_enc_command(std::span<const char* const> words) {
-  OpensslArguments arguments(kEncHelp);
-  auto command = std::make_unique<EncCommand>(arguments);
-  if (arguments.parse(words)) return command;
-  print(arguments.help_text(kDescription));
-  return nullptr;
-}
-
-std::vector<Parameter> enc_parameters() {
-  OpensslArguments arguments(kEncHelp);
-  const EncCommand command(arguments);
-  return arguments.parameters();
-}
-
 }  // namespace gpucryptfs

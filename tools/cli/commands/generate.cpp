@@ -1,6 +1,6 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "tools/cli/catalog.hpp"
+#include "tools/cli/descriptions.hpp"
 #include "tools/cli/output.hpp"
 
 namespace gpucryptfs {
@@ -11,9 +11,9 @@ class GenerateCommand final : public Command {
   explicit GenerateCommand(Arguments& arguments) { arguments.positional("WHAT", what_, "man, bash or zsh"); }
 
   void run() override {
-    if (what_ == "man") return print(manual_page(describe_commands()));
-    if (what_ == "bash") return print(bash_completion(describe_commands()));
-    if (what_ == "zsh") return print(zsh_completion(describe_commands()));
+    if (what_ == "man") return print(manual_page());
+    if (what_ == "bash") return print(bash_completion());
+    if (what_ == "zsh") return print(zsh_completion());
     throw usage_error("cannot generate " + quote(what_) + "; choose from man, bash, zsh");
   }
 

@@ -28,15 +28,8 @@ std::string shell_word(const std::string& path) {
   const auto is_plain = [](uint8_t byte) { return std::isalnum(byte) != 0 || std::strchr("/._-+", byte) != nullptr; };
   if (std::ranges::all_of(word, is_plain)) return word;
   const std::string escaped = escape(word);
-  std::string quoted = escaped == word ? "'" : "$'";
-  for (const char letter : escaped) {
-    if (letter != '\'') {
-      quoted += letter;
-    } else {
-      quoted += escaped == word ? "'\\''" : "\\'";
-    }
-  }
-  return quoted + "'";
+  if (escaped == word) return "'" + replace_all(word, '\'', "'\\''") + "'";
+  return "$'" + replace_all(escaped, '\'', "\\'") + "'";
 }
 
 class InitCommand final : public Command {

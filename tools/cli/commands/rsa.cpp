@@ -20,13 +20,6 @@ namespace {
 
 constexpr size_t kLargestKeyFile = 64 * kKiB;
 
-// One byte more than `limit` shows that there is too much.
-LockedBytes read_up_to(int descriptor, size_t limit, std::string_view what) {
-  LockedBytes bytes(limit + 1);
-  bytes.resize(read_fully(descriptor, bytes, what));
-  return bytes;
-}
-
 class RsaKeygenCommand final : public Command {
  public:
   explicit RsaKeygenCommand(Arguments& arguments) : engine_(arguments) {
@@ -66,8 +59,7 @@ class RsaMessageCommand : public Command {
 
   [[nodiscard]] LockedBytes read_key() const {
     const std::string name = quote(key_path());
-    const Descriptor file(check_os(open(key_path().c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + name));
-    LockedBytes text = read_up_to(file.get(), kLargestKeyFile, name);
+    auto text = read_at_most<LockedBytes>(open_or_throw(key_path(), O_RDONLY, name).get(), kLargestKeyFile + 1, name);
     if (text.size() > kLargestKeyFile) throw usage_error(name + " is too large to be a key; check the path");
     return text;
   }
@@ -87,7 +79,7 @@ class RsaEncryptCommand final : public RsaMessageCommand {
   void run() override {
     const RsaPublicKey key = parse_public_pem(read_key(), key_path());
     const size_t capacity = oaep_capacity(key.size());
-    const LockedBytes message = read_up_to(STDIN_FILENO, capacity, "standard input");
+    const auto message = read_at_most<LockedBytes>(STDIN_FILENO, capacity + 1, "standard input");
     if (message.size() > capacity) {
       throw usage_error(
           fmt::format("the message is too long: RSA-{} takes {} bytes at most; encrypt a key for it instead",
@@ -107,7 +99,7 @@ class RsaDecryptCommand final : public RsaMessageCommand {
     const auto sealing_key = locked_copy(kernel_random<Key256>());
     const SealedRsaKey key = parse_private_pem(read_key(), key_path(), *sealing_key);
     const size_t size = key.public_key.size();
-    const LockedBytes ciphertext = read_up_to(STDIN_FILENO, size, "standard input");
+    const auto ciphertext = read_at_most<LockedBytes>(STDIN_FILENO, size + 1, "standard input");
     if (ciphertext.size() != size) {
       throw damage_error(
           fmt::format("the ciphertext is too {}: one for RSA-{} has {} bytes; check the input and the key",

@@ -1,0 +1,19 @@
+// What `generate` prints of all the commands.
+#pragma once
+
+#include "tools/cli/command.hpp"
+
+namespace gpucryptfs {
+
+// For looking at only, since the command to which they are bound is gone.
+inline std::vector<Parameter> parameters_of(const CommandEntry& entry) {
+  Arguments arguments;
+  entry.make(arguments);
+  return std::move(arguments.parameters);
+}
+
+std::string manual_page();
+std::string bash_completion();
+std::string zsh_completion();
+
+}  // namespace gpucryptfs
