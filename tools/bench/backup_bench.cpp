@@ -1,13 +1,11 @@
 // The same backups and restores with gpucryptfs and with restic, each as a user would run it.
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/error.hpp"
+#include "common/text.hpp"
 #include "common/work_queue.hpp"
-#include "daemon/process/outcome.hpp"
 #include "tools/bench/backup_bench_data.hpp"
 #include "tools/bench/mount_bench_site.hpp"
 
@@ -15,30 +13,9 @@ namespace gpucryptfs {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
-constexpr std::chrono::minutes kLongestBackupRun{5};
 constexpr uint64_t kLargeFileSize = 100'000'000;
 constexpr double kMegabyte = 1e6;
-
-struct Usage {
-  double seconds = 0;
-  double cpu_seconds = 0;
-  double peak_mib = 0;
-};
-
-Usage time_command(const Words& command) {
-  const double start = seconds_on(CLOCK_MONOTONIC);
-  Program program(command);
-  // Only the raw call gives the usage and still leaves the status to be fetched.
-  siginfo_t ending{};
-  rusage used{};
-  check_os(syscall(SYS_waitid, P_PID, program.id(), &ending, WEXITED | WNOWAIT, &used), "cannot wait for a program");
-  const double taken = seconds_on(CLOCK_MONOTONIC) - start;
-  program.expect_success(kLongestBackupRun);
-  const auto seconds = [](timeval time) { return double(time.tv_sec) + 1e-6 * double(time.tv_usec); };
-  return {taken, seconds(used.ru_utime) + seconds(used.ru_stime), double(used.ru_maxrss) / 1024};
-}
 
 // One of those compared, with a new store and an empty cache.
 class Archiver {
@@ -56,18 +33,14 @@ class Archiver {
   [[nodiscard]] double stored_megabytes() const { return double(size_of_tree(workspace_ / "store").bytes) / kMegabyte; }
 
   [[nodiscard]] Usage run(const std::string& verb, const Words& arguments) const {
-    Words command{"env", fmt::format("XDG_CACHE_HOME={}", workspace_ / "cache")};
     const std::string store = workspace_ / "store";
+    const std::string cache = workspace_ / "cache";
     const std::string password = workspace_.password_file();
-    const Words start = engine_
-                            ? Words{fs::read_symlink("/proc/self/exe"), verb, store, "--passfile", password, "--engine",
-                                    std::string(name_of(*engine_))}
-                            : Words{"restic", verb,          "--quiet",           "--repo", store, "--password-file",
-                                    password, "--cache-dir", workspace_ / "cache"};
-    command.insert(command.end(), start.begin(), start.end());
-    command.insert(command.end(), arguments.begin(), arguments.end());
+    const Words start =
+        engine_ ? Words{this_program(), verb, store, "--passfile", password, "--engine", std::string(name_of(*engine_))}
+                : Words{"restic", verb, "--quiet", "--repo", store, "--password-file", password, "--cache-dir", cache};
     workspace_.settle();
-    return time_command(command);
+    return time_program(concatenated({"env", "XDG_CACHE_HOME=" + cache}, concatenated(start, arguments)));
   }
 
   [[nodiscard]] Usage restore_and_check(const Words& sources) const {
@@ -159,21 +132,20 @@ std::vector<std::optional<EngineChoice>> find_contenders(const BenchOptions& opt
   }
   if (!is_chosen(options.runners, "restic")) return contenders;
 
-  const Outcome missing = outcome_of([&] {
-    Program version({"restic", "version"});
-    version.expect_success(kLongestBackupRun);
-    report.note("restic", version.output().first_line());
+  try {
+    report.note("restic", run_program({"restic", "version"}));
     contenders.emplace_back();
-  });
-  if (missing && contenders.empty()) throw Error(*missing);
-  if (missing) report.note("restic", fmt::format("left out: {}", missing->what()));
+  } catch (const Error& error) {
+    if (contenders.empty()) throw;
+    report.note("restic", fmt::format("left out: {}", error.what()));
+  }
   return contenders;
 }
 
 void measure_speed(const BenchOptions& options, BenchReport& report) {
   const std::string given = options.source.empty() ? "/usr/include" : options.source;
   if (!fs::is_directory(given)) throw Error(quote(given) + " is not a directory; name a tree of files with --source");
-  const size_t rounds = options.rounds != 0 ? options.rounds : (options.quick ? 1 : 3);
+  const size_t rounds = options.rounds_to_run();
   const auto contenders = find_contenders(options, report);
   const Workspace workspace(options.directory);
   const Words sources{fs::canonical(given), workspace / "large files"};

@@ -18,10 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kFilesInDirectory = 1000;
 
-Descriptor open_file(const fs::path& path, int flags) {
-  const std::string action = "cannot open " + quote(path.native());
-  return Descriptor(check_os(open(path.c_str(), flags | O_CLOEXEC, 0644), action));
-}
+Descriptor open_file(const fs::path& path, int flags) { return open_or_throw(path, flags, quote(path.native())); }
 
 bool have_same_contents(const fs::path& first, const fs::path& second) {
   const std::array files{open_file(first, O_RDONLY), open_file(second, O_RDONLY)};

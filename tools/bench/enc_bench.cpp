@@ -2,39 +2,29 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/magic.h>
-#include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <filesystem>
 
 #include "common/error.hpp"
-#include "common/random.hpp"
 #include "common/text.hpp"
-#include "daemon/process/program.hpp"
+#include "tools/bench/mount_bench_files.hpp"
+#include "tools/bench/programs.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
 #include "tools/bench/threads.hpp"
-#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
 constexpr size_t kEncPieceSize = kMiB;
-constexpr size_t kSmallSize = 4 * kKiB;
-constexpr std::chrono::minutes kLongestEncRun{10};
 
 struct EncRunner {
   std::string name;
   Words command;
-};
-
-struct Timing {
-  double seconds = 0;
-  double cpu_seconds = 0;
 };
 
 bool is_tmpfs(const std::string& path) {
@@ -55,19 +45,9 @@ uint64_t size_for(const BenchOptions& options, const std::string& directory) {
   return std::clamp<uint64_t>(fitting, kMiB, options.quick ? 16 * kMiB : 8 * kGiB);
 }
 
-void make_input(const std::string& path, uint64_t size) {
-  const Descriptor file(check_os(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "cannot make the input"));
-  Bytes piece(kEncPieceSize);
-  fill_from_kernel(piece);
-  for (uint64_t offset = 0; offset < size; offset += kEncPieceSize) {
-    store_big_endian(piece.data(), offset);
-    write_fully(file.get(), ByteView(piece).first(std::min<uint64_t>(kEncPieceSize, size - offset)), "the input");
-  }
-}
-
 // A hash of each piece, so that only one output needs room at a time.
 std::vector<size_t> fingerprint_of(const std::string& path) {
-  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot read an output"));
+  const Descriptor file = open_or_throw(path, O_RDONLY, "an output");
   std::vector<size_t> hashes(divide_rounding_up<uint64_t>(fs::file_size(path), kEncPieceSize));
   on_threads(usable_cores(), hashes.size(), [&](size_t i) {
     thread_local Bytes piece(kEncPieceSize);
@@ -77,36 +57,23 @@ std::vector<size_t> fingerprint_of(const std::string& path) {
   return hashes;
 }
 
-double cpu_seconds_of_children() {
-  rusage usage{};
-  getrusage(RUSAGE_CHILDREN, &usage);
-  return static_cast<double>(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
-         static_cast<double>(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
-}
-
-Timing time_run(const EncRunner& runner, const std::string& input, const std::string& output) {
-  Words words = runner.command;
+Usage time_run(const EncRunner& runner, const std::string& input, const std::string& output) {
   // The counter carries out of its low 64 bits early in the file.
-  words.insert(words.end(), {"-aes-256-ctr", "-K", std::string(64, '7'), "-iv", "0123456789abcdeffffffffffffffff0",
-                             "-in", input, "-out", output});
-  const double cpu_before = cpu_seconds_of_children();
-  const double seconds = seconds_taken_by([&] { Program(words).expect_success(kLongestEncRun); });
-  return {seconds, cpu_seconds_of_children() - cpu_before};
+  const Words cipher{"-aes-256-ctr", "-K", std::string(64, '7'), "-iv", "0123456789abcdeffffffffffffffff0"};
+  return time_program(concatenated(concatenated(runner.command, cipher), {"-in", input, "-out", output}));
 }
 
 // OpenSSL is first. Empty if it is missing.
 std::vector<EncRunner> find_runners(const BenchOptions& options, BenchReport& report) {
   try {
-    Program version({"openssl", "version"});
-    version.expect_success(kLongestEncRun);
-    report.note("peer", version.output().first_line());
+    report.note("peer", run_program({"openssl", "version"}));
   } catch (const Error& error) {
     report.note("skipped", std::string(error.what()) + "; install openssl, which checks the results");
     return {};
   }
   std::vector<EncRunner> runners{{"openssl enc", {"openssl", "enc"}}};
   const auto add = [&](const std::string& engine) {
-    runners.push_back({engine, {fs::read_symlink("/proc/self/exe"), "enc", "--engine", engine}});
+    runners.push_back({engine, {this_program(), "enc", "--engine", engine}});
   };
   const EngineChoice choice = options.engine.choice;
   if (choice == EngineChoice::automatic) add("auto");
@@ -122,13 +89,13 @@ std::vector<EncRunner> find_runners(const BenchOptions& options, BenchReport& re
 }
 
 // Each runner's mean over `rounds`. Every output that is a file must equal OpenSSL's.
-std::vector<Timing> time_all(const std::vector<EncRunner>& runners, const std::string& input, const std::string& output,
-                             int rounds) {
-  std::vector<Timing> means(runners.size());
+std::vector<Usage> time_all(const std::vector<EncRunner>& runners, const std::string& input, const std::string& output,
+                            int rounds) {
+  std::vector<Usage> means(runners.size());
   std::optional<std::vector<size_t>> expected;
   for (size_t i = 0; i < runners.size(); ++i) {
     for (int round = 0; round < rounds; ++round) {
-      const Timing timing = time_run(runners[i], input, output);
+      const Usage timing = time_run(runners[i], input, output);
       means[i].seconds += timing.seconds / rounds;
       means[i].cpu_seconds += timing.cpu_seconds / rounds;
       if (!fs::is_regular_file(output)) continue;
@@ -150,14 +117,14 @@ void run_enc_benchmark(const BenchOptions& options, BenchReport& report) {
   report.note("method", fmt::format("AES-256-CTR on {} MiB in {} ({}), whole processes; files equal OpenSSL's",
                                     size / kMiB, directory, is_tmpfs(directory) ? "tmpfs" : "not tmpfs"));
   const ScratchDirectory scratch(directory);
-  make_input(scratch / "input", size);
+  write_file({scratch / "input", 0, size}, kLargeCall);
   // Memory and files are slower at their first use, which must not count against whoever runs first.
   time_run(runners[1], scratch / "input", scratch / "output");
   fs::remove(scratch / "output");
 
   for (const std::string& output : {scratch / "output", std::string("/dev/null")}) {
     const std::string name = output == "/dev/null" ? "file to /dev/null" : "file to file";
-    const std::vector<Timing> timings = time_all(runners, scratch / "input", output, 1);
+    const std::vector<Usage> timings = time_all(runners, scratch / "input", output, 1);
     for (size_t i = 0; i < runners.size(); ++i) {
       report.add(name, runners[i].name, gigabytes / timings[i].seconds, "GB/s");
       report.add(name + ", processor time", runners[i].name, timings[i].cpu_seconds / gigabytes, "s/GB");
@@ -167,9 +134,9 @@ void run_enc_benchmark(const BenchOptions& options, BenchReport& report) {
   }
 
   runners.resize(2);  // OpenSSL, and the engine that was asked for.
-  make_input(scratch / "small", kSmallSize);
+  write_file({scratch / "small", 0, 4 * kKiB}, kLargeCall);
   const int rounds = options.quick || runners[1].name == "gpu" ? 2 : 20;
-  const std::vector<Timing> timings = time_all(runners, scratch / "small", scratch / "output", rounds);
+  const std::vector<Usage> timings = time_all(runners, scratch / "small", scratch / "output", rounds);
   for (size_t i = 0; i < runners.size(); ++i) report.add("4 KiB file", runners[i].name, timings[i].seconds * 1e3, "ms");
 }
 

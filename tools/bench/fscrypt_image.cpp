@@ -11,12 +11,11 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
-#include "daemon/process/program.hpp"
+#include "tools/bench/programs.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-constexpr std::chrono::minutes kTimeForImage{2};
 constexpr const char* kEncryptedDirectory = "encrypted";
 
 // Gives the key to the filesystem, and returns the policy that uses it: fscrypt's default ciphers.
@@ -47,14 +46,13 @@ FscryptImage::FscryptImage(const std::filesystem::path& directory, uint64_t size
       key_(kernel_random<std::array<uint8_t, 64>>()) {
   if (geteuid() != 0) throw Error("only root can mount its image");
   std::filesystem::create_directory(mount_point_);
-  Program({"mkfs.ext4", "-q", "-b", "4096", "-O", "encrypt", "-E", "lazy_itable_init=0,lazy_journal_init=0", image_,
-           std::to_string(size / kKiB) + "k"})
-      .expect_success(kTimeForImage);
+  run_program({"mkfs.ext4", "-q", "-b", "4096", "-O", "encrypt", "-E", "lazy_itable_init=0,lazy_journal_init=0", image_,
+               std::to_string(size / kKiB) + "k"});
   std::ignore = mount();
 }
 
 std::unique_ptr<FscryptImage::Mount> FscryptImage::mount() const {
-  Program({"mount", "-o", "loop", image_, mount_point_}).expect_success(kTimeForImage);
+  run_program({"mount", "-o", "loop", image_, mount_point_});
   Descriptor root(open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   check_os(umount2(mount_point_.c_str(), MNT_DETACH), "cannot detach fscrypt's image");
   const fscrypt_policy_v2 policy = add_key(root, key_);

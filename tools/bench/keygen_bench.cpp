@@ -1,6 +1,4 @@
 // From the call to the public key and the sealed private key in host memory.
-#include "tools/bench/keygen_bench.hpp"
-
 #include <fmt/core.h>
 
 #include <numeric>
@@ -82,7 +80,7 @@ void measure_key_generation(Engine* gpu, bool quick, BenchReport& report) {
   // A key's time varies widely, so the rate comes from the mean, and not from the thread that ends last.
   const size_t threads = quick ? 1 : usable_cores();
   const std::vector<double> times = timer.seconds_for_each(timer.openssl(), threads, quick ? 1 : 3);
-  const std::string runner = threads == 1 ? "cpu, 1 thread" : fmt::format("cpu, {} threads", threads);
+  const std::string runner = with_threads("cpu", threads);
   report.add(alone, runner, median_milliseconds(times), "ms");
   report.add(batch, runner, static_cast<double>(threads * times.size()) / std::reduce(times.begin(), times.end()),
              "keys/s");

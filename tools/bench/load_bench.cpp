@@ -2,12 +2,10 @@
 #include <fmt/format.h>
 
 #include <filesystem>
-#include <sstream>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "daemon/process/outcome.hpp"
-#include "daemon/process/program.hpp"
+#include "tools/bench/programs.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
 
@@ -15,16 +13,14 @@ namespace gpucryptfs {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
-constexpr std::chrono::minutes kLongestLoadRun{5};
 constexpr const char* kLoadScript =
 #include "load_bench.py.inc"
     ;
 
 // A program in a build directory measures the library and the package beside it, rather than installed ones.
-Words python_command(const fs::path& program, const Words& arguments) {
-  const fs::path build = program.parent_path().parent_path();
+Words python_command(const Words& arguments) {
+  const fs::path build = fs::path(this_program()).parent_path().parent_path();
   const fs::path sources = build.parent_path() / "python";
   const auto in_front = [](const char* variable, const fs::path& first) {
     const char* rest = std::getenv(variable);
@@ -36,25 +32,20 @@ Words python_command(const fs::path& program, const Words& arguments) {
     command.push_back(in_front("LD_LIBRARY_PATH", build / "lib"));
   }
   command.emplace_back("python3");
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  return command;
+  return concatenated(command, arguments);
 }
 
 // A line has a note's two fields or a figure's four, with tabs between.
 void add_line(const std::string& line, BenchReport& report) {
-  Words fields;
-  std::istringstream rest(line);
-  for (std::string field; std::getline(rest, field, '\t');) fields.push_back(field);
+  const Words fields = split(line, '\t');
   if (fields.size() == 2) report.note(fields[0], fields[1]);
   if (fields.size() == 4) report.add(fields[0], fields[1], std::stod(fields[2]), fields[3]);
 }
 
 void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
-  const fs::path program = fs::read_symlink("/proc/self/exe");
-  const Outcome missing = outcome_of([&] {
-    Program(python_command(program, {"-c", "import gpucryptfs, safetensors.numpy"})).expect_success(kLongestLoadRun);
-  });
-  if (missing) {
+  try {
+    run_program(python_command({"-c", "import gpucryptfs, safetensors.numpy"}));
+  } catch (const Error&) {
     const std::string advice = "it needs python3 with gpucryptfs, numpy and safetensors, and torch for a GPU";
     if (options.engine.choice == EngineChoice::gpu) throw Error(fmt::format("cannot run bench load: {}", advice));
     return report.note("left out", advice);
@@ -62,9 +53,9 @@ void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
 
   const uint64_t size = options.size != 0 ? options.size : (options.quick ? 32 * kMiB : 4 * kGiB);
   const ScratchDirectory scratch(options.directory);
-  Program python(python_command(
-      program, {"-c", kLoadScript, program, scratch.path(), std::to_string(size), options.quick ? "quick" : "full",
-                std::string(name_of(options.engine.choice)), std::to_string(options.first_gpu())}));
+  Program python(python_command({"-c", kLoadScript, this_program(), scratch.path(), std::to_string(size),
+                                 options.quick ? "quick" : "full", std::string(name_of(options.engine.choice)),
+                                 std::to_string(options.first_gpu())}));
   std::optional<int> status;
   for (size_t start = 0; !status;) {
     status = python.wait_for(std::chrono::milliseconds(200));
@@ -76,8 +67,7 @@ void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
   if (status != 0) {
     // Its own line is the last, after any warnings of its libraries.
     std::string cause = "python3 ended early";
-    std::istringstream errors(python.errors().text());
-    for (std::string line; std::getline(errors, line);) cause = line;
+    for (const std::string& line : split(python.errors().text(), '\n')) cause = line.empty() ? cause : line;
     throw Error(fmt::format("bench load failed: {}", escape(cause)));
   }
 }

@@ -20,8 +20,7 @@ void drop_from_page_cache(const fs::path& store) {
     for (const auto& entry : fs::directory_iterator(store)) drop_from_page_cache(entry);
     return;
   }
-  const Descriptor file(check_os(open(store.c_str(), O_RDONLY | O_CLOEXEC), "cannot open a stored file"));
-  posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+  posix_fadvise(open_or_throw(store, O_RDONLY, "a stored file").get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
 const char* mount_options_for(MountJob::Setting setting) {
@@ -152,7 +151,7 @@ void run_mount_benchmark(const BenchOptions& options, BenchReport& report) {
   const std::vector<JobSeries> all_series = mount_job_series();
   check_choice("job", options.jobs, keys_of(all_series));
   check_choice("runner", options.runners, {"plain", "cpu", "gpu", "auto", "gocryptfs", "fscrypt"});
-  const uint32_t rounds = options.rounds != 0 ? options.rounds : (options.quick ? 1 : 3);
+  const uint32_t rounds = options.rounds_to_run();
   const uint64_t size = options.size != 0 ? round_up(options.size, 4 * kMiB) : (options.quick ? 16 * kMiB : 1 * kGiB);
 
   Engine engine(options.engine);  // Keeps the card awake between mounts.

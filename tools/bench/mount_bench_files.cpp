@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <future>
 #include <random>
 
+#include <atomic>
 #include "common/error.hpp"
+#include "tools/bench/threads.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -27,9 +28,7 @@ ByteView expected_bytes(uint64_t offset, size_t length) {
   return ByteView(pool).subspan(offset / kMiB % kWindows * kStep + offset % kMiB, length);
 }
 
-Descriptor open_file(const FileSpec& spec, int flags) {
-  return Descriptor(check_os(open(spec.path.c_str(), flags | O_CLOEXEC, 0600), "cannot open the benchmark's file"));
-}
+Descriptor open_file(const FileSpec& spec, int flags) { return open_or_throw(spec.path, flags, kWhat); }
 
 void check_data(bool is_right) {
   if (!is_right) throw Error("the benchmark read back other data than it wrote");
@@ -38,7 +37,7 @@ void check_data(bool is_right) {
 uint64_t write_file(const FileSpec& spec, size_t call_size, Sync sync) {
   Descriptor file = open_file(spec, O_WRONLY | O_CREAT | O_EXCL);
   for (uint64_t offset = 0; offset < spec.size; offset += call_size) {
-    write_fully(file.get(), expected_bytes(spec.first + offset, call_size), kWhat);
+    write_fully(file.get(), expected_bytes(spec.first + offset, std::min(call_size, spec.size - offset)), kWhat);
   }
   if (sync == Sync::yes) check_os(fsync(file.get()), "cannot sync the benchmark's file");
   check_os(close(file.release()), "cannot close the benchmark's file");
@@ -70,11 +69,8 @@ uint64_t scattered_offset(uint64_t index, uint64_t file_size) {
 }
 
 uint64_t as_team(size_t size, const std::function<uint64_t(size_t member)>& work) {
-  std::vector<std::future<uint64_t>> members;
-  members.reserve(size);
-  for (size_t member = 0; member < size; ++member) members.push_back(std::async(std::launch::async, work, member));
-  uint64_t total = 0;
-  for (std::future<uint64_t>& member : members) total += member.get();
+  std::atomic<uint64_t> total = 0;
+  on_threads(size, size, [&](size_t member) { total += work(member); });
   return total;
 }
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -20,9 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-using Words = std::vector<std::string>;
-
-constexpr std::chrono::minutes kPatience{5};
 
 dev_t device_of(const fs::path& path) {
   struct stat attributes{};
@@ -40,21 +38,19 @@ Workspace::Workspace(const fs::path& parent) : ScratchDirectory(parent) {
 
 Contender Workspace::plain_directory() const {
   fs::create_directory(path() / "plain");
-  return {.key = "plain", .name = "plain directory", .store = path() / "plain"};
+  return {.name = "plain directory", .store = path() / "plain"};
 }
 
 Contender Workspace::gpucryptfs(EngineChoice engine, bool fast_open) const {
-  const std::string program = fs::read_symlink("/proc/self/exe");
+  const std::string program = this_program();
   const std::string vault = path() / (fast_open ? "fast-vault" : "vault");
   const std::string password = password_file();
   if (fs::create_directory(vault)) {
-    Words init{program, "init", vault, "--passfile", password, "--kdf-memory", "8", "--engine", "cpu"};
-    init.emplace_back(fast_open ? "--fast-open" : "--no-fast-open");
-    Program(init).expect_success(kPatience);
+    run_program({program, "init", vault, "--passfile", password, "--kdf-memory", "8", "--engine", "cpu",
+                 fast_open ? "--fast-open" : "--no-fast-open"});
   }
   const std::string key(name_of(engine));
-  return {.key = key,
-          .name = "gpucryptfs, " + key,
+  return {.name = "gpucryptfs, " + key,
           .store = vault,
           .mount_command = {program, "mount", "-f", vault, mount_point(), "--passfile", password, "--engine", key},
           .is_gpucryptfs = true,
@@ -62,21 +58,17 @@ Contender Workspace::gpucryptfs(EngineChoice engine, bool fast_open) const {
 }
 
 std::optional<Contender> Workspace::gocryptfs(BenchReport& report) const {
-  const Outcome missing = outcome_of([&] {
-    Program version({"gocryptfs", "-version"});
-    version.expect_success(kPatience);
-    report.note("gocryptfs", version.output().first_line());
-  });
-  if (missing) {
-    report.note("gocryptfs", fmt::format("left out: {}", missing->what()));
+  try {
+    report.note("gocryptfs", run_program({"gocryptfs", "-version"}));
+  } catch (const Error& error) {
+    report.note("gocryptfs", fmt::format("left out: {}", error.what()));
     return std::nullopt;
   }
   const std::string vault = path() / "gocryptfs";
   const std::string password = password_file();
   fs::create_directory(vault);
-  Program({"gocryptfs", "-init", "-q", "-scryptn", "10", "-passfile", password, vault}).expect_success(kPatience);
-  return Contender{.key = "gocryptfs",
-                   .name = "gocryptfs",
+  run_program({"gocryptfs", "-init", "-q", "-scryptn", "10", "-passfile", password, vault});
+  return Contender{.name = "gocryptfs",
                    .store = vault,
                    .mount_command = {"gocryptfs", "-fg", "-q", "-passfile", password, vault, mount_point()}};
 }
@@ -84,7 +76,7 @@ std::optional<Contender> Workspace::gocryptfs(BenchReport& report) const {
 std::optional<Contender> Workspace::fscrypt(uint64_t image_size, BenchReport& report) const {
   try {
     const auto image = std::make_shared<FscryptImage>(path(), image_size);
-    return Contender{.key = "fscrypt", .name = "fscrypt", .store = image->path(), .image = image};
+    return Contender{.name = "fscrypt", .store = image->path(), .image = image};
   } catch (const Error& error) {
     report.note("fscrypt", fmt::format("left out: {}", error.what()));
     return std::nullopt;
@@ -92,8 +84,7 @@ std::optional<Contender> Workspace::fscrypt(uint64_t image_size, BenchReport& re
 }
 
 void Workspace::settle() const {
-  const Descriptor opened(check_os(open(path().c_str(), O_RDONLY | O_CLOEXEC), "cannot open the workspace"));
-  check_os(syncfs(opened.get()), "cannot sync the workspace");
+  check_os(syncfs(open_or_throw(path(), O_RDONLY, "the workspace").get()), "cannot sync the workspace");
 }
 
 FreshMount::FreshMount(const Workspace& workspace, const Contender& contender, const std::string& options, Start start)

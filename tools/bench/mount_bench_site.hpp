@@ -3,9 +3,9 @@
 
 #include <filesystem>
 
-#include "daemon/process/program.hpp"
 #include "daemon/process/status.hpp"
 #include "tools/bench/fscrypt_image.hpp"
+#include "tools/bench/programs.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
 #include "tools/bench/timing.hpp"
@@ -14,11 +14,10 @@ namespace gpucryptfs {
 
 // One of those compared.
 struct Contender {
-  std::string key;  // As --runners takes it.
   std::string name;
   std::filesystem::path store;
   // Mounts on the mount point and stays in the foreground. Empty for the plain directory.
-  std::vector<std::string> mount_command;
+  Words mount_command;
   bool is_gpucryptfs = false;
   bool starts_gpu_in_background = false;
   // For fscrypt, which the kernel serves with no daemon.

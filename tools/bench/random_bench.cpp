@@ -51,8 +51,7 @@ void measure_on_cpu(std::string_view name, void (*fill)(MutableBytes), size_t th
   on_shares(wipe);
   const double speed = gigabytes_a_second(output.size(), [&] { on_shares(fill); });
   on_shares([](MutableBytes bytes) { require_right_bytes(has_balanced_bits(bytes)); });
-  report.add("random bytes, host memory", fmt::format("{}, {} thread{}", name, threads, threads == 1 ? "" : "s"), speed,
-             "GB/s");
+  report.add("random bytes, host memory", with_threads(name, threads), speed, "GB/s");
 }
 
 #if GPUCRYPTFS_HAS_CUDA

@@ -9,6 +9,10 @@
 
 namespace gpucryptfs {
 
+std::string with_threads(std::string_view name, size_t threads) {
+  return fmt::format("{}, {}", name, counted(threads, "thread", "threads"));
+}
+
 bool note_hardware(Engine& engine, BenchReport& report) {
   const bool has_gpu = engine.start_gpu();
   const EngineReport found = engine.report();

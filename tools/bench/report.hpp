@@ -50,8 +50,12 @@ struct BenchOptions {
   std::vector<std::string> runners{};
   uint32_t rounds = 0;
 
+  [[nodiscard]] uint32_t rounds_to_run() const { return rounds != 0 ? rounds : (quick ? 1 : 3); }
   [[nodiscard]] int first_gpu() const { return engine.gpus.empty() ? 0 : engine.gpus.front(); }
 };
+
+// A runner's name, as "cpu, 16 threads".
+std::string with_threads(std::string_view name, size_t threads);
 
 // Notes the card and the cores. Returns whether there is a card to use.
 bool note_hardware(Engine& engine, BenchReport& report);

@@ -3,12 +3,14 @@
 
 #include "admin/rotation/rotation.hpp"
 #include "common/cores.hpp"
+#include "common/error.hpp"
 #include "common/text.hpp"
 #include "common/work_queue.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
+#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -51,11 +53,11 @@ void check_directory(Tree& tree, size_t number) {
 
 double files_a_second(Engine& engine, const std::string& path, size_t files) {
   TreeReport found;
-  const auto start = std::chrono::steady_clock::now();
-  const bool is_finished = Rotation(engine, path, Rotation::Aim::rotate, password).run(found, [] {});
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  bool is_finished = false;
+  const double seconds = seconds_taken_by(
+      [&] { is_finished = Rotation(engine, path, Rotation::Aim::rotate, password).run(found, [] {}); });
   if (!is_finished || found.counts().files != files) throw Error("the rotation has missed some files");
-  return static_cast<double>(files) / taken.count();
+  return static_cast<double>(files) / seconds;
 }
 
 void run_rotate_benchmark(const BenchOptions& options, BenchReport& report) {

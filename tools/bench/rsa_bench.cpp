@@ -4,7 +4,6 @@
 #include <future>
 
 #include "common/cores.hpp"
-#include "tools/bench/keygen_bench.hpp"
 #include "tools/bench/rsa_workload.hpp"
 
 namespace gpucryptfs {

@@ -52,6 +52,9 @@ struct GpuContender {
 // Calls `measure`, which adds nothing to the report if the back end refuses its size or operation.
 void unless_unsupported(const std::function<void()>& measure);
 
+// `gpu` is null if there is none.
+void measure_key_generation(Engine* gpu, bool quick, BenchReport& report);
+
 // Whether the time of a private operation tells one key from others.
 void measure_timing_leaks(std::span<const GpuContender> contenders, RsaEngine& openssl, bool quick,
                           BenchReport& report);

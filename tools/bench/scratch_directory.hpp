@@ -1,37 +1,32 @@
+// A benchmark that is interrupted, or killed for memory, would leave mounts and gigabytes of files behind. So it runs
+// in a child process, and the parent tidies up after it.
 #pragma once
 
-#include <cstdlib>
-#include <filesystem>
+#include <sys/types.h>
 
-#include "common/error.hpp"
-#include "common/text.hpp"
-#include "tools/bench/caretaker.hpp"
+#include <filesystem>
 
 namespace gpucryptfs {
 
-// A new directory in `parent`, removed with all that it holds, by the caretaker if this process is ended first.
+// Forks, so call it before any thread or CUDA starts. Only the child returns. The parent passes stop signals on, ends
+// the programs and removes the directories that the child leaves, and then ends as the child did.
+void continue_under_caretaker();
+
+// A new directory in `parent`. It is removed with all that it holds, by the caretaker if this process is ended first.
+// Several must end in the reverse order of their making.
 class ScratchDirectory {
  public:
-  explicit ScratchDirectory(const std::filesystem::path& parent) : path_(make_in(parent)) {}
+  explicit ScratchDirectory(const std::filesystem::path& parent);
   ScratchDirectory(const ScratchDirectory&) = delete;
   ScratchDirectory& operator=(const ScratchDirectory&) = delete;
-  ~ScratchDirectory() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
+  ~ScratchDirectory();
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::string operator/(const char* name) const { return path_ / name; }
 
  private:
-  static std::filesystem::path make_in(const std::filesystem::path& parent) {
-    std::string name = std::filesystem::absolute(parent) / "gpucryptfs-bench-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw os_error("cannot make a directory in " + quote(parent.native()));
-    return std::filesystem::canonical(name);
-  }
-
   std::filesystem::path path_;
-  CaretakerNote note_{path_};
+  off_t start_of_note_;
 };
 
 }  // namespace gpucryptfs

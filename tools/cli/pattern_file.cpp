@@ -16,8 +16,7 @@ constexpr size_t kLargestFile = 4 * kMiB;
 Bytes read_as_utf8(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw os_error("cannot read " + quote(path));
-  Bytes stored(kLargestFile + 1);
-  stored.resize(read_fully(file.get(), stored, quote(path)));
+  const auto stored = read_at_most<Bytes>(file.get(), kLargestFile + 1, quote(path));
   if (stored.size() > kLargestFile)
     throw usage_error(quote(path) + " is too large: a list of patterns has 4 MiB at most");
   Bytes text = public_text_to_utf8(stored);

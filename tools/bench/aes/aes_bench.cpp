@@ -46,7 +46,7 @@ struct Runner {
   void measure(const std::string& work, size_t bytes, size_t calls, const std::function<void(size_t)>& call,
                BenchReport& report) const {
     const std::string title = fmt::format("{}, host memory, calls of {} MiB", work, call_size / kMiB);
-    const std::string who = fmt::format("{}, {} thread{}", name, threads, threads == 1 ? "" : "s");
+    const std::string who = with_threads(name, threads);
     const double gigabytes = static_cast<double>(bytes) / 1e9;
     const std::clock_t before = std::clock();
     const double seconds = median_seconds([&] { on_threads(threads, calls, call); });

@@ -5,8 +5,8 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "tools/bench/caretaker.hpp"
 #include "tools/bench/report.hpp"
+#include "tools/bench/scratch_directory.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/facts.hpp"
 #include "tools/cli/output.hpp"
@@ -21,11 +21,7 @@ std::string benchmark_names() {
 }
 
 auto append_words_to(std::vector<std::string>& words) {
-  return [&words](const std::string& list) {
-    for (size_t start = 0; start <= list.size(); start += words.back().size() + 1) {
-      words.push_back(list.substr(start, list.find(',', start) - start));
-    }
-  };
+  return [&words](const std::string& list) { std::ranges::move(split(list, ','), std::back_inserter(words)); };
 }
 
 std::string table_of(const std::string& title, const BenchReport& report) {
@@ -68,15 +64,15 @@ class BenchCommand final : public Command {
  public:
   explicit BenchCommand(Arguments& arguments) : engine_(arguments) {
     arguments.optional_positional("NAME", name_, "One of " + benchmark_names() + " (default: all)");
-    arguments.flag("--quick", quick_, "Use small sizes and few rounds");
-    arguments.flag("--variants", variants_, "With aes: compare kernel and pipeline designs, on a GPU");
+    arguments.flag("--quick", options_.quick, "Use small sizes and few rounds");
+    arguments.flag("--variants", options_.variants, "With aes: compare kernel and pipeline designs, on a GPU");
     arguments.text("--dir,--directory", "DIR", directory_, "Where to make files (default: $TMPDIR, else /tmp)");
-    arguments.size("--size", size_, "How large to make them");
-    arguments.option("--jobs", "LIST", append_words_to(jobs_),
+    arguments.size("--size", options_.size, "How large to make them");
+    arguments.option("--jobs", "LIST", append_words_to(options_.jobs),
                      "With aes, backup, mount, rsa or scale: only these, with commas between");
-    arguments.option("--runners", "LIST", append_words_to(runners_),
+    arguments.option("--runners", "LIST", append_words_to(options_.runners),
                      "With backup or mount: only these of cpu, gpu, auto, and restic, or plain, gocryptfs and fscrypt");
-    arguments.number("--rounds", "N", rounds_, "With mount or backup: take the median of so many");
+    arguments.number("--rounds", "N", options_.rounds, "With mount or backup: take the median of so many");
     arguments.flag("-v,--verbose", verbose_, "Show each figure on standard error as it is measured");
     arguments.text("--source", "DIR", source_, "With backup: the tree to save beside them (default: /usr/include)");
     arguments.json_flag(json_);
@@ -86,31 +82,26 @@ class BenchCommand final : public Command {
     if (!name_.empty() && !all_benchmarks().contains(name_)) {
       throw usage_error("unknown benchmark " + quote(name_) + "; choose from " + benchmark_names());
     }
-    if (variants_ && name_ != "aes") throw usage_error("only one benchmark has variants; run bench aes --variants");
-    if (!jobs_.empty() && name_ != "aes" && name_ != "backup" && name_ != "mount" && name_ != "rsa" &&
+    if (options_.variants && name_ != "aes")
+      throw usage_error("only one benchmark has variants; run bench aes --variants");
+    if (!options_.jobs.empty() && name_ != "aes" && name_ != "backup" && name_ != "mount" && name_ != "rsa" &&
         name_ != "scale") {
       throw usage_error("--jobs is for bench aes, backup, mount, rsa and scale");
     }
-    if ((!runners_.empty() || rounds_ != 0) && name_ != "backup" && name_ != "mount") {
+    if ((!options_.runners.empty() || options_.rounds != 0) && name_ != "backup" && name_ != "mount") {
       throw usage_error("--runners and --rounds are for bench backup and mount");
     }
     if (source_ && name_ != "backup") throw usage_error("--source is for bench backup");
-    const BenchOptions options{.engine = engine_.options(),
-                               .quick = quick_,
-                               .directory = directory_ ? *directory_ : std::filesystem::temp_directory_path().string(),
-                               .size = size_,
-                               .source = source_.value_or(""),
-                               .variants = variants_,
-                               .jobs = jobs_,
-                               .runners = runners_,
-                               .rounds = rounds_};
+    options_.engine = engine_.options();
+    options_.directory = directory_ ? *directory_ : std::filesystem::temp_directory_path().string();
+    options_.source = source_.value_or("");
     continue_under_caretaker();
     Facts results;
     for (const auto& [name, benchmark] : all_benchmarks()) {
       if (!name_.empty() && name != name_) continue;
       BenchReport report;
       if (verbose_) report.on_figure = figure_printer();
-      benchmark(options, report);
+      benchmark(options_, report);
       results.group(name, facts_of(report));
       if (!json_) print(table_of(name, report));
     }
@@ -119,15 +110,10 @@ class BenchCommand final : public Command {
 
  private:
   EngineOption engine_;
+  BenchOptions options_;
   std::string name_;
   std::optional<std::string> directory_;
-  std::vector<std::string> jobs_;
-  std::vector<std::string> runners_;
   std::optional<std::string> source_;
-  uint64_t size_ = 0;
-  uint32_t rounds_ = 0;
-  bool quick_ = false;
-  bool variants_ = false;
   bool verbose_ = false;
   bool json_ = false;
 };

@@ -1,4 +1,4 @@
-#include "tools/bench/caretaker.hpp"
+#include "tools/bench/scratch_directory.hpp"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -6,8 +6,8 @@
 
 #include <csignal>
 #include <cstdio>
-#include <sstream>
 
+#include <cstdlib>
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
@@ -43,13 +43,10 @@ void end_orphans(pid_t group) {
   while (waitpid(-group, nullptr, 0) > 0) continue;
 }
 
-void remove_noted_directories() {
-  std::istringstream paths(notes().text());
-  for (std::string path; std::getline(paths, path, '\0');) {
-    std::error_code error;
-    std::filesystem::remove_all(path, error);
-    if (error) log_warning(os_error("cannot remove " + quote(path), error.value()).what());
-  }
+void remove_directory(const std::string& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  if (error) log_warning(os_error("cannot remove " + quote(path), error.value()).what());
 }
 
 [[noreturn]] void end_with(int status) {
@@ -84,18 +81,24 @@ void continue_under_caretaker() {
   // Signals stay blocked while it tidies, since `timeout` and impatient users send several.
   const int status = pass_signals_until_end(child, watched);
   end_orphans(child);
-  remove_noted_directories();
+  for (const std::string& path : split(notes().text(), '\0')) {
+    if (!path.empty()) remove_directory(path);
+  }
   pthread_sigmask(SIG_SETMASK, &usual, nullptr);
   end_with(status);
 }
 
-CaretakerNote::CaretakerNote(const std::filesystem::path& directory)
-    : start_(check_os(lseek(notes().descriptor(), 0, SEEK_END), kAction)) {
-  write_fully(notes().descriptor(), bytes_of(directory.native() + '\0'), "the benchmark's notes");
+ScratchDirectory::ScratchDirectory(const std::filesystem::path& parent)
+    : start_of_note_(check_os(lseek(notes().descriptor(), 0, SEEK_END), kAction)) {
+  std::string name = std::filesystem::absolute(parent) / "gpucryptfs-bench-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw os_error("cannot make a directory in " + quote(parent.native()));
+  path_ = std::filesystem::canonical(name);
+  write_fully(notes().descriptor(), bytes_of(path_.native() + '\0'), "the benchmark's notes");
 }
 
-CaretakerNote::~CaretakerNote() {
-  if (ftruncate(notes().descriptor(), start_) != 0) log_warning(kAction);
+ScratchDirectory::~ScratchDirectory() {
+  remove_directory(path_);
+  if (ftruncate(notes().descriptor(), start_of_note_) != 0) log_warning(kAction);
 }
 
 }  // namespace gpucryptfs
