@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include "backup/backups_of.hpp"
+#include "backup/snapshot/snapshot_tree.hpp"
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "daemon/fuse/mappings.hpp"
@@ -28,6 +30,7 @@ void tune_heap() {
 
 MountOptions options_for_store(const MountRequest& request) {
   MountOptions options = request.options;
+  if (request.snapshot) options.read_only = true;
   if (!options.read_only && is_on_read_only_store(request.vault)) {
     log_warning(quote(request.vault.native()) + " is on a read-only filesystem, so the mount is read-only too");
     options.read_only = true;
@@ -39,11 +42,49 @@ MountOptions options_for_store(const MountRequest& request) {
   return options;
 }
 
-}  // namespace
+// What a mount shows.
+struct Shown {
+  std::unique_ptr<Vault> vault;  // Null for a snapshot.
+  std::unique_ptr<PlainTree> tree;
+  bool opens_need_rsa = false;
+};
 
-void warn_of_unlocked_keys() {
-  if (!all_keys_are_locked()) log_warning("keys cannot be locked in memory, and may be swapped out; raise 'ulimit -l'");
+// The master key goes when this returns. Also fills in what the status says of the keys.
+Shown open_shown(const MountRequest& request, const MountOptions& options, Engine& engine, MountStatus& status) {
+  // A snapshot's path must outlast the change of the working directory.
+  VaultAccess access(request.snapshot ? std::filesystem::absolute(request.vault) : request.vault,
+                     request.read_credential);
+  Shown shown;
+  if (request.snapshot) {
+    const Backups backups = backups_of(access, engine);
+    auto snapshot = std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *request.snapshot));
+    snapshot->open_packs();
+    shown.tree = std::move(snapshot);
+  } else {
+    shown.vault = access.open_tree(engine, {.writable = !options.read_only,
+                                            .strict = options.strict,
+                                            .buffer_memory = options.buffer_mib * kMiB,
+                                            .cached_directories = options.cached_directories});
+    shown.tree = std::make_unique<LiveTree>(*shown.vault);
+    shown.opens_need_rsa = !access.config().settings.fast_open;
+  }
+  status.describe_keys(access.config());
+  return shown;
 }
+
+// Returns the warm-up for the GPU.
+std::function<void()> prepare_live_tree(Filesystem& fs, Vault& vault) {
+  auto& keys = dynamic_cast<TreeKeySet&>(vault.keys());
+  keys.limit_cache(fs.options.cached_keys);
+  fs.top_up_keys = [&] { outcome_of([&] { keys.top_up_pool(); }); };
+  fs.pipeline = &vault.contents().context().pipeline;
+  return [&] {
+    fs.pipeline->reserve(ContentsOptions().buffer_memory);
+    keys.rehearse(!fs.options.read_only);
+  };
+}
+
+}  // namespace
 
 void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   tune_heap();
@@ -58,54 +99,40 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
                            .direct_writes = options.direct_writes || options.direct_io,
                            .closing_address = channel.address()};
   Engine engine(request.engine);
-  VaultSettings settings;
-  std::unique_ptr<Vault> vault;
-  {
-    VaultAccess access(request.vault, request.read_credential);  // The master key goes with it.
-    vault = access.open_tree(engine, {.writable = !options.read_only,
-                                      .strict = options.strict,
-                                      .buffer_memory = options.buffer_mib * kMiB,
-                                      .cached_directories = options.cached_directories});
-    settings = access.config().settings;
-    fixed_status.describe_keys(access.config());
-  }
-  warn_of_unlocked_keys();
+  Shown shown = open_shown(request, options, engine, fixed_status);
+  Vault* const vault = shown.vault.get();
+  const std::filesystem::path vault_path = std::filesystem::canonical(request.vault);
+  if (!all_keys_are_locked()) log_warning("keys cannot be locked in memory, and may be swapped out; raise 'ulimit -l'");
   umask(0);  // Each request brings its caller's.
   check_os(chdir("/"), "cannot leave the working directory");
 
   // All nodes and handles go with `fs`, before the vault is closed.
   const Outcome serving = outcome_of([&] {
-    Filesystem fs(vault->tree(), options);
-    auto& keys = dynamic_cast<TreeKeySet&>(vault->keys());
-    keys.limit_cache(options.cached_keys);
-    fs.top_up_keys = [&] { outcome_of([&] { keys.top_up_pool(); }); };
-    if (!settings.fast_open) fs.scan_ahead.emplace(vault->tree(), engine, options.cached_keys);
-    Pipeline& pipeline = vault->contents().context().pipeline;
-    const auto warm_up = [&] {
-      pipeline.reserve(ContentsOptions().buffer_memory);
-      keys.rehearse(!options.read_only);
-    };
-    const auto service = engine.serve({.idle_time = std::chrono::seconds(options.gpu_idle), .warm_up = warm_up});
+    Filesystem fs(*shown.tree, vault != nullptr ? &vault->tree() : nullptr, options);
+    if (shown.opens_need_rsa) fs.scan_ahead.emplace(vault->tree(), engine, options.cached_keys);
+    const auto service = engine.serve({.idle_time = std::chrono::seconds(options.gpu_idle),
+                                       .warm_up = vault != nullptr ? prepare_live_tree(fs, *vault) : nullptr});
     fs.encoded_status = [&] {
       MountStatus status = fixed_status;
       status.engine = engine.report();
-      status.left_markers = vault->contents().left_marker_count();
+      if (vault != nullptr) status.left_markers = vault->contents().left_marker_count();
       status.cached_inodes = fs.inodes.size();
       status.peak_buffer_bytes = host_buffer_memory.peak();
       status.peak_gpu_bytes = card_memory.peak();
       return encode_status(status);
     };
     {
-      Session session(fs, vault->path(), mount_point);
+      Session session(fs, vault_path, mount_point);
       fs.kernel_reads_far_ahead = session.reads_far_ahead();
       const Supervisor supervisor(options.idle_limit, fs.last_use, session, channel);
       ready();
-      session.serve(&pipeline, std::chrono::microseconds(options.poll_us), [&] { save_mappings(fs, session); });
+      session.serve(fs.pipeline, std::chrono::microseconds(options.poll_us), [&] { save_mappings(fs, session); });
     }
     fs.close_files();
   });
-  const Outcome closing = outcome_of([&] { vault->close(); });
-  vault.reset();  // Whoever hears the outcome may mount again at once, even after a failure.
+  shown.tree.reset();
+  const Outcome closing = vault != nullptr ? outcome_of([&] { vault->close(); }) : std::nullopt;
+  shown.vault.reset();  // Whoever hears the outcome may mount again at once, even after a failure.
 
   const Outcome& failure = closing ? closing : serving;
   channel.announce(failure);

@@ -10,14 +10,13 @@ namespace gpucryptfs {
 struct MountRequest {
   std::filesystem::path vault;
   std::filesystem::path mount_point;
+  std::optional<std::string>
+      snapshot;  // To show, read-only, in place of the live tree: "latest" or the start of an id.
   MountOptions options;
   EngineOptions engine;
   // May prompt, so it is called only once nothing else is known to be in the way.
   VaultAccess::ReadCredential read_credential;
 };
-
-// For any mount, once it has its keys.
-void warn_of_unlocked_keys();
 
 // Calls `ready` once the mount is usable. Returns when it has been unmounted or a signal has ended it, with the vault
 // closed. It takes over the process: its umask, working directory, descriptor limit and signals.

@@ -140,7 +140,7 @@ gpucryptfs_status gpucryptfs_file_flush(gpucryptfs_file* file) {
 gpucryptfs_status gpucryptfs_file_sync(gpucryptfs_file* file) {
   return as_status([&] {
     file_of(file);  // Which checks the handle.
-    file->unlocked->vault->tree().sync(file->handle);
+    file->unlocked->vault->tree().sync(file->handle.node(), *file->handle);
   });
 }
 

@@ -88,7 +88,7 @@ gpucryptfs_status gpucryptfs_stat(gpucryptfs_vault* vault, const char* path, uns
                                   gpucryptfs_attributes* attributes) {
   return as_status([&] {
     check_flags(flags, GPUCRYPTFS_STAT_NO_FOLLOW);
-    const Tree::LastLink last_link = flags == 0 ? Tree::LastLink::follow : Tree::LastLink::keep;
+    const LastLink last_link = flags == 0 ? LastLink::follow : LastLink::keep;
     const Entry entry = tree_of(vault).resolve(not_null(path, "path"), last_link);
     *not_null(attributes, "attributes") = attributes_for_c(entry.attributes);
   });
@@ -123,7 +123,7 @@ gpucryptfs_status gpucryptfs_make_directory(gpucryptfs_vault* vault, const char*
 gpucryptfs_status gpucryptfs_remove(gpucryptfs_vault* vault, const char* path) {
   return as_status([&] {
     Tree& tree = tree_of(vault);
-    const bool is_directory = S_ISDIR(tree.resolve(not_null(path, "path"), Tree::LastLink::keep).attributes.st_mode);
+    const bool is_directory = S_ISDIR(tree.resolve(not_null(path, "path"), LastLink::keep).attributes.st_mode);
     const LastName last = find_last_name(tree, path);
     if (is_directory) return tree.remove_directory(last.directory, last.name);
     tree.unlink(last.directory, last.name);

@@ -1,5 +1,7 @@
+// Extended attributes, and reading those of the host.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "common/bytes.hpp"
@@ -11,11 +13,12 @@ struct PlainXattr {
   Bytes value;
 };
 
-// All extended attributes of the inode that a descriptor holds, even an O_PATH one, as its filesystem gives them.
-std::vector<PlainXattr> read_all_xattrs(int descriptor);
-
 inline constexpr const char* kAccessAclName = "system.posix_acl_access";
 inline constexpr const char* kDefaultAclName = "system.posix_acl_default";
-inline bool is_acl_name(std::string_view name) { return name.starts_with("system.posix_acl_"); }
+inline bool is_acl_name(std::string_view name) { return name == kAccessAclName || name == kDefaultAclName; }
+
+// Of the inode that a descriptor holds, even an O_PATH one. Nothing stands for ENODATA.
+std::vector<std::string> xattr_names_of(int descriptor);
+std::optional<Bytes> read_xattr(int descriptor, const std::string& name);
 
 }  // namespace gpucryptfs

@@ -7,10 +7,10 @@
 #include "admin/check/config_check.hpp"
 #include "admin/check/file_check.hpp"
 #include "admin/check/side_files.hpp"
-#include "storage/partial_name.hpp"
+#include "trees/file_queue.hpp"
+#include "trees/partial_name.hpp"
 #include "vault/contents/file_context.hpp"
-#include "vault/walk/file_queue.hpp"
-#include "vault/walk/stored_inode.hpp"
+#include "vault/live/stored_inode.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -23,16 +23,14 @@ class TreeCheck {
         report_(report),
         cipher_(vault.keys().format(), vault.keys().name_key()),
         side_files_(vault, report),
-        files_(vault, report) {}
+        live_(vault, {.replaces_lost_names = vault.contents().context().writable,
+                      .visit_strays = std::bind_front(&SideFiles::note_strays, &side_files_)}),
+        files_(live_, report) {}
 
   // Returns whether no file can need a left marker any more.
   bool run() {
-    const TreeVisitor visitor{
-        .visit = [this](const WalkedEntry& walked) { return visit(walked); },
-        .visit_strays = [this](const WalkedEntry& directory,
-                               const std::vector<std::string>& names) { side_files_.note_strays(directory, names); },
-        .replaces_lost_names = vault_.contents().context().writable};
-    const bool is_complete = walk_tree(tree_, tree_.resolve(""), visitor, report_);
+    const TreeVisitor visitor{[this](const WalkedEntry& walked) { return visit(walked); }};
+    const bool is_complete = walk_tree(live_, live_.root(), visitor, report_) && !live_.has_hidden_entries();
     files_.finish();
     report_other_names();
     side_files_.collect_orphans(is_complete);
@@ -45,7 +43,7 @@ class TreeCheck {
     if (S_ISREG(attributes.st_mode) && is_partial_name(walked.path.name()) && clear_partial_file(walked)) return false;
     if (S_ISDIR(attributes.st_mode)) {
       directories_.resize(walked.path.depth());
-      directories_.push_back(node);
+      directories_.push_back(live_node(node));
     }
     if (!S_ISDIR(attributes.st_mode) && attributes.st_nlink > 1) {
       std::vector<WalkPath>& paths = paths_of_linked_[node];
@@ -89,13 +87,13 @@ class TreeCheck {
 
   void check_symlink(const WalkedEntry& symlink) {
     try {
-      tree_.read_symlink(symlink.entry.node);
+      live_.read_symlink(symlink.entry.node);
     } catch (const Error& error) {
       if (error.failure() != Failure::damage) throw;
       side_files_.keep_targets();
       report_.add({.kind = Finding::Kind::damaged,
                    .path = symlink.path.text(),
-                   .stored_path = stored_path_in_vault(tree_, symlink.entry.node),
+                   .stored_path = live_.stored_path_of(symlink.entry.node),
                    .message = "the symlink's target fails its check"});
     }
   }
@@ -128,8 +126,9 @@ class TreeCheck {
   TreeReport& report_;
   const NameCipher cipher_;
   SideFiles side_files_;
+  LiveTree live_;
   std::vector<NodePtr> directories_;  // The last that was visited at each depth.
-  std::map<NodePtr, std::vector<WalkPath>> paths_of_linked_;
+  std::map<PlainNodePtr, std::vector<WalkPath>> paths_of_linked_;
   std::atomic<uint64_t> unsettled_files_ = 0;  // Not yet known to need no marker.
   FileQueue files_;                            // Last, so that its threads end first.
 };

@@ -95,7 +95,7 @@ bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode,
   const Inspection inspection =
       inspect_file(context, stored_file_on_disk(inode.open(O_RDONLY)), file.path.name(),
                    [&](uint64_t /*offset*/, ByteView plain) { report.advance(plain.size()); });
-  const auto stored_path = [&] { return stored_path_in_vault(vault.tree(), file.entry.node); };
+  const auto stored_path = [&] { return stored_path_in_vault(vault.tree(), live_node(file.entry.node)); };
   const auto tell = [&](Finding::Kind kind, std::string message) {
     report.add({.kind = kind, .path = file.path.text(), .stored_path = stored_path(), .message = std::move(message)});
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "vault/walk/stored_inode.hpp"
+#include "vault/live/stored_inode.hpp"
 
 namespace gpucryptfs {
 

@@ -19,7 +19,7 @@ bool is_orphan(std::string_view stored_name, const std::set<std::string>& in_use
 
 void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std::string>& stored_names) {
   Tree& tree = vault_.tree();
-  const NodePtr& node = directory.entry.node;
+  const NodePtr node = live_node(directory.entry.node);
   std::set<std::string> in_use;
   if (std::ranges::any_of(stored_names, is_side_file)) {
     const DescriptorPtr inode = tree.pin(node);

@@ -3,8 +3,8 @@
 
 #include <set>
 
+#include "vault/live/live_tree.hpp"
 #include "vault/vault.hpp"
-#include "vault/walk/tree_walk.hpp"
 
 namespace gpucryptfs {
 

@@ -41,29 +41,4 @@ std::shared_ptr<PackReader> ExtentReader::successor_of(const std::shared_ptr<Pac
   return packs_;
 }
 
-void read_saved_range(const SavedEntry& file, uint64_t offset, uint64_t length,
-                      const std::function<std::shared_ptr<const Bytes>(const Extent&)>& read_extent,
-                      const std::function<void(ByteView)>& sink) {
-  const uint64_t size = file.status.st_size;
-  if (offset >= size) return;
-  const uint64_t end = offset + std::min(length, size - offset);
-  const auto give_hole_until = [&](uint64_t hole_end) {
-    static const Bytes zeros(kMiB);
-    while (offset < hole_end) {
-      const size_t count = std::min<uint64_t>(zeros.size(), hole_end - offset);
-      sink(ByteView(zeros).first(count));
-      offset += count;
-    }
-  };
-  for (auto extent = std::ranges::upper_bound(file.extents, offset, {}, &Extent::end);
-       extent != file.extents.end() && extent->offset < end; ++extent) {
-    give_hole_until(extent->offset);
-    const uint64_t part_end = std::min(extent->end(), end);
-    if (part_end <= offset) continue;
-    sink(ByteView(*read_extent(*extent)).subspan(offset - extent->offset, part_end - offset));
-    offset = part_end;
-  }
-  give_hole_until(end);
-}
-
 }  // namespace gpucryptfs

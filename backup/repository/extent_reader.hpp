@@ -26,9 +26,4 @@ class ExtentReader {
   std::chrono::steady_clock::time_point last_listing_;
 };
 
-// Gives `sink` the range in pieces, with zeros for holes. It ends with the file, and reads only the extents it touches.
-void read_saved_range(const SavedEntry& file, uint64_t offset, uint64_t length,
-                      const std::function<std::shared_ptr<const Bytes>(const Extent&)>& read_extent,
-                      const std::function<void(ByteView)>& sink);
-
 }  // namespace gpucryptfs

@@ -3,7 +3,7 @@
 #include "common/text.hpp"
 #include "common/work_queue.hpp"
 #include "gpu/runtime/gpu_error.hpp"
-#include "storage/publisher.hpp"
+#include "trees/publisher.hpp"
 
 namespace gpucryptfs {
 namespace {

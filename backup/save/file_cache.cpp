@@ -6,7 +6,7 @@
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "storage/store_calls.hpp"
-#include "vault/transfer/host_source.hpp"
+#include "trees/host/host_file.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,5 +1,4 @@
 // Making a snapshot. One thread walks the directories, and writes down in order what other threads have read.
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <deque>
@@ -10,8 +9,7 @@
 #include "backup/save/producer.hpp"
 #include "backup/save/save.hpp"
 #include "backup/save/source_reader.hpp"
-#include "storage/store_calls.hpp"
-#include "trees/depth_limit.hpp"
+#include "trees/tree_walk.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -23,15 +21,6 @@ constexpr uint64_t kBytesInBatch = kMiB;
 constexpr size_t kMostOpenBatches = 2048;
 
 using Batch = std::vector<SourceEntry>;
-
-struct BatchedName {
-  std::string name;
-  bool is_followed = false;
-};
-
-DescriptorPtr duplicate(int descriptor) {
-  return std::make_shared<const Descriptor>(check_os(fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "cannot read it"));
-}
 
 struct OpenBatch {
   Batch entries;
@@ -54,13 +43,6 @@ Bytes cache_subject(const std::vector<std::string>& sources) {
   Bytes subject;
   for (const std::string& source : sources) put_text(subject, source);
   return subject;
-}
-
-// Another kind of entry would need other work than the walk has chosen for it.
-void take_status(int pinned, SourceEntry& entry) {
-  const bool was_directory = S_ISDIR(entry.saved.status.st_mode);
-  entry.saved.status = status_of(pinned);
-  if (S_ISDIR(entry.saved.status.st_mode) != was_directory) throw Error("it was replaced while it was read");
 }
 
 // The same for the names of one file. A number can pass to another inode while the backup runs, so the time counts too.
@@ -156,22 +138,23 @@ class Saving {
   }
 
   void save_source(BackupSource& source) {
-    walked_ = {.source = &source, .saved{.path = source.name}};
-    reporting(walked_, [&] {
+    reporting(SourceEntry{.source = &source, .saved{.path = source.name}}, [&] {
       excludes_.start_at(source.path);
       if (std::error_code ignored;
           excludes_.match([&] { return std::filesystem::is_directory(source.path, ignored); })) {
         return report_.add({.path = source.path, .message = "left out, since a pattern excludes it"});
       }
-      HostSource tree(source.path, request_.symlinks, "save", "to save what it gives, pass it to --stdin");
-      if (S_ISDIR(tree.top().status.st_mode)) {
-        save_directory(tree, duplicate(tree.pinned()), tree.top());
-        tree.judge_symlinks(source.path, report_);
-      } else {
-        add_to_batch(duplicate(tree.pinned()), "", tree.top());
-      }
+      const auto tree = std::make_shared<HostTree>(source.path, request_.symlinks, "save",
+                                                   "to save what it gives, pass it to --stdin", report_);
+      const auto wants = [&](const WalkedEntry& directory, const WalkPath& path) {
+        excludes_.go_to(path.depth(), path.name());
+        return !excludes_.match([&] { return tree->is_directory(directory.entry.node, path.name()); });
+      };
+      const auto visit = [&](const WalkedEntry& walked) { return add_to_batch(tree, source, walked); };
+      walk_tree(*tree, tree->root(), {visit, wants}, report_);
+      tree->judge_symlinks();
+      post_filling(tree);
     });
-    post_filling();
   }
 
   // A stream cannot be read again, so a failure leaves no snapshot that would pass for a whole one.
@@ -194,76 +177,35 @@ class Saving {
         "right, give --allow-empty");
   }
 
-  void save_directory(HostSource& tree, const DescriptorPtr& pinned, const HostSource::Found& found) {
-    if (found.status.st_dev == vault_status_.st_dev && found.status.st_ino == vault_status_.st_ino) {
-      return report_.add({.path = walked_.host_path(), .message = "left out, since it is the vault itself"});
+  // A directory is read here and now, since what it holds must not be saved without it.
+  bool add_to_batch(const std::shared_ptr<HostTree>& tree, BackupSource& source, const WalkedEntry& walked) {
+    const Attributes& status = walked.entry.attributes;
+    const std::string below = walked.path.below_top();
+    SourceEntry entry{.source = &source, .saved{.path = below.empty() ? source.name : source.name + "/" + below}};
+    if (!S_ISDIR(status.st_mode)) {
+      filling_.unread.emplace_back(filling_.entries.size(), walked);
+      filling_.bytes += status.st_size;
+    } else if (status.st_dev == vault_status_.st_dev && status.st_ino == vault_status_.st_ino) {
+      report_.add({.path = walked.path.text(), .message = "left out, since it is the vault itself"});
+      return false;
+    } else {
+      reader_.read(*tree, walked, entry, {});
     }
-    {
-      SourceEntry entry = walked_;
-      entry.saved.status = found.status;
-      take_status(pinned->get(), entry);
-      reader_.read(pinned->get(), entry, {});
-      open_batch({std::move(entry)});
-    }
-    const std::vector<std::string> children = list_found(pinned->get()).value_or(std::vector<std::string>());
-    if (found.depth == kMaxWalkDepth && !children.empty()) throw nested_too_deeply();
-    std::string& path = walked_.saved.path;
-    for (const size_t length = path.size(); const std::string& child : children) {
-      path.append("/").append(child);
-      reporting(walked_, [&] { save_child(tree, pinned, found, child); });
-      path.resize(length);
-    }
-    post_filling();
+    filling_.entries.push_back(std::move(entry));
+    if (filling_.entries.size() == kEntriesInBatch || filling_.bytes >= kBytesInBatch) post_filling(tree);
+    return true;
   }
 
-  void save_child(HostSource& tree, const DescriptorPtr& directory, const HostSource::Found& parent,
-                  const std::string& name) {
-    const auto is_directory = [&] {
-      struct stat status{};
-      const int flags = AT_NO_AUTOMOUNT | (request_.symlinks == SymlinkRule::follow ? 0 : AT_SYMLINK_NOFOLLOW);
-      // One that cannot be examined is most likely a dead mount.
-      return fstatat(directory->get(), name.c_str(), &status, flags) < 0 || S_ISDIR(status.st_mode);
-    };
-    excludes_.go_to(parent.depth + 1, name);
-    if (excludes_.match(is_directory)) return;
-    const auto found = tree.look(directory->get(), parent, name, [this] { return walked_.host_path(); }, report_);
-    if (!found) return;
-    if (!S_ISDIR(found->status.st_mode)) return add_to_batch(directory, name, *found);
-    post_filling();
-    Descriptor pinned = pin_found(directory->get(), name, found->is_followed);
-    if (!pinned) return note_vanished(walked_.host_path(), report_);
-    save_directory(tree, std::make_shared<const Descriptor>(std::move(pinned)), *found);
-  }
-
-  // With an empty name, `directory` is the file itself.
-  void add_to_batch(const DescriptorPtr& directory, const std::string& name, const HostSource::Found& found) {
-    filling_.directory = directory;
-    filling_.names.push_back({name, found.is_followed});
-    filling_.entries.push_back(walked_);
-    filling_.bytes += found.status.st_size;
-    if (filling_.names.size() == kEntriesInBatch || filling_.bytes >= kBytesInBatch) post_filling();
-  }
-
-  void read_from_batch(int directory, const BatchedName& batched, SourceEntry& entry, const Ticket& ticket) {
-    Descriptor child;
-    if (!batched.name.empty()) {
-      child = pin_found(directory, batched.name, batched.is_followed);
-      if (!child) return note_vanished(entry.host_path(), report_);
-    }
-    const int pinned = child ? child.get() : directory;
-    take_status(pinned, entry);
-    reader_.read(pinned, entry, ticket);
-  }
-
-  void post_filling() {
-    if (filling_.names.empty()) return;
+  void post_filling(const std::shared_ptr<HostTree>& tree) {
     Filling full = std::exchange(filling_, {});
     const Ticket ticket = open_batch(std::move(full.entries));
     as_store_step([&] {
-      workers_.post([this, ticket, &entries = open_.back().entries, directory = std::move(full.directory),
-                     names = std::move(full.names)] {
-        for (size_t i = 0; i < names.size(); ++i) {
-          reporting(entries[i], [&] { read_from_batch(directory->get(), names[i], entries[i], ticket); });
+      workers_.post([this, tree, ticket, &entries = open_.back().entries, unread = std::move(full.unread)] {
+        for (const auto& next : unread) {
+          reporting(entries[next.first], [&] {
+            const std::optional<PlainEntry> held = tree->hold(next.second);
+            if (held) reader_.read(*tree, {*held, next.second.path}, entries[next.first], ticket);
+          });
         }
       });
     });
@@ -301,11 +243,10 @@ class Saving {
     report_.count(status.st_mode, S_ISREG(status.st_mode) ? status.st_size : 0);
   }
 
-  // The next batch. All of it is in one directory.
+  // The next batch.
   struct Filling {
-    DescriptorPtr directory;
-    std::vector<BatchedName> names;
     Batch entries;
+    std::vector<std::pair<size_t, WalkedEntry>> unread;  // With their places in `entries`.
     uint64_t bytes = 0;
   };
 
@@ -319,7 +260,6 @@ class Saving {
   SnapshotWriter snapshot_;
   struct stat vault_status_{};
   std::vector<BackupSource> sources_;
-  SourceEntry walked_;  // Where the walk is. Only its source and path are set.
   std::map<Digest, uint64_t> link_groups_;
   Filling filling_;
   std::deque<OpenBatch> open_;

@@ -3,8 +3,8 @@
 
 #include "backup/repository/snapshot.hpp"
 #include "backup/save/excludes.hpp"
+#include "trees/host/host_tree.hpp"
 #include "trees/report.hpp"
-#include "vault/transfer/host_source.hpp"
 
 namespace gpucryptfs {
 

@@ -1,19 +1,14 @@
 #include "backup/save/source_reader.hpp"
 
-#include <fcntl.h>
-#include <linux/limits.h>
 #include <unistd.h>
 
 #include <cstring>
 
-#include "storage/store_calls.hpp"
-#include "trees/xattr_list.hpp"
-#include "vault/transfer/host_source.hpp"
+#include "trees/host/host_file.hpp"
+#include "trees/tree_walk.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-constexpr std::string_view kCannotRead = "cannot read it";
 
 // Not cleared, so that a thread which meets only small files touches little of it.
 MutableBytes buffer_of_this_thread() {
@@ -29,20 +24,13 @@ std::string SourceEntry::host_path() const {
   return std::string(source->path == "/" && !below.empty() ? "" : source->path).append(below);
 }
 
-void SourceReader::read(int pinned, SourceEntry& entry, const Ticket& ticket) {
-  try {
-    entry.saved.xattrs = read_all_xattrs(pinned);
-  } catch (const Error& error) {
-    report_.add({.kind = Finding::Kind::failed, .path = entry.host_path(), .message = error.what()});
-  }
-  if (S_ISREG(entry.saved.status.st_mode)) read_file(pinned, entry, ticket);
-  if (S_ISLNK(entry.saved.status.st_mode)) {
-    std::array<char, PATH_MAX> target{};
-    const size_t size = check_os(readlinkat(pinned, "", target.data(), target.size()), kCannotRead);
-    entry.saved.target.assign(target.data(), size);
-  }
-  const struct stat& status = entry.saved.status;
-  entry.may_share_its_number = S_ISREG(status.st_mode) && status.st_nlink > 1 && !has_unique_numbers(pinned);
+void SourceReader::read(HostTree& tree, const WalkedEntry& held, SourceEntry& entry, const Ticket& ticket) {
+  const DescriptorPtr descriptor = HostTree::descriptor_of(held.entry.node);
+  const struct stat& status = entry.saved.status = held.entry.attributes;
+  try_for_entry(tree, held, report_, [&] { entry.saved.xattrs = tree.all_xattrs(held, report_); });
+  if (S_ISREG(status.st_mode)) read_file(descriptor->get(), entry, ticket);
+  if (S_ISLNK(status.st_mode)) entry.saved.target = tree.read_symlink(held.entry.node);
+  entry.may_share_its_number = S_ISREG(status.st_mode) && status.st_nlink > 1 && !has_unique_numbers(descriptor->get());
   entry.is_read = true;
 }
 
@@ -52,7 +40,7 @@ void SourceReader::read_stream(int stream, SourceEntry& entry, const Ticket& tic
   entry.is_read = true;
 }
 
-void SourceReader::read_file(int pinned, SourceEntry& entry, const Ticket& ticket) {
+void SourceReader::read_file(int held, SourceEntry& entry, const Ticket& ticket) {
   struct stat& status = entry.saved.status;
   const std::string path = entry.host_path();
   const Digest stamp = cache_.stamp_of(path, status);
@@ -63,19 +51,23 @@ void SourceReader::read_file(int pinned, SourceEntry& entry, const Ticket& ticke
     return;
   }
 
-  Descriptor file = open_regular(pinned, O_RDONLY | O_NOATIME);
-  if (!file) file = Descriptor(check_os(open_regular(pinned, O_RDONLY).release(), kCannotRead));
+  HostFile file(held, status);
   const Input input{file.get(), "it", entry, ticket};
   off_t size = 0;
-  bool has_read = false;
+  bool has_moved = false;
   bool is_watched = false;
-  const bool is_unchanged = read_until_unchanged(file.get(), status, [&] {
-    if (std::exchange(has_read, true)) check_os(lseek(file.get(), 0, SEEK_SET), kCannotRead);
+  const bool is_unchanged = read_until_unchanged(file.get(), file.status, [&] {
     entry.outdated.splice(entry.outdated.end(), entry.extents);
-    is_watched = watch_for_changes(file.get(), status);
-    const bool may_have_holes = status.st_blocks * S_BLKSIZE < status.st_size;
-    size = may_have_holes ? read_around_holes(input, status.st_size) : read_range(input, 0, UINT64_MAX);
+    is_watched = watch_for_changes(file.get(), file.status);
+    size = read_around_holes(file, [&](uint64_t begin, uint64_t end) {
+      // Some files can only be read in order.
+      if (std::exchange(has_moved, true) || file.may_have_holes()) {
+        check_os(lseek(file.get(), static_cast<off_t>(begin), SEEK_SET), "cannot read it");
+      }
+      return read_range(input, begin, end);
+    });
   });
+  status = file.status;
   if (!is_unchanged) {
     report_.add({.kind = Finding::Kind::failed,
                  .path = path,
@@ -86,24 +78,9 @@ void SourceReader::read_file(int pinned, SourceEntry& entry, const Ticket& ticke
   status.st_size = size;
 }
 
-// Returns the file's size.
-off_t SourceReader::read_around_holes(const Input& input, off_t size) {
-  for (off_t end = 0; end < size;) {
-    const off_t data = lseek(input.file, end, SEEK_DATA);
-    if (data < 0 && errno == ENXIO) break;
-    if (data < 0 && end == 0) return read_range(input, 0, UINT64_MAX);
-    if (check_os(data, kCannotRead) >= size) break;
-    const off_t hole = std::clamp(check_os(lseek(input.file, data, SEEK_HOLE), kCannotRead), data + 1, size);
-    check_os(lseek(input.file, data, SEEK_SET), kCannotRead);
-    end = read_range(input, data, hole);
-    if (end < hole) return end;
-  }
-  return size;
-}
-
 // Reads from the descriptor's position, which is `offset`, until `end` or the end of the file. Returns where it ended.
 // This thread only cuts, and packs the last chunk, which for most files is the only one.
-off_t SourceReader::read_range(const Input& input, uint64_t offset, uint64_t end) {
+uint64_t SourceReader::read_range(const Input& input, uint64_t offset, uint64_t end) {
   const MutableBytes buffer = buffer_of_this_thread();
   MutableBytes held = buffer.first(0);
   for (bool has_ended = false; !has_ended || !held.empty();) {
@@ -134,7 +111,7 @@ off_t SourceReader::read_range(const Input& input, uint64_t offset, uint64_t end
       });
     });
   }
-  return static_cast<off_t>(offset);
+  return offset;
 }
 
 }  // namespace gpucryptfs

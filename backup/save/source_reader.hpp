@@ -6,7 +6,7 @@
 #include "backup/save/chunk_sink.hpp"
 #include "backup/save/file_cache.hpp"
 #include "common/work_queue.hpp"
-#include "trees/report.hpp"
+#include "trees/host/host_tree.hpp"
 
 namespace gpucryptfs {
 
@@ -54,8 +54,8 @@ class SourceReader {
   SourceReader(const Chunker& chunker, ChunkSink& chunks, const FileCache& cache, TreeReport& report)
       : chunker_(chunker), chunks_(chunks), cache_(cache), report_(report) {}
 
-  // Both throw an Error if the source fails, and a StoreFailure if the vault does. The first needs the entry's status.
-  void read(int pinned, SourceEntry& entry, const Ticket& ticket);
+  // Both throw an Error if the source fails, and a StoreFailure if the vault does.
+  void read(HostTree& tree, const WalkedEntry& held, SourceEntry& entry, const Ticket& ticket);
   void read_stream(int stream, SourceEntry& entry, const Ticket& ticket, std::function<void(ByteView)> check_start);
   void finish() { packers_.finish(); }
 
@@ -71,9 +71,8 @@ class SourceReader {
     std::function<void(ByteView)> check_start{};
   };
 
-  void read_file(int pinned, SourceEntry& entry, const Ticket& ticket);
-  off_t read_around_holes(const Input& input, off_t size);
-  off_t read_range(const Input& input, uint64_t offset, uint64_t end);
+  void read_file(int held, SourceEntry& entry, const Ticket& ticket);
+  uint64_t read_range(const Input& input, uint64_t offset, uint64_t end);
 
   const Chunker& chunker_;
   ChunkSink& chunks_;

@@ -1,53 +1,50 @@
-// A whole snapshot as a tree in memory, for a mount.
+// A snapshot as a plain tree.
 #pragma once
 
-#include <deque>
-#include <future>
-#include <list>
-
-#include "backup/repository/extent_reader.hpp"
+#include "backup/repository/catalog.hpp"
+#include "backup/snapshot/saved_file.hpp"
+#include "trees/plain_tree.hpp"
 
 namespace gpucryptfs {
 
-// Thread-safe. Nodes are numbered from kTop on, and hard links share a number.
-class SnapshotTree {
+// It keeps all entries in memory, encoded. A directory's are decoded for as long as a node of it is held. Its root
+// holds the backup's sources.
+class SnapshotTree final : public PlainTree {
  public:
-  static constexpr uint64_t kTop = 1;
+  // With a report, damage goes there, and the tree has the entries that could be read. It does not need `backups`
+  // later.
+  SnapshotTree(const Backups& backups, const SnapshotPlace& place, TreeReport* report = nullptr);
 
-  struct Child {
-    std::string name;
-    uint64_t number = 0;
-  };
-  struct Node {
-    SavedEntry entry;  // With no path, but with a number, a count of links and of blocks.
-    uint64_t parent = kTop;
-    std::vector<Child> children;  // By name.
-  };
+  // Does now what the first read of a file would otherwise do.
+  void open_packs() { chunks_.extents(); }
 
-  // The store must outlive it.
-  SnapshotTree(const BackupStore& store, const std::string& snapshot);
-
-  [[nodiscard]] const Node& node(uint64_t number) const { return nodes_.at(number - kTop); }
-  // Null if there is none.
-  [[nodiscard]] const Node* find(const Node& directory, std::string_view name) const;
-  // Returns less than was asked only at the end of the file.
-  Bytes read(const Node& file, uint64_t offset, size_t length);
+  PlainEntry root() override { return {root_, attributes(root_)}; }
+  std::optional<PlainEntry> lookup(const PlainNodePtr& directory, std::string_view name) override;
+  std::vector<ListedName> list(const PlainNodePtr& directory) override;
+  Attributes attributes(const PlainNodePtr& node) override;
+  std::string read_symlink(const PlainNodePtr& symlink) override { return entry_of(symlink).target; }
+  std::vector<std::string> list_xattrs(const PlainNodePtr& node) override;
+  std::optional<Bytes> get_xattr(const PlainNodePtr& node, std::string_view name) override;
+  std::shared_ptr<PlainFile> open(const PlainNodePtr& file) override;
+  std::string path_of(const PlainNodePtr& node) override;
+  PlainEntry resolve(std::string_view path, LastLink last_link) override;
+  [[nodiscard]] size_t depth_limit() const override { return kMaxWalkDepth + 1; }
+  std::vector<ListedName> list_for_walk(const WalkedEntry& directory, TreeReport& report) override;
+  bool copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& report) override;
 
  private:
-  using SharedChunk = std::shared_ptr<const Bytes>;
+  struct SavedNode;
 
-  uint64_t add_node(SavedEntry entry, uint64_t parent);
-  SharedChunk chunk_of(const Extent& extent);
+  static const SavedEntry& entry_of(const PlainNodePtr& node);
+  const std::vector<SavedEntry>& entries_in(const PlainNodePtr& directory);
 
-  std::deque<Node> nodes_;
-  ExtentReader extents_;
-  std::mutex mutex_;  // Guards the next.
-  // The latest first. Requests are smaller than chunks, and several for one chunk come at once.
-  std::list<std::pair<ChunkId, std::shared_future<SharedChunk>>> recent_;
+  const BackupStore store_;
+  RecentChunks chunks_{store_};
+  // In these entries, `path` is only the last name, and `link_group` is the node's id.
+  SavedEntry root_entry_;
+  std::unordered_map<uint64_t, Bytes> listings_;  // By the directory's id.
+  std::vector<uint32_t> link_counts_;             // By id.
+  PlainNodePtr root_;
 };
-
-// As SEEK_DATA and SEEK_HOLE, with nothing in place of ENXIO.
-std::optional<uint64_t> next_data(const SavedEntry& file, uint64_t offset);
-std::optional<uint64_t> next_hole(const SavedEntry& file, uint64_t offset);
 
 }  // namespace gpucryptfs

@@ -3,13 +3,24 @@
 
 #include "daemon/fuse/filesystem.hpp"
 #include "daemon/fuse/request.hpp"
+#include "daemon/process/status.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 // The kernel counts on every write to remove this. Refusing to store it makes that needless.
 constexpr std::string_view kFileCapabilities = "security.capability";
-constexpr std::string_view kAccessAcl = "system.posix_acl_access";
+
+// A caller with no room asks for the size.
+void reply_sized(fuse_req_t request, std::string_view value, size_t room) {
+  if (room == 0) {
+    fuse_reply_xattr(request, value.size());
+  } else if (value.size() > room) {
+    fuse_reply_err(request, ERANGE);
+  } else {
+    fuse_reply_buf(request, value.data(), value.size());
+  }
+}
 
 void on_getattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
@@ -36,29 +47,30 @@ void on_setattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, struct st
   }
   // In this order, since a new owner or size may change the mode, and a new size changes the times.
   if (has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) {
-    fs.tree.set_owner(inode->node, has(FUSE_SET_ATTR_UID) ? std::optional(wanted->st_uid) : std::nullopt,
-                      has(FUSE_SET_ATTR_GID) ? std::optional(wanted->st_gid) : std::nullopt);
+    fs.live().set_owner(live_node(inode->node), has(FUSE_SET_ATTR_UID) ? std::optional(wanted->st_uid) : std::nullopt,
+                        has(FUSE_SET_ATTR_GID) ? std::optional(wanted->st_gid) : std::nullopt);
   }
   if (has(FUSE_SET_ATTR_SIZE)) {
     if (info != nullptr) {
-      fs.files.at(info->fh)->file->resize(wanted->st_size);
+      fs.files.at(info->fh)->live_file().resize(wanted->st_size);
     } else {
-      fs.tree.truncate(inode->node, wanted->st_size);
+      fs.live().truncate(live_node(inode->node), wanted->st_size);
     }
   }
   if (has(FUSE_SET_ATTR_MODE)) {
-    fs.tree.set_mode(inode->node, wanted->st_mode & ALLPERMS);
+    fs.live().set_mode(live_node(inode->node), wanted->st_mode & ALLPERMS);
     inode->set_id = (wanted->st_mode & (S_ISUID | S_ISGID)) != 0;
   }
   if (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) {
-    fs.tree.set_times(inode->node, time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
-                      time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
+    fs.live().set_times(live_node(inode->node), time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
+                        time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
   }
   on_getattr(fs, request, number, info);
 }
 
 void on_getxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, size_t room) {
-  const auto value = name == kFileCapabilities ? std::nullopt : fs.tree.get_xattr(fs.node(number), name);
+  const auto value =
+      name == kFileCapabilities && !fs.is_snapshot() ? std::nullopt : fs.tree.get_xattr(fs.node(number), name);
   if (value) {
     reply_sized(request, text_of(*value), room);
   } else {
@@ -68,7 +80,9 @@ void on_getxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const ch
 
 void on_listxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t room) {
   std::string list;
-  for (const std::string& name : fs.tree.list_xattrs(fs.node(number))) add_to_xattr_list(request, name, list);
+  for (const std::string& name : fs.tree.list_xattrs(fs.node(number))) {
+    if (fuse_req_ctx(request)->uid == 0 || !name.starts_with("trusted.")) list.append(name).push_back('\0');
+  }
   reply_sized(request, list, room);
 }
 
@@ -81,32 +95,40 @@ bool caller_is_in_group(fuse_req_t request, gid_t group) {
 
 // An access ACL sets the mode, so chmod's rule applies. The store would judge by the daemon's rights.
 void clear_foreign_set_group_id(Filesystem& fs, fuse_req_t request, const NodePtr& node) {
-  const Attributes attributes = fs.tree.attributes(node);
+  const Attributes attributes = fs.live().attributes(node);
   if ((attributes.st_mode & S_ISGID) == 0 || fuse_req_ctx(request)->uid == 0) return;
-  if (!caller_is_in_group(request, attributes.st_gid)) fs.tree.set_mode(node, attributes.st_mode & ~S_ISGID);
+  if (!caller_is_in_group(request, attributes.st_gid)) fs.live().set_mode(node, attributes.st_mode & ~S_ISGID);
 }
 
 void on_setxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, const char* value,
                  size_t size, int flags) {
   if (name == kFileCapabilities) throw os_error("cannot store file capabilities", EOPNOTSUPP);
-  if (name == kAccessAcl) clear_foreign_set_group_id(fs, request, fs.node(number));
-  fs.tree.set_xattr(fs.node(number), name, bytes_of({value, size}), flags);
+  if (std::string_view(name) == kAccessAclName) clear_foreign_set_group_id(fs, request, fs.live_node_at(number));
+  fs.live().set_xattr(fs.live_node_at(number), name, bytes_of({value, size}), flags);
   reply_done(request);
 }
 
 void on_removexattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name) {
-  fs.tree.remove_xattr(fs.node(number), name);
+  fs.live().remove_xattr(fs.live_node_at(number), name);
   reply_done(request);
 }
 
 void on_statfs(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/) {
-  const struct statvfs space = fs.tree.space();
+  const struct statvfs space = fs.live().space();
   fuse_reply_statfs(request, &space);
 }
 
+// The only ioctl asks for the status.
 void on_ioctl(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, unsigned command, void* /*argument*/,
               fuse_file_info* /*info*/, unsigned flags, const void* /*input*/, size_t /*input_size*/, size_t room) {
-  reply_to_ioctl(request, command, flags, room, fs.encoded_status);
+  // Any directory answers, since one may be the root of a bind mount.
+  if (command != kStatusRequest || (flags & FUSE_IOCTL_DIR) == 0) {
+    fuse_reply_err(request, ENOTTY);
+    return;
+  }
+  const std::string status = fs.encoded_status();
+  if (status.size() > room) throw os_error("cannot report the status", EOVERFLOW);
+  fuse_reply_ioctl(request, static_cast<int>(status.size()), status.data(), status.size());
 }
 
 }  // namespace

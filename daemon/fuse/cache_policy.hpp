@@ -9,7 +9,7 @@
 #include <mutex>
 #include <optional>
 
-#include "vault/tree/tree.hpp"
+#include "trees/plain_tree.hpp"
 
 namespace gpucryptfs {
 

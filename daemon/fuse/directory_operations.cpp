@@ -23,12 +23,12 @@ class Listing {
   }
 
   // With no directory to look the name up in, it gives no attributes.
-  bool add_plus(const NodePtr& directory, const ListedName& listed, off_t next) {
+  bool add_plus(const PlainNodePtr& directory, const ListedName& listed, off_t next) {
     const char* name = listed.name.c_str();
     if (fuse_add_direntry_plus(request_, nullptr, 0, name, nullptr, next) > room()) return false;
     // With no inode number, the kernel shows the name and counts no look-up.
     fuse_entry_param description{.attr = little_known_of(listed)};
-    if (const std::optional<Entry> entry = try_lookup(directory, listed.name)) {
+    if (const std::optional<PlainEntry> entry = try_lookup(directory, listed.name)) {
       description = fs_.describe(*fs_.inodes.remember(*entry), entry->attributes);
       counted_.push_back(description.ino);
     }
@@ -47,7 +47,7 @@ class Listing {
     return attributes;
   }
 
-  std::optional<Entry> try_lookup(const NodePtr& directory, std::string_view name) {
+  std::optional<PlainEntry> try_lookup(const PlainNodePtr& directory, std::string_view name) {
     if (!directory || name == "." || name == "..") return std::nullopt;  // The kernel never counts the dots.
     try {
       return fs_.tree.lookup(directory, name);
@@ -71,11 +71,10 @@ class Listing {
   std::vector<fuse_ino_t> counted_;
 };
 
-std::vector<ListedName> list_with_dots(Tree& tree, const NodePtr& directory) {
+std::vector<ListedName> list_with_dots(PlainTree& tree, const PlainNodePtr& directory) {
   std::vector<ListedName> names = tree.list(directory);
-  for (ListedName& listed : names) listed.inode_number = tree.inode_number_of(directory, listed);
   const uint64_t own_number = tree.attributes(directory).st_ino;
-  const std::optional<Entry> parent = tree.lookup(directory, "..");
+  const std::optional<PlainEntry> parent = tree.lookup(directory, "..");
   names.insert(names.begin(),
                {{".", own_number, S_IFDIR}, {"..", parent ? parent->attributes.st_ino : own_number, S_IFDIR}});
   return names;
@@ -90,7 +89,7 @@ template <bool IsPlus>
 void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t room, off_t offset,
                 fuse_file_info* info) {
   fs.note_use();
-  const NodePtr directory = fs.node(number);
+  const PlainNodePtr directory = fs.node(number);
   const std::shared_ptr<OpenedDirectory> opened = fs.directories.at(info->fh);
   const std::lock_guard lock(opened->mutex);
   if (offset == 0 || opened->names.empty()) opened->names = list_with_dots(fs.tree, directory);
@@ -110,7 +109,7 @@ void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t ro
 }
 
 void on_fsyncdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, int /*data_only*/, fuse_file_info* /*info*/) {
-  fs.tree.sync_directory(fs.node(number));
+  fs.live().sync_directory(fs.live_node_at(number));
   reply_done(request);
 }
 

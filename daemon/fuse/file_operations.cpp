@@ -23,8 +23,8 @@ void expiring_on_failure(Filesystem& fs, const OpenedFile& opened, Action action
 }
 
 // Registers the handle, and tells the kernel in `info` how to treat it.
-CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle file, const Attributes& attributes,
-                    fuse_file_info& info) {
+CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, std::shared_ptr<PlainFile> file,
+                    const Attributes& attributes, fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && fs.options.direct_writes);
   const CacheUse use = inode->cache.opened(prefer_direct, attributes, file->failed_changes());
@@ -45,7 +45,7 @@ CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, FileHandle fil
 // Puts a small file into the kernel's cache as it is opened, which spares its reader a request. Returns whether the
 // kernel may keep what it has got. The kernel locks each page meanwhile. That would deadlock beside a read that waits
 // for us, but the kernel has no handle yet through which it could read.
-bool send_contents(Filesystem& fs, Inode& inode, File& file, size_t size) {
+bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
   bool is_sent = false;
   try {
     file.read_alone(0, size, [&](std::span<const ByteView> pieces) {
@@ -54,7 +54,7 @@ bool send_contents(Filesystem& fs, Inode& inode, File& file, size_t size) {
       contents.count = 1;
       contents.buf[0].size = pieces[0].size();
       contents.buf[0].mem = const_cast<uint8_t*>(pieces[0].data());
-      is_sent = fuse_lowlevel_notify_store(fs.session, id_of(inode.node), 0, &contents, FUSE_BUF_NO_SPLICE) == 0;
+      is_sent = fuse_lowlevel_notify_store(fs.session, inode.node->id, 0, &contents, FUSE_BUF_NO_SPLICE) == 0;
     });
     // Beside a writer in another process, the kernel may have heard of a newer version first.
     if (!fs.options.read_only || inode.cache.cache_matches(fs.tree.attributes(inode.node))) return is_sent;
@@ -85,7 +85,8 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
   const Access access = access_for(info->flags);
   std::unique_lock opening(inode->opening);
-  FileHandle file = fs.tree.open(inode->node, access);
+  std::shared_ptr<PlainFile> file =
+      access == Access::read ? fs.tree.open(inode->node) : shared_file(fs.live().open(live_node(inode->node), access));
   const Attributes attributes = fs.tree.attributes(inode->node);
   // With an old size the kernel would cut reads short and append in the middle. This makes it look the file up again.
   if (access != Access::replace && inode->cache.is_news_to_kernel(attributes.st_size, file->losses_before_opening())) {
@@ -97,7 +98,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   }
   // A program that only opens a file must not pay for RSA.
   const bool key_is_cheap =
-      access == Access::read && (!fs.scan_ahead || fs.scan_ahead->note_open({inode->node, attributes}));
+      access == Access::read && (!fs.scan_ahead || fs.scan_ahead->note_open({live_node(inode->node), attributes}));
   const CacheUse use = add_handle(fs, inode, std::move(file), attributes, *info);
   if (key_is_cheap && use.is_first && attributes.st_size > 0 && attributes.st_size <= kLargestFileSentAtOpen &&
       (info->flags & O_DIRECT) == 0) {
@@ -110,11 +111,11 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
 void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
                fuse_file_info* info) {
   fs.note_use();
-  CreatedFile created = fs.tree.create(fs.node(parent), name, creation_by(request, mode));
-  std::shared_ptr<Inode> inode = fs.inodes.remember(created.entry);
+  CreatedFile created = fs.live().create(fs.live_node_at(parent), name, creation_by(request, mode));
+  std::shared_ptr<Inode> inode = fs.inodes.remember(plain_entry(created.entry));
   const fuse_entry_param description = fs.describe(*inode, created.entry.attributes);
   note_mode(*inode, description.attr);
-  add_handle(fs, std::move(inode), std::move(created.file), description.attr, *info);
+  add_handle(fs, std::move(inode), shared_file(std::move(created.file)), description.attr, *info);
   if (fuse_reply_create(request, &description, info) != 0) {
     remove_handle(fs, *info);
     fs.inodes.forget(description.ino, 1);
@@ -164,16 +165,17 @@ void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const c
   expiring_on_failure(fs, *opened, [&] {
     try {
       if (std::optional<PageBuffer> holder = Request::current().take_buffer()) {
-        opened->file->write(offset, data, std::move(*holder));
+        opened->live_file().write(offset, data, std::move(*holder));
       } else {
-        opened->file->write(offset, data);
+        opened->live_file().write(offset, data);
       }
     } catch (...) {
       if (info->writepage != 0) ++fs.failed_mapped_writes;
       throw;
     }
     // The kernel follows only a cached write with the fsync that O_SYNC and O_DSYNC ask for.
-    if (opened->direct && info->writepage == 0 && (info->flags & O_DSYNC) != 0) fs.tree.sync(opened->file);
+    if (opened->direct && info->writepage == 0 && (info->flags & O_DSYNC) != 0)
+      fs.live().sync(live_node(opened->inode->node), opened->live_file());
   });
   fuse_reply_write(request, size);
 }
@@ -182,7 +184,7 @@ void on_write(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, const c
 void on_flush(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
   if (opened->writable) {
-    expiring_on_failure(fs, *opened, [&] { opened->file->flush(); });
+    expiring_on_failure(fs, *opened, [&] { opened->live_file().flush(); });
     if (!opened->direct) opened->inode->cache.written_through_cache(fs.tree.attributes(opened->inode->node));
   }
   reply_done(request);
@@ -190,7 +192,7 @@ void on_flush(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_fi
 
 void on_fsync(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/, fuse_file_info* info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
-  expiring_on_failure(fs, *opened, [&] { fs.tree.sync(opened->file); });
+  expiring_on_failure(fs, *opened, [&] { fs.live().sync(live_node(opened->inode->node), opened->live_file()); });
   reply_done(request);
 }
 
@@ -209,7 +211,7 @@ void on_fallocate(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, int
   }
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
   if (opened->inode->set_id && !is_root(request)) fs.clear_set_id_bits(*opened->inode);  // The kernel sends no flag.
-  File& file = *opened->file;
+  File& file = opened->live_file();
   const auto end = static_cast<uint64_t>(offset + length);
   if (action != 0) file.punch(offset, length);
   if (action != FALLOC_FL_PUNCH_HOLE) file.reserve(offset, length);

@@ -9,27 +9,27 @@
 namespace gpucryptfs {
 
 fuse_entry_param Filesystem::describe(Inode& inode, const Attributes& attributes) const {
-  return {.ino = id_of(inode.node),
+  return {.ino = inode.node->id,
           .attr = inode.report(attributes),
           .attr_timeout = cache_seconds(),
           .entry_timeout = cache_seconds()};
 }
 
-void Filesystem::reply_entry(fuse_req_t request, const Entry& entry) {
+void Filesystem::reply_entry(fuse_req_t request, const PlainEntry& entry) {
   const fuse_entry_param description = describe(*inodes.remember(entry), entry.attributes);
   if (fuse_reply_entry(request, &description) != 0) inodes.forget(description.ino, 1);
   shed_inodes();
 }
 
 void Filesystem::expire_attributes(const Inode& inode) const {
-  fuse_lowlevel_notify_inval_inode(session, id_of(inode.node), -1, 0);
+  fuse_lowlevel_notify_inval_inode(session, inode.node->id, -1, 0);
 }
 
 void Filesystem::clear_set_id_bits(Inode& inode) {
   const mode_t mode = tree.attributes(inode.node).st_mode;
   const mode_t bits = mode & ((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID);
   if (bits == 0 || S_ISDIR(mode)) return;
-  tree.set_mode(inode.node, mode & ~bits);
+  live().set_mode(live_node(inode.node), mode & ~bits);
   inode.set_id = false;
   expire_attributes(inode);
 }
@@ -55,7 +55,7 @@ void Filesystem::shed_inodes() {
 
 void Filesystem::close_files() {
   for (const std::shared_ptr<OpenedFile>& opened : files.remove_all()) {
-    const Outcome failure = opened->writable ? outcome_of([&] { opened->file->flush(); }) : std::nullopt;
+    const Outcome failure = opened->writable ? outcome_of([&] { opened->live_file().flush(); }) : std::nullopt;
     if (!failure) continue;
     throw Error("changes to " + quote(tree.path_of(opened->inode->node)) + " were lost: " + failure->what(),
                 Failure::failed, failure->error_number());

@@ -1,4 +1,4 @@
-// What the live tree's FUSE operations share.
+// What the FUSE operations share. Those that read work on any plain tree, and those that write on the live tree.
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -8,22 +8,33 @@
 #include "daemon/fuse/handles.hpp"
 #include "daemon/fuse/replies.hpp"
 #include "daemon/process/mount_options.hpp"
+#include "vault/live/live_tree.hpp"
 #include "vault/scan_ahead.hpp"
 
 namespace gpucryptfs {
 
 struct Filesystem {
-  Filesystem(Tree& its_tree, const MountOptions& its_options) : tree(its_tree), options(its_options) {}
+  // `its_live_tree` is what `its_tree` shows, or null if that is a snapshot.
+  Filesystem(PlainTree& its_tree, Tree* its_live_tree, const MountOptions& its_options)
+      : tree(its_tree), live_tree(its_live_tree), options(its_options) {}
 
-  [[nodiscard]] NodePtr node(fuse_ino_t number) const { return inodes.at(number)->node; }
+  [[nodiscard]] bool is_snapshot() const { return live_tree == nullptr; }
+  // Whoever has unlocked the vault reads all of a snapshot, unless other users may enter too.
+  [[nodiscard]] bool checks_permissions() const { return !is_snapshot() || options.allow_other; }
+
+  [[nodiscard]] PlainNodePtr node(fuse_ino_t number) const { return inodes.at(number)->node; }
+  // For changes. A snapshot gives EROFS.
+  [[nodiscard]] Tree& live() const { return is_snapshot() ? throw os_error("cannot write", EROFS) : *live_tree; }
+  [[nodiscard]] NodePtr live_node_at(fuse_ino_t number) const { return live_node(inodes.at(number)->node); }
 
   // How long the kernel may trust a name or attributes. Changes through this mount update its caches at once, so this
   // only delays others' changes. Those are rare while we hold the writer's lock.
-  [[nodiscard]] double cache_seconds() const { return options.read_only ? 1 : 10; }
+  [[nodiscard]] double cache_seconds() const { return is_snapshot() ? 24 * 60 * 60 : options.read_only ? 1 : 10; }
   [[nodiscard]] fuse_entry_param describe(Inode& inode, const Attributes& attributes) const;
 
   // Counts a look-up of the entry, if the reply arrives.
-  void reply_entry(fuse_req_t request, const Entry& entry);
+  void reply_entry(fuse_req_t request, const PlainEntry& entry);
+  void reply_entry(fuse_req_t request, Entry made) { reply_entry(request, plain_entry(std::move(made))); }
 
   // Has the kernel ask for them again. Unlike dropping its pages, this waits for no other request.
   void expire_attributes(const Inode& inode) const;
@@ -39,9 +50,10 @@ struct Filesystem {
   // For --idle. What monitors ask for, such as attributes, free space and the status, is no use.
   void note_use() { last_use.store(std::chrono::steady_clock::now(), std::memory_order_relaxed); }
 
-  Tree& tree;
+  PlainTree& tree;
+  Tree* const live_tree;
   const MountOptions options;
-  InodeTable inodes{tree, options.read_only};
+  InodeTable inodes{tree.root(), options.read_only, is_snapshot() || live_tree->has_unique_inode_numbers()};
   HandleTable<OpenedFile> files;
   HandleTable<OpenedDirectory> directories;
   BulkQueue bulk_reads{BulkQueue::limits_for(usable_cores())};
@@ -53,6 +65,7 @@ struct Filesystem {
   // These are set before the first request.
   bool kernel_reads_far_ahead = false;
   std::function<void()> top_up_keys;  // Throws nothing, since it runs after the reply.
+  Pipeline* pipeline = nullptr;
   fuse_session* session = nullptr;
   std::function<std::string()> encoded_status;
 };

@@ -1,14 +1,20 @@
 // The files and directories that the kernel has open.
 #pragma once
 
+#include <utility>
+
 #include "common/error.hpp"
 #include "daemon/fuse/inodes.hpp"
+#include "vault/contents/file.hpp"
 
 namespace gpucryptfs {
 
 struct OpenedFile {
+  // Only for a file of the live tree.
+  [[nodiscard]] File& live_file() const { return static_cast<File&>(*file); }
+
   std::shared_ptr<Inode> inode;
-  FileHandle file;
+  std::shared_ptr<PlainFile> file;
   bool writable = false;
   bool may_be_mapped = false;  // Shared, and for writing.
   bool direct = false;

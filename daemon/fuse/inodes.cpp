@@ -10,19 +10,19 @@ Attributes Inode::report(Attributes attributes) {
   return attributes;
 }
 
-InodeTable::InodeTable(Tree& tree, bool read_only)
-    : read_only_(read_only), shown_numbers_(tree.has_unique_inode_numbers()) {
-  remember({tree.root(), tree.attributes(tree.root())});
+InodeTable::InodeTable(const PlainEntry& root, bool read_only, bool has_unique_numbers)
+    : read_only_(read_only), shown_numbers_(has_unique_numbers) {
+  remember(root);
 }
 
-std::shared_ptr<Inode> InodeTable::remember(const Entry& entry) {
+std::shared_ptr<Inode> InodeTable::remember(const PlainEntry& entry) {
   const std::lock_guard lock(mutex_);
-  auto found = known_.find(id_of(entry.node));
+  auto found = known_.find(entry.node->id);
   if (found == known_.end()) {
-    found = known_
-                .emplace(id_of(entry.node),
-                         Known{std::make_shared<Inode>(entry.node, shown_numbers_.take(entry), read_only_)})
-                .first;
+    found =
+        known_
+            .emplace(entry.node->id, Known{std::make_shared<Inode>(entry.node, shown_numbers_.take(entry), read_only_)})
+            .first;
     ++new_since_choice_;
   }
   ++found->second.lookups;

@@ -10,13 +10,13 @@
 namespace gpucryptfs {
 
 struct Inode {
-  Inode(NodePtr its_node, ino_t its_number, bool read_only)
+  Inode(PlainNodePtr its_node, ino_t its_number, bool read_only)
       : node(std::move(its_node)), shown_number(its_number), cache(read_only) {}
 
   // Call with all attributes that go to the kernel.
   Attributes report(Attributes attributes);
 
-  const NodePtr node;
+  const PlainNodePtr node;
   const ino_t shown_number;
   CachePolicy cache;
   // Held across an open or a change of attributes, so that what an open learns and sends to the kernel is current.
@@ -28,10 +28,10 @@ struct Inode {
 // Thread-safe. The kernel's number for an inode is its node's id.
 class InodeTable {
  public:
-  InodeTable(Tree& tree, bool read_only);
+  InodeTable(const PlainEntry& root, bool read_only, bool has_unique_numbers);
 
   // Counts one look-up. Call it before replying, since the kernel may use the number at once.
-  std::shared_ptr<Inode> remember(const Entry& entry);
+  std::shared_ptr<Inode> remember(const PlainEntry& entry);
   void forget(uint64_t number, uint64_t lookups);
 
   // ESTALE if it is unknown.

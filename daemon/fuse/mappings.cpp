@@ -13,10 +13,10 @@ constexpr size_t kFilesForOneProgram = 32;
 
 // Another process does the waiting. A thread of ours that waited for our own answer would hang for good if the daemon
 // was killed just then.
-bool sync_by_path(Filesystem& fs, const Session& session, std::span<const NodePtr> files) {
+bool sync_by_path(Filesystem& fs, const Session& session, std::span<const PlainNodePtr> files) {
   if (!session.on_mount_point()) return false;
   std::vector<std::string> command{"sync", "--"};
-  for (const NodePtr& file : files) {
+  for (const PlainNodePtr& file : files) {
     const std::string path = fs.tree.path_of(file);
     if (path.empty()) return false;  // It has only hard links left that nobody has looked up.
     command.push_back(session.mount_point() / path);
@@ -27,17 +27,17 @@ bool sync_by_path(Filesystem& fs, const Session& session, std::span<const NodePt
 }  // namespace
 
 void save_mappings(Filesystem& fs, const Session& session) {
-  std::set<NodePtr> mappable;
+  std::set<PlainNodePtr> mappable;
   for (const std::shared_ptr<OpenedFile>& opened : fs.files.all()) {
-    if (opened->may_be_mapped && !is_removed(opened->inode->node)) mappable.insert(opened->inode->node);
+    if (opened->may_be_mapped && !opened->inode->node->is_removed) mappable.insert(opened->inode->node);
   }
   const uint64_t failures_before = fs.failed_mapped_writes;
-  const std::vector<NodePtr> files(mappable.begin(), mappable.end());
+  const std::vector<PlainNodePtr> files(mappable.begin(), mappable.end());
   for (size_t first = 0; first < files.size(); first += kFilesForOneProgram) {
     const auto some = std::span(files).subspan(first, std::min(kFilesForOneProgram, files.size() - first));
     if (sync_by_path(fs, session, some)) continue;
     // No path leads there, as after a lazy unmount. The kernel also writes a file's pages before it drops them.
-    for (const NodePtr& file : some) fuse_lowlevel_notify_inval_inode(fs.session, id_of(file), 0, 0);
+    for (const PlainNodePtr& file : some) fuse_lowlevel_notify_inval_inode(fs.session, file->id, 0, 0);
   }
   if (fs.failed_mapped_writes != failures_before)
     throw Error("changes to a mapped file could not be written, and were lost");

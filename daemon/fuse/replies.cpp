@@ -6,7 +6,6 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
-#include "daemon/process/status.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -45,31 +44,5 @@ int errno_of_current_exception() {
 }  // namespace
 
 void reply_current_exception(fuse_req_t request) noexcept { fuse_reply_err(request, errno_of_current_exception()); }
-
-void reply_sized(fuse_req_t request, std::string_view value, size_t room) {
-  if (room == 0) {
-    fuse_reply_xattr(request, value.size());
-  } else if (value.size() > room) {
-    fuse_reply_err(request, ERANGE);
-  } else {
-    fuse_reply_buf(request, value.data(), value.size());
-  }
-}
-
-void add_to_xattr_list(fuse_req_t request, std::string_view name, std::string& list) {
-  if (fuse_req_ctx(request)->uid == 0 || !name.starts_with("trusted.")) list.append(name).push_back('\0');
-}
-
-void reply_to_ioctl(fuse_req_t request, unsigned command, unsigned flags, size_t room,
-                    const std::function<std::string()>& encoded_status) {
-  // Any directory answers, since one may be the root of a bind mount.
-  if (command != kStatusRequest || (flags & FUSE_IOCTL_DIR) == 0) {
-    fuse_reply_err(request, ENOTTY);
-    return;
-  }
-  const std::string status = encoded_status();
-  if (status.size() > room) throw os_error("cannot report the status", EOVERFLOW);
-  fuse_reply_ioctl(request, static_cast<int>(status.size()), status.data(), status.size());
-}
 
 }  // namespace gpucryptfs

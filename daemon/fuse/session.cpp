@@ -13,7 +13,6 @@
 #include "daemon/fuse/request.hpp"
 #include "daemon/fuse/request_loop.hpp"
 #include "daemon/process/program.hpp"
-#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -25,20 +24,21 @@ constexpr unsigned kCongestedRequests = 48;
 // Lets several of the largest requests overlap. The default of 128 KiB can be raised only by root.
 constexpr unsigned kReadAheadKiB = 4096;
 
-// With the first, look-ups in one directory run side by side. With the second, the daemon clears set-id bits, and the
-// kernel no longer asks about a file's capabilities before each cached write.
-constexpr uint32_t kMoreTreeFlags = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2;
+// libfuse 3.14 does not pass these on. With the first, look-ups in one directory run side by side. With the second, the
+// daemon clears set-id bits, and the kernel no longer asks about a file's capabilities before each cached write.
+constexpr uint32_t kMoreFlags = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2;
 
 // The kernel's writeback cache stays off: it would cap a writer's speed and take over sizes and times, and the vault
 // gathers writes itself. So does ASYNC_DIO: the pieces of one extending write would arrive out of order, and mark a
 // dense file as having had holes.
 void negotiate(void* filesystem, fuse_conn_info* connection) {
-  const MountOptions& options = static_cast<Filesystem*>(filesystem)->options;
+  const Filesystem& fs = *static_cast<Filesystem*>(filesystem);
+  const MountOptions& options = fs.options;
   unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS | FUSE_CAP_CACHE_SYMLINKS;
   // So that a damaged file, which cannot be opened, can still be replaced.
   wanted |= FUSE_CAP_ATOMIC_O_TRUNC;
   // A default ACL overrides the umask, so the tree applies that.
-  wanted |= FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK;
+  if (fs.checks_permissions()) wanted |= FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK;
   // Drops a file's pages whenever its time changes, which is right only when the writer is somebody else.
   if (options.read_only) wanted |= FUSE_CAP_AUTO_INVAL_DATA;
 #ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
@@ -61,22 +61,21 @@ std::string kernel_options(const MountOptions& options, const std::filesystem::p
   return list;
 }
 
-fuse_lowlevel_ops tree_operations() {
+fuse_session* new_session(Filesystem& fs, const std::string& option_list) {
   fuse_lowlevel_ops operations{.init = negotiate};
   add_name_operations(operations);
   add_attribute_operations(operations);
   add_directory_operations(operations);
   add_file_operations(operations);
-  return operations;
-}
-
-fuse_session* new_session(const Session::Handlers& handlers, const std::string& option_list) {
+  if (fs.is_snapshot()) {  // libfuse and the kernel answer these by themselves.
+    operations.fsync = operations.fsyncdir = nullptr;
+    operations.statfs = nullptr;
+  }
   std::string program(kMountSubtype);
-  std::string options = (handlers.kernel_checks_permissions ? "-odefault_permissions," : "-o") + option_list;
+  std::string options = (fs.checks_permissions() ? "-odefault_permissions," : "-o") + option_list;
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
-  fuse_session* session =
-      fuse_session_new(&arguments, &handlers.operations, sizeof(handlers.operations), handlers.user_data);
+  fuse_session* session = fuse_session_new(&arguments, &operations, sizeof(operations), &fs);
   fuse_opt_free_args(&arguments);
   if (session == nullptr) throw Error("libfuse cannot start a session");
   return session;
@@ -98,20 +97,15 @@ void log_for_libfuse(fuse_log_level level, const char* format, va_list arguments
 }  // namespace
 
 Session::Session(Filesystem& fs, const std::filesystem::path& vault, const std::filesystem::path& mount_point)
-    : Session({tree_operations(), &fs, true, kMoreTreeFlags}, fs.options, vault, mount_point) {
-  fs.session = session_.get();
-}
-
-Session::Session(const Handlers& handlers, const MountOptions& options, const std::filesystem::path& vault,
-                 const std::filesystem::path& mount_point)
-    : session_(new_session(handlers, kernel_options(options, vault)), end_session),
+    : session_(new_session(fs, kernel_options(fs.options, vault)), end_session),
       entry_{.vault = vault, .mount_point = mount_point} {
-  check_nothing_hidden(mount_point, options);  // Again, since a prompt may have taken long.
+  fs.session = session_.get();
+  check_nothing_hidden(mount_point, fs.options);  // Again, since a prompt may have taken long.
   catch_stop_signals();
   mount();
   fuse_set_log_func(log_for_libfuse);
   try {
-    answer_first_request(handlers.more_flags);
+    answer_first_request();
     entry_.device = mount_at(mount_point).device;
   } catch (...) {
     fuse_session_unmount(session_.get());
@@ -141,7 +135,7 @@ void Session::mount() {
 
 // That is INIT. The kernel has taken in our answer when this returns, and would undo a read-ahead set earlier.
 // libfuse writes its answer into a pipe that stands in for the device, and we pass it on with the flags added.
-void Session::answer_first_request(uint32_t more_flags) {
+void Session::answer_first_request() {
   constexpr std::string_view kAction = "cannot start the mount";
   Request request(session_.get(), nullptr);
   if (request.receive() <= 0) throw Error("the mount was ended as it started");
@@ -159,7 +153,7 @@ void Session::answer_first_request(uint32_t more_flags) {
     fuse_init_out init;
   } answer{};
   const ssize_t size = check_os(read(from_libfuse.get(), &answer, sizeof(answer)), kAction);
-  answer.init.flags |= more_flags & request.offered_flags();
+  answer.init.flags |= kMoreFlags & request.offered_flags();
   check_os(write(device, &answer, size), kAction);
   if (fuse_session_exited(session_.get()) != 0) throw Error("the mount was ended as it started");
 }

@@ -12,16 +12,6 @@ class Session {
  public:
   // Returns with the mount usable: its requests wait for `serve`. Both paths are resolved ones.
   Session(Filesystem& fs, const std::filesystem::path& vault, const std::filesystem::path& mount_point);
-  // The same for another filesystem than the live tree.
-  struct Handlers {
-    fuse_lowlevel_ops operations;
-    void* user_data;
-    bool kernel_checks_permissions;
-    // FUSE_* flags of linux/fuse.h to ask the kernel for, which libfuse 3.14 does not pass on.
-    uint32_t more_flags = 0;
-  };
-  Session(const Handlers& handlers, const MountOptions& options, const std::filesystem::path& vault,
-          const std::filesystem::path& mount_point);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   // Unmounts if need be. Those signals are ignored from then on, so that none cuts short the closing of the vault.
@@ -30,8 +20,7 @@ class Session {
   // Answers requests until the last mount of this filesystem is gone, or one of those signals arrives. They are
   // received into the buffers of `pipeline`, if there is one. After a signal, they are still answered while `on_signal`
   // runs.
-  void serve(Pipeline* pipeline = nullptr, std::chrono::microseconds poll_time = kDefaultPollTime,
-             const std::function<void()>& on_signal = nullptr);
+  void serve(Pipeline* pipeline, std::chrono::microseconds poll_time, const std::function<void()>& on_signal);
 
   // These are thread-safe.
   // Whether the kernel keeps several of its largest requests ahead of a cached reader.
@@ -43,7 +32,7 @@ class Session {
 
  private:
   void mount();
-  void answer_first_request(uint32_t more_flags);
+  void answer_first_request();
 
   std::unique_ptr<fuse_session, void (*)(fuse_session*)> session_;
   VaultMount entry_;

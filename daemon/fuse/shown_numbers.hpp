@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "vault/tree/tree.hpp"
+#include "trees/plain_tree.hpp"
 
 namespace gpucryptfs {
 
@@ -14,12 +14,12 @@ class ShownNumbers {
   explicit ShownNumbers(bool store_has_unique_numbers) : store_has_unique_numbers_(store_has_unique_numbers) {}
 
   // Pair each call with `release`.
-  ino_t take(const Entry& entry);
-  void release(ino_t number, const NodePtr& node);
+  ino_t take(const PlainEntry& entry);
+  void release(ino_t number, const PlainNodePtr& node);
 
  private:
   struct Holder {
-    NodePtr node;
+    PlainNodePtr node;
     bool is_linked = false;
   };
 

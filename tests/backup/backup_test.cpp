@@ -78,6 +78,19 @@ TEST_F(BackupTest, SnapshotIsListedAndReadAtAnyOffset) {
   expect_refusal(command("ls vault sr --snapshot latest"), 1, "has no 'sr'");
 }
 
+TEST_F(BackupTest, PathsMeanTheSameInASnapshotAndInTheLiveTree) {
+  succeed("ln -s sub src/folder; ln -s ../folder/b.txt src/sub/link; ln -s /etc/passwd src/out; ln src/a.txt src/hard");
+  ok("backup vault src");
+  ok("import vault src");
+  for (const std::string where : {"", " --snapshot latest"}) {
+    EXPECT_EQ(ok("cat vault src/folder/link" + where), succeed("cat src/sub/b.txt"));
+    EXPECT_EQ(ok("ls vault src/folder/" + where), "b.txt\nlink\n");
+    EXPECT_EQ(ok("ls vault src/sub/../folder" + where), "src/sub/../folder\n");
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "\"links\": 2", ok("ls vault src/hard --json" + where));
+    expect_refusal(command("cat vault src/out" + where), 1, "leads out of the vault");
+  }
+}
+
 TEST_F(BackupTest, DryRunWritesNothingAndMissingSourcesAreReported) {
   EXPECT_EQ(added_by("backup vault src --dry-run"), 9U);
   EXPECT_FALSE(fs::exists(home / "vault/backups") || fs::exists(home / "cache"));

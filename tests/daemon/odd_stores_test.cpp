@@ -6,7 +6,6 @@
 #include "daemon/fuse/shown_numbers.hpp"
 #include "tests/daemon/odd_store_mount.hpp"
 #include "tests/daemon/random_operations.hpp"
-#include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -118,9 +117,9 @@ TEST(ShownNumbersTest, AHardLinksNumberIsNotGivenAwayOnceTheKernelForgetsIt) {
   status.st_ino = 7;
   status.st_nlink = 2;
   status.st_mode = S_IFREG;
-  const auto entry = [&](uint64_t id) { return Entry{std::make_shared<Node>(id, status), status}; };
+  const auto entry = [&](uint64_t id) { return PlainEntry{std::make_shared<PlainNode>(id), status}; };
   ShownNumbers numbers(false);
-  const Entry first = entry(2);
+  const PlainEntry first = entry(2);
   ASSERT_EQ(numbers.take(first), 7);
   const ino_t second = numbers.take(entry(3));
   numbers.release(7, first.node);

@@ -60,6 +60,9 @@ TEST_F(SnapshotMountTest, ShowsAllThatWasSavedAndChangesNothing) {
   EXPECT_EQ(errno_of(open((shown_ / "big").c_str(), O_WRONLY)), EROFS);
   EXPECT_EQ(errno_of(unlink((shown_ / "big").c_str())), EROFS);
   EXPECT_EQ(errno_of(access((shown_ / "none").c_str(), F_OK)), ENOENT);
+  EXPECT_EQ(errno_of(fsync(file.get())), 0);
+  EXPECT_EQ(errno_of(fsync(open_file(shown_, O_RDONLY).get())), 0);
+  shell(shown_, "df .");
   EXPECT_TRUE(status().read_only);
   succeed({"import", vault_, source_ / "empty"});  // The live tree's lock is free.
 }

@@ -1,8 +1,8 @@
 // Export, restore and rotation on a FUSE filesystem, which syncfs does not reach.
 #include <fcntl.h>
 
-#include "storage/partial_name.hpp"
 #include "tests/faults/store_fixture.hpp"
+#include "trees/partial_name.hpp"
 
 namespace gpucryptfs {
 namespace {

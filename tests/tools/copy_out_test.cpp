@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "storage/partial_name.hpp"
 #include "tests/tools/offline_test.hpp"
+#include "trees/partial_name.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -2,9 +2,12 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include "storage/partial_name.hpp"
 #include "tests/tools/offline_test.hpp"
-#include "vault/transfer/host_source.hpp"
+#include "trees/copy.hpp"
+#include "trees/host/host_file.hpp"
+#include "trees/host/host_sink.hpp"
+#include "trees/host/host_tree.hpp"
+#include "trees/partial_name.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -71,7 +74,7 @@ TEST_F(Importing, FollowingKeepsLoopsAndBrokenLinksAsLinks) {
 
 TEST_F(Importing, AFileThatChangesIsReadAgain) {
   save("file", "0");
-  const Descriptor file = pin_found(AT_FDCWD, home / "file", false);
+  const Descriptor file = Descriptor(open((home / "file").c_str(), O_PATH | O_CLOEXEC));
   for (const size_t changes : {0, 2, 3}) {
     struct stat status{};
     size_t reads = 0;
@@ -104,6 +107,17 @@ TEST_F(Importing, AnEntryThatVanishesIsOnlyANote) {
     EXPECT_PRED_FORMAT2(IsSubstring, "note: 'src/gone': left out, since it vanished", output);
     EXPECT_EQ(succeed(command(fmt::format("ls vault {}", call))), "stays\n");
   }
+}
+
+TEST_F(Importing, AHardLinkGetsNoDataOfAFileThatHasReplacedItsFirstName) {
+  succeed("mkdir src out && echo old >src/a && ln src/a src/b && echo new >replacement");
+  TreeReport findings;
+  HostTree source(home / "src", SymlinkRule::usual, "copy", "", findings);
+  HostSink sink(host_place_of(home / "out/").directory, home / "vault");
+  // This runs after the walk, and before the batch of files is read.
+  const auto replace = [&] { return succeed("mv replacement src/a").empty(); };
+  copy_tree(source, source.root(), sink, "", {.takes_put_off = replace}, findings);
+  EXPECT_EQ(succeed("cat out/a out/b"), "new\nold\n");
 }
 
 TEST_F(Importing, NothingInheritsAnAclAndTheSourceKeepsItsAccessTimes) {

@@ -56,7 +56,7 @@ void OfflineTest::put(Vault& vault, std::string_view name, ByteView contents) {
 std::string OfflineTest::stored_path(std::string_view plain_path) {
   std::string path;
   open_vault(false, [&](Vault& vault) {
-    path = "tree/" + vault.tree().stored_path_of(vault.tree().resolve(plain_path, Tree::LastLink::keep).node);
+    path = "tree/" + vault.tree().stored_path_of(vault.tree().resolve(plain_path, LastLink::keep).node);
   });
   return path;
 }

@@ -2,9 +2,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "storage/publisher.hpp"
 #include "tests/tools/offline_test.hpp"
 #include "trees/depth_limit.hpp"
+#include "trees/publisher.hpp"
 #include "vault/transfer/transfer.hpp"
 
 namespace gpucryptfs {

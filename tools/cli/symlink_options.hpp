@@ -3,7 +3,7 @@
 
 #include "common/error.hpp"
 #include "tools/cli/command.hpp"
-#include "vault/transfer/host_source.hpp"
+#include "trees/host/host_tree.hpp"
 
 namespace gpucryptfs {
 

@@ -1,5 +1,8 @@
 #include "tools/cli/vault_command.hpp"
 
+#include "backup/snapshot/snapshot_tree.hpp"
+#include "vault/live/live_tree.hpp"
+
 namespace gpucryptfs {
 
 VaultCommand::VaultCommand(Arguments& arguments, Uses uses) : unlock_(arguments) {
@@ -19,5 +22,11 @@ Vault& VaultCommand::open_tree(const VaultOptions& options) {
 }
 
 Backups VaultCommand::open_backups() { return backups_of(access(), engine()); }
+
+std::unique_ptr<PlainTree> VaultCommand::open_plain_tree(const std::optional<std::string>& snapshot) {
+  if (!snapshot) return std::make_unique<LiveTree>(open_tree());
+  const Backups backups = open_backups();
+  return std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *snapshot));
+}
 
 }  // namespace gpucryptfs

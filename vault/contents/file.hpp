@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "common/bytes.hpp"
+#include "trees/plain_file.hpp"
 #include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
@@ -22,9 +22,6 @@ struct CardRange {
   uint8_t* memory = nullptr;
 };
 
-// Receives plain data as consecutive pieces, which live until it returns. It must not call back into the file.
-using PieceSink = std::function<void(std::span<const ByteView> pieces)>;
-
 // What the stored file's attributes lack while changes are still on their way to it.
 struct PendingAttributes {
   uint64_t size = 0;
@@ -35,13 +32,13 @@ struct PendingAttributes {
 //
 // Writes may reach the store later. If one is lost, each handle that was open then gets the error from its next
 // write, and from every flush and sync from then on. A later handle's sync gets it if no other has been told.
-class File {
+class File final : public PlainFile {
  public:
   explicit File(std::shared_ptr<OpenFile> file);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   // The last handle flushes, but can only log a failure.
-  ~File();
+  ~File() override;
 
   // Another handle on the same file. All handles on one stored file must stem from one Contents::open or create.
   [[nodiscard]] std::unique_ptr<File> duplicate() const;
@@ -49,28 +46,22 @@ class File {
   // For a reader, whose file a writer in another process may have changed: forgets all that it knows of the file.
   void reload();
 
-  [[nodiscard]] uint64_t size() const;
+  [[nodiscard]] uint64_t size() const override;
   // Nothing when the stored file's own size and time are up to date. Ask before reading those.
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
 
-  // Those of the file's other handles, since the first of them was opened.
-  [[nodiscard]] uint64_t losses_before_opening() const { return losses_before_opening_; }
-  // In all files of its Contents, so that the count outlasts a file's handles. Once it has grown, a copy of what was
-  // written or read earlier may differ from the store.
-  [[nodiscard]] uint64_t failed_changes() const;
+  [[nodiscard]] uint64_t losses_before_opening() const override { return losses_before_opening_; }
+  [[nodiscard]] uint64_t failed_changes() const override;
 
   // Returns less than was asked only at the end of the file. Sequential readers get read-ahead.
   size_t read(uint64_t offset, MutableBytes output);
-  // The same with no copy, for a few MiB at most. Calls `sink` once, unless it throws first.
-  void read(uint64_t offset, size_t length, const PieceSink& sink);
-  // The same with no read-ahead, for a caller that has its own.
-  void read_alone(uint64_t offset, size_t length, const PieceSink& sink);
-  // Any length, through the pipeline, reading no page outside the range. Calls `sink` again and again, and gives it
-  // all that comes before the first damaged page.
-  void stream(uint64_t offset, uint64_t length, const PieceSink& sink);
+  // These three make no copy, and the last two read no page outside the range.
+  void read(uint64_t offset, size_t length, const PieceSink& sink) override;
+  void read_alone(uint64_t offset, size_t length, const PieceSink& sink) override;
+  void stream(uint64_t offset, uint64_t length, const PieceSink& sink) override;
+  std::optional<uint64_t> next_data(uint64_t offset) override;
+  std::optional<uint64_t> next_hole(uint64_t offset) override;
 
-  // If the data lies in the plain half of one of the pipeline's buffers, that can be given as `holder`. It then goes
-  // into the queue, so a large write is not copied.
   void write(uint64_t offset, ByteView data, PageBuffer holder = {});
   void resize(uint64_t size);
   // Zeroes the range, keeping the size.
@@ -82,10 +73,6 @@ class File {
   // If it throws, any part of the memory may have been filled, with checked bytes or with zeros.
   void read_to_card(Card& card, std::span<CardRange> ranges);
   void write_from_card(Card& card, const CardRange& range);
-
-  // As SEEK_DATA and SEEK_HOLE, with nothing in place of ENXIO.
-  std::optional<uint64_t> next_data(uint64_t offset);
-  std::optional<uint64_t> next_hole(uint64_t offset);
 
   // Hands all changes to the store and brings the seal up to date. Call it before setting the stored file's times.
   void flush();

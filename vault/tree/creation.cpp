@@ -124,9 +124,9 @@ void Tree::Parts::sync_name(const UnsyncedNames::Name& name) {
   }
 }
 
-void Tree::sync(const FileHandle& file) {
-  parts_->unsynced_names.sync_for_file(*file.node(), [this](const auto& name) { parts_->sync_name(name); });
-  file->sync();
+void Tree::sync(const NodePtr& node, File& file) {
+  parts_->unsynced_names.sync_for_file(*node, [this](const auto& name) { parts_->sync_name(name); });
+  file.sync();
 }
 
 Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot,

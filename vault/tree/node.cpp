@@ -44,7 +44,7 @@ NodePtr Directory::take_child(const std::string& name) {
 }
 
 Node::Node(uint64_t node_id, const struct stat& status)
-    : id(node_id),
+    : PlainNode(node_id),
       type(status.st_mode & S_IFMT),
       device(status.st_dev),
       inode_number(status.st_ino),
@@ -76,8 +76,6 @@ bool Node::is_inode_of(const struct stat& status) const {
 }
 
 uint64_t id_of(const NodePtr& node) { return node->id; }
-
-bool is_removed(const NodePtr& node) { return node->is_removed; }
 
 void add_link(const NodePtr& node, Link link) {
   const NodePtr parent = link.parent;

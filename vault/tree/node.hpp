@@ -43,7 +43,7 @@ struct Directory {
   NodePtr take_child(const std::string& name);
 };
 
-struct Node {
+struct Node : PlainNode {
   Node(uint64_t node_id, const struct stat& status);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -53,7 +53,6 @@ struct Node {
   // Whether an entry with this status is still this node's inode. Needs the mutex.
   [[nodiscard]] bool is_inode_of(const struct stat& status) const;
 
-  const uint64_t id;
   const mode_t type;
   const dev_t device;
   const ino_t inode_number;
@@ -61,7 +60,6 @@ struct Node {
 
   // The kernel asks before every write, so the usual answer is kept where it needs no lock.
   std::atomic<bool> lacks_capability = false;
-  std::atomic<bool> is_removed = false;
   // For a file that this tree has made, until it is synced. Else 0. See UnsyncedNames.
   std::atomic<uint64_t> made_in_period = 0;
 

@@ -10,7 +10,6 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr unsigned kMaxSymlinksFollowed = 40;
 constexpr size_t kMostNamesInLabel = 32;
 constexpr size_t kMostUnsyncedNodes = 1024;
 
@@ -18,16 +17,6 @@ size_t descriptors_to_spare() {
   rlimit limit{};
   check_os(getrlimit(RLIMIT_NOFILE, &limit), "cannot read the limit on open files");
   return limit.rlim_cur / 4;
-}
-
-// Puts the path's names on a stack, the first on top. A trailing slash asks for a directory, as "/." does.
-void push_names(std::vector<std::string>& stack, std::string_view path) {
-  if (path.ends_with('/')) stack.emplace_back(".");
-  while (!path.empty()) {
-    const size_t start = path.rfind('/') + 1;
-    if (start < path.size()) stack.emplace_back(path.substr(start));
-    path = path.substr(0, start == 0 ? 0 : start - 1);
-  }
 }
 
 std::string join_names(const NodePtr& node, std::string Link::* part, size_t most_names = SIZE_MAX) {
@@ -87,26 +76,7 @@ Tree::~Tree() = default;
 const NodePtr& Tree::root() const { return parts_->root; }
 
 Entry Tree::resolve(std::string_view path, LastLink last_link) {
-  std::vector<std::string> names;
-  push_names(names, path);
-  Entry entry{root(), attributes(root())};
-  for (unsigned followed = 0; !names.empty();) {
-    if (!entry.node->directory) throw entry_error("find", path, ENOTDIR);
-    auto next = lookup(entry.node, names.back());
-    if (!next) throw entry_error("find", path, ENOENT);
-    names.pop_back();
-    if (next->node->type != S_IFLNK || (names.empty() && last_link == LastLink::keep)) {
-      entry = std::move(*next);
-      continue;
-    }
-    if (++followed > kMaxSymlinksFollowed) throw entry_error("find", path, ELOOP);
-    const std::string target = read_symlink(next->node);
-    if (target.starts_with('/')) {
-      throw Error(quote(path) + " leads out of the vault, to " + quote(target), Failure::failed, ENOENT);
-    }
-    push_names(names, target);
-  }
-  return entry;
+  return resolve_path(*this, Entry{root(), attributes(root())}, path, last_link);
 }
 
 std::string Tree::path_of(const NodePtr& node) { return join_names(node, &Link::name); }

@@ -6,30 +6,20 @@
 
 #include <string>
 
+#include "trees/plain_tree.hpp"
 #include "vault/contents/contents.hpp"
 #include "vault/tree/file_handle.hpp"
 
 namespace gpucryptfs {
 
 // A Node stands for one stored inode, whatever its names, for as long as somebody holds it. It costs no descriptor.
-// Its id is never given to another node of the tree.
 uint64_t id_of(const NodePtr& node);
-inline constexpr uint64_t kRootId = 1;
-// Whether this tree has removed the inode's last name. Takes no lock.
-bool is_removed(const NodePtr& node);
 
-// The stored entry's, but for the plain size and an inode number that tells the vault's filesystems apart.
-using Attributes = struct stat;
-
+// The attributes are the stored entry's, but for the plain size and an inode number that tells the vault's filesystems
+// apart.
 struct Entry {
   NodePtr node;
   Attributes attributes{};
-};
-
-struct ListedName {
-  std::string name;
-  uint64_t inode_number = 0;  // The store's own.
-  mode_t type = 0;            // S_IFREG and so on, or 0 where the store does not tell.
 };
 
 struct ListedFile {
@@ -82,15 +72,13 @@ class Tree {
   [[nodiscard]] const NodePtr& root() const;
   // Nothing if there is no such entry. "." and ".." work.
   std::optional<Entry> lookup(const NodePtr& directory, std::string_view name);
-  // From the root, which ".." never leaves. Symlinks are followed within the tree, and an absolute one is ENOENT.
-  enum class LastLink : uint8_t { follow, keep };
   Entry resolve(std::string_view path, LastLink last_link = LastLink::follow);
   // One of the node's paths, from the root. In the stored one, each name is the stored name.
   std::string path_of(const NodePtr& node);
   std::string stored_path_of(const NodePtr& node);
 
   // A snapshot without "." and "..", so an index into it serves as an offset to resume from. To list with
-  // attributes, look each name up: neither call opens an entry or does any RSA.
+  // attributes, look each name up: neither call opens an entry or does any RSA. Inode numbers are the store's own.
   // `others` receives the stored names of side files and strays.
   std::vector<ListedName> list(const NodePtr& directory, std::vector<std::string>* others = nullptr);
   // Whether one of those strays is a file that a left marker's writer made, and whose side file never reached the disk.
@@ -130,7 +118,7 @@ class Tree {
   // As truncate. For ftruncate, resize through the handle.
   void truncate(const NodePtr& file, uint64_t size);
   // As fsync. Unlike File::sync, it also covers the side files of the long names that the file has.
-  void sync(const FileHandle& file);
+  void sync(const NodePtr& node, File& file);
   void sync_directory(const NodePtr& directory);
   // Waits for the disk if anything has changed since the last sync of the store. Throws if any such sync has failed.
   void sync_changes();

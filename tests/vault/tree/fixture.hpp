@@ -27,7 +27,7 @@ class TreeTest : public testing::Test {
   void reopen(const VaultOptions& options = {.writable = true});
   Tree& tree() { return vault->tree(); }
 
-  NodePtr node(const std::string& path) { return tree().resolve(path, Tree::LastLink::keep).node; }
+  NodePtr node(const std::string& path) { return tree().resolve(path, LastLink::keep).node; }
   NodePtr parent(const std::string& path) { return node(std::filesystem::path(path).parent_path() / "."); }
   static std::string last(const std::string& path) { return std::filesystem::path(path).filename(); }
   std::filesystem::path stored(const std::string& path);

@@ -1,6 +1,5 @@
 #include <limits>
 
-#include "backup/snapshot/restore.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/vault_command.hpp"
 
@@ -17,9 +16,8 @@ class CatCommand final : public VaultCommand {
   }
 
   void run() override {
-    if (snapshot_) return read_from_snapshot();
-    Tree& tree = open_tree().tree();
-    const FileHandle file = tree.open(tree.resolve(path_).node, Access::read);
+    const std::unique_ptr<PlainTree> tree = open_plain_tree(snapshot_);
+    const std::shared_ptr<PlainFile> file = tree->open(tree->resolve(path_, LastLink::follow).node);
     const uint64_t size = file->size();
     if (offset_ >= size) return;
     file->stream(offset_, std::min(length_, size - offset_), [](std::span<const ByteView> pieces) {
@@ -28,12 +26,6 @@ class CatCommand final : public VaultCommand {
   }
 
  private:
-  void read_from_snapshot() {
-    const Backups backups = open_backups();
-    const SnapshotPlace snapshot = find_snapshot(backups, *snapshot_);
-    read_in_snapshot(backups, snapshot, path_, offset_, length_, [](ByteView piece) { print(text_of(piece)); });
-  }
-
   std::string path_;
   std::optional<std::string> snapshot_;
   uint64_t offset_ = 0;

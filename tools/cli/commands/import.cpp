@@ -15,12 +15,18 @@ class ImportCommand final : public VaultCommand {
   }
 
   void run() override {
-    HostSource source(source_, symlinks_.rule(), "import",
-                      "copy its data into a mount, or save it with 'gpucryptfs backup --stdin'");
+    const auto open_source = [this](TreeReport& report) {
+      return HostTree(source_, symlinks_.rule(), "import",
+                      "copy its data into a mount, or save it with 'gpucryptfs backup --stdin'", report);
+    };
+    TreeReport unused;
+    open_source(unused);  // A wrong SOURCE is refused before the prompt.
     Vault& vault = open_tree({.writable = true});
-    TreeJob job("importing");
-    job.run([&](TreeReport& report) { import_tree(vault, source, path_, report); }, json_, "imported",
-            "run 'gpucryptfs fsck'");
+    const auto copy_in = [&](TreeReport& report) {
+      HostTree source = open_source(report);
+      import_tree(vault, source, path_, report);
+    };
+    TreeJob("importing").run(copy_in, json_, "imported", "run 'gpucryptfs fsck'");
   }
 
  private:

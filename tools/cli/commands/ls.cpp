@@ -1,12 +1,11 @@
 #include <fmt/core.h>
 
-#include "backup/snapshot/restore.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_command.hpp"
-#include "vault/walk/tree_walk.hpp"
+#include "trees/tree_walk.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -48,7 +47,13 @@ class LsCommand final : public VaultCommand {
 
   void run() override {
     TreeReport report;
-    snapshot_ ? list_snapshot(open_backups()) : list_tree(open_tree().tree(), report);
+    const std::unique_ptr<PlainTree> tree = open_plain_tree(snapshot_);
+    const auto visit = [&](const WalkedEntry& walked) {
+      const bool is_top = walked.path.depth() == 0;
+      if (!is_top || !S_ISDIR(walked.entry.attributes.st_mode)) add(*tree, walked, report);
+      return is_top || recursive_;
+    };
+    walk_tree(*tree, tree->resolve(path_, LastLink::keep), {visit}, report);
 
     const std::vector<Finding> findings = report.findings();
     if (json_) {
@@ -63,45 +68,20 @@ class LsCommand final : public VaultCommand {
   }
 
  private:
-  void list_tree(Tree& tree, TreeReport& report) {
-    const auto visit = [&](const WalkedEntry& walked) {
-      const bool is_top = walked.path.depth() == 0;
-      if (!is_top || !S_ISDIR(walked.entry.attributes.st_mode)) add_walked(tree, walked, report);
-      return is_top || recursive_;
-    };
-    walk_tree(tree, tree.resolve(path_, Tree::LastLink::keep), {.visit = visit}, report);
-  }
-
-  void list_snapshot(const Backups& backups) {
-    const auto visit = [&](const SavedEntry& entry, const std::string& path_below) {
-      const mode_t mode = entry.status.st_mode;
-      if (path_below.empty() ? S_ISDIR(mode) : !recursive_ && path_below.find('/') != std::string::npos) return;
-      add(path_below, entry.status, S_ISLNK(mode) ? std::optional(entry.target) : std::nullopt);
-    };
-    list_in_snapshot(backups, find_snapshot(backups, *snapshot_), path_, visit);
-  }
-
-  void add_walked(Tree& tree, const WalkedEntry& walked, TreeReport& report) {
+  void add(PlainTree& tree, const WalkedEntry& walked, TreeReport& report) {
     const Attributes& status = walked.entry.attributes;
     std::optional<std::string> target;
-    try {
-      if (S_ISLNK(status.st_mode) && (long_ || json_)) target = tree.read_symlink(walked.entry.node);
-    } catch (const Error& error) {
-      report.add_error(error, walked.path.text(), stored_path_in_vault(tree, walked.entry.node));
+    if (S_ISLNK(status.st_mode) && (long_ || json_)) {
+      try_for_entry(tree, walked, report, [&] { target = tree.read_symlink(walked.entry.node); });
     }
-    add(walked.path.below_top(), status, target);
-  }
-
-  void add(const std::string& path_below, const Attributes& status, const std::optional<std::string>& target) {
-    const std::string& name = path_below.empty() ? path_ : path_below;
+    const std::string name = walked.path.depth() == 0 ? path_ : walked.path.below_top();
     const std::string mode = fmt::format("{:04o}", status.st_mode & ALLPERMS);
     const TypeName& type = type_name_of(status.st_mode);
     if (json_) {
       Facts& facts = entries_.emplace_back();
       facts.text("name", name).text("type", type.word).number("size", status.st_size).text("mode", mode);
       facts.number("uid", status.st_uid).number("gid", status.st_gid);
-      snapshot_ ? facts.none("links") : facts.number("links", status.st_nlink);
-      facts.text("modified", time_of(status.st_mtim));
+      facts.number("links", status.st_nlink).text("modified", time_of(status.st_mtim));
       target ? facts.text("target", *target) : facts.none("target");
     } else if (long_) {
       lines_ +=

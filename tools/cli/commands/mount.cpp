@@ -1,5 +1,5 @@
 #include "daemon/process/service_manager.hpp"
-#include "daemon/snapshot/serve.hpp"
+#include "daemon/serve.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/engine_option.hpp"
 
@@ -28,12 +28,11 @@ class MountCommand final : public Command {
   void run() override {
     const MountRequest request{.vault = vault_,
                                .mount_point = mount_point_,
+                               .snapshot = snapshot_,
                                .options = options_,
                                .engine = engine_.options(),
                                .read_credential = [this] { return unlock_.read(); }};
-    const auto serve = [&](const ReadyCallback& ready) {
-      snapshot_ ? serve_snapshot(request, *snapshot_, ready) : serve_mount(request, ready);
-    };
+    const auto serve = [&](const ReadyCallback& ready) { serve_mount(request, ready); };
     if (foreground_) {
       serve(report_readiness);
     } else {

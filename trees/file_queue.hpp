@@ -1,16 +1,15 @@
-// Hands a walk's regular files to several threads, each of which unwraps the keys of its share in one batch.
+// Hands a walk's regular files to several threads, in batches that suit the tree.
 #pragma once
 
 #include "common/work_queue.hpp"
-#include "vault/vault.hpp"
-#include "vault/walk/tree_walk.hpp"
+#include "trees/tree_walk.hpp"
 
 namespace gpucryptfs {
 
 // For the walking thread alone.
 class FileQueue {
  public:
-  FileQueue(Vault& vault, TreeReport& report) : vault_(vault), report_(report) {}
+  FileQueue(PlainTree& tree, TreeReport& report) : tree_(tree), report_(report) {}
 
   // The errors of `process` go to the report.
   void add(const WalkedEntry& file, std::function<void()> process);
@@ -23,7 +22,7 @@ class FileQueue {
   void post_batch();
   void process_batch(const Batch& batch);
 
-  Vault& vault_;
+  PlainTree& tree_;
   TreeReport& report_;
   Batch batch_;
   uint64_t bytes_in_batch_ = 0;

@@ -1,4 +1,4 @@
-#include "storage/publisher.hpp"
+#include "trees/publisher.hpp"
 
 #include <utility>
 

@@ -1,9 +1,9 @@
-#include "vault/walk/stored_inode.hpp"
+#include "vault/live/stored_inode.hpp"
 
 #include <fcntl.h>
 
 #include "common/text.hpp"
-#include "trees/xattr_list.hpp"
+#include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
 
@@ -18,12 +18,18 @@ DescriptorPtr StoredInode::open(int access) const {
 
 std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const WalkPath& path, TreeReport& report) const {
   std::vector<PlainXattr> stored;
+  const auto read_all = [&] {
+    stored.clear();
+    for (std::string& name : xattr_names_of(pinned())) {
+      if (auto value = read_xattr(pinned(), name)) stored.push_back({std::move(name), std::move(*value)});
+    }
+  };
   try {
-    stored = read_all_xattrs(pinned());
+    read_all();
   } catch (const Error& error) {
     if (error.error_number() != EACCES || !is_writable()) throw;
     const LentPermission lent(pinned(), S_IRUSR);
-    stored = read_all_xattrs(pinned());
+    read_all();
   }
 
   std::vector<PlainXattr> sound;

@@ -1,4 +1,4 @@
-#include "storage/partial_name.hpp"
+#include "trees/partial_name.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -2,16 +2,15 @@
 #pragma once
 
 #include "storage/store_calls.hpp"
-#include "vault/format/name_cipher.hpp"
-#include "vault/vault.hpp"
-#include "vault/walk/tree_walk.hpp"
+#include "vault/live/live_tree.hpp"
 
 namespace gpucryptfs {
 
 // A vault's writer lends itself the permissions that it lacks, so only one thread may be at work on the node.
 class StoredInode {
  public:
-  StoredInode(Vault& vault, const NodePtr& node) : vault_(vault), node_(node), pinned_(vault.tree().pin(node)) {}
+  StoredInode(Vault& vault, const PlainNodePtr& node)
+      : vault_(vault), node_(live_node(node)), pinned_(vault.tree().pin(node_)) {}
 
   [[nodiscard]] int pinned() const { return pinned_->get(); }
   // A regular file, with O_RDONLY or O_RDWR. Reading leaves its access time alone where the system allows that.

@@ -1,0 +1,223 @@
+// One thread walks the source and makes all but regular files, which other threads copy. Further names of an inode come
+// after all files, and directories get their attributes last, the deepest first.
+#include "trees/copy.hpp"
+
+#include <map>
+
+#include "common/interruption.hpp"
+#include "trees/file_queue.hpp"
+#include "trees/partial_name.hpp"
+#include "trees/publisher.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class TreeCopy {
+ public:
+  TreeCopy(PlainTree& source, TreeSink& sink, const CopyRules& rules, TreeReport& report)
+      : source_(source), sink_(sink), rules_(rules), report_(report) {}
+
+  void run(const PlainEntry& top, const std::string& name) {
+    const auto walk = [&] {
+      walk_tree(source_, top, {[&](const WalkedEntry& walked) { return visit(walked, name); }, rules_.wants}, report_);
+      if (!rules_.takes_put_off || !rules_.takes_put_off()) return;
+      for (const Item& item : put_off_) try_for_entry(source_, item.walked, report_, [&] { add(item); });
+    };
+    // Also when the job is cut short, what is whole gets its name.
+    const auto publish = [this] { publisher_.publish_all(); };
+    run_each({walk, [this] { files_.finish(); }, publish});
+    run_each({[this] { make_later_names(); }, publish});
+    for (; !to_finish_.empty(); to_finish_.pop_back()) {
+      const auto& [directory, description] = to_finish_.back();
+      finish_directory(*directory, description);
+    }
+    sink_.sync();
+  }
+
+ private:
+  // The names of one inode.
+  struct LinkGroup {
+    PlainNodePtr first_node;
+    // Where its first copy is, once that has its name. Only a copy that this job has made is linked to.
+    DirectorySinkPtr directory{};
+    std::string name{};
+    bool is_copied_again = false;  // Its first name got no copy.
+  };
+
+  struct Place {
+    DirectorySinkPtr directory;
+    std::string name;
+    LinkGroup* group = nullptr;  // Until the later names' turn, only the first name's thread uses it.
+    bool is_later_name = false;
+  };
+
+  struct Item {
+    WalkedEntry walked;
+    Place place;
+  };
+
+  // What a copy is given once its contents are in.
+  struct Description {
+    WalkPath path;
+    Attributes attributes{};
+    std::vector<PlainXattr> xattrs{};
+    std::string note{};
+  };
+
+  bool visit(const WalkedEntry& walked, const std::string& top_name) {
+    throw_if_interrupted();
+    const size_t depth = walked.path.depth();
+    const mode_t mode = walked.entry.attributes.st_mode;
+    directories_.resize(depth + 1);
+    const Item item{walked, {directories_.back(), depth == 0 ? top_name : walked.path.name()}};
+    if (rules_.takes && !rules_.takes(walked)) {
+      if (!S_ISDIR(mode)) put_off_.push_back(item);
+      return false;
+    }
+    if (item.place.name.empty()) {
+      directories_.push_back(item.place.directory);
+    } else if (S_ISDIR(mode)) {
+      Description description = describe(walked);
+      directories_.push_back(item.place.directory->make_directory(item.place.name));
+      to_finish_.emplace_back(directories_.back(), std::move(description));
+      report_.count(S_IFDIR);
+    } else if (S_ISREG(mode) && is_partial_name(item.place.name)) {
+      report_.add({.path = walked.path.text(), .message = "left out, since it is a partial file of another copy"});
+    } else {
+      add(item);
+    }
+    return true;
+  }
+
+  void add(Item item) {
+    const PlainEntry& entry = item.walked.entry;
+    if (entry.attributes.st_nlink > 1) {
+      const auto [group, is_first] = groups_.try_emplace(source_.link_group(entry), LinkGroup{entry.node});
+      item.place.group = &group->second;
+      item.place.is_later_name = !is_first;
+      if (!is_first) return later_names_.push_back(std::move(item));
+    }
+    S_ISREG(entry.attributes.st_mode) ? files_.add(item.walked, [this, item] { copy(item); }) : copy(item);
+  }
+
+  void copy(const Item& item) {
+    throw_if_interrupted();
+    std::optional<PlainEntry> held = source_.hold(item.walked);
+    if (!held) return;
+    WalkedEntry walked{std::move(*held), item.walked.path};
+    const Attributes& attributes = walked.entry.attributes;
+    Place place = item.place;
+    // The inode's other names must not be linked to what has replaced it under this one.
+    if (attributes.st_ino != item.walked.entry.attributes.st_ino) place.group = nullptr;
+    if (place.directory->has(place.name)) throw already_there();
+    if (S_ISREG(attributes.st_mode)) return copy_file(walked, place);
+
+    const Description description = describe(walked);
+    const std::string target = S_ISLNK(attributes.st_mode) ? source_.read_symlink(walked.entry.node) : "";
+    place.directory->make_special(place.name, attributes, target, setter(description, *place.directory));
+    note_made(place, description);
+  }
+
+  void copy_file(WalkedEntry& file, const Place& place) {
+    if (sink_.is_short_of_descriptors()) {
+      const std::lock_guard lock(making_room_);
+      if (sink_.is_short_of_descriptors()) publisher_.publish_all();
+    }
+    Description description = describe(file);
+    const std::shared_ptr<FileSink> copy = place.directory->begin_file();
+    const Attributes before = file.entry.attributes;
+    if (!source_.copy_contents(file, *copy, report_)) return;
+    const Attributes& after = file.entry.attributes;
+    if (after.st_ctim.tv_sec != before.st_ctim.tv_sec || after.st_ctim.tv_nsec != before.st_ctim.tv_nsec) {
+      description = describe(file);
+    }
+    description.attributes.st_size = after.st_size;
+    description.attributes.st_mtim = after.st_mtim;
+    const bool is_on_disk = copy->close(setter(description, *place.directory));
+    description.xattrs = {};
+
+    // It holds no node of the source, which may have a descriptor.
+    Publisher::Publish publish = [this, copy, place, description](const std::exception_ptr& sync_error) {
+      try_for_entry(source_, {{}, description.path}, report_, [&] {
+        if (sync_error) std::rethrow_exception(sync_error);
+        copy->give_name(place.name);
+        note_made(place, description);
+      });
+    };
+    is_on_disk ? publish(nullptr) : publisher_.add(after.st_size, std::move(publish));
+  }
+
+  void make_later_names() {
+    for (const Item& item : later_names_) {
+      try_for_entry(source_, item.walked, report_, [&] {
+        throw_if_interrupted();
+        const Place& place = item.place;
+        LinkGroup& group = *place.group;
+        if (place.directory->has(place.name)) throw already_there();
+        // An earlier name's copy may be waiting, and this one can be a link to it.
+        if (!group.directory && std::exchange(group.is_copied_again, true)) publisher_.publish_all();
+        const bool is_linked = group.directory && place.directory->link(*group.directory, group.name, place.name);
+        is_linked ? report_.count(item.walked.entry.attributes.st_mode) : copy(item);
+      });
+    }
+  }
+
+  void finish_directory(DirectorySink& directory, const Description& description) {
+    throw_if_interrupted();
+    try_for_entry(source_, {{}, description.path}, report_, [&] { directory.finish(setter(description, directory)); });
+  }
+
+  Description describe(const WalkedEntry& walked) {
+    Description description{walked.path, walked.entry.attributes};
+    try_for_entry(source_, walked, report_, [&] { description.xattrs = source_.all_xattrs(walked, report_); });
+    if (rules_.restrict_attributes && !S_ISDIR(description.attributes.st_mode)) {
+      description.note = rules_.restrict_attributes(description.attributes, description.xattrs);
+    }
+    return description;
+  }
+
+  SetAttributes setter(const Description& description, const DirectorySink& directory) {
+    return [&](AttributeSink& entry) {
+      copy_attributes(description.attributes, description.xattrs, directory.hands_down_acl, entry, description.path,
+                      report_);
+    };
+  }
+
+  void note_made(const Place& place, const Description& description) {
+    const Attributes& attributes = description.attributes;
+    report_.count(attributes.st_mode, S_ISREG(attributes.st_mode) ? attributes.st_size : 0);
+    if (!description.note.empty()) report_.add({.path = description.path.text(), .message = description.note});
+    if (place.is_later_name) {
+      report_.add({.path = description.path.text(), .message = "it cannot be a hard link here, and is copied"});
+    }
+    if (place.group == nullptr) return;
+    place.group->directory = place.directory;
+    place.group->name = place.name;
+  }
+
+  PlainTree& source_;
+  TreeSink& sink_;
+  const CopyRules& rules_;
+  TreeReport& report_;
+  std::vector<DirectorySinkPtr> directories_{sink_.top()};  // Where the entries of each depth go.
+  std::vector<std::pair<DirectorySinkPtr, Description>> to_finish_{{sink_.top(), {}}};
+  std::map<uint64_t, LinkGroup> groups_;
+  std::vector<Item> later_names_;
+  std::vector<Item> put_off_;
+  std::mutex making_room_;  // So that one sync serves all threads that are short of descriptors.
+  Publisher publisher_{[this] { sink_.sync(); }};
+  FileQueue files_{source_, report_};  // Last, so that its threads end first.
+};
+
+}  // namespace
+
+void copy_tree(PlainTree& source, const PlainEntry& top, TreeSink& sink, const std::string& name,
+               const CopyRules& rules, TreeReport& report) {
+  TreeCopy(source, sink, rules, report).run(top, name);
+}
+
+void refuse_partial_name(std::string_view name) {
+  if (is_partial_name(name)) throw Error(quote(name) + " is the name of a partial file; give the copy another name");
+}
+
+}  // namespace gpucryptfs

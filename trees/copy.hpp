@@ -1,0 +1,32 @@
+// The one copy of a tree, which import, export and restore all are. docs/copying.md has the rules.
+//
+// Nothing that exists is replaced. A directory is merged into one that exists, which keeps its own attributes. A file
+// gets its name only once it is whole and on the disk. What cannot be copied is reported, and the rest goes on.
+#pragma once
+
+#include "trees/tree_sink.hpp"
+#include "trees/tree_walk.hpp"
+
+namespace gpucryptfs {
+
+// How one command's copy differs from the others. Each part is optional.
+struct CopyRules {
+  // As TreeVisitor's.
+  std::function<bool(const WalkedEntry& directory, const WalkPath& path)> wants{};
+  // Whether to copy an entry in its turn. One that is not a directory is otherwise put off until the walk has ended,
+  // and copied only if `takes_put_off` then says so.
+  std::function<bool(const WalkedEntry& walked)> takes{};
+  std::function<bool()> takes_put_off{};
+  // May take something away from the attributes of what is not a directory. Returns the note that says so, or nothing.
+  std::function<std::string(Attributes& attributes, std::vector<PlainXattr>& xattrs)> restrict_attributes{};
+};
+
+// Copies `top` to `name` in the sink's top. The name "." merges a directory into that top, and an empty one sends only
+// its entries there. Returns once all is on the disk. The caller defers signals.
+void copy_tree(PlainTree& source, const PlainEntry& top, TreeSink& sink, const std::string& name,
+               const CopyRules& rules, TreeReport& report);
+
+// For the name that a single file's copy is to get. A later run would remove it.
+void refuse_partial_name(std::string_view name);
+
+}  // namespace gpucryptfs

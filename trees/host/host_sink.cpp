@@ -1,0 +1,108 @@
+#include "trees/host/host_sink.hpp"
+
+#include <fcntl.h>
+#include <sys/xattr.h>
+
+#include "common/interruption.hpp"
+#include "storage/host_directory.hpp"
+#include "storage/store_kind.hpp"
+#include "trees/host/partial_file.hpp"
+
+namespace gpucryptfs {
+
+class HostSink::Directory final : public DirectorySink {
+ public:
+  // For one that this copy has just made.
+  Directory(const Directory& parent, HostDirectoryPtr place)
+      : sink_(parent.sink_), place_(std::move(place)), needs_own_sync_(parent.needs_own_sync_) {
+    hands_down_acl = parent.hands_down_acl;
+    is_unfinished = true;
+  }
+
+  // For one that was there.
+  Directory(HostSink& sink, HostDirectoryPtr place) : sink_(sink), place_(std::move(place)) {
+    const DescriptorPtr directory = place_->pin();
+    const struct stat status = status_of(directory->get());
+    clear_left_partial_files(directory->get());
+    hands_down_acl = getxattr(path_through(directory->get()).c_str(), kDefaultAclName, nullptr, 0) > 0;
+    needs_own_sync_ = !sink.filesystem_ || status.st_dev != status_of(sink.filesystem_.get()).st_dev;
+    is_unfinished = is_unfinished_directory(status);
+  }
+
+  bool has(const std::string& name) override { return status_at(place_->pin()->get(), name).has_value(); }
+
+  DirectorySinkPtr make_directory(const std::string& name) override {
+    const DescriptorPtr above = place_->pin();
+    const int result = mkdirat(above->get(), name.c_str(), kUnfinishedDirectoryMode);
+    if (result < 0 && errno != EEXIST) check_made(result);
+    Descriptor found = pin_at(above->get(), name, O_DIRECTORY);
+    if (!found) throw errno == ENOTDIR ? already_there() : os_error("cannot find the copy");
+    if (result < 0 && sink_.vault_.include(found.get())) {
+      throw Error("its destination is the vault's own directory, or a mount of it; choose another place");
+    }
+    const auto place = std::make_shared<const HostDirectory>(place_, name, std::move(found));
+    return result < 0 ? std::make_shared<Directory>(sink_, place) : std::make_shared<Directory>(*this, place);
+  }
+
+  void make_special(const std::string& name, const Attributes& kind, const std::string& symlink_target,
+                    const SetAttributes& set_attributes) override {
+    const DescriptorPtr directory = place_->pin();
+    const mode_t type = kind.st_mode & S_IFMT;
+    check_made(type == S_IFLNK ? symlinkat(symlink_target.c_str(), directory->get(), name.c_str())
+                               : mknodat(directory->get(), name.c_str(), type, kind.st_rdev));
+    const Descriptor made(check_os(pin_at(directory->get(), name).release(), "cannot find the copy"));
+    // Whoever else can write to the directory must not get the attributes for an entry of their choice.
+    const struct stat status = status_of(made.get());
+    if ((status.st_mode & S_IFMT) != type || status.st_nlink > 1) throw already_there();
+    set_host_attributes(made.get(), set_attributes);
+  }
+
+  std::shared_ptr<FileSink> begin_file() override { return std::make_shared<PartialFile>(claim(), needs_own_sync_); }
+
+  bool link(DirectorySink& from, const std::string& from_name, const std::string& name) override {
+    const DescriptorPtr first = static_cast<Directory&>(from).place_->pin();
+    return linkat(first->get(), from_name.c_str(), place_->pin()->get(), name.c_str(), 0) == 0;
+  }
+
+  void finish(const SetAttributes& set_attributes) override {
+    // Its mode may forbid opening it afterwards. One that may not be read cannot be synced.
+    const Descriptor opened = needs_own_sync_ ? open_directory(place_->pin()->get()) : Descriptor();
+    if (needs_own_sync_ && !opened && errno != EACCES) throw os_error("cannot write a directory to the disk");
+    if (is_unfinished) set_host_attributes(place_->pin()->get(), set_attributes);
+    if (opened) sync_open_directory(opened.get());
+  }
+
+ private:
+  std::shared_ptr<const DirectoryClaim> claim() {
+    const std::lock_guard lock(mutex_);
+    if (auto held = claim_.lock()) return held;
+    const auto give_up = [&claims = sink_.claims_](const DirectoryClaim* ended) {
+      const std::unique_ptr<const DirectoryClaim> owned(ended);
+      --claims;
+    };
+    std::shared_ptr<const DirectoryClaim> made(new DirectoryClaim(place_->pin()), give_up);
+    ++sink_.claims_;
+    claim_ = made;
+    return made;
+  }
+
+  HostSink& sink_;
+  const HostDirectoryPtr place_;
+  bool needs_own_sync_ = false;  // It and its files, since the one syncfs does not reach them.
+  std::mutex mutex_;             // Guards the next.
+  std::weak_ptr<const DirectoryClaim> claim_;
+};
+
+HostSink::HostSink(Descriptor top, const std::filesystem::path& vault)
+    : vault_(vault),
+      filesystem_(syncfs_reaches_disk(top.get()) ? open_directory(top.get()) : Descriptor()),
+      top_(std::make_shared<Directory>(*this, std::make_shared<const HostDirectory>(std::move(top)))) {
+  top_->is_unfinished = false;  // It is the user's own, unless the copy is merged into it.
+}
+
+void HostSink::sync() {
+  throw_if_interrupted();
+  if (filesystem_) check_os(syncfs(filesystem_.get()), "cannot write the copies to the disk");
+}
+
+}  // namespace gpucryptfs

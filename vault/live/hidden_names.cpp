@@ -1,0 +1,68 @@
+// What a walk makes of the stored names that show no entry.
+#include "trees/tree_walk.hpp"
+#include "vault/format/stored_name.hpp"
+#include "vault/live/live_tree.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// A foreign file is no damage, so a stray counts as a damaged name only if it begins much like a stored one.
+bool looks_like_stored_name(std::string_view stored_name) {
+  constexpr ptrdiff_t kMostForeignCharacters = 2;
+  const std::optional<StoredNameParts> parts = split_stored_name(stored_name);
+  const std::string_view spelling = parts ? parts->spelling : stored_name;
+  const auto is_foreign = [](char letter) { return (letter < 'a' || letter > 'z') && (letter < '2' || letter > '7'); };
+  // Also with a suffix that we do not know, as some sync tools add.
+  const std::string_view start = spelling.substr(0, kLongFormSize);
+  return start.size() == kLongFormSize && !is_litter(start) &&
+         std::ranges::count_if(start, is_foreign) <= kMostForeignCharacters;
+}
+
+}  // namespace
+
+std::vector<ListedName> LiveTree::list_for_walk(const WalkedEntry& directory, TreeReport& report) {
+  const NodePtr node = live_node(directory.entry.node);
+  std::vector<std::string> others;
+  std::vector<ListedName> names = tree_.list(node, &others);
+  const bool is_sorted_out = try_for_entry(*this, directory, report, [&] {
+    const auto suspects = std::ranges::partition(others, std::not_fn(looks_like_stored_name));
+    if (!suspects.empty()) {
+      // A live writer may have removed an entry and its side file between our two looks at them.
+      std::vector<std::string> again;
+      tree_.list(node, &again);
+      std::ranges::sort(again);
+      for (const std::string& stored_name : suspects) {
+        if (std::ranges::binary_search(again, stored_name)) report_hidden(directory, stored_name, names, report);
+      }
+      others.erase(suspects.begin(), suspects.end());
+    }
+    if (options_.visit_strays && !others.empty()) options_.visit_strays(directory, others);
+  });
+  if (!is_sorted_out) has_hidden_entries_ = true;
+  return names;
+}
+
+void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& stored_name,
+                             std::vector<ListedName>& names, TreeReport& report) {
+  const NodePtr node = live_node(directory.entry.node);
+  const bool was_lost_in_crash = tree_.crash_explains_lost_name(node, stored_name);
+  if (was_lost_in_crash && options_.replaces_lost_names) {
+    names.push_back({tree_.replace_lost_name(node, stored_name)});
+    return report.add({.kind = Finding::Kind::repaired,
+                       .path = (directory.path / names.back().name).text(),
+                       .message = "gave this name to a new file whose own was lost in a crash"});
+  }
+  has_hidden_entries_ = true;
+  Finding finding{.kind = was_lost_in_crash ? Finding::Kind::note : Finding::Kind::damaged,
+                  .path = directory.path.text(),
+                  .stored_path = join_path(stored_path_of(directory.entry.node), stored_name),
+                  .message = "an entry does not show, since its name has been changed or is another vault's"};
+  if (was_lost_in_crash) {
+    finding.message = "a new file does not show, since its name was lost in a crash; fsck --repair gives it one";
+  } else if (has_side_file(stored_name)) {
+    finding.message = "an entry does not show, since the side file with its name is missing or damaged";
+  }
+  report.add(std::move(finding));
+}
+
+}  // namespace gpucryptfs
