@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "storage/store_calls.hpp"
+#include "vault/contents/file_context.hpp"
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/annex.hpp"
 
