@@ -10,13 +10,13 @@ namespace gpucryptfs {
 namespace {
 
 // The start of a stored file holds its random id and wrapped key. Anything else has only its time of change.
-std::string fingerprint(int pinned) {
+std::string fingerprint(int inode) {
   std::array<uint8_t, 256> start{};
-  const Descriptor file = open_regular(pinned, O_RDONLY);
+  const Descriptor file = open_regular(inode, O_RDONLY);
   if (file && read_fully_at(file.get(), 0, start, "a stored file") > 0 && !is_all_zero(start)) {
     return std::string(text_of(start));
   }
-  const struct stat status = status_of(pinned);
+  const struct stat status = status_of(inode);
   return std::to_string(status.st_ctim.tv_sec) + "." + std::to_string(status.st_ctim.tv_nsec);
 }
 
@@ -46,13 +46,13 @@ Descriptor reopen(int inode, int flags) {
   return Descriptor(open(path.c_str(), (flags & ~O_NOATIME) | O_CLOEXEC));
 }
 
-Descriptor open_regular(int pinned, int flags) {
-  if (S_ISREG(status_of(pinned).st_mode)) return reopen(pinned, flags);
+Descriptor open_regular(int inode, int flags) {
+  if (S_ISREG(status_of(inode).st_mode)) return reopen(inode, flags);
   errno = EIO;
   return {};
 }
 
-Descriptor open_directory(int pinned) { return reopen(pinned, O_RDONLY | O_DIRECTORY); }
+Descriptor open_directory(int inode) { return reopen(inode, O_RDONLY | O_DIRECTORY); }
 
 Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing) {
   constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
@@ -69,8 +69,8 @@ Descriptor open_subdirectory(int directory, const std::string& name, IfMissing i
   throw os_error("cannot open the vault's directory " + quote(name), error_number);
 }
 
-LentPermission::LentPermission(int pinned, mode_t bits) : path_(path_through(pinned)) {
-  const mode_t mode = status_of(pinned).st_mode & ALLPERMS;
+LentPermission::LentPermission(int inode, mode_t bits) : path_(path_through(inode)) {
+  const mode_t mode = status_of(inode).st_mode & ALLPERMS;
   if ((mode & bits) != bits && chmod(path_.c_str(), mode | bits) == 0) mode_to_restore_ = mode;
 }
 

@@ -25,8 +25,8 @@ Descriptor pin_at(int directory, const std::string& name, int flags = 0);
 // root.
 Descriptor reopen(int inode, int flags);
 // The same if it is a regular file. Otherwise it sets errno to EIO.
-Descriptor open_regular(int pinned, int flags);
-Descriptor open_directory(int pinned);
+Descriptor open_regular(int inode, int flags);
+Descriptor open_directory(int inode);
 // A subdirectory, open for reading. If it is missing, it is made or else the result is empty.
 enum class IfMissing : uint8_t { make, leave };
 Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing);
@@ -37,7 +37,7 @@ inline void sync_open_directory(int directory) { sync_if_possible(directory, "ca
 // Does nothing where it cannot, and keeps errno.
 class LentPermission {
  public:
-  LentPermission(int pinned, mode_t bits);
+  LentPermission(int inode, mode_t bits);
   LentPermission(const LentPermission&) = delete;
   LentPermission& operator=(const LentPermission&) = delete;
   ~LentPermission();
@@ -55,7 +55,7 @@ auto with_permission(int inode, mode_t bits, bool may_change_mode, const auto& a
   return attempt();
 }
 
-// Whether two pinned inodes that show the same number are one. Some stores repeat their numbers.
+// Whether two inodes that show the same number are one. Some stores repeat their numbers.
 bool is_same_inode(int first, int second);
 // The same for any store, judged by what they hold.
 bool looks_like_same_inode(int first, int second);

@@ -1,7 +1,6 @@
 #include "backup/repository/store.hpp"
 
 #include <bit>
-#include <charconv>
 
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -76,7 +75,8 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
     check_not_rotated(vault, key_);
   }
   for (size_t i = 0; i < folders_.size(); ++i) folders_[i] = top_->folder(kFolderNames[i], make_only_for(purpose));
-  // A file gets its name only once it is whole and synced, so it needs no marker, and none may excuse anything in it.
+  // A file gets its name only once it is whole and synced, so there are no markers, and every flaw is damage. These
+  // write nothing, but as writers they spare each read the look for another process's changes.
   const ContentsOptions options{.writable = purpose.has_value(), .strict = true, .buffer_memory = 64 * kMiB};
   data_ = std::make_unique<Contents>(engine, *data_keys_, Descriptor(), options);
   indexes_ = std::make_unique<Contents>(engine, *index_keys_, Descriptor(), options);
@@ -110,9 +110,8 @@ std::multimap<std::string, time_t> BackupStore::deletion_marks() const {
   std::multimap<std::string, time_t> marks;
   for (const std::string& mark : top_->folder(kDeletionMarksFolder, IfMissing::leave)->list()) {
     const std::string name = mark.substr(0, 2 * kNameBytes);
-    time_t deadline = 0;
-    std::from_chars(mark.data() + std::min(name.size() + 1, mark.size()), mark.data() + mark.size(), deadline);
-    if (mark == deletion_mark(name, deadline)) marks.emplace(name, deadline);
+    const auto deadline = to_number<time_t>(mark.substr(std::min(name.size() + 1, mark.size())));
+    if (deadline && mark == deletion_mark(name, *deadline)) marks.emplace(name, *deadline);
   }
   return marks;
 }
