@@ -105,9 +105,10 @@ std::string replace_all(std::string text, char letter, std::string_view replacem
   return text;
 }
 
-std::string to_lower_case(std::string text) {
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
+std::string to_lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return lower;
 }
 
 std::string counted(uint64_t count, std::string_view one, std::string_view many) {

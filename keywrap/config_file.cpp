@@ -25,20 +25,6 @@ void check_file(const struct stat& status) {
   if (static_cast<uint64_t>(status.st_size) > kMaxConfigSize) throw damage_error("it is too large");
 }
 
-// Looks before it opens, since opening a planted device can act on it, and again after, in case of an exchange.
-Config read_copy(int directory, const char* name) {
-  struct stat status{};
-  check_os(fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW), "cannot open it");
-  check_file(status);
-  const Descriptor file(
-      check_os(openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC), "cannot open it"));
-  check_os(fstat(file.get(), &status), "cannot read it");
-  check_file(status);
-  Bytes text(status.st_size);
-  text.resize(read_fully(file.get(), text, "it"));
-  return parse_config(text_of(public_text_to_utf8(text)));
-}
-
 bool is_missing(const Error& error) { return error.error_number() == ENOENT; }
 bool is_too_new(const Error& error) { return error.error_number() == ENOTSUP; }
 
@@ -140,7 +126,7 @@ std::unique_ptr<PendingFile> write_draft(int directory, std::string_view vault_n
 
 std::optional<Config> read_copy_if_sound(int directory, const char* name) {
   try {
-    return read_copy(directory, name);
+    return read_config_copy(directory, name);
   } catch (const Error& error) {
     if (is_missing(error) || error.failure() == Failure::damage) return std::nullopt;
     if (dynamic_cast<const DoubtfulFormat*>(&error) != nullptr) return std::nullopt;
@@ -189,11 +175,22 @@ void check_no_keys_lost(int vault_directory) {
   if (config) check_has_keys_of(key_copies, *config);
 }
 
-Config read_config_copy(int vault_directory, const char* name) { return read_copy(vault_directory, name); }
+// Looks before it opens, since opening a planted device can act on it, and again after, in case of an exchange.
+Config read_config_copy(int vault_directory, const char* name) {
+  struct stat status{};
+  check_os(fstatat(vault_directory, name, &status, AT_SYMLINK_NOFOLLOW), "cannot open it");
+  check_file(status);
+  const Descriptor file(check_os(
+      openat(vault_directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC), "cannot open it"));
+  check_os(fstat(file.get(), &status), "cannot read it");
+  check_file(status);
+  const auto text = read_at_most<Bytes>(file.get(), status.st_size, "it");
+  return parse_config(text_of(public_text_to_utf8(text)));
+}
 
 Config read_config(int vault_directory, std::string_view vault_name) {
   try {
-    return read_copy(vault_directory, kConfigName);
+    return read_config_copy(vault_directory, kConfigName);
   } catch (const DoubtfulFormat& main) {
     throw cannot_open(vault_name,
                       fmt::format("{}; but its checksum does not match, so if no newer version has used the vault, {} "
@@ -205,7 +202,7 @@ Config read_config(int vault_directory, std::string_view vault_name) {
     if (is_too_new(main)) throw cannot_open(vault_name, main.what(), main);
     Config config;
     try {
-      config = read_copy(vault_directory, kSpareConfigName);
+      config = read_config_copy(vault_directory, kSpareConfigName);
     } catch (const Error& spare) {
       throw no_sound_copy(vault_name, main, spare);
     }

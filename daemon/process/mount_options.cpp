@@ -56,13 +56,12 @@ constexpr auto kNumbers = std::to_array<Number>({
 
 void apply_number(const Number& number, std::string_view option, MountOptions& options) {
   const std::string_view text = option.substr(std::min(option.size(), number.name.size() + 1));
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < number.least || value > number.most) {
+  const std::optional<uint32_t> value = to_number<uint32_t>(text);
+  if (!value || *value < number.least || *value > number.most) {
     throw usage_error(fmt::format("bad mount option {}; give {}=N, with N from {} to {}", quote(option), number.name,
                                   number.least, number.most));
   }
-  options.*number.member = value;
+  options.*number.member = *value;
 }
 
 void apply_one(std::string_view name, MountOptions& options) {
@@ -94,10 +93,8 @@ bool direct_writes_are_safe() {
 }
 
 void apply_mount_options(std::string_view list, MountOptions& options) {
-  while (!list.empty()) {
-    const std::string_view name = list.substr(0, list.find(','));
+  for (const std::string& name : split(list, ',')) {
     if (!name.empty()) apply_one(name, options);
-    list.remove_prefix(std::min(name.size() + 1, list.size()));
   }
 }
 

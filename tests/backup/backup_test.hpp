@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/check/backup_check.hpp"
+#include "backup/backups_of.hpp"
 #include "backup/prune/prune.hpp"
 #include "backup/prune/retention.hpp"
 #include "backup/repository/catalog.hpp"
@@ -62,8 +63,8 @@ class BackupTest : public ShellTest {
   }
 
   Backups unlocked() {
-    const Config config = read_config(open_vault_directory(home / "vault").get(), "vault");
-    return {engine, home / "vault", config, unlock_master_key(config, parse_password(bytes_of(kPassword)))};
+    VaultAccess access(home / "vault", [] { return parse_password(bytes_of(kPassword)); });
+    return backups_of(access, engine);
   }
 
   static void publish(const BackupStore& store, const std::vector<SavedEntry>& entries) {

@@ -1,8 +1,7 @@
 // A read-only mount whose files another process changes.
-#include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
 #include "tests/daemon/mount_fixture.hpp"
 #include "vault/vault.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -11,13 +10,10 @@ class ReaderBesideWriterTest : public MountedFixture {
  protected:
   void change_file(const std::function<void(Tree&, const FileHandle&)>& change) const {
     Engine engine({EngineChoice::cpu});
-    const auto unlock = [&](const Descriptor& directory) -> std::shared_ptr<KeySet> {
-      const Config config = read_config(directory.get(), "vault");
-      return open_key_set(engine, config, unlock_master_key(config, parse_password(read_file(password_file_))));
-    };
-    Vault writer(vault_, engine, unlock, {.writable = true});
-    change(writer.tree(), writer.tree().open(writer.tree().resolve("file").node, Access::write));
-    writer.close();
+    VaultAccess access(vault_, [&] { return parse_password(read_file(password_file_)); });
+    const std::unique_ptr<Vault> writer = access.open_tree(engine, {.writable = true});
+    change(writer->tree(), writer->tree().open(writer->tree().resolve("file").node, Access::write));
+    writer->close();
   }
 
   const Path path_ = plain_ / "file";

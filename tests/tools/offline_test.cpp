@@ -3,8 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 
@@ -28,13 +27,10 @@ std::string OfflineTest::traced(const std::string& options) {
 
 void OfflineTest::open_vault(bool writable, const std::function<void(Vault&)>& action) {
   Engine engine({EngineChoice::cpu});
-  const auto unlock = [&](const Descriptor& directory) -> std::shared_ptr<KeySet> {
-    const Config config = read_config(directory.get(), "vault");
-    return open_key_set(engine, config, unlock_master_key(config, parse_password(bytes_of(kPassword))));
-  };
-  Vault vault(home / "vault", engine, unlock, {.writable = writable});
-  action(vault);
-  vault.close();
+  VaultAccess access(home / "vault", [&] { return parse_password(bytes_of(kPassword)); });
+  const std::unique_ptr<Vault> vault = access.open_tree(engine, {.writable = writable});
+  action(*vault);
+  vault->close();
 }
 
 void OfflineTest::with_vault(const std::function<void(Vault&)>& action) { open_vault(true, action); }

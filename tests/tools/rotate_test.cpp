@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "backup/backups_of.hpp"
 #include "backup/repository/catalog.hpp"
 #include "backup/repository/packs.hpp"
 #include "keywrap/config_file.hpp"
@@ -45,8 +46,8 @@ class Rotate : public OfflineTest {
   std::string issue(const std::string& file) { return report("key write-only vault --out " + file, 0)["key"]; }
 
   Backups unlocked(const char* vault = "vault") {
-    const Config config = read_config(open_vault_directory(home / vault).get(), vault);
-    return {engine, home / vault, config, unlock_master_key(config, parse_password(bytes_of(kPassword)))};
+    VaultAccess access(home / vault, [] { return parse_password(bytes_of(kPassword)); });
+    return backups_of(access, engine);
   }
 
   Engine engine{{EngineChoice::cpu}};

@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 #include <sys/wait.h>
 
-#include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
 #include "vault/vault.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 
@@ -62,13 +61,10 @@ void ShellTest::make_vault(const std::string& options) {
 
 void ShellTest::store(std::string_view name, ByteView contents) {
   Engine engine({EngineChoice::cpu});
-  const auto unlock = [&](const Descriptor& directory) -> std::shared_ptr<KeySet> {
-    const Config config = read_config(directory.get(), "vault");
-    return open_key_set(engine, config, unlock_master_key(config, parse_password(bytes_of(kPassword))));
-  };
-  Vault vault(home / "vault", engine, unlock, {.writable = true});
-  vault.tree().create(vault.tree().root(), name, {.mode = 0600}).file->write(0, contents);
-  vault.close();
+  VaultAccess access(home / "vault", [&] { return parse_password(bytes_of(kPassword)); });
+  const std::unique_ptr<Vault> vault = access.open_tree(engine, {.writable = true});
+  vault->tree().create(vault->tree().root(), name, {.mode = 0600}).file->write(0, contents);
+  vault->close();
 }
 
 void ShellTest::save(const std::string& name, std::string_view contents) {

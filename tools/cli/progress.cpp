@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include "common/text.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -82,7 +83,7 @@ std::string Progress::line(double seconds) const {
     const std::string bar(static_cast<size_t>(share * kBarWidth), '#');
     text += fmt::format(" [{:.<{}}] {:3}%", bar, kBarWidth, static_cast<int>(100 * share));
   }
-  if (const uint64_t files = files_; files > 0) text += fmt::format("  {} file{}", files, files == 1 ? "" : "s");
+  if (const uint64_t files = files_; files > 0) text += "  " + counted(files, "file", "files");
   text += fmt::format("  {}  {}/s", amount_of(done), amount_of(done / seconds));
   if (share > 0) {
     const auto left = static_cast<uint64_t>(seconds * (1 - share) / share);

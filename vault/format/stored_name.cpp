@@ -33,14 +33,8 @@ bool is_conflict_suffix(std::string_view suffix) {
                              [&](const char* pattern) { return fnmatch(pattern, text.c_str(), 0) == 0; });
 }
 
-std::string lower_case(std::string_view name) {
-  std::string text(name);
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
-}
-
 bool is_hash_after(std::string_view prefix, std::string_view name) {
-  return name.size() == kLongFormSize && lower_case(name).starts_with(prefix) &&
+  return name.size() == kLongFormSize && to_lower_case(name).starts_with(prefix) &&
          from_base32(name.substr(prefix.size()));
 }
 
@@ -60,7 +54,7 @@ std::optional<Bytes> unspell(std::string_view spelling, size_t longest, Bytes si
 bool is_long_form(std::string_view spelling) { return is_hash_after(kLongPrefix, spelling); }
 
 std::string side_file_of(std::string_view long_form) {
-  return std::string(kSidePrefix) + lower_case(long_form.substr(kLongPrefix.size()));
+  return std::string(kSidePrefix) + to_lower_case(long_form.substr(kLongPrefix.size()));
 }
 
 bool has_side_file(std::string_view stored_name) { return is_long_form(stored_name.substr(0, kLongFormSize)); }
@@ -71,7 +65,7 @@ std::optional<StoredNameParts> split_stored_name(std::string_view stored_name) {
   const size_t end = std::ranges::find_first_of(stored_name, kSuffixStarts) - stored_name.begin();
   const std::string_view suffix = stored_name.substr(end);
   if (end == 0 || (!suffix.empty() && !is_conflict_suffix(suffix))) return std::nullopt;
-  return StoredNameParts{lower_case(stored_name.substr(0, end)), suffix};
+  return StoredNameParts{to_lower_case(stored_name.substr(0, end)), suffix};
 }
 
 std::string_view conflict_suffix_of(std::string_view name) {
@@ -84,7 +78,7 @@ std::string_view conflict_suffix_of(std::string_view name) {
 
 bool is_litter(std::string_view stored_name) {
   return is_side_file(stored_name) ||
-         std::ranges::find(kFileManagerCaches, lower_case(stored_name)) != kFileManagerCaches.end();
+         std::ranges::find(kFileManagerCaches, to_lower_case(stored_name)) != kFileManagerCaches.end();
 }
 
 }  // namespace gpucryptfs

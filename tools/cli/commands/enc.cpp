@@ -25,7 +25,7 @@ constexpr std::string_view kCipherPattern = "-aes-128|192|256-ecb|ctr|cbc|cfb";
 std::optional<enc::Cipher> cipher_named(std::string_view given) {
   constexpr std::array<std::pair<const char*, AesMode>, 4> kModes{
       {{"ecb", AesMode::ecb}, {"ctr", AesMode::ctr}, {"cbc", AesMode::cbc}, {"cfb", AesMode::cfb}}};
-  const std::string name = to_lower_case(std::string(given));
+  const std::string name = to_lower_case(given);
   for (const size_t bits : {128, 192, 256}) {
     if (name == fmt::format("aes{}", bits)) return enc::Cipher{AesMode::cbc, bits / 8};
     for (const auto& [mode_name, mode] : kModes) {

@@ -1,0 +1,54 @@
+#include "backup/backups_of.hpp"
+#include "tests/tools/offline_test.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class VaultAccessTest : public OfflineTest {
+ protected:
+  VaultAccess access_to(const char* name, std::string_view password = kPassword) {
+    return {home / name, [this, password] {
+              ++prompts;
+              return parse_password(bytes_of(password));
+            }};
+  }
+
+  Engine engine{{EngineChoice::cpu}};
+  int prompts = 0;
+};
+
+TEST_F(VaultAccessTest, AsksOnceForTheTreeAndTheBackups) {
+  store("file", bytes_of("text"));
+  VaultAccess access = access_to("vault");
+  EXPECT_EQ(access.config().slots.size(), 2U);
+  EXPECT_EQ(prompts, 0);
+  EXPECT_EQ(access.open_tree(engine)->tree().resolve("file").attributes.st_size, 4);
+  EXPECT_TRUE(backups_of(access, engine).key_ids().empty());
+  EXPECT_EQ(prompts, 1);
+}
+
+TEST_F(VaultAccessTest, DoesNotAskIfItIsBoundToFail) {
+  std::filesystem::create_directory(home / "empty");
+  EXPECT_EQ(error_from([&] { access_to("empty").open_tree(engine, {.writable = true}); }).error_number(), ENOENT);
+  EXPECT_TRUE(std::filesystem::is_empty(home / "empty"));
+  with_vault([&](Vault& /*writer*/) {
+    EXPECT_EQ(error_from([&] { access_to("vault").open_tree(engine, {.writable = true}); }).error_number(), EBUSY);
+  });
+  EXPECT_EQ(prompts, 0);
+}
+
+TEST_F(VaultAccessTest, AWrongPasswordChangesNothing) {
+  const std::string before = describe_directory("vault");
+  VaultAccess access = access_to("vault", "wrong");
+  EXPECT_EQ(error_from([&] { access.open_tree(engine, {.writable = true}); }).failure(), Failure::wrong_key);
+  EXPECT_EQ(describe_directory("vault"), before);
+}
+
+TEST_F(VaultAccessTest, AWriterCannotUseAConfigFromBeforeItsLock) {
+  VaultAccess access = access_to("vault");
+  access.unlock();
+  EXPECT_THROW(access.open_tree(engine, {.writable = true}), std::logic_error);
+}
+
+}  // namespace
+}  // namespace gpucryptfs
