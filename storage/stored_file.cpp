@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "common/error.hpp"
+#include "storage/store_kind.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -130,6 +131,22 @@ class DiskFile final : public StoredFile {
 
 std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file) {
   return std::make_unique<DiskFile>(std::move(file));
+}
+
+void change_keeping_attributes(StoredFile& store, const Descriptor& file, const struct stat& before,
+                               const std::function<void()>& change) {
+  const auto put_back = [&] {
+    if ((before.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file.get(), before.st_mode & ALLPERMS);
+    store.set_modification_time(before.st_mtim);
+  };
+  try {
+    change();
+  } catch (...) {
+    put_back();
+    throw;
+  }
+  put_back();
+  if (!syncfs_reaches_disk(file.get())) store.sync();
 }
 
 }  // namespace gpucryptfs

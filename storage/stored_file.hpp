@@ -1,7 +1,10 @@
 // The store's side of one file. Tests put a simulated disk behind this interface.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <ctime>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -57,5 +60,10 @@ inline void overwrite(StoredFile& store, StoredOffset offset, ByteView data) {
 // `file` is a regular file, open for reading, and for writing too if it is to be changed. It may be shared, so that
 // the caller can still reach the attributes of a file that has lost its name.
 std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file);
+
+// Runs `change` on a stored file and, even if that fails, puts back what a write changes: the time, and the setuid and
+// setgid bits. It then syncs the file, but only where syncfs will not do.
+void change_keeping_attributes(StoredFile& store, const Descriptor& file, const struct stat& before,
+                               const std::function<void()>& change);
 
 }  // namespace gpucryptfs

@@ -4,61 +4,37 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "common/pending_file.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "storage/store_kind.hpp"
 #include "vault/contents/inspection.hpp"
 #include "vault/tree/annex.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// Puts back what writing to a stored file changes: its times, and the setuid and setgid bits.
-class KeptAttributes {
- public:
-  explicit KeptAttributes(DescriptorPtr file) : file_(std::move(file)), before_(status_of(file_->get())) {}
-  KeptAttributes(const KeptAttributes&) = delete;
-  KeptAttributes& operator=(const KeptAttributes&) = delete;
-  // Only the owner may do either, and the contents matter more.
-  ~KeptAttributes() {
-    if ((before_.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file_->get(), before_.st_mode & ALLPERMS);
-    const std::array times{before_.st_atim, before_.st_mtim};
-    futimens(file_->get(), times.data());
-  }
-
- private:
-  const DescriptorPtr file_;
-  const struct stat before_;
-};
-
 // The pages of a file with no header cannot be read, unless the header turns up in a backup. Returns the stored path
 // of a durable copy, or nothing if they are all blank.
 std::optional<std::string> set_pages_aside(const Vault& vault, StoredFile& store) {
   const std::string name = "headerless-" + to_hex(kernel_random<std::array<uint8_t, 8>>());
-  constexpr std::string_view kAction = "cannot keep a copy of a file with no header";
+  const std::string what = "a copy of a file with no header";
   Descriptor strays;
-  Descriptor copy;
-  try {
-    Bytes chunk(kMiB);
-    for (auto offset = store.next_data(StoredOffset(0)); offset && *offset < store.size();
-         offset = store.next_data(*offset + kMiB)) {
-      const ByteView data = ByteView(chunk).first(store.read(*offset, chunk));
-      if (is_all_zero(data)) continue;
-      if (!copy) {
-        strays = open_subdirectory(open_vault_directory(vault.path()).get(), kStraysDirectory, IfMissing::make);
-        copy = Descriptor(
-            check_os(openat(strays.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), kAction));
-      }
-      write_fully_at(copy.get(), offset->value(), data, "a copy of a file with no header");
+  std::optional<PendingFile> copy;
+  Bytes chunk(kMiB);
+  for (auto at = store.next_data(StoredOffset(0)); at && *at < store.size(); at = store.next_data(*at + kMiB)) {
+    const ByteView data = ByteView(chunk).first(store.read(*at, chunk));
+    if (is_all_zero(data)) continue;
+    if (!copy) {
+      strays = open_subdirectory(open_vault_directory(vault.path()).get(), kStraysDirectory, IfMissing::make);
+      copy.emplace(strays.get(), name + ".partial", 0600, what);
     }
-    if (!copy) return std::nullopt;
-    check_os(ftruncate(copy.get(), store.size().value()), kAction);
-    check_os(fsync(copy.get()), kAction);
-    sync_open_directory(strays.get());
-  } catch (...) {
-    if (copy) unlinkat(strays.get(), name.c_str(), 0);
-    throw;
+    write_fully_at(copy->descriptor(), at->value(), data, what);
   }
+  if (!copy) return std::nullopt;
+  check_os(ftruncate(copy->descriptor(), store.size().value()), "cannot write " + what);
+  copy->sync();
+  copy->rename(strays.get(), name);
+  sync_open_directory(strays.get());
   return join_path(kStraysDirectory, name);
 }
 
@@ -75,11 +51,8 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
   const DescriptorPtr descriptor = inode.open(O_RDWR);
   const std::shared_ptr<StoredFile> store = stored_file_on_disk(descriptor);
   const auto copy = inspection.header_is_missing ? set_pages_aside(vault, *store) : std::nullopt;
-  {
-    const KeptAttributes kept(descriptor);
-    reseal_file(vault.contents().context(), store, file.path.name(), inspection);
-  }
-  if (!syncfs_reaches_disk(descriptor->get())) store->sync();  // The attributes.
+  change_keeping_attributes(*store, *descriptor, status_of(descriptor->get()),
+                            [&] { reseal_file(vault.contents().context(), store, file.path.name(), inspection); });
   const bool has_zeros = inspection.explained_blank_pages > 0;
   return fmt::format("{}; resealed as {} bytes{}{}", what_is_explained(inspection), inspection.size,
                      inspection.header_is_missing ? " of zeros"

@@ -157,19 +157,7 @@ class HeaderBatch {
     }
 
     encode_header({old.header.file_id, *old.rewrapped, old.header.seal}, *old.keys, stored);
-    const auto put_back_attributes = [&] {
-      store->set_modification_time(held.status().st_mtim);
-      // A write clears these bits, unless it is root's.
-      if ((held.status().st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file->get(), held.status().st_mode & ALLPERMS);
-    };
-    try {
-      overwrite(*store, StoredOffset(0), stored);
-    } catch (const Error&) {
-      put_back_attributes();
-      throw;
-    }
-    put_back_attributes();
-    if (!syncfs_reaches_disk(file->get())) check_os(fsync(file->get()), "cannot write the stored file to the disk");
+    change_keeping_attributes(*store, *file, held.status(), [&] { overwrite(*store, StoredOffset(0), stored); });
     context_.report.count(S_IFREG);
   }
 

@@ -1,80 +1,19 @@
 #include "vault/contents/contents.hpp"
 
-#include <unordered_map>
-
 #include "common/log.hpp"
 #include "vault/contents/open_file.hpp"
 
 namespace gpucryptfs {
 
-struct Contents::Parts {
-  Parts(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options)
-      : marker_lifetime(options.marker_lifetime),
-        markers(keys, std::move(marker_directory), options.strict),
-        pipeline(engine, options.buffer_memory),
-        housekeeper(options.flush_interval, [this] { return keep_house(); }),
-        context{engine,   keys,        Layout(header_size(keys)), markers,
-                pipeline, housekeeper, options.writable,          options.secures_room} {}
-
-  // The file stays in `files` for as long as it lives.
-  std::shared_ptr<OpenFile> add_file(std::unique_ptr<StoredFile> store, std::string label) {
-    std::shared_ptr<OpenFile> file(new OpenFile(context, std::move(store), std::move(label)), [this](OpenFile* closed) {
-      const std::unique_ptr<OpenFile> owned(closed);
-      const std::lock_guard lock(files_mutex);
-      files.erase(closed);
-    });
-    const std::lock_guard lock(files_mutex);
-    files.emplace(file.get(), file);
-    return file;
-  }
-
-  std::vector<std::shared_ptr<OpenFile>> open_files() {
-    std::vector<std::shared_ptr<OpenFile>> open;
-    const std::lock_guard lock(files_mutex);
-    open.reserve(files.size());
-    for (const auto& [address, file] : files) {
-      if (std::shared_ptr<OpenFile> alive = file.lock()) open.push_back(std::move(alive));
-    }
-    return open;
-  }
-
-  // Returns whether all went well.
-  bool flush_files() {
-    bool flushed = true;
-    for (const std::shared_ptr<OpenFile>& file : open_files()) flushed &= file->flush_or_log();
-    return flushed;
-  }
-
-  // Returns whether there will be more to do.
-  bool keep_house() noexcept {
-    bool holds_read_ahead = false;
-    try {
-      for (const std::shared_ptr<OpenFile>& file : open_files()) holds_read_ahead |= file->forget_idle_readers();
-      const bool is_writing = markers.was_held_since_last_call();
-      flush_files();
-      if (markers.age() >= marker_lifetime) {
-        markers.retire(is_writing ? Markers::Successor::fresh : Markers::Successor::none, [this] { flush_files(); });
-      }
-    } catch (const std::exception& error) {
-      log_error(error.what());
-    }
-    return holds_read_ahead || markers.age().has_value();
-  }
-
-  const std::chrono::milliseconds marker_lifetime;
-  Markers markers;
-  Pipeline pipeline;
-  Housekeeper housekeeper;
-  const FileContext context;
-
-  std::mutex files_mutex;  // Guards `files`, and is held around nothing else.
-  std::unordered_map<const OpenFile*, std::weak_ptr<OpenFile>> files;
-};
-
 Contents::Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options)
-    : parts_(std::make_unique<Parts>(engine, keys, std::move(marker_directory), options)) {
+    : marker_lifetime_(options.marker_lifetime),
+      markers_(keys, std::move(marker_directory), options.strict),
+      pipeline_(engine, options.buffer_memory),
+      housekeeper_(options.flush_interval, [this] { return keep_house(); }),
+      context_{engine,    keys,         Layout(header_size(keys)), markers_,
+               pipeline_, housekeeper_, options.writable,          options.secures_room} {
   // A killed writer's last changes may be in the page cache only, and ours are about to rely on them.
-  if (options.writable && left_marker_count() > 0) parts_->markers.sync_store();
+  if (options.writable && left_marker_count() > 0) markers_.sync_store();
 }
 
 Contents::~Contents() {
@@ -85,37 +24,33 @@ Contents::~Contents() {
   }
 }
 
-uint64_t Contents::plain_size(uint64_t stored_size) const {
-  return parts_->context.layout.plain_size(StoredOffset(stored_size)).value();
-}
-
 std::unique_ptr<File> Contents::open(std::unique_ptr<StoredFile> store, std::string label) {
-  std::shared_ptr<OpenFile> file = parts_->add_file(std::move(store), std::move(label));
+  std::shared_ptr<OpenFile> file = add_file(std::move(store), std::move(label));
   file->load();
   return std::make_unique<File>(std::move(file));
 }
 
-std::shared_ptr<void> Contents::begin_change() {
-  if (!parts_->context.writable) throw os_error("cannot change the vault", EROFS);
-  const Markers::Hold marker = parts_->markers.hold();
-  parts_->housekeeper.schedule();
-  return {marker, parts_.get()};
+Markers::Hold Contents::begin_change() {
+  if (!context_.writable) throw os_error("cannot change the vault", EROFS);
+  Markers::Hold marker = markers_.hold();
+  housekeeper_.schedule();
+  return marker;
 }
 
 std::unique_ptr<File> Contents::create(std::unique_ptr<StoredFile> store, std::string label) {
-  std::shared_ptr<OpenFile> file = parts_->add_file(std::move(store), std::move(label));
+  std::shared_ptr<OpenFile> file = add_file(std::move(store), std::move(label));
   file->create();
   return std::make_unique<File>(std::move(file));
 }
 
 void Contents::unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open) {
-  KeySet& keys = parts_->context.keys;
+  KeySet& keys = context_.keys;
   std::vector<WrappedSecret> secrets;
   Bytes stored(header_size(keys));
   for (size_t index = 0; index < count; ++index) {
     try {
-      if (open(index)->read(StoredOffset(0), stored) == stored.size())
-        secrets.push_back(decode_header(stored, keys, "").secret);
+      if (open(index)->read(StoredOffset(0), stored) < stored.size()) continue;
+      secrets.push_back(decode_header(stored, keys, "").secret);
     } catch (const Error&) {
       continue;  // Opening the file will report it.
     }
@@ -123,14 +58,52 @@ void Contents::unwrap_ahead(size_t count, const std::function<std::unique_ptr<St
   keys.unwrap_ahead(secrets);
 }
 
-size_t Contents::left_marker_count() const { return parts_->markers.left_count(); }
+std::shared_ptr<OpenFile> Contents::add_file(std::unique_ptr<StoredFile> store, std::string label) {
+  std::shared_ptr<OpenFile> file(new OpenFile(context_, std::move(store), std::move(label)), [this](OpenFile* closed) {
+    const std::unique_ptr<OpenFile> owned(closed);
+    const std::lock_guard lock(files_mutex_);
+    files_.erase(closed);
+  });
+  const std::lock_guard lock(files_mutex_);
+  files_.emplace(file.get(), file);
+  return file;
+}
 
-const FileContext& Contents::context() const { return parts_->context; }
+std::vector<std::shared_ptr<OpenFile>> Contents::open_files() {
+  std::vector<std::shared_ptr<OpenFile>> found;
+  const std::lock_guard lock(files_mutex_);
+  found.reserve(files_.size());
+  for (const auto& [address, file] : files_) {
+    if (std::shared_ptr<OpenFile> alive = file.lock()) found.push_back(std::move(alive));
+  }
+  return found;
+}
+
+bool Contents::flush_files() {
+  bool flushed = true;
+  for (const std::shared_ptr<OpenFile>& file : open_files()) flushed &= file->flush_or_log();
+  return flushed;
+}
+
+bool Contents::keep_house() noexcept {
+  bool holds_read_ahead = false;
+  try {
+    for (const std::shared_ptr<OpenFile>& file : open_files()) holds_read_ahead |= file->forget_idle_readers();
+    const bool is_writing = markers_.was_held_since_last_call();
+    flush_files();
+    if (markers_.age() >= marker_lifetime_) {
+      markers_.retire(is_writing ? Markers::Successor::fresh : Markers::Successor::none, [this] { flush_files(); });
+    }
+  } catch (const std::exception& error) {
+    log_error(error.what());
+  }
+  return holds_read_ahead || markers_.age().has_value();
+}
 
 void Contents::close() {
-  parts_->housekeeper.stop();
+  housekeeper_.stop();
   bool flushed = true;
-  parts_->markers.retire(Markers::Successor::none, [&] { flushed = parts_->flush_files(); });
+  markers_.retire(Markers::Successor::none, [&] { flushed = flush_files(); });
   if (!flushed) throw Error("some changes could not be written to the vault; the log names the files");
 }
 

@@ -2,15 +2,13 @@
 #pragma once
 
 #include <chrono>
+#include <unordered_map>
 
-#include "engine/engine.hpp"
-#include "keywrap/key_set.hpp"
 #include "storage/stored_file.hpp"
 #include "vault/contents/file.hpp"
+#include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
-
-struct FileContext;
 
 struct ContentsOptions {
   // The caller holds the writer's lock. Otherwise nothing is written, and another process may be writing.
@@ -29,7 +27,8 @@ struct ContentsOptions {
 // Thread-safe. Its files must not outlive it.
 class Contents {
  public:
-  // `marker_directory` is on the files' filesystem. It may be empty if no file that a crash interrupts will be read.
+  // `marker_directory` is on the files' filesystem. It may be empty if no file is changed through a handle, and none
+  // that a crash has interrupted is read.
   Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options);
   Contents(const Contents&) = delete;
   Contents& operator=(const Contents&) = delete;
@@ -37,7 +36,9 @@ class Contents {
   ~Contents();
 
   // What `stat` shows, with no read.
-  [[nodiscard]] uint64_t plain_size(uint64_t stored_size) const;
+  [[nodiscard]] uint64_t plain_size(uint64_t stored_size) const {
+    return context_.layout.plain_size(StoredOffset(stored_size)).value();
+  }
 
   // Checks the header and the seal. The key is unwrapped at the first read or write. `label` names the file in errors
   // and in the log.
@@ -45,7 +46,7 @@ class Contents {
 
   // Call before making a stored file, and keep the result until `create` has returned: from the moment that the file
   // exists, a crash must find a marker that explains its missing header.
-  [[nodiscard]] std::shared_ptr<void> begin_change();
+  [[nodiscard]] Markers::Hold begin_change();
   // Makes `store` an empty file with a new key, whatever it held. If this throws, unlink a file that was made for it.
   std::unique_ptr<File> create(std::unique_ptr<StoredFile> store, std::string label);
 
@@ -54,17 +55,31 @@ class Contents {
   void unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open);
 
   // Markers that other processes or failed writes have left.
-  [[nodiscard]] size_t left_marker_count() const;
+  [[nodiscard]] size_t left_marker_count() const { return markers_.left_count(); }
 
   // For inspection and repair, which work below the handles.
-  [[nodiscard]] const FileContext& context() const;
+  [[nodiscard]] const FileContext& context() const { return context_; }
 
   // Flushes every file, waits for the disk and removes this process's marker.
   void close();
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  // The file stays in `files_` for as long as it lives.
+  std::shared_ptr<OpenFile> add_file(std::unique_ptr<StoredFile> store, std::string label);
+  std::vector<std::shared_ptr<OpenFile>> open_files();
+  // Returns whether all went well.
+  bool flush_files();
+  // Returns whether there will be more to do.
+  bool keep_house() noexcept;
+
+  const std::chrono::milliseconds marker_lifetime_;
+  Markers markers_;
+  Pipeline pipeline_;
+  Housekeeper housekeeper_;
+  const FileContext context_;
+
+  std::mutex files_mutex_;  // Guards `files_`, and is held around nothing else.
+  std::unordered_map<const OpenFile*, std::weak_ptr<OpenFile>> files_;
 };
 
 }  // namespace gpucryptfs

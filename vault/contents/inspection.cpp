@@ -9,7 +9,6 @@ namespace gpucryptfs {
 namespace {
 
 constexpr size_t kBatchesInFlight = 8;
-constexpr PageRange kAllPages{kFirstPage, kNoPage};
 
 using PageRanges = std::vector<PageRange>;
 

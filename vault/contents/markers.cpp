@@ -65,7 +65,6 @@ void Markers::list_again() {
 
 std::shared_ptr<Markers::Own> Markers::write_marker() const {
   auto marker = std::make_shared<Own>();
-  if (!directory_) return marker;
   marker->name = encode_marker_name(marker->id, keys_);
   constexpr std::string_view kAction = "cannot write a marker into the vault";
   const Descriptor file = make_empty_file(directory_.get(), marker->name.c_str());
@@ -189,7 +188,7 @@ void Markers::retire(Successor successor, const std::function<void()>& release_h
   own_.swap(marker);
   const uint64_t failures_before = failed_store_syncs_;
   lock.unlock();
-  if (!marker || !directory_) return release_holds();
+  if (!marker) return release_holds();
 
   const MarkerId id = marker->id;
   const std::string name = marker->name;

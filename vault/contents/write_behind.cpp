@@ -162,11 +162,6 @@ bool WriteBehind::holds_any_of(PageRange pages) const {
   return (filling_ && overlaps(*filling_)) || std::ranges::any_of(queue_, overlaps);
 }
 
-bool WriteBehind::empty() const {
-  const std::lock_guard lock(mutex_);
-  return !filling_ && queue_.empty();
-}
-
 bool WriteBehind::has_failed() const {
   const std::lock_guard lock(mutex_);
   return outcome_.error != nullptr;

@@ -31,7 +31,7 @@ class WriteBehind {
   Outcome drain();
 
   [[nodiscard]] bool holds_any_of(PageRange pages) const;
-  [[nodiscard]] bool empty() const;
+  [[nodiscard]] bool empty() const { return !holds_any_of(kAllPages); }
   [[nodiscard]] bool has_failed() const;
 
  private:

@@ -28,6 +28,8 @@ struct PageRange {
   [[nodiscard]] PageRange at_most(uint64_t pages) const { return {first, first + std::min(count(), pages)}; }
 };
 
+inline constexpr PageRange kAllPages{kFirstPage, kNoPage};
+
 class Layout {
  public:
   // Keeps every stored offset below 2^63.
