@@ -1,35 +1,75 @@
 // The threads on which the process does work side by side. Give them jobs through a WorkQueue.
 #pragma once
 
-#include <functional>
-#include <memory>
+#include <pthread.h>
+
+#include <csignal>
+#include <mutex>
+#include <thread>
+#include <utility>  // Boost 1.74's Asio uses std::exchange without it.
+#include <vector>
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+
+#include "common/key_traces.hpp"
 
 namespace gpucryptfs {
 
-// Thread-safe. It takes a job only if a thread is free for it, so no job waits here behind jobs that wait for it.
-//
-// A thread starts only when all others are busy, and does not wake while there is no job. It takes no SIGINT, SIGTERM
-// or SIGHUP, and erases the traces of keys before it sleeps.
+// Thread-safe. It takes a job only if a thread is free for it, so no job waits here behind jobs that wait for it. A
+// thread starts only when all others are busy, and does not wake while there is no job.
 class Executor {
  public:
-  // It lives while somebody holds it, so a program that has closed its last vault has none of its threads left. A
-  // forked child gets a new one, and must neither use nor destroy what holds its parent's.
-  static std::shared_ptr<Executor> of_process();
-
-  explicit Executor(size_t most_threads);
+  explicit Executor(size_t most_threads) : most_threads_(most_threads) {}
   // Waits for the threads to end.
-  ~Executor();
+  ~Executor() { keeps_threads_.reset(); }
 
   // Sets a thread aside for one call of `run`. False if all are taken, and no other may or can be started.
-  [[nodiscard]] bool reserve();
+  [[nodiscard]] bool reserve() {
+    const std::lock_guard lock(mutex_);
+    if (reserved_ == threads_.size() && reserved_ < most_threads_) try_starting_thread();
+    if (reserved_ == threads_.size()) return false;
+    ++reserved_;
+    return true;
+  }
+
   // `job` throws nothing.
-  void run(std::function<void()> job);
+  template <typename Job>
+  void run(Job job) {
+    boost::asio::post(jobs_, [job = std::move(job)]() mutable {
+      job();
+      erase_key_traces();  // The thread may now sleep for long.
+    });
+  }
+
   // Undoes `reserve`. A job calls it just before it announces its end, so that the next job finds its thread free.
-  void release();
+  void release() {
+    const std::lock_guard lock(mutex_);
+    --reserved_;
+  }
 
  private:
-  struct Parts;
-  const std::unique_ptr<Parts> parts_;
+  // The thread inherits the mask, so that no signal to stop the program interrupts a job.
+  void try_starting_thread() {
+    sigset_t stop_signals;
+    sigemptyset(&stop_signals);
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&stop_signals, number);
+    sigset_t usual;
+    pthread_sigmask(SIG_BLOCK, &stop_signals, &usual);
+    try {
+      threads_.emplace_back([this] { jobs_.run(); });
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that there are will do.
+    }
+    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+  }
+
+  const size_t most_threads_;
+  boost::asio::io_context jobs_;
+  boost::asio::executor_work_guard<boost::asio::io_context::executor_type> keeps_threads_{jobs_.get_executor()};
+  std::mutex mutex_;  // Guards the next two.
+  size_t reserved_ = 0;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace gpucryptfs

@@ -4,14 +4,39 @@
 
 #include "common/cores.hpp"
 #include "common/descriptor_share.hpp"
+#include "common/executor.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+// A backup has three queues at work: it reads, packs and encrypts. A network store needs 16 syncs at a time.
+size_t limit_on_threads() { return std::max<size_t>(3 * worker_count(), 16); }
+
+struct ProcessExecutor {
+  std::mutex mutex;
+  std::weak_ptr<Executor> executor;
+};
+
+// Never destroyed, since other threads may use the library while the program exits.
+ProcessExecutor* const process_executor = [] {
+  pthread_atfork(nullptr, nullptr, [] { std::construct_at(process_executor); });
+  return new ProcessExecutor;
+}();
+
+}  // namespace
+
+std::shared_ptr<Executor> executor_of_process() {
+  const std::lock_guard lock(process_executor->mutex);
+  std::shared_ptr<Executor> executor = process_executor->executor.lock();
+  if (!executor) process_executor->executor = executor = std::make_shared<Executor>(limit_on_threads());
+  return executor;
+}
 
 // Each job holds a few descriptors.
 WorkQueue::WorkQueue()
     : most_threads_(std::min(worker_count(), descriptor_share(32))),
       most_waiting_(most_threads_),
-      executor_(Executor::of_process()) {}
+      executor_(executor_of_process()) {}
 
 WorkQueue::~WorkQueue() {
   std::unique_lock lock(mutex_);

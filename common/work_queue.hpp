@@ -5,11 +5,16 @@
 #include <condition_variable>
 #include <functional>
 #include <list>
+#include <memory>
 #include <mutex>
 
-#include "common/executor.hpp"
-
 namespace gpucryptfs {
+
+class Executor;
+
+// It lives while a queue holds it, so a program that has closed its last vault has none of its threads left. A forked
+// child gets a new one, and must neither use nor destroy its parent's queues.
+std::shared_ptr<Executor> executor_of_process();
 
 // Thread-safe. A job waits in the queue only behind running jobs of the same queue. If the executor has no thread to
 // spare, `post` runs the job itself. So jobs may wait for the jobs of another queue, however few threads there are.
@@ -21,7 +26,7 @@ class WorkQueue {
 
   // For jobs that work on files, from a thread that finds them faster than they are done.
   WorkQueue();
-  WorkQueue(size_t most_threads, size_t most_waiting, std::shared_ptr<Executor> executor = Executor::of_process())
+  WorkQueue(size_t most_threads, size_t most_waiting, std::shared_ptr<Executor> executor = executor_of_process())
       : most_threads_(most_threads), most_waiting_(most_waiting), executor_(std::move(executor)) {}
   // Drops the jobs that have not begun, and waits for the others.
   ~WorkQueue();

@@ -21,12 +21,6 @@ constexpr std::string_view kLoadAction = "cannot load an RSA key";
 
 void free_rsa(RSA* key) { RSA_free(key); }
 
-OpenSslNumber number_of_word(BN_ULONG word) {
-  OpenSslNumber number = own<BN_clear_free>(BN_new(), kLoadAction);
-  check_openssl(BN_set_word(number.get(), word), kLoadAction);
-  return number;
-}
-
 Owned<RSA, free_rsa> rsa_with_modulus(OpenSslNumber modulus, const RSA_METHOD* method) {
   auto key = own<free_rsa>(RSA_new(), kLoadAction);
   check_openssl(RSA_set_method(key.get(), method), kLoadAction);

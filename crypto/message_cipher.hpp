@@ -1,6 +1,8 @@
 // AES in the standard modes (SP 800-38A and 800-38D), on batches of whole messages. Padding is the caller's.
 #pragma once
 
+#include <memory>
+
 #include "common/bytes.hpp"
 
 namespace gpucryptfs {
@@ -42,6 +44,9 @@ class MessageCipher {
   // thrown.
   virtual void decrypt(std::span<const AesMessage> messages) = 0;
 };
+
+// By OpenSSL, on the calling thread.
+std::unique_ptr<MessageCipher> make_cpu_message_cipher();
 
 // Throws std::invalid_argument unless the messages are well formed.
 void check_messages(std::span<const AesMessage> messages);

@@ -1,4 +1,4 @@
-#include "crypto/message_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
 
 #include <openssl/evp.h>
 

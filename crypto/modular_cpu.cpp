@@ -1,9 +1,8 @@
-#include "crypto/modular_cpu.hpp"
+#include "crypto/modular_engine.hpp"
 
-#include <openssl/bn.h>
 #include <openssl/err.h>
 
-#include "common/openssl.hpp"
+#include "crypto/openssl_key.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -15,7 +14,7 @@ class Calculator {
  public:
   void compute(const ModularWork& work, size_t index) {
     const int size = static_cast<int>(work.moduli.size());
-    const auto load = [&](ByteView numbers, const Number& number) {
+    const auto load = [&](ByteView numbers, const OpenSslNumber& number) {
       check_openssl(BN_bin2bn(&numbers[index * size], size, number.get()) != nullptr ? 1 : 0, kModularAction);
     };
     load(work.moduli.numbers, modulus_);
@@ -26,9 +25,7 @@ class Calculator {
   }
 
  private:
-  using Number = Owned<BIGNUM, BN_clear_free>;
-
-  static Number make_number() { return own<BN_clear_free>(BN_secure_new(), kModularAction); }
+  static OpenSslNumber make_number() { return own<BN_clear_free>(BN_secure_new(), kModularAction); }
 
   void apply(ModularOperation operation) {
     switch (operation) {
@@ -45,7 +42,7 @@ class Calculator {
     }
   }
 
-  void multiply(const Number& first, const Number& second) {
+  void multiply(const OpenSslNumber& first, const OpenSslNumber& second) {
     check_openssl(BN_mod_mul(result_.get(), first.get(), second.get(), modulus_.get(), scratch_.get()), kModularAction);
   }
 
@@ -66,7 +63,7 @@ class Calculator {
 
   // FIPS 186-5, B.3.1, step 4. OpenSSL's own test chooses its number of rounds itself.
   bool passes_round() {
-    const Number minus_one = make_number();
+    const OpenSslNumber minus_one = make_number();
     check_openssl(BN_sub(minus_one.get(), modulus_.get(), BN_value_one()), kModularAction);
     int twos = 1;
     while (BN_is_bit_set(minus_one.get(), twos) == 0) ++twos;
@@ -81,10 +78,10 @@ class Calculator {
   }
 
   Owned<BN_CTX, BN_CTX_free> scratch_ = own<BN_CTX_free>(BN_CTX_secure_new(), kModularAction);
-  Number modulus_ = make_number();
-  Number left_ = make_number();
-  Number right_ = make_number();
-  Number result_ = make_number();
+  OpenSslNumber modulus_ = make_number();
+  OpenSslNumber left_ = make_number();
+  OpenSslNumber right_ = make_number();
+  OpenSslNumber result_ = make_number();
 };
 
 class CpuModular final : public ModularEngine {

@@ -4,6 +4,8 @@
 // decides a branch or an address. OpenSSL promises that only for a power under an odd modulus.
 #pragma once
 
+#include <memory>
+
 #include "common/secret.hpp"
 #include "crypto/modular_operation.hpp"
 
@@ -72,5 +74,8 @@ class ModularEngine {
  private:
   ModularResults run(ModularOperation operation, const Moduli& moduli, ByteView left, ByteView right);
 };
+
+// By OpenSSL, on the calling thread.
+std::unique_ptr<ModularEngine> make_cpu_modular();
 
 }  // namespace gpucryptfs

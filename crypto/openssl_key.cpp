@@ -28,6 +28,12 @@ OpenSslNumber number_of(ByteView big_endian) {
                             "cannot load a number");
 }
 
+OpenSslNumber number_of_word(uint32_t word) {
+  std::array<uint8_t, sizeof(word)> big_endian{};
+  store_big_endian(big_endian.data(), word);
+  return number_of(big_endian);
+}
+
 OpenSslKey to_openssl_key(const RsaPublicKey& public_key, ByteView crt_values, ByteView private_exponent) {
   constexpr std::string_view kAction = "cannot load an RSA key";
   const auto builder = own<OSSL_PARAM_BLD_free>(OSSL_PARAM_BLD_new(), kAction);

@@ -13,6 +13,7 @@ using OpenSslKey = Owned<EVP_PKEY, EVP_PKEY_free>;
 using OpenSslNumber = Owned<BIGNUM, BN_clear_free>;
 
 OpenSslNumber number_of(ByteView big_endian);
+OpenSslNumber number_of_word(uint32_t word);
 
 // A public key if `crt_values` is empty. With no `private_exponent`, the key works by its CRT values alone.
 OpenSslKey to_openssl_key(const RsaPublicKey& public_key, ByteView crt_values, ByteView private_exponent = {});

@@ -6,6 +6,8 @@
 // big-endian bytes.
 #pragma once
 
+#include <memory>
+
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -63,5 +65,8 @@ class PageCipher {
   // Gives one state a page. The plain end receives zeros for a page that is not intact, never unchecked data.
   virtual void decrypt(std::span<const PageRun> runs, std::span<PageState> states) = 0;
 };
+
+// By OpenSSL, on the calling thread.
+std::unique_ptr<PageCipher> make_cpu_page_cipher();
 
 }  // namespace gpucryptfs

@@ -1,4 +1,4 @@
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/page_cipher.hpp"
 
 #include <openssl/core_names.h>
 #include <openssl/evp.h>

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "common/secret.hpp"
+#include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {
 
@@ -57,5 +57,9 @@ class RsaEngine {
   virtual void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
                             std::span<RsaOutcome> outcomes) = 0;
 };
+
+// By OpenSSL, on the calling thread, for 2048 to 8192 bits in steps of 1024. `cipher` seals and unseals keys, and must
+// outlive the result.
+std::unique_ptr<RsaEngine> make_cpu_rsa(PageCipher& cipher);
 
 }  // namespace gpucryptfs

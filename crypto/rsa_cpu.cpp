@@ -1,4 +1,4 @@
-#include "crypto/rsa_cpu.hpp"
+#include "crypto/rsa.hpp"
 
 #include <openssl/bn.h>
 #include <openssl/err.h>
@@ -57,7 +57,6 @@ void for_each_item(const RsaPublicKey& key, ByteView inputs, MutableBytes output
 class ResultCheck {
  public:
   explicit ResultCheck(const RsaPublicKey& key) : modulus_(number_of(key.modulus)) {
-    check_openssl(BN_set_word(exponent_.get(), kRsaPublicExponent), kAction);
     check_openssl(BN_MONT_CTX_set(montgomery_.get(), modulus_.get(), new_scratch().get()), kAction);
   }
 
@@ -78,7 +77,7 @@ class ResultCheck {
   static Owned<BN_CTX, BN_CTX_free> new_scratch() { return own<BN_CTX_free>(BN_CTX_new(), kAction); }
 
   OpenSslNumber modulus_;
-  OpenSslNumber exponent_ = own<BN_clear_free>(BN_new(), kAction);
+  OpenSslNumber exponent_ = number_of_word(kRsaPublicExponent);
   Owned<BN_MONT_CTX, BN_MONT_CTX_free> montgomery_ = own<BN_MONT_CTX_free>(BN_MONT_CTX_new(), kAction);
 };
 
@@ -108,9 +107,10 @@ class CpuRsa final : public RsaEngine {
     check_rsa_bits(bits);
     std::vector<SealedRsaKey> keys;
     while (keys.size() < count) {
-    // OpenSSL's default exponent is ours.
-    const auto key = own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "RSA", bits), "cannot generate an RSA key");
-    keys.push_back(seal_rsa_key(cipher_, public_key_of(key), crt_values_of(key), sealing_key));
+      // OpenSSL's default exponent is ours.
+      const auto key =
+          own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "RSA", bits), "cannot generate an RSA key");
+      keys.push_back(seal_rsa_key(cipher_, public_key_of(key), crt_values_of(key), sealing_key));
     }
     return keys;
   }

@@ -2,8 +2,8 @@
 
 #include "common/cores.hpp"
 #include "common/work_queue.hpp"
-#include "crypto/message_cipher_cpu.hpp"
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 #include "crypto/page_walk.hpp"
 #include "engine/spot_check.hpp"
 
@@ -214,13 +214,6 @@ void AesRouter::Batches::encrypt(std::span<const PageRun> runs, ByteView ivs) {
 
 void AesRouter::Batches::decrypt(std::span<const PageRun> runs, std::span<PageState> states) {
   run(Pages{Direction::decrypt, runs, {}, states});
-}
-
-void AesRouter::describe(EngineReport& report) const {
-  report.on_gpu.bytes_encrypted = done_on_gpu_.encrypted;
-  report.on_gpu.bytes_decrypted = done_on_gpu_.decrypted;
-  report.on_cpu.bytes_encrypted = done_on_cpu_.encrypted;
-  report.on_cpu.bytes_decrypted = done_on_cpu_.decrypted;
 }
 
 }  // namespace gpucryptfs

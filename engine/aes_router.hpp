@@ -20,8 +20,6 @@ class AesRouter final : public PageCipher, public MessageCipher {
   PageCipher& batches_on(Side side) { return side == Side::gpu ? gpu_batches_ : cpu_batches_; }
 
   BytesDone& bytes_done_on(Side side) { return side == Side::gpu ? done_on_gpu_ : done_on_cpu_; }
-  // Fills in the report's counts of bytes.
-  void describe(EngineReport& report) const;
 
  private:
   // It times the GPU's batches, from which the dispatcher learns that the card is busy.

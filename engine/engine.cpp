@@ -8,9 +8,9 @@
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "crypto/modular_cpu.hpp"
-#include "crypto/page_cipher_cpu.hpp"
-#include "crypto/rsa_cpu.hpp"
+#include "crypto/modular_engine.hpp"
+#include "crypto/page_cipher.hpp"
+#include "crypto/rsa.hpp"
 #include "engine/aes_router.hpp"
 #include "engine/dispatcher.hpp"
 #include "engine/spot_check.hpp"
@@ -26,16 +26,6 @@ using placement::kRsaPublicCost;
 struct Counter {
   std::atomic<uint64_t> on_gpu = 0;
   std::atomic<uint64_t> on_cpu = 0;
-};
-
-struct Counters {
-  Counter rsa_public_operations;
-  Counter rsa_private_operations;
-
-  [[nodiscard]] WorkDone of(std::atomic<uint64_t> Counter::* side) const {
-    return {.rsa_public_operations = rsa_public_operations.*side,
-            .rsa_private_operations = rsa_private_operations.*side};
-  }
 };
 
 template <typename OnGpu, typename OnCpu>
@@ -73,7 +63,8 @@ struct Sides {
   std::atomic<bool> warned_of_noise = false;
   std::unique_ptr<PageCipher> cpu_pages = make_cpu_page_cipher();
   std::unique_ptr<RsaEngine> cpu_rsa = make_cpu_rsa(*cpu_pages);
-  Counters counters;
+  Counter rsa_public_operations;
+  Counter rsa_private_operations;
   Dispatcher dispatcher;
 };
 
@@ -93,7 +84,7 @@ class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
 
   void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
     dispatch(
-        sides_.dispatcher, kRsaPrivateCost, outcomes.size(), sides_.counters.rsa_private_operations,
+        sides_.dispatcher, kRsaPrivateCost, outcomes.size(), sides_.rsa_private_operations,
         [&](GpuBackend& gpu) { apply_on(gpu, inputs, outputs, outcomes); },
         [&] { on_cpu_->apply(inputs, outputs, outcomes); });
   }
@@ -139,7 +130,7 @@ class RoutedRsa final : public RsaEngine {
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
                     std::span<RsaOutcome> outcomes) override {
     dispatch(
-        sides_.dispatcher, kRsaPublicCost, outcomes.size(), sides_.counters.rsa_public_operations,
+        sides_.dispatcher, kRsaPublicCost, outcomes.size(), sides_.rsa_public_operations,
         [&](GpuBackend& gpu) {
           gpu.rsa().apply_public(key, inputs, outputs, outcomes);
           spot_check_rsa(gpu.rsa(), *sides_.cpu_rsa, key, inputs, outputs);
@@ -193,6 +184,19 @@ EngineChoice default_engine_choice() {
   return name == nullptr || *name == '\0' ? EngineChoice::automatic : parse_choice_from(" in GPUCRYPTFS_ENGINE", name);
 }
 
+std::vector<int> parse_gpu_list(std::string_view list) {
+  constexpr size_t kMostGpus = 64;
+  std::vector<int> gpus;
+  for (const std::string& item : split(list, ',')) {
+    const std::optional<uint8_t> number = to_number<uint8_t>(item);
+    if (!number || gpus.size() == kMostGpus) {
+      throw usage_error(quote(list) + " is not a list of GPUs; give their numbers with commas between, as 0,1");
+    }
+    gpus.push_back(*number);
+  }
+  return gpus;
+}
+
 struct Engine::Parts : Sides {
   Parts(const EngineOptions& options, GpuStarter starter)
       : Sides(options.choice, std::move(starter)), aes(dispatcher, std::max<size_t>(options.gpus.size(), 1)) {}
@@ -242,10 +246,14 @@ void Engine::fill_random(MutableBytes output) {
 }
 
 EngineReport Engine::report() const {
+  const auto work_done = [this](Side side, std::atomic<uint64_t> Counter::* count) {
+    const BytesDone& bytes = parts_->aes.bytes_done_on(side);
+    return WorkDone{bytes.encrypted, bytes.decrypted, parts_->rsa_public_operations.*count,
+                    parts_->rsa_private_operations.*count};
+  };
   EngineReport report{.choice = parts_->dispatcher.choice(),
-                      .on_gpu = parts_->counters.of(&Counter::on_gpu),
-                      .on_cpu = parts_->counters.of(&Counter::on_cpu)};
-  parts_->aes.describe(report);
+                      .on_gpu = work_done(Side::gpu, &Counter::on_gpu),
+                      .on_cpu = work_done(Side::cpu, &Counter::on_cpu)};
   parts_->dispatcher.describe(report);
   return report;
 }

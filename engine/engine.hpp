@@ -5,12 +5,12 @@
 #include <memory>
 #include <string>
 
+#include "common/host_buffer.hpp"
 #include "crypto/message_cipher.hpp"
 #include "crypto/page_cipher.hpp"
 #include "crypto/rsa.hpp"
 #include "engine/placement.hpp"
 #include "gpu/bignum/rsa_backend.hpp"
-#include "common/host_buffer.hpp"
 
 namespace gpucryptfs {
 
@@ -32,6 +32,9 @@ struct EngineOptions {
   std::vector<int> gpus{};
   RsaBackend rsa_backend = RsaBackend::automatic;  // Of the GPU. The CPU always runs OpenSSL.
 };
+
+// CUDA's numbers of cards, as "0,2". A card named twice acts as two. Anything else throws a usage error.
+std::vector<int> parse_gpu_list(std::string_view list);
 
 struct WorkDone {
   uint64_t bytes_encrypted = 0;

@@ -9,7 +9,7 @@
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "crypto/openssl_key.hpp"
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/page_cipher.hpp"
 #include "crypto/rsa_key.hpp"
 #include "keywrap/key_format.hpp"
 

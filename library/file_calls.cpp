@@ -1,7 +1,7 @@
 // The C library's calls on open files.
 #include "common/text.hpp"
 #include "library/handles.hpp"
-#include "vault/pipeline/readers.hpp"
+#include "vault/pipeline/pipeline.hpp"
 
 using namespace gpucryptfs;
 

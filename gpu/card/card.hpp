@@ -57,4 +57,10 @@ CardAllocation allocation_holding(const void* memory);
 // Throws a GpuError if the card's ciphers differ from the CPU's. The card adds its work to `done`, which outlives it.
 std::unique_ptr<Card> open_card(int ordinal, BytesDone& done);
 
+// The CPU cannot spot-check pages whose plain side it never sees. So a cipher with that side on the card must first
+// decrypt and encrypt throwaway pages of each mode as the CPU does. Throws a GpuError if it does not.
+// `stored` and `plain` are memory that it can use, for kCardCheckPages.
+inline constexpr size_t kCardCheckPages = 3;
+void check_against_cpu(PageCipher& cipher, uint8_t* stored, uint8_t* plain);
+
 }  // namespace gpucryptfs

@@ -1,9 +1,9 @@
-#include "gpu/card/card_check.hpp"
+#include "gpu/card/card.hpp"
 
 #include <algorithm>
 
 #include "common/random.hpp"
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/page_cipher.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 
 namespace gpucryptfs {

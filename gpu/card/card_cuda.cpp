@@ -4,7 +4,6 @@
 #include "common/pool.hpp"
 #include "gpu/aes/page_kernels.hpp"
 #include "gpu/card/card.hpp"
-#include "gpu/card/card_check.hpp"
 #include "gpu/card/card_gather.hpp"
 #include "gpu/runtime/caller_context.hpp"
 #include "gpu/runtime/cuda.hpp"

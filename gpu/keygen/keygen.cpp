@@ -34,8 +34,7 @@ size_t candidates_for(size_t primes, size_t prime_size) {
 void encrypt_with_openssl(ByteView modulus, ByteView message, MutableBytes ciphertext) {
   constexpr std::string_view kAction = "cannot check a new RSA key";
   const auto number = number_of(message);
-  const auto exponent = number_of({});
-  check_openssl(BN_set_word(exponent.get(), kRsaPublicExponent), kAction);
+  const auto exponent = number_of_word(kRsaPublicExponent);
   const auto scratch = own<BN_CTX_free>(BN_CTX_new(), kAction);
   check_openssl(BN_mod_exp(number.get(), number.get(), exponent.get(), number_of(modulus).get(), scratch.get()),
                 kAction);

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "common/bytes.hpp"
+#include "common/host_buffer.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 #include "gpu/runtime/host_buffers.hpp"
-#include "common/host_buffer.hpp"
 
 struct CUstream_st;
 struct CUevent_st;
@@ -94,36 +94,20 @@ class DeviceMemory {
 };
 
 // Keeps whole pages of the caller's host memory pinned, and mapped for kernels.
-class Pinning {
- public:
-  Pinning(const Device& device, MutableBytes memory);
-  Pinning(const Pinning&) = delete;
-  Pinning& operator=(const Pinning&) = delete;
-  ~Pinning();
-
-  // Where kernels see the first byte.
-  [[nodiscard]] uint8_t* mapped() const { return mapped_; }
-
- private:
-  uint8_t* host_;
-  uint8_t* mapped_ = nullptr;
-};
-
-// A Pinning for HostBuffers.
 Pin pin_for(const Device& device, MutableBytes memory);
 
 // Pinned host memory: zero at first, wiped on release.
 class PinnedMemory {
  public:
-  PinnedMemory(const Device& device, size_t size) : pages_(size), pinning_(device, pages_.whole_pages()) {}
+  PinnedMemory(const Device& device, size_t size) : pages_(size), pin_(pin_for(device, pages_.whole_pages())) {}
 
   [[nodiscard]] uint8_t* data() const { return pages_.bytes().data(); }
-  [[nodiscard]] uint8_t* mapped() const { return pinning_.mapped(); }
+  [[nodiscard]] uint8_t* mapped() const { return pin_.get(); }
   [[nodiscard]] size_t size() const { return pages_.bytes().size(); }
 
  private:
   HostBuffer pages_;
-  Pinning pinning_;
+  Pin pin_;
 };
 
 }  // namespace gpucryptfs

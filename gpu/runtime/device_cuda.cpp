@@ -1,9 +1,9 @@
 #include <thread>
 #include <utility>
 
+#include "common/memory_gauge.hpp"
 #include "gpu/runtime/caller_context.hpp"
 #include "gpu/runtime/cuda.hpp"
-#include "common/memory_gauge.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -120,23 +120,19 @@ DeviceMemory::~DeviceMemory() {
   card_memory.remove(size_);
 }
 
-Pinning::Pinning(const Device& device, MutableBytes memory) : host_(memory.data()) {
-  device.make_current();
-  check_cuda(cudaHostRegister(host_, memory.size(), cudaHostRegisterMapped | cudaHostRegisterPortable),
-             "cannot pin memory for the GPU");
-  const cudaError_t result = cudaHostGetDevicePointer(&mapped_, host_, 0);
-  if (result != cudaSuccess) cudaHostUnregister(host_);
-  check_cuda(result, "cannot map memory for the GPU");
-}
-
-Pinning::~Pinning() {
-  CallerContext::save();
-  cudaHostUnregister(host_);
-}
-
 Pin pin_for(const Device& device, MutableBytes memory) {
-  const auto pinning = std::make_shared<Pinning>(device, memory);
-  return {pinning, pinning->mapped()};
+  uint8_t* const host = memory.data();
+  device.make_current();
+  check_cuda(cudaHostRegister(host, memory.size(), cudaHostRegisterMapped | cudaHostRegisterPortable),
+             "cannot pin memory for the GPU");
+  uint8_t* mapped = nullptr;
+  const cudaError_t result = cudaHostGetDevicePointer(&mapped, host, 0);
+  if (result != cudaSuccess) cudaHostUnregister(host);
+  check_cuda(result, "cannot map memory for the GPU");
+  return {mapped, [host](uint8_t* /*mapped*/) {
+            CallerContext::save();
+            cudaHostUnregister(host);
+          }};
 }
 
 }  // namespace gpucryptfs

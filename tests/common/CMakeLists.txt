@@ -1,1 +1,1 @@
-gpucryptfs_test(common gpucryptfs_common)
+gpucryptfs_test(common gpucryptfs_common Boost::headers)

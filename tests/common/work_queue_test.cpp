@@ -10,6 +10,7 @@
 #include <set>
 #include <thread>
 
+#include "common/executor.hpp"
 #include "tests/support/test_data.hpp"
 
 namespace gpucryptfs {

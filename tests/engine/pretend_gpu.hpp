@@ -6,10 +6,10 @@
 #include <atomic>
 #include <thread>
 
-#include "crypto/message_cipher_cpu.hpp"
-#include "crypto/modular_cpu.hpp"
-#include "crypto/page_cipher_cpu.hpp"
-#include "crypto/rsa_cpu.hpp"
+#include "crypto/message_cipher.hpp"
+#include "crypto/modular_engine.hpp"
+#include "crypto/page_cipher.hpp"
+#include "crypto/rsa.hpp"
 #include "engine/backend.hpp"
 
 namespace gpucryptfs {

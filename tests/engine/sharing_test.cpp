@@ -4,11 +4,11 @@
 #include <thread>
 
 #include "common/cores.hpp"
-#include "crypto/message_cipher_cpu.hpp"
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 #include "engine/backend.hpp"
 #include "engine/card_group.hpp"
-#include "engine/gpu_list.hpp"
+#include "engine/engine.hpp"
 #include "tests/gpu/support/test_device.hpp"
 #include "tests/support/test_data.hpp"
 

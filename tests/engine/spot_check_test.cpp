@@ -1,7 +1,7 @@
 #include "engine/spot_check.hpp"
 
-#include "crypto/page_cipher_cpu.hpp"
-#include "crypto/rsa_cpu.hpp"
+#include "crypto/page_cipher.hpp"
+#include "crypto/rsa.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 #include "tests/support/test_data.hpp"
 

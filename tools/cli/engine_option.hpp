@@ -1,7 +1,6 @@
 #pragma once
 
 #include "engine/engine.hpp"
-#include "engine/gpu_list.hpp"
 #include "tools/cli/command.hpp"
 
 namespace gpucryptfs {

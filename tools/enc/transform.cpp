@@ -2,7 +2,7 @@
 
 #include "common/cores.hpp"
 #include "common/error.hpp"
-#include "crypto/message_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/enc/stages.hpp"
 

@@ -5,7 +5,7 @@
 #include "gpu/card/card.hpp"
 #include "vault/contents/card_plan.hpp"
 #include "vault/contents/open_file.hpp"
-#include "vault/pipeline/readers.hpp"
+#include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,7 +1,5 @@
 #include "vault/pipeline/pipeline.hpp"
 
-#include "common/cores.hpp"
-
 namespace gpucryptfs {
 namespace {
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "common/cores.hpp"
 #include "common/pool.hpp"
 #include "common/work_queue.hpp"
 #include "engine/engine.hpp"
@@ -64,5 +65,12 @@ class Pipeline {
   Pool<MutableBytes> buffers_{[this] { return cut_buffer(); }};
   WorkQueue workers_;
 };
+
+// As `run_together`, for one large read. One thread cannot copy out of the page cache as fast as memory or the bus
+// carry data: into an H200's memory, 8 threads read 24 GB/s, 12 read 30 and 16 read 38.
+inline void run_readers(size_t wanted, const std::function<void(const std::atomic<bool>& failed)>& read) {
+  static const size_t most = std::clamp(usable_cores(), 2U, 16U);
+  run_together(std::min(wanted, most), read);
+}
 
 }  // namespace gpucryptfs

@@ -1,6 +1,6 @@
 #include "tests/gpu/aes/ciphers.hpp"
 
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/page_cipher.hpp"
 #include "gpu/aes/cbc_pages.hpp"
 #include "gpu/aes/gcm_pages.hpp"
 #include "gpu/aes/page_cipher_gpu.hpp"

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "common/text.hpp"
-#include "crypto/message_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
 #include "tests/gpu/aes/emulated_queue.hpp"
 #include "tests/gpu/support/test_device.hpp"
 #include "tests/support/test_data.hpp"

@@ -1,4 +1,4 @@
-#include "crypto/message_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 #include "tests/support/test_data.hpp"
 #include "tools/bench/aes/variant_kernel.hpp"

@@ -1,7 +1,7 @@
 #include "tests/gpu/bignum/emulated_rsa.hpp"
 
 #include "common/random.hpp"
-#include "crypto/rsa_cpu.hpp"
+#include "crypto/rsa.hpp"
 #include "gpu/bignum/modular_gpu.hpp"
 #include "gpu/bignum/shapes.hpp"
 #include "gpu/rns/rns_shapes.hpp"
@@ -45,7 +45,7 @@ class EmulatedKernels {
 
   void run(const ModularWork& work) const {
     const ModularLauncher& chosen = catalog_.for_modular(work.operation, work.moduli.bits, work.count());
-    const PaddedModularWork padded(work, chosen.bits / 8);
+    const StagedModularWork padded(chosen, work);
     Bytes outputs(work.count() * chosen.bits / 8);
     Bytes inputs(3 * outputs.size());
     padded.fill(0, work.count(), inputs.data());

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "crypto/modular_cpu.hpp"
+#include "crypto/modular_engine.hpp"
 #include "engine/engine.hpp"
 #include "tests/gpu/bignum/backends.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"

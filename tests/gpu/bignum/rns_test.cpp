@@ -1,7 +1,7 @@
 // What is special to the residue number system. The suites of rsa_test.cpp and modular_test.cpp run it too.
 #include <gtest/gtest.h>
 
-#include "crypto/modular_cpu.hpp"
+#include "crypto/modular_engine.hpp"
 #include "engine/engine.hpp"
 #include "gpu/rns/rns_kernels.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "common/digest.hpp"
-#include "crypto/page_cipher_cpu.hpp"
-#include "crypto/rsa_cpu.hpp"
+#include "crypto/page_cipher.hpp"
+#include "crypto/rsa.hpp"
 #include "engine/engine.hpp"
 #include "tests/gpu/bignum/backends.hpp"
 #include "tests/gpu/bignum/emulated_rsa.hpp"

@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/page_cipher.hpp"
 #include "crypto/rsa_key.hpp"
 
 namespace gpucryptfs {

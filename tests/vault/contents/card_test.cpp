@@ -3,8 +3,7 @@
 
 #include <cstring>
 
-#include "crypto/page_cipher_cpu.hpp"
-#include "gpu/card/card_check.hpp"
+#include "crypto/page_cipher.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 #include "tests/gpu/support/test_device.hpp"
 #include "tests/vault/contents/fixture.hpp"

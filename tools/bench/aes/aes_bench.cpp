@@ -5,8 +5,8 @@
 #include <ctime>
 
 #include "common/error.hpp"
-#include "crypto/message_cipher_cpu.hpp"
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 #include "keywrap/cipher_names.hpp"
 
 namespace gpucryptfs {

@@ -47,8 +47,8 @@ class BenchPipeline {
 
     PinnedMemory jobs;
     DeviceMemory on_card;  // Input, then output.
-    HostBuffer staging;     // The same, for files.
-    std::optional<Pinning> pinning;
+    HostBuffer staging;    // The same, for files.
+    Pin pin;
     Stream stream;
     std::optional<size_t> offset;
     std::future<void> io;

@@ -16,7 +16,7 @@ BenchPipeline::Slot::Slot(const Device& device, const PipelineShape& shape, bool
       on_card(device, 2 * shape.chunk),
       staging(with_files ? 2 * shape.chunk : 0),
       stream(device) {
-  if (with_files && shape.pinned) pinning.emplace(device, staging.whole_pages());
+  if (with_files && shape.pinned) pin = pin_for(device, staging.whole_pages());
 }
 
 BenchPipeline::BenchPipeline(const Device& device, const PipelineShape& shape, const Task& task, PipelineFiles files)

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "common/error.hpp"
-#include "crypto/message_cipher_cpu.hpp"
-#include "crypto/page_cipher_cpu.hpp"
+#include "crypto/message_cipher.hpp"
+#include "crypto/page_cipher.hpp"
 #include "tools/bench/aes/aes_bench.hpp"
 
 namespace gpucryptfs {
