@@ -1,12 +1,11 @@
 #include "admin/check/check.hpp"
 
-#include <fmt/core.h>
-
 #include <map>
 
 #include "admin/check/config_check.hpp"
 #include "admin/check/file_check.hpp"
 #include "admin/check/side_files.hpp"
+#include "common/text.hpp"
 #include "trees/file_queue.hpp"
 #include "trees/partial_name.hpp"
 #include "vault/contents/file_context.hpp"
@@ -154,8 +153,7 @@ void check_vault(Vault& vault, const Key256& master_key, TreeReport& report) {
   vault.contents().close();
   if (const size_t count = context.markers.left_count(); count > 0 && markers_can_go) {
     context.markers.remove_left();
-    report.add(
-        about_markers(Finding::Kind::repaired, fmt::format("removed {} left marker{}", count, count == 1 ? "" : "s")));
+    report.add(about_markers(Finding::Kind::repaired, "removed " + counted(count, "left marker", "left markers")));
   } else if (count > 0) {
     report.add(about_markers(Finding::Kind::note,
                              "the left markers stay, since an entry that could not be checked or resealed may need "
