@@ -5,6 +5,7 @@ target_include_directories(gpucryptfs_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(gpucryptfs_options INTERFACE _FILE_OFFSET_BITS=64)
 # Kernels also compile for the host, where `#pragma unroll` is unknown.
 set(warnings -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-unknown-pragmas -Wno-missing-field-initializers)
+list(APPEND warnings $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 set(cuda_options --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
 if(GPUCRYPTFS_UNITY)
   list(REMOVE_ITEM warnings -Wshadow) # It would compare names across files.

@@ -1,10 +1,11 @@
 // A map of limited size. When it is full, it drops the entry that has gone longest without use.
 #pragma once
 
-#include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <utility>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -16,7 +17,7 @@ class BoundedCache {
   explicit BoundedCache(size_t capacity) : capacity_(capacity) {}
 
   std::optional<Value> find(const Key& key) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end()) return std::nullopt;
     return use(found->second);
@@ -26,7 +27,7 @@ class BoundedCache {
   template <typename Make>
   Value find_or_make(const Key& key, const Make& make) {
     typename Entries::node_type dropped;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     auto found = entries_.find(key);
     if (found == entries_.end()) {
       found = entries_.try_emplace(key, make()).first;
@@ -44,14 +45,14 @@ class BoundedCache {
 
   void erase(const Key& key) {
     typename Entries::node_type dropped;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     dropped = extract(key);
   }
 
   void set_capacity(size_t capacity) {
     while (true) {
       typename Entries::node_type dropped;
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       capacity_ = capacity;
       if (entries_.size() <= capacity_) return;
       dropped = extract(*order_.newer->key);
@@ -76,7 +77,7 @@ class BoundedCache {
   };
   using Entries = std::unordered_map<Key, Entry, Hash>;
 
-  const Value& use(Entry& entry) {
+  const Value& use(Entry& entry) REQUIRES(mutex_) {
     entry.leave_ring();
     entry.newer = &order_;
     entry.older = std::exchange(order_.older, &entry);
@@ -84,16 +85,16 @@ class BoundedCache {
     return entry.value;
   }
 
-  typename Entries::node_type extract(const Key& key) {
+  typename Entries::node_type extract(const Key& key) REQUIRES(mutex_) {
     auto node = entries_.extract(key);
     if (node) node.mapped().leave_ring();
     return node;
   }
 
-  std::mutex mutex_;  // Guards all below.
-  size_t capacity_;
-  Entries entries_;
-  Link order_;  // Comes after the newest entry, and before the oldest.
+  Mutex mutex_;
+  size_t capacity_ GUARDED_BY(mutex_);
+  Entries entries_ GUARDED_BY(mutex_);
+  Link order_ GUARDED_BY(mutex_);  // Comes after the newest entry, and before the oldest.
 };
 
 }  // namespace gpucryptfs

@@ -1,10 +1,6 @@
 // The threads on which the process does work side by side. Give them jobs through a WorkQueue.
 #pragma once
 
-#include <pthread.h>
-
-#include <csignal>
-#include <mutex>
 #include <thread>
 #include <utility>  // Boost 1.74's Asio uses std::exchange without it.
 #include <vector>
@@ -14,6 +10,7 @@
 #include <boost/asio/post.hpp>
 
 #include "common/key_traces.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -27,7 +24,7 @@ class Executor {
 
   // Sets a thread aside for one call of `run`. False if all are taken, and no other may or can be started.
   [[nodiscard]] bool reserve() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (reserved_ == threads_.size() && reserved_ < most_threads_) try_starting_thread();
     if (reserved_ == threads_.size()) return false;
     ++reserved_;
@@ -45,31 +42,24 @@ class Executor {
 
   // Undoes `reserve`. A job calls it just before it announces its end, so that the next job finds its thread free.
   void release() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     --reserved_;
   }
 
  private:
-  // The thread inherits the mask, so that no signal to stop the program interrupts a job.
-  void try_starting_thread() {
-    sigset_t stop_signals;
-    sigemptyset(&stop_signals);
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&stop_signals, number);
-    sigset_t usual;
-    pthread_sigmask(SIG_BLOCK, &stop_signals, &usual);
+  void try_starting_thread() REQUIRES(mutex_) {
     try {
       threads_.emplace_back([this] { jobs_.run(); });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that there are will do.
     }
-    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
   }
 
   const size_t most_threads_;
   boost::asio::io_context jobs_;
   boost::asio::executor_work_guard<boost::asio::io_context::executor_type> keeps_threads_{jobs_.get_executor()};
-  std::mutex mutex_;  // Guards the next two.
-  size_t reserved_ = 0;
-  std::vector<std::jthread> threads_;
+  Mutex mutex_;
+  size_t reserved_ GUARDED_BY(mutex_) = 0;
+  std::vector<std::jthread> threads_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

@@ -9,10 +9,10 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
-#include <mutex>
 #include <utility>
 
 #include "common/key_traces.hpp"
+#include "common/mutex.hpp"
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -50,7 +50,7 @@ class Arena {
   void* allocate(size_t size) {
     if (size >= kArenaSize) return refuse();
     size = size <= kLargestExactSize ? round_up(size, kAlignment) : std::bit_ceil(size);
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     Block*& free = free_list(size);
     if (free != nullptr) return std::exchange(free, free->next_free) + 1;
     if ((start_ == nullptr && !map()) || used_ + sizeof(Block) + size > kArenaSize) return refuse();
@@ -65,7 +65,7 @@ class Arena {
   void release(void* memory) {
     Block* block = static_cast<Block*>(memory) - 1;
     wipe({static_cast<uint8_t*>(memory), block->size});
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     block->next_free = std::exchange(free_list(block->size), block);
   }
 
@@ -75,11 +75,11 @@ class Arena {
     return nullptr;
   }
 
-  Block*& free_list(size_t size) {
+  Block*& free_list(size_t size) REQUIRES(mutex_) {
     return size <= kLargestExactSize ? exact_[size / kAlignment] : powers_[std::countr_zero(size)];
   }
 
-  void lock_what_is_used() {
+  void lock_what_is_used() REQUIRES(mutex_) {
     for (; locked_ < used_; locked_ += kLockingStep) {
       if (mlock(start_ + locked_, kLockingStep) < 0) all_locked_ = false;
     }
@@ -89,11 +89,11 @@ class Arena {
 
   std::atomic<uint8_t*> start_ = nullptr;
   std::atomic<bool> all_locked_ = true;
-  std::mutex mutex_;  // Guards all below.
-  size_t used_ = 0;
-  size_t locked_ = 0;
-  std::array<Block*, kLargestExactSize / kAlignment + 1> exact_{};
-  std::array<Block*, 64> powers_{};
+  Mutex mutex_;
+  size_t used_ GUARDED_BY(mutex_) = 0;
+  size_t locked_ GUARDED_BY(mutex_) = 0;
+  std::array<Block*, kLargestExactSize / kAlignment + 1> exact_ GUARDED_BY(mutex_){};
+  std::array<Block*, 64> powers_ GUARDED_BY(mutex_){};
 };
 
 // Needs neither constructor nor destructor at run time, since OpenSSL frees memory as the process ends.
@@ -106,7 +106,7 @@ bool Arena::map() {
   start_ = static_cast<uint8_t*>(start);
   // A child inherits the memory, but not its locks.
   pthread_atfork([] { arena.mutex_.lock(); }, [] { arena.mutex_.unlock(); },
-                 [] {
+                 []() REQUIRES(arena.mutex_) {
                    arena.locked_ = 0;
                    arena.lock_what_is_used();
                    arena.mutex_.unlock();

@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -16,7 +17,7 @@ class Pool {
  public:
   struct GiveBack {
     void operator()(T* item) const {
-      const std::lock_guard lock(pool->mutex_);
+      const Lock lock(pool->mutex_);
       pool->idle_.emplace_back(item);
       pool->changed_.notify_one();
     }
@@ -29,21 +30,21 @@ class Pool {
 
   // Waits while `most` items exist and none is idle.
   Item take(size_t most = SIZE_MAX) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !idle_.empty() || count_ < most; });
+    Lock lock(mutex_);
+    changed_.wait(lock, [&]() REQUIRES(mutex_) { return !idle_.empty() || count_ < most; });
     return idle_.empty() ? make(lock) : take_idle();
   }
 
   // Null where `take` would wait.
   Item try_take(size_t most) {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (!idle_.empty()) return take_idle();
     return count_ < most ? make(lock) : Item();
   }
 
   // Makes items now, until there are `count`.
   void fill(size_t count) {
-    for (std::unique_lock lock(mutex_); count_ < count; lock.lock()) make(lock);
+    for (Lock lock(mutex_); count_ < count; lock.unique_lock::lock()) make(lock);
   }
 
   // Destroys an item that is not fit for another use.
@@ -54,14 +55,14 @@ class Pool {
 
  private:
   // The one that was used last is the most likely to be in a cache.
-  Item take_idle() {
+  Item take_idle() REQUIRES(mutex_) {
     Item item(idle_.back().release(), {this});
     idle_.pop_back();
     return item;
   }
 
   // Releases the lock.
-  Item make(std::unique_lock<std::mutex>& lock) {
+  Item make(std::unique_lock<std::mutex>& lock) REQUIRES(mutex_) {
     idle_.reserve(count_ + 1);  // So that giving it back cannot fail.
     ++count_;
     lock.unlock();
@@ -74,16 +75,16 @@ class Pool {
   }
 
   void forget_one() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     --count_;
     changed_.notify_one();
   }
 
   const std::function<std::unique_ptr<T>()> make_;
-  std::mutex mutex_;  // Guards all below.
+  Mutex mutex_;
   std::condition_variable changed_;
-  size_t count_ = 0;  // Idle, in use, or being made.
-  std::vector<std::unique_ptr<T>> idle_;
+  size_t count_ GUARDED_BY(mutex_) = 0;  // Idle, in use, or being made.
+  std::vector<std::unique_ptr<T>> idle_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

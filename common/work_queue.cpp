@@ -1,10 +1,13 @@
 #include "common/work_queue.hpp"
 
+#include <pthread.h>
+
 #include <utility>
 
 #include "common/cores.hpp"
 #include "common/descriptor_share.hpp"
 #include "common/executor.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -13,8 +16,8 @@ namespace {
 size_t limit_on_threads() { return std::max<size_t>(3 * worker_count(), 16); }
 
 struct ProcessExecutor {
-  std::mutex mutex;
-  std::weak_ptr<Executor> executor;
+  Mutex mutex;
+  std::weak_ptr<Executor> executor GUARDED_BY(mutex);
 };
 
 // Never destroyed, since other threads may use the library while the program exits.
@@ -26,7 +29,7 @@ ProcessExecutor* const process_executor = [] {
 }  // namespace
 
 std::shared_ptr<Executor> executor_of_process() {
-  const std::lock_guard lock(process_executor->mutex);
+  const Lock lock(process_executor->mutex);
   std::shared_ptr<Executor> executor = process_executor->executor.lock();
   if (!executor) process_executor->executor = executor = std::make_shared<Executor>(limit_on_threads());
   return executor;
@@ -39,17 +42,18 @@ WorkQueue::WorkQueue()
       executor_(executor_of_process()) {}
 
 WorkQueue::~WorkQueue() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   std::list<Job> dropped = std::exchange(waiting_, {});
   lock.unlock();
   dropped.clear();
   lock.lock();
-  progress_.wait(lock, [this] { return threads_ == 0; });
+  progress_.wait(lock, [this]() REQUIRES(mutex_) { return threads_ == 0; });
 }
 
 void WorkQueue::post(Job job) {
-  std::unique_lock lock(mutex_);
-  progress_.wait(lock, [this] { return threads_ < most_threads_ || waiting_.size() < most_waiting_; });
+  Lock lock(mutex_);
+  progress_.wait(lock,
+                 [this]() REQUIRES(mutex_) { return threads_ < most_threads_ || waiting_.size() < most_waiting_; });
   if (error_) std::rethrow_exception(error_);
   if (threads_ == most_threads_) return waiting_.push_back(std::move(job));
   if (start(job, lock)) return;
@@ -58,13 +62,13 @@ void WorkQueue::post(Job job) {
 }
 
 bool WorkQueue::try_post(Job job) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   return !error_ && threads_ < most_threads_ && start(job, lock);
 }
 
 void WorkQueue::finish() {
-  std::unique_lock lock(mutex_);
-  progress_.wait(lock, [this] { return threads_ == 0; });
+  Lock lock(mutex_);
+  progress_.wait(lock, [this]() REQUIRES(mutex_) { return threads_ == 0; });
   if (error_) std::rethrow_exception(error_);
 }
 
@@ -87,7 +91,7 @@ void WorkQueue::perform(Job job) {  // NOLINT(performance-unnecessary-value-para
   try {
     if (job) job();
   } catch (...) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!error_) error_ = std::current_exception();
   }
 }
@@ -95,7 +99,7 @@ void WorkQueue::perform(Job job) {  // NOLINT(performance-unnecessary-value-para
 void WorkQueue::work(Job job) {
   while (true) {
     perform(std::exchange(job, nullptr));
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (waiting_.empty()) return release_thread();
     job.swap(waiting_.front());
     waiting_.pop_front();
@@ -106,7 +110,7 @@ void WorkQueue::work(Job job) {
   }
 }
 
-// Needs the lock, after whose release the queue may be gone.
+// Once the lock is released after this, the queue may be gone.
 void WorkQueue::release_thread() {
   executor_->release();
   --threads_;

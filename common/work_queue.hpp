@@ -6,7 +6,8 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -39,20 +40,20 @@ class WorkQueue {
   void finish();
 
  private:
-  bool start(Job& job, std::unique_lock<std::mutex>& lock);
+  bool start(Job& job, std::unique_lock<std::mutex>& lock) REQUIRES(mutex_);
   void perform(Job job);
   void work(Job job);
-  void release_thread();
+  void release_thread() REQUIRES(mutex_);
 
   const size_t most_threads_;
   const size_t most_waiting_;
   const std::shared_ptr<Executor> executor_;
 
-  std::mutex mutex_;  // Guards all below.
+  Mutex mutex_;
   std::condition_variable progress_;
-  size_t threads_ = 0;
-  std::list<Job> waiting_;
-  std::exception_ptr error_;
+  size_t threads_ GUARDED_BY(mutex_) = 0;
+  std::list<Job> waiting_ GUARDED_BY(mutex_);
+  std::exception_ptr error_ GUARDED_BY(mutex_);
 };
 
 // Runs `work` on this thread and on others that are free, at most `wanted` in all. Each should take work until none is

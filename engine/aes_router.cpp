@@ -1,6 +1,7 @@
 #include "engine/aes_router.hpp"
 
 #include "common/cores.hpp"
+#include "common/mutex.hpp"
 #include "common/work_queue.hpp"
 #include "crypto/message_cipher.hpp"
 #include "crypto/page_cipher.hpp"
@@ -126,14 +127,14 @@ void AesRouter::run(const Work& work, Side preferred) {
 // Each thread takes another slice when it has finished one.
 template <typename Work>
 void AesRouter::share(Work work, size_t gpu_threads, size_t cpu_threads) {
-  std::mutex mutex;  // Guards `work` and the next two.
+  Mutex mutex;  // Guards `work` and the next two.
   size_t left = work.size();
   bool tags_match = true;
   std::atomic<size_t> threads_begun = 0;
   run_together(gpu_threads + cpu_threads, [&](const std::atomic<bool>& failed) {
     const Side side = threads_begun++ < gpu_threads ? Side::gpu : Side::cpu;
     std::vector<typename Work::Item> store;
-    for (std::unique_lock lock(mutex); !work.empty() && !failed; store.clear()) {
+    for (Lock lock(mutex); !work.empty() && !failed; store.clear()) {
       const size_t gpu_slice =
           std::clamp(left / (4 * gpu_threads), placement::kSmallestGpuSlice, placement::kLargestGpuSlice);
       const Work slice = work.take(side == Side::gpu ? gpu_slice : placement::kCpuSlice, store);

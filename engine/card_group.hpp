@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "common/mutex.hpp"
 #include "crypto/message_cipher.hpp"
 #include "crypto/page_cipher.hpp"
 
@@ -29,20 +29,20 @@ class CardGroup final : public PageCipher, public MessageCipher {
   };
   struct GiveBack {
     void operator()(Card* card) const {
-      const std::lock_guard lock(*mutex);
+      const Lock lock(*mutex);
       --card->calls;
     }
-    std::mutex* mutex;
+    Mutex* mutex;
   };
 
   std::unique_ptr<Card, GiveBack> borrow() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     Card& card = *std::ranges::min_element(cards_, {}, &Card::calls);
     ++card.calls;
     return {&card, {&mutex_}};
   }
 
-  std::mutex mutex_;  // Guards the counts of calls.
+  Mutex mutex_;  // Guards the counts of calls.
   std::vector<Card> cards_;
 };
 

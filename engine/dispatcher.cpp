@@ -51,8 +51,8 @@ bool Dispatcher::may_start() const {
 
 bool Dispatcher::start_gpu() {
   if (gpu_running()) return true;
-  const std::lock_guard life(life_mutex_);
-  std::unique_lock lock(mutex_);
+  const Lock life(life_mutex_);
+  Lock lock(mutex_);
   if (!may_start()) return gpu_running();
   state_ = State::starting;
   reason_for_no_gpu_ = "it is starting";
@@ -99,7 +99,7 @@ void Dispatcher::warm_up() {
 }
 
 void Dispatcher::start_gpu_in_background() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ask_for_start();
 }
 
@@ -122,9 +122,9 @@ void Dispatcher::note_missed_work(std::chrono::nanoseconds cpu_time) {
 }
 
 void Dispatcher::begin_service(GpuService service) {
-  const std::lock_guard life(life_mutex_);
+  const Lock life(life_mutex_);
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     service_ = std::move(service);
     is_serving_ = true;
     if (backend_is_held_) wake_keeper();
@@ -133,14 +133,14 @@ void Dispatcher::begin_service(GpuService service) {
 }
 
 void Dispatcher::end_service() {
-  const std::lock_guard life(life_mutex_);
-  const std::lock_guard lock(mutex_);
+  const Lock life(life_mutex_);
+  const Lock lock(mutex_);
   service_.warm_up = nullptr;
   start_is_wanted_ = false;
 }
 
 Dispatcher::Use Dispatcher::begin_use(std::chrono::nanoseconds cpu_time) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!gpu_running() && (state_ != State::starting || !is_warming_up())) {
     note_missed_work(cpu_time);
     return {};
@@ -150,7 +150,7 @@ Dispatcher::Use Dispatcher::begin_use(std::chrono::nanoseconds cpu_time) {
 }
 
 void Dispatcher::EndUse::operator()(GpuBackend* /*gpu*/) const {
-  const std::lock_guard lock(dispatcher->mutex_);
+  const Lock lock(dispatcher->mutex_);
   --dispatcher->users_;
   dispatcher->last_use_ = Clock::now();
 }
@@ -159,7 +159,7 @@ void Dispatcher::retire_gpu(const GpuError& error) {
   if (choice_ == EngineChoice::gpu) throw error_with_advice(error.what());
   // That fails the start, which is tried again later.
   if (is_warming_up() && dynamic_cast<const GpuFullError*>(&error) != nullptr) throw GpuFullError(error.what());
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (state_.exchange(State::retired) == State::retired) return;
   reason_for_no_gpu_ = error.what();
   log_warning(fmt::format("{}; going on with the CPU", error.what()));
@@ -168,7 +168,7 @@ void Dispatcher::retire_gpu(const GpuError& error) {
 Side Dispatcher::side_for_batch(size_t size) {
   if (choice_ == EngineChoice::gpu) return Side::gpu;
   if (choice_ == EngineChoice::cpu || size < placement::kSmallestGpuBatchPages * kPageDataSize) return Side::cpu;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!gpu_running()) {
     if (is_serving_ || !has_cores_to_spare_) note_missed_work(placement::core_time_for(size));
     return Side::cpu;
@@ -181,7 +181,7 @@ Side Dispatcher::side_for_batch(size_t size) {
 // Batches are also late when their threads wait for a core. The first round of probes follows at once, and tells.
 void Dispatcher::note_batch(bool was_late) {
   if (choice_ != EngineChoice::automatic) return;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   late_batches_ = late_batches_ << 1U | (was_late ? 1U : 0U);
   if (std::popcount(late_batches_) >= placement::kLateBatchesToLeave) card_is_busy_ = true;
 }
@@ -194,7 +194,7 @@ void Dispatcher::probe() {
   } catch (const std::exception&) {
     is_free = false;  // The host is short of memory, and the next round tells.
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   card_is_busy_ = !is_free;
   late_batches_ = 0;
   probe_is_wanted_ = false;
@@ -216,8 +216,8 @@ void Dispatcher::wake_keeper() {
 }
 
 void Dispatcher::keep(const std::stop_token& stop_token) {
-  const auto has_news = [this] { return std::exchange(keeper_has_news_, false); };
-  for (std::unique_lock lock(mutex_); !stop_token.stop_requested();) {
+  const auto has_news = [this]() REQUIRES(mutex_) { return std::exchange(keeper_has_news_, false); };
+  for (Lock lock(mutex_); !stop_token.stop_requested();) {
     if (is_serving_ && backend_is_held_) {
       keeper_wakes_.wait_until(lock, stop_token, (users_ > 0 ? Clock::now() : last_use_) + service_.idle_time,
                                has_news);
@@ -237,9 +237,9 @@ void Dispatcher::keep(const std::stop_token& stop_token) {
 }
 
 void Dispatcher::give_back_if_idle() {
-  const std::lock_guard life(life_mutex_);
+  const Lock life(life_mutex_);
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!backend_is_held_ || users_ > 0 || Clock::now() - last_use_ < service_.idle_time) return;
     backend_is_held_ = false;
     if (gpu_running()) {
@@ -250,11 +250,11 @@ void Dispatcher::give_back_if_idle() {
   destroy_backend();
 }
 
-// Needs `life_mutex_`, and that nobody can use the backend any more.
+// Nobody may be able to use the backend any more.
 void Dispatcher::destroy_backend() {
   buffers_.unpin_all();
   {
-    const std::lock_guard lock(keys_mutex_);
+    const Lock lock(keys_mutex_);
     keys_.clear();
   }
   backend_.reset();
@@ -263,19 +263,19 @@ void Dispatcher::destroy_backend() {
 
 RsaPrivateKey& Dispatcher::key_on_gpu(const void* owner,
                                       const std::function<std::unique_ptr<RsaPrivateKey>()>& unseal) {
-  const std::lock_guard lock(keys_mutex_);
+  const Lock lock(keys_mutex_);
   auto found = keys_.find(owner);
   if (found == keys_.end()) found = keys_.emplace(owner, unseal()).first;
   return *found->second;
 }
 
 void Dispatcher::drop_key_on_gpu(const void* owner) {
-  const std::lock_guard lock(keys_mutex_);
+  const Lock lock(keys_mutex_);
   keys_.erase(owner);
 }
 
 void Dispatcher::describe(EngineReport& report) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!gpu_running()) {
     report.reason_for_no_gpu = reason_for_no_gpu_;
     report.reason_for_streams =

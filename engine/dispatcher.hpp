@@ -4,9 +4,9 @@
 
 #include <condition_variable>
 #include <map>
-#include <mutex>
 #include <thread>
 
+#include "common/mutex.hpp"
 #include "engine/backend.hpp"
 #include "engine/engine.hpp"
 #include "gpu/runtime/gpu_error.hpp"
@@ -84,49 +84,48 @@ class Dispatcher {
   // Throws if the choice is `gpu`, or if a card that is warming up is only full.
   void retire_gpu(const GpuError& error);
 
-  // These need `mutex_`.
-  [[nodiscard]] bool may_start() const;
-  void note_missed_work(std::chrono::nanoseconds cpu_time);
-  void ask_for_start();
-  void wake_keeper();
+  [[nodiscard]] bool may_start() const REQUIRES(mutex_);
+  void note_missed_work(std::chrono::nanoseconds cpu_time) REQUIRES(mutex_);
+  void ask_for_start() REQUIRES(mutex_);
+  void wake_keeper() REQUIRES(mutex_);
 
-  // The keeper does what no request should wait for. It is a thread of its own, since it must never run on its caller's,
-  // and sleeps for minutes until the card is idle.
+  // The keeper does what no request should wait for. It is a thread of its own, since it must never run on its
+  // caller's, and sleeps for minutes until the card is idle.
   void keep(const std::stop_token& stop_token);
-  void warm_up();
+  void warm_up() REQUIRES(life_mutex_);
   void probe();
   void give_back_if_idle();
-  void destroy_backend();
+  void destroy_backend() REQUIRES(life_mutex_);
 
   const EngineChoice choice_;
   const GpuStarter starter_;
   const bool has_cores_to_spare_;
   HostBuffers buffers_;
 
-  std::mutex life_mutex_;                // Held while the backend is made or destroyed, and taken before the other two.
+  Mutex life_mutex_;                     // Held while the backend is made or destroyed, and taken before the other two.
   std::unique_ptr<GpuBackend> backend_;  // Kept after it fails, since other threads may still be in it.
   std::atomic<std::thread::id> warming_thread_;
 
-  std::mutex keys_mutex_;  // Guards `keys_`.
-  std::map<const void*, std::unique_ptr<RsaPrivateKey>> keys_;
+  Mutex keys_mutex_;
+  std::map<const void*, std::unique_ptr<RsaPrivateKey>> keys_ GUARDED_BY(keys_mutex_);
 
-  mutable std::mutex mutex_;  // Guards all below. The atomics may be read without it.
+  mutable Mutex mutex_;  // The atomics may be read without it.
   std::atomic<State> state_ = State::off;
-  std::string reason_for_no_gpu_;
+  std::string reason_for_no_gpu_ GUARDED_BY(mutex_);
   std::atomic<bool> is_serving_ = false;
-  GpuService service_;            // Changing it needs `life_mutex_` too.
-  bool backend_is_held_ = false;  // By `auto`, which gives it back in time.
-  size_t users_ = 0;
-  Clock::time_point last_use_;
-  Clock::time_point burst_began_;
-  std::chrono::nanoseconds missed_work_{};
-  uint16_t late_batches_ = 0;  // A bit for each of the latest.
-  bool card_is_busy_ = false;
-  std::chrono::milliseconds probe_pause_{};
-  Clock::time_point next_probe_;
-  bool start_is_wanted_ = false;
-  bool probe_is_wanted_ = false;
-  bool keeper_has_news_ = false;
+  GpuService service_;  // Changed under this mutex and `life_mutex_`, and read under either.
+  bool backend_is_held_ GUARDED_BY(mutex_) = false;  // By `auto`, which gives it back in time.
+  size_t users_ GUARDED_BY(mutex_) = 0;
+  Clock::time_point last_use_ GUARDED_BY(mutex_);
+  Clock::time_point burst_began_ GUARDED_BY(mutex_);
+  std::chrono::nanoseconds missed_work_ GUARDED_BY(mutex_){};
+  uint16_t late_batches_ GUARDED_BY(mutex_) = 0;  // A bit for each of the latest.
+  bool card_is_busy_ GUARDED_BY(mutex_) = false;
+  std::chrono::milliseconds probe_pause_ GUARDED_BY(mutex_){};
+  Clock::time_point next_probe_ GUARDED_BY(mutex_);
+  bool start_is_wanted_ GUARDED_BY(mutex_) = false;
+  bool probe_is_wanted_ GUARDED_BY(mutex_) = false;
+  bool keeper_has_news_ GUARDED_BY(mutex_) = false;
   std::condition_variable_any keeper_wakes_;
   std::jthread keeper_;  // Last, so that it is joined first.
 };

@@ -6,6 +6,7 @@
 
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
+#include "common/mutex.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "crypto/modular_engine.hpp"
@@ -204,8 +205,8 @@ struct Engine::Parts : Sides {
   AesRouter aes;
   RoutedRsa rsa{*this};
   RoutedModular modular{*this};
-  std::mutex cards_mutex;  // Guards `cards`.
-  std::map<int, std::unique_ptr<Card>> cards;
+  Mutex cards_mutex;
+  std::map<int, std::unique_ptr<Card>> cards GUARDED_BY(cards_mutex);
 };
 
 Engine::Engine(const EngineOptions& options)
@@ -232,7 +233,7 @@ ModularEngine& Engine::modular() { return parts_->modular; }
 
 Card& Engine::card(int ordinal) {
   if (parts_->dispatcher.choice() == EngineChoice::cpu) throw GpuError("the CPU engine cannot use a GPU's memory");
-  const std::lock_guard lock(parts_->cards_mutex);
+  const Lock lock(parts_->cards_mutex);
   std::unique_ptr<Card>& card = parts_->cards[ordinal];
   if (!card) card = open_card(ordinal, parts_->aes.bytes_done_on(Side::gpu));
   return *card;

@@ -80,7 +80,7 @@ std::vector<std::optional<SecretBytes>> GenerationKeys::unwrap_by_rsa(std::span<
 
 RsaPrivateKey& GenerationKeys::private_key() {
   if (!keys_.sealing_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
-  const std::lock_guard lock(unsealing_);
+  const Lock lock(unsealing_);
   if (!private_key_) private_key_ = engine_.rsa().unseal(keys_.rsa, *keys_.sealing_key);
   return *private_key_;
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "common/locked_memory.hpp"
+#include "common/mutex.hpp"
 #include "engine/engine.hpp"
 #include "keywrap/config.hpp"
 #include "keywrap/key_set.hpp"
@@ -56,7 +56,7 @@ class GenerationKeys {
   const uint32_t number_;
   const WrappingKeys keys_;
 
-  std::mutex unsealing_;
+  Mutex unsealing_;
   std::unique_ptr<RsaPrivateKey> private_key_;
 };
 

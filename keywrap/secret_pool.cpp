@@ -28,7 +28,7 @@ size_t SecretPool::next_batch_size() {
 }
 
 void SecretPool::top_up() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   if (is_topping_up_ || 2 * ready_.size() > last_batch_size_) return;
   is_topping_up_ = true;
   const size_t count = next_batch_size();
@@ -44,7 +44,7 @@ void SecretPool::top_up() {
 }
 
 FreshSecret SecretPool::take() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (const uint64_t forks = fork_count(); forks != forks_at_filling_) {
     ready_.clear();
     forks_at_filling_ = forks;

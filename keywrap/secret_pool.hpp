@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/locked_memory.hpp"
+#include "common/mutex.hpp"
 #include "keywrap/generation_keys.hpp"
 
 namespace gpucryptfs {
@@ -16,17 +17,16 @@ class SecretPool {
   void top_up();
 
  private:
-  // Needs the mutex.
-  size_t next_batch_size();
+  size_t next_batch_size() REQUIRES(mutex_);
 
   const Engine& engine_;
   GenerationKeys& keys_;
 
-  std::mutex mutex_;
-  std::vector<FreshSecret, LockedAllocator<FreshSecret>> ready_;
-  size_t last_batch_size_ = 0;
-  bool is_topping_up_ = false;
-  uint64_t forks_at_filling_ = 0;
+  Mutex mutex_;
+  std::vector<FreshSecret, LockedAllocator<FreshSecret>> ready_ GUARDED_BY(mutex_);
+  size_t last_batch_size_ GUARDED_BY(mutex_) = 0;
+  bool is_topping_up_ GUARDED_BY(mutex_) = false;
+  uint64_t forks_at_filling_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "common/interruption.hpp"
+#include "common/mutex.hpp"
 #include "trees/file_queue.hpp"
 #include "trees/partial_name.hpp"
 #include "trees/publisher.hpp"
@@ -120,7 +121,7 @@ class TreeCopy {
 
   void copy_file(WalkedEntry& file, const Place& place) {
     if (sink_.is_short_of_descriptors()) {
-      const std::lock_guard lock(making_room_);
+      const Lock lock(making_room_);
       if (sink_.is_short_of_descriptors()) publisher_.publish_all();
     }
     Description description = describe(file);
@@ -204,7 +205,7 @@ class TreeCopy {
   std::map<uint64_t, LinkGroup> groups_;
   std::vector<Item> later_names_;
   std::vector<Item> put_off_;
-  std::mutex making_room_;  // So that one sync serves all threads that are short of descriptors.
+  Mutex making_room_;  // So that one sync serves all threads that are short of descriptors.
   Publisher publisher_{[this] { sink_.sync(); }};
   FileQueue files_{source_, report_};  // Last, so that its threads end first.
 };

@@ -15,7 +15,7 @@ constexpr uint64_t kMostWaitingBytes = kGiB;
 
 void Publisher::add(uint64_t size, Publish publish) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     waiting_.push_back(std::move(publish));
     waiting_bytes_ += size;
     if (waiting_.size() < kMostWaitingFiles && waiting_bytes_ < kMostWaitingBytes) return;
@@ -24,7 +24,7 @@ void Publisher::add(uint64_t size, Publish publish) {
 }
 
 void Publisher::publish_all() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::vector<Publish> batch = std::exchange(waiting_, {});
   waiting_bytes_ = 0;
   lock.unlock();

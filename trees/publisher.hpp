@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
-#include <mutex>
 #include <vector>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -25,9 +26,9 @@ class Publisher {
  private:
   const std::function<void()> sync_;
 
-  std::mutex mutex_;  // Guards all below.
-  std::vector<Publish> waiting_;
-  uint64_t waiting_bytes_ = 0;
+  Mutex mutex_;
+  std::vector<Publish> waiting_ GUARDED_BY(mutex_);
+  uint64_t waiting_bytes_ GUARDED_BY(mutex_) = 0;
 };
 
 // Runs every step, whichever throw, and then throws what the first did.

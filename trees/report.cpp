@@ -15,7 +15,7 @@ class JobStopped : public Error {
 }  // namespace
 
 void TreeReport::add(Finding finding) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   findings_.push_back(std::move(finding));
 }
 
@@ -35,7 +35,7 @@ void TreeReport::add_error(const Error& error, std::string path, std::string sto
 
 void TreeReport::count(mode_t type, uint64_t bytes) {
   if (S_ISREG(type)) progress_(0, 1);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ++(S_ISREG(type)   ? counts_.files
      : S_ISDIR(type) ? counts_.directories
      : S_ISLNK(type) ? counts_.symlinks
@@ -44,7 +44,7 @@ void TreeReport::count(mode_t type, uint64_t bytes) {
 }
 
 std::vector<Finding> TreeReport::findings() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<Finding> sorted = findings_;
   std::ranges::sort(sorted, {}, [](const Finding& finding) {
     return std::tuple<std::string_view, std::string_view, uint64_t, std::string_view>(
@@ -54,7 +54,7 @@ std::vector<Finding> TreeReport::findings() const {
 }
 
 EntryCounts TreeReport::counts() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return counts_;
 }
 

@@ -4,11 +4,11 @@
 #include <sys/stat.h>
 
 #include <functional>
-#include <mutex>
 #include <optional>
 
 #include "common/bytes.hpp"
 #include "common/error.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -65,9 +65,9 @@ class TreeReport {
   const Listener progress_;
   bool vanishing_is_harmless_ = false;
 
-  mutable std::mutex mutex_;  // Guards all below.
-  std::vector<Finding> findings_;
-  EntryCounts counts_;
+  mutable Mutex mutex_;
+  std::vector<Finding> findings_ GUARDED_BY(mutex_);
+  EntryCounts counts_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

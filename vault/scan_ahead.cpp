@@ -25,14 +25,14 @@ ScanAhead::ScanAhead(Tree& tree, Engine& engine, size_t cached_keys)
       guessers_(std::min<size_t>(worker_count(), 14) - 2, 0) {}
 
 ScanAhead::~ScanAhead() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   credit_ = 0;  // So no other batch begins.
 }
 
 bool ScanAhead::note_open(const Entry& file) {
   const uint64_t number = file.node->inode_number;
   std::string path = tree_.path_of(file.node);
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (now - std::exchange(last_open_, now) > kLongestPause || opened_count_ > cached_keys_) forget_scan();
 
@@ -53,7 +53,7 @@ bool ScanAhead::note_open(const Entry& file) {
   // A program that jumps about would wait for one large batch after another, and earn no guesses meanwhile.
   const bool jumps_about = opened_count_ >= kOpensToJudgeOrder && 2 * surprise_count_ > opened_count_;
   auto found = known;
-  batch_done_.wait(lock, [&] {
+  batch_done_.wait(lock, [&]() REQUIRES(mutex_) {
     found = files_.find(number);
     return jumps_about || found == files_.end() || found->second != KeyState::being_unwrapped;
   });
@@ -98,8 +98,8 @@ void ScanAhead::forget_scan() {
 }
 
 std::vector<ListedFile> ScanAhead::claim_batch() {
-  const std::lock_guard walk_lock(walk_mutex_);
-  std::unique_lock lock(mutex_);
+  const Lock walk_lock(walk_mutex_);
+  Lock lock(mutex_);
   if (!may_guess()) return {};
   const size_t count = std::min(batch_size(), credit_);
   credit_ -= count;
@@ -111,7 +111,7 @@ std::vector<ListedFile> ScanAhead::claim_batch() {
   if (must_clear) walk_.clear();
   if (!recent.empty()) walk_.continue_from(recent);
   std::vector<ListedFile> batch = walk_.next(count, [this](uint64_t number) {
-    const std::lock_guard claim_lock(mutex_);
+    const Lock claim_lock(mutex_);
     return files_.try_emplace(number, KeyState::being_unwrapped).second;
   });
   lock.lock();
@@ -125,7 +125,7 @@ void ScanAhead::unwrap(const std::vector<ListedFile>& batch) {
     tree_.unwrap_ahead(batch);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads the file gets the error
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const ListedFile& found : batch) {
     const auto known = files_.find(found.listed.inode_number);
     if (known != files_.end() && known->second == KeyState::being_unwrapped) known->second = KeyState::unwrapped;
@@ -134,7 +134,7 @@ void ScanAhead::unwrap(const std::vector<ListedFile>& batch) {
 }
 
 void ScanAhead::guess() {
-  for (std::unique_lock lock(mutex_); may_guess(); lock.lock()) {
+  for (Lock lock(mutex_); may_guess(); lock.lock()) {
     lock.unlock();
     unwrap(claim_batch());
   }
@@ -143,8 +143,8 @@ void ScanAhead::guess() {
 
 // Once the scan is over, its listings can go. Returns whether it goes on.
 bool ScanAhead::watch_scan() {
-  const std::lock_guard walk_lock(walk_mutex_);
-  std::unique_lock lock(mutex_);
+  const Lock walk_lock(walk_mutex_);
+  Lock lock(mutex_);
   if (Clock::now() - last_open_ <= kLongestPause) return true;
   forget_scan();
   lock.unlock();

@@ -4,9 +4,9 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <unordered_map>
 
+#include "common/mutex.hpp"
 #include "common/work_queue.hpp"
 #include "vault/pipeline/housekeeper.hpp"
 #include "vault/scan_walk.hpp"
@@ -33,13 +33,12 @@ class ScanAhead {
   std::vector<ListedFile> claim_batch();
   void unwrap(const std::vector<ListedFile>& batch);
 
-  // These need `mutex_`.
-  void earn_guesses(bool was_foreseen);
-  void add_guesser();
-  [[nodiscard]] bool may_guess() const;
-  [[nodiscard]] size_t batch_size() const;
-  void forget_scan();
-  [[nodiscard]] size_t unused_guesses() const { return files_.size() - opened_count_; }
+  void earn_guesses(bool was_foreseen) REQUIRES(mutex_);
+  void add_guesser() REQUIRES(mutex_);
+  [[nodiscard]] bool may_guess() const REQUIRES(mutex_);
+  [[nodiscard]] size_t batch_size() const REQUIRES(mutex_);
+  void forget_scan() REQUIRES(mutex_);
+  [[nodiscard]] size_t unused_guesses() const REQUIRES(mutex_) { return files_.size() - opened_count_; }
   [[nodiscard]] const placement::Guessing& guessing() const {
     return placement::kGuessing.on(engine_.side_for_large_work());
   }
@@ -48,21 +47,23 @@ class ScanAhead {
   Engine& engine_;
   const size_t cached_keys_;
 
-  std::mutex walk_mutex_;  // Guards walk_. Held across calls to the tree, and taken before mutex_.
-  ScanWalk walk_;
+  Mutex walk_mutex_;  // Held across calls to the tree, and taken before mutex_.
+  ScanWalk walk_ GUARDED_BY(walk_mutex_);
 
-  std::mutex mutex_;  // Guards all below, but for the last two.
+  Mutex mutex_;
   std::condition_variable batch_done_;
-  std::unordered_map<uint64_t, KeyState> files_;  // By stored inode number.
-  size_t opened_count_ = 0;                       // Of those.
-  std::vector<std::string> surprises_;            // The paths of the latest files that the walk had not foreseen.
-  size_t surprise_count_ = 0;
-  size_t surprises_running_ = 0;
-  bool must_reposition_ = false;
-  bool must_clear_walk_ = false;
-  bool walk_has_ended_ = false;
-  size_t credit_ = 0;  // How many more files may be unwrapped on the strength of those opened so far.
-  std::chrono::steady_clock::time_point last_open_;
+  std::unordered_map<uint64_t, KeyState> files_ GUARDED_BY(mutex_);  // By stored inode number.
+  size_t opened_count_ GUARDED_BY(mutex_) = 0;                       // Of those.
+  std::vector<std::string> surprises_
+      GUARDED_BY(mutex_);  // The paths of the latest files that the walk had not foreseen.
+  size_t surprise_count_ GUARDED_BY(mutex_) = 0;
+  size_t surprises_running_ GUARDED_BY(mutex_) = 0;
+  bool must_reposition_ GUARDED_BY(mutex_) = false;
+  bool must_clear_walk_ GUARDED_BY(mutex_) = false;
+  bool walk_has_ended_ GUARDED_BY(mutex_) = false;
+  size_t credit_ GUARDED_BY(mutex_) =
+      0;  // How many more files may be unwrapped on the strength of those opened so far.
+  std::chrono::steady_clock::time_point last_open_ GUARDED_BY(mutex_);
 
   Housekeeper housekeeper_;
   WorkQueue guessers_;  // Last, so that its jobs end first.

@@ -3,6 +3,7 @@
 
 #include "admin/check/backup_check.hpp"
 #include "backup/repository/packs.hpp"
+#include "common/mutex.hpp"
 #include "common/work_queue.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 
@@ -43,10 +44,11 @@ class BackupCheck {
     return !names.empty();
   }
 
-  [[nodiscard]] std::vector<std::string> files_with_unsound_chunks(const std::string& snapshot) const {
+  [[nodiscard]] std::vector<std::string> files_with_unsound_chunks(const std::string& snapshot) {
     std::vector<std::string> paths;
     read_snapshot(store_, snapshot, [&](const SavedEntry& entry) {
-      const auto is_sound = [this](const Extent& extent) { return sound_.contains(extent.id); };
+      const Lock lock(mutex_);
+      const auto is_sound = [this](const Extent& extent) REQUIRES(mutex_) { return sound_.contains(extent.id); };
       if (!std::ranges::all_of(entry.extents, is_sound)) paths.push_back(entry.path);
     });
     return paths;
@@ -83,7 +85,7 @@ class BackupCheck {
       }
     }
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       sound_.insert(ids.begin(), ids.end());
     }
     if (failure && !store_.has(BackupFolder::packs, pack.name)) return;
@@ -112,8 +114,8 @@ class BackupCheck {
   const bool repair_;
   TreeReport& report_;
   std::set<std::string> checked_packs_;
-  std::mutex mutex_;  // Guards the next while the workers run.
-  ChunkSet sound_;
+  Mutex mutex_;
+  ChunkSet sound_ GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -18,13 +18,13 @@ Bytes ExtentReader::read(const Extent& extent) {
 }
 
 std::shared_ptr<PackReader> ExtentReader::current() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return packs_;
 }
 
 std::shared_ptr<PackReader> ExtentReader::successor_of(const std::shared_ptr<PackReader>& failed,
                                                        const Error& failure) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (packs_ != failed) return packs_;
   // One lost pack can fail thousands of files, which must not each list all packs.
   const auto now = std::chrono::steady_clock::now();

@@ -3,6 +3,7 @@
 
 #include "backup/repository/packs.hpp"
 #include "backup/repository/snapshot.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -21,9 +22,9 @@ class ExtentReader {
   std::shared_ptr<PackReader> successor_of(const std::shared_ptr<PackReader>& failed, const Error& failure);
 
   const BackupStore& store_;
-  std::mutex mutex_;  // Guards all below.
-  std::shared_ptr<PackReader> packs_;
-  std::chrono::steady_clock::time_point last_listing_;
+  Mutex mutex_;
+  std::shared_ptr<PackReader> packs_ GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point last_listing_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

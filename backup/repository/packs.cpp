@@ -18,8 +18,8 @@ std::vector<ChunkId> read_index(const BackupStore& store, const std::string& nam
 }
 
 void PackWriter::add(const ChunkId& id, size_t plain_size, Bytes stored) {
-  std::unique_lock lock(mutex_);
-  published_.wait(lock, [this] { return being_published_ < kMostBeingPublished; });
+  Lock lock(mutex_);
+  published_.wait(lock, [this]() REQUIRES(mutex_) { return being_published_ < kMostBeingPublished; });
   filling_.chunks.push_back({id, static_cast<uint32_t>(plain_size), static_cast<uint32_t>(stored.size())});
   filling_.size += stored.size();
   filling_.stored_forms.push_back(std::move(stored));
@@ -30,7 +30,7 @@ void PackWriter::add(const ChunkId& id, size_t plain_size, Bytes stored) {
   ++being_published_;
   lock.unlock();
   const auto make_room = [this] {
-    const std::lock_guard again(mutex_);
+    const Lock again(mutex_);
     --being_published_;
     published_.notify_all();
   };
@@ -38,6 +38,7 @@ void PackWriter::add(const ChunkId& id, size_t plain_size, Bytes stored) {
 }
 
 std::vector<std::string> PackWriter::finish() {
+  const Lock lock(mutex_);
   if (!filling_.chunks.empty()) {
     names_.push_back(filling_.name);
     publish(std::exchange(filling_, {}));

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "backup/repository/pack_codec.hpp"
 #include "backup/repository/store.hpp"
 #include "common/bounded_cache.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -40,10 +40,10 @@ class PackWriter {
   void publish(const Pack& pack) const;
 
   const BackupStore& store_;
-  std::mutex mutex_;  // Guards all below.
-  Pack filling_;
-  std::vector<std::string> names_;
-  size_t being_published_ = 0;
+  Mutex mutex_;
+  Pack filling_ GUARDED_BY(mutex_);
+  std::vector<std::string> names_ GUARDED_BY(mutex_);
+  size_t being_published_ GUARDED_BY(mutex_) = 0;
   std::condition_variable published_;
 };
 

@@ -8,7 +8,7 @@ namespace gpucryptfs {
 
 ChunkSink::ChunkSink(const BackupStore& store, bool dry_run)
     : store_(store), dry_run_(dry_run), packs_at_start_(indexed_packs()), writer_(store) {
-  visit_indexes(packs_at_start_, [this](const ChunkId& id) { is_used_.emplace(id, false); });
+  visit_indexes(packs_at_start_, [this](const ChunkId& id) REQUIRES(mutex_) { is_used_.emplace(id, false); });
 }
 
 std::vector<std::string> ChunkSink::indexed_packs() const {
@@ -25,7 +25,7 @@ void ChunkSink::visit_indexes(const std::vector<std::string>& names, const std::
       try {
         const std::vector<ChunkId> ids = read_index(store_, name);
         std::ignore = store_.open(BackupFolder::packs, name);  // A failed upload or copy may have cut it short.
-        const std::lock_guard lock(mutex_);
+        const Lock lock(mutex_);
         std::ranges::for_each(ids, std::cref(visit));
       } catch (const Error& error) {
         if (error.error_number() == ENOENT) return;
@@ -39,11 +39,11 @@ void ChunkSink::visit_indexes(const std::vector<std::string>& names, const std::
 
 ChunkId ChunkSink::add(ByteView chunk) {
   const ChunkId id = store_.chunker().id_of(chunk, [this](const ChunkId& candidate) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return is_used_.contains(candidate);
   });
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!is_used_.insert_or_assign(id, true).second) return id;
   }
   Bytes stored = compress_chunk(chunk);
@@ -53,8 +53,8 @@ ChunkId ChunkSink::add(ByteView chunk) {
 }
 
 bool ChunkSink::reuse(std::span<const Extent> extents) {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::all_of(extents, [this](const Extent& extent) {
+  const Lock lock(mutex_);
+  return std::ranges::all_of(extents, [this](const Extent& extent) REQUIRES(mutex_) {
     const auto found = is_used_.find(extent.id);
     if (found != is_used_.end()) found->second = true;
     return found != is_used_.end();
@@ -69,8 +69,9 @@ void ChunkSink::finish() {
   const std::vector<std::string> packs = indexed_packs();
   if (std::ranges::includes(packs, packs_at_start_) && std::ranges::includes(packs, written)) return;
 
+  const Lock lock(mutex_);
   std::erase_if(is_used_, [](const auto& chunk) { return !chunk.second; });
-  visit_indexes(packs, [this](const ChunkId& id) { is_used_.erase(id); });
+  visit_indexes(packs, [this](const ChunkId& id) REQUIRES(mutex_) { is_used_.erase(id); });
   if (is_used_.empty()) return;
   throw Error("no snapshot was made, since a pack that it needs was given up meanwhile; run the backup again",
               Failure::failed, ESTALE);

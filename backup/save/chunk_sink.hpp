@@ -5,6 +5,7 @@
 
 #include "backup/repository/packs.hpp"
 #include "backup/repository/snapshot.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -30,8 +31,8 @@ class ChunkSink {
   const std::vector<std::string> packs_at_start_;
   PackWriter writer_;
   std::atomic<uint64_t> bytes_added_ = 0;
-  std::mutex mutex_;                                        // Guards the next.
-  std::unordered_map<ChunkId, bool, ChunkIdHash> is_used_;  // Has every stored chunk.
+  Mutex mutex_;
+  std::unordered_map<ChunkId, bool, ChunkIdHash> is_used_ GUARDED_BY(mutex_);  // Has every stored chunk.
 };
 
 }  // namespace gpucryptfs

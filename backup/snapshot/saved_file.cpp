@@ -75,7 +75,7 @@ RecentChunks::Chunk RecentChunks::read(const Extent& extent) {
 }
 
 ExtentReader& RecentChunks::extents() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return extents_ ? *extents_ : extents_.emplace(store_);
 }
 

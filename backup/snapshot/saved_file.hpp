@@ -5,6 +5,7 @@
 
 #include "backup/repository/extent_reader.hpp"
 #include "common/bounded_cache.hpp"
+#include "common/mutex.hpp"
 #include "trees/plain_file.hpp"
 
 namespace gpucryptfs {
@@ -23,8 +24,8 @@ class RecentChunks {
  private:
   const BackupStore& store_;
   BoundedCache<ChunkId, std::shared_future<Chunk>, ChunkIdHash> recent_{32};
-  std::mutex mutex_;  // Guards the making of the next.
-  std::optional<ExtentReader> extents_;
+  Mutex mutex_;
+  std::optional<ExtentReader> extents_ GUARDED_BY(mutex_);
 };
 
 // It reads only the chunks that a range touches. `path` is for messages.

@@ -6,7 +6,8 @@
 #include <chrono>
 #include <deque>
 #include <functional>
-#include <mutex>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -31,7 +32,7 @@ class BulkQueue {
 
   // Runs `work` and whatever is queued meanwhile, or leaves it to a thread that is doing so. It must throw nothing.
   void run(std::function<void()> work) {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     waiting_.push_back(std::move(work));
     while (!waiting_.empty() && running_ < limit()) {
       std::function<void()> next = std::move(waiting_.front());
@@ -53,9 +54,9 @@ class BulkQueue {
   const Limits limits_;
   std::atomic<Clock::time_point> narrow_until_{};
 
-  std::mutex mutex_;  // Guards the next two.
-  size_t running_ = 0;
-  std::deque<std::function<void()>> waiting_;
+  Mutex mutex_;
+  size_t running_ GUARDED_BY(mutex_) = 0;
+  std::deque<std::function<void()>> waiting_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

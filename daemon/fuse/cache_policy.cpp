@@ -10,7 +10,7 @@ CachePolicy::Version CachePolicy::version_of(const Attributes& attributes) const
 }
 
 CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ++handles_;
   const bool is_first =
       !std::exchange(was_opened_, true) && std::cmp_equal(attributes.st_size, size_known_to_kernel_.load());
@@ -25,12 +25,12 @@ CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes, u
 }
 
 bool CachePolicy::cache_matches(const Attributes& attributes) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return cached_version_ == version_of(attributes);
 }
 
 void CachePolicy::closed(uint64_t size) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   size_known_to_kernel_ = size;  // It has followed the writes.
   if (--handles_ > 0) return;
   cache_in_use_ = false;
@@ -38,14 +38,14 @@ void CachePolicy::closed(uint64_t size) {
 }
 
 bool CachePolicy::is_news_to_kernel(uint64_t size, uint64_t losses) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const bool has_changed = handles_ == 0 ? size != size_known_to_kernel_ : std::exchange(losses_told_, losses) < losses;
   had_news_ = !had_news_ && has_changed;
   return had_news_;
 }
 
 void CachePolicy::written_through_cache(const Attributes& attributes) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   cached_version_ = version_of(attributes);
 }
 

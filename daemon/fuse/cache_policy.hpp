@@ -6,9 +6,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <optional>
 
+#include "common/mutex.hpp"
 #include "trees/plain_tree.hpp"
 
 namespace gpucryptfs {
@@ -51,14 +51,14 @@ class CachePolicy {
   [[nodiscard]] Version version_of(const Attributes& attributes) const;
 
   const bool others_write_;
-  std::mutex mutex_;
-  uint32_t handles_ = 0;
-  bool cache_in_use_ = false;  // Until every handle is closed, since pages outlive theirs.
-  bool was_opened_ = false;
-  bool had_news_ = false;
-  uint64_t losses_told_ = 0;
-  std::optional<Version> cached_version_;
-  uint64_t failed_changes_ = 0;  // At the last open through the cache.
+  Mutex mutex_;
+  uint32_t handles_ GUARDED_BY(mutex_) = 0;
+  bool cache_in_use_ GUARDED_BY(mutex_) = false;  // Until every handle is closed, since pages outlive theirs.
+  bool was_opened_ GUARDED_BY(mutex_) = false;
+  bool had_news_ GUARDED_BY(mutex_) = false;
+  uint64_t losses_told_ GUARDED_BY(mutex_) = 0;
+  std::optional<Version> cached_version_ GUARDED_BY(mutex_);
+  uint64_t failed_changes_ GUARDED_BY(mutex_) = 0;  // At the last open through the cache.
   std::atomic<uint64_t> size_known_to_kernel_ = 0;
 };
 

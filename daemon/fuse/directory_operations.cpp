@@ -91,7 +91,7 @@ void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t ro
   fs.note_use();
   const PlainNodePtr directory = fs.node(number);
   const std::shared_ptr<OpenedDirectory> opened = fs.directories.at(info->fh);
-  const std::lock_guard lock(opened->mutex);
+  const Lock lock(opened->mutex);
   if (offset == 0 || opened->names.empty()) opened->names = list_with_dots(fs.tree, directory);
 
   // Attributes spare a request for each `stat` and open that follows. Too many would be forgotten before their use.
@@ -116,7 +116,7 @@ void on_fsyncdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, int /*da
 void on_releasedir(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
   constexpr size_t kLongListing = 16384;
   const size_t listed = [directory = fs.directories.at(info->fh)] {
-    const std::lock_guard lock(directory->mutex);
+    const Lock lock(directory->mutex);
     return directory->names.size();
   }();
   fs.directories.remove(info->fh);

@@ -84,7 +84,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   fs.note_use();
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
   const Access access = access_for(info->flags);
-  std::unique_lock opening(inode->opening);
+  Lock opening(inode->opening);
   std::shared_ptr<PlainFile> file =
       access == Access::read ? fs.tree.open(inode->node) : shared_file(fs.live().open(live_node(inode->node), access));
   const Attributes attributes = fs.tree.attributes(inode->node);

@@ -16,7 +16,7 @@ InodeTable::InodeTable(const PlainEntry& root, bool read_only, bool has_unique_n
 }
 
 std::shared_ptr<Inode> InodeTable::remember(const PlainEntry& entry) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   auto found = known_.find(entry.node->id);
   if (found == known_.end()) {
     found =
@@ -31,7 +31,7 @@ std::shared_ptr<Inode> InodeTable::remember(const PlainEntry& entry) {
 
 void InodeTable::forget(uint64_t number, uint64_t lookups) {
   decltype(known_)::node_type forgotten;  // Destroyed after the lock is released.
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = known_.find(number);
   if (found == known_.end() || number == kRootId) return;
   found->second.lookups -= std::min(lookups, found->second.lookups);
@@ -41,24 +41,24 @@ void InodeTable::forget(uint64_t number, uint64_t lookups) {
 }
 
 std::shared_ptr<Inode> InodeTable::at(uint64_t number) const {
-  const std::shared_lock lock(mutex_);
+  const SharedLock lock(mutex_);
   const auto found = known_.find(number);
   if (found == known_.end()) throw os_error("cannot find an inode", ESTALE);
   return found->second.inode;
 }
 
 size_t InodeTable::size() const {
-  const std::shared_lock lock(mutex_);
+  const SharedLock lock(mutex_);
   return known_.size();
 }
 
 bool InodeTable::has_surplus(size_t limit) const {
-  const std::shared_lock lock(mutex_);
+  const SharedLock lock(mutex_);
   return known_.size() > limit && new_since_choice_ >= std::min<size_t>(limit / 8, 256);
 }
 
 size_t InodeTable::choose_surplus(size_t limit, std::span<uint64_t> numbers) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   // Twice what has come, since some are in use. Earlier choices may not have taken effect yet.
   const size_t wanted = std::min({2 * std::exchange(new_since_choice_, 0), numbers.size(), limit});
   size_t count = 0;

@@ -1,9 +1,9 @@
 // The inodes that the kernel knows. It forgets them under memory pressure, or when it is asked to.
 #pragma once
 
-#include <shared_mutex>
 #include <unordered_map>
 
+#include "common/mutex.hpp"
 #include "daemon/fuse/cache_policy.hpp"
 #include "daemon/fuse/shown_numbers.hpp"
 
@@ -20,7 +20,7 @@ struct Inode {
   const ino_t shown_number;
   CachePolicy cache;
   // Held across an open or a change of attributes, so that what an open learns and sends to the kernel is current.
-  std::mutex opening;
+  Mutex opening;
   // Whether the mode had a set-user-ID or set-group-ID bit at the last open or chmod.
   std::atomic<bool> set_id = false;
 };
@@ -51,10 +51,10 @@ class InodeTable {
 
   const bool read_only_;
   ShownNumbers shown_numbers_;
-  mutable std::shared_mutex mutex_;
-  std::unordered_map<uint64_t, Known> known_;
-  size_t new_since_choice_ = 0;
-  size_t next_bucket_ = 0;
+  mutable SharedMutex mutex_;
+  std::unordered_map<uint64_t, Known> known_ GUARDED_BY(mutex_);
+  size_t new_since_choice_ GUARDED_BY(mutex_) = 0;
+  size_t next_bucket_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

@@ -1,10 +1,10 @@
 #include "daemon/fuse/replies.hpp"
 
 #include <chrono>
-#include <mutex>
 
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/mutex.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {
@@ -12,11 +12,11 @@ namespace {
 
 // The kernel retries a failed read page by page, and programs retry too.
 void log_unless_repeated(std::string_view message) {
-  static std::mutex mutex;
-  static size_t last_hash = 0;
-  static std::chrono::steady_clock::time_point last_time;
+  static Mutex mutex;
+  static size_t last_hash GUARDED_BY(mutex) = 0;
+  static std::chrono::steady_clock::time_point last_time GUARDED_BY(mutex);
 
-  const std::lock_guard lock(mutex);
+  const Lock lock(mutex);
   const size_t hash = std::hash<std::string_view>()(message);
   const auto now = std::chrono::steady_clock::now();
   if (hash == last_hash && now - last_time < std::chrono::minutes(1)) return;

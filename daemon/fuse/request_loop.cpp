@@ -9,11 +9,11 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <mutex>
 #include <thread>
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "common/mutex.hpp"
 #include "daemon/fuse/request.hpp"
 #include "daemon/process/outcome.hpp"
 
@@ -62,7 +62,7 @@ class RequestLoop {
     const Outcome failure = on_signal && !stopped_ ? outcome_of([&] { on_signal(); }) : std::nullopt;
 
     stop(0);
-    std::unique_lock lock(threads_mutex_);
+    Lock lock(threads_mutex_);
     std::vector<std::jthread> threads = std::move(threads_);
     lock.unlock();
     threads.clear();
@@ -80,7 +80,7 @@ class RequestLoop {
   }
 
   void add_thread() {
-    const std::lock_guard lock(threads_mutex_);
+    const Lock lock(threads_mutex_);
     if (stopped_ || threads_.size() == kMostThreads) return;
     ++waiting_;
     try {
@@ -121,7 +121,7 @@ class RequestLoop {
   }
 
   bool poll_for(Request& request) {
-    const std::unique_lock lock(poll_mutex_, std::try_to_lock);
+    const Lock lock(poll_mutex_, std::try_to_lock);
     // With several programs at work, a request is often waiting, and waking a thread for each would set the pace.
     if (!lock || poll_time_.count() == 0) return receive(request);
     if (chances_to_pass_ > 0) {
@@ -183,12 +183,12 @@ class RequestLoop {
   std::atomic<size_t> waiting_ = 0;
   std::atomic<uint32_t> since_large_write_ = kRequestsAfterLargeWrite;
 
-  std::mutex poll_mutex_;  // Held by the one thread that polls. Guards the next two.
-  uint32_t back_off_ = 0;
-  uint32_t chances_to_pass_ = 0;
+  Mutex poll_mutex_;  // Held by the one thread that polls.
+  uint32_t back_off_ GUARDED_BY(poll_mutex_) = 0;
+  uint32_t chances_to_pass_ GUARDED_BY(poll_mutex_) = 0;
 
-  std::mutex threads_mutex_;
-  std::vector<std::jthread> threads_;
+  Mutex threads_mutex_;
+  std::vector<std::jthread> threads_ GUARDED_BY(threads_mutex_);
 };
 
 }  // namespace

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "common/mutex.hpp"
 #include "gpu/bignum/kernel_catalog.hpp"
 #include "gpu/runtime/device.hpp"
 
@@ -53,8 +53,8 @@ class BignumWorkspace {
 
   const Device& device_;
   size_t device_bytes_;
-  std::mutex mutex_;
-  std::unique_ptr<Resources> resources_;
+  Mutex mutex_;
+  std::unique_ptr<Resources> resources_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

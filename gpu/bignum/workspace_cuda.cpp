@@ -82,17 +82,18 @@ void BignumWorkspace::run(const KernelTraits& kernel, const StagedBatch& batch, 
   const size_t round_count = divide_rounding_up(count, rounds.round_items);
   const size_t places = std::min(2 * rounds.streams, round_count);
 
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   device_.make_current();
   if (!resources_) resources_ = std::make_unique<Resources>(device_, device_bytes_, staging_bytes());
-  while (resources_->streams.size() < rounds.streams) resources_->streams.emplace_back(device_);
-  while (resources_->events.size() < places) resources_->events.push_back(make_event());
+  Resources& resources = *resources_;
+  while (resources.streams.size() < rounds.streams) resources.streams.emplace_back(device_);
+  while (resources.events.size() < places) resources.events.push_back(make_event());
   const auto first_of = [&](size_t round) { return round * rounds.round_items; };
   const auto items_in = [&](size_t round) { return std::min(rounds.round_items, count - first_of(round)); };
-  const auto staging_of = [&](size_t round) { return resources_->staging.data() + round % places * layout.scratch; };
+  const auto staging_of = [&](size_t round) { return resources.staging.data() + round % places * layout.scratch; };
   const auto queue = [&](size_t round) {
-    Stream& stream = resources_->streams[round % rounds.streams];
-    uint8_t* const card = resources_->card.data() + round % rounds.streams * layout.end;
+    Stream& stream = resources.streams[round % rounds.streams];
+    uint8_t* const card = resources.card.data() + round % rounds.streams * layout.end;
     const size_t items = items_in(round);
     batch.fill(first_of(round), items, staging_of(round));
     stream.copy(card, staging_of(round), sizes.shared + items * sizes.input);
@@ -101,10 +102,10 @@ void BignumWorkspace::run(const KernelTraits& kernel, const StagedBatch& batch, 
         {card, card + layout.outputs, card + layout.scratch, reinterpret_cast<uint32_t*>(card + layout.tables)});
     stream.copy(staging_of(round) + layout.outputs, card + layout.outputs, items * sizes.output);
     if (round + rounds.streams >= round_count) stream.zero(card, layout.end);
-    check_cuda(cudaEventRecord(resources_->events[round % places].get(), stream.get()), "the GPU failed");
+    check_cuda(cudaEventRecord(resources.events[round % places].get(), stream.get()), "the GPU failed");
   };
   const auto finish = [&](size_t round) {
-    check_cuda(cudaEventSynchronize(resources_->events[round % places].get()), "the GPU failed");
+    check_cuda(cudaEventSynchronize(resources.events[round % places].get()), "the GPU failed");
     batch.deliver(first_of(round), items_in(round), staging_of(round) + layout.outputs);
     if (round + places >= round_count) wipe({staging_of(round), layout.scratch});
   };

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <mutex>
 #include <numeric>
 #include <optional>
 
+#include "common/mutex.hpp"
 #include "crypto/generator_twin.hpp"
 #include "gpu/random/card_generator.hpp"
 #include "gpu/random/kernels.hpp"
@@ -176,22 +176,26 @@ class CardGenerator final : public GpuRandom {
     if (reinterpret_cast<uintptr_t>(device_memory) % aes::kBlockSize != 0) {
       throw std::invalid_argument("GPU memory for random bytes must begin at a 16-byte boundary");
     }
-    for_each_seed(size, [&](size_t at, size_t part) { workspace_->fill_device(stream, device_memory + at, part); });
+    for_each_seed(size, [&](Workspace& workspace, size_t at, size_t part) {
+      workspace.fill_device(stream, device_memory + at, part);
+    });
   }
 
   void fill(MutableBytes output) override {
-    for_each_seed(output.size(), [&](size_t at, size_t part) { workspace_->fill(output.subspan(at, part)); });
+    for_each_seed(output.size(),
+                  [&](Workspace& workspace, size_t at, size_t part) { workspace.fill(output.subspan(at, part)); });
   }
 
  private:
   template <typename Fill>
   void for_each_seed(size_t size, Fill fill_part) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (alarm_) throw NoiseError(*alarm_);
     device_.make_current();
     try {
       if (!workspace_) start();
-      for (size_t at = 0; at < size; at += kBytesPerSeed) fill_part(at, std::min(kBytesPerSeed, size - at));
+      for (size_t at = 0; at < size; at += kBytesPerSeed)
+        fill_part(*workspace_, at, std::min(kBytesPerSeed, size - at));
     } catch (const NoiseError& error) {
       alarm_ = error.what();
       throw;
@@ -201,7 +205,7 @@ class CardGenerator final : public GpuRandom {
     }
   }
 
-  void start() {
+  void start() REQUIRES(mutex_) {
     auto untested = std::make_unique<Workspace>(device_, options_);
     untested->test_at_start();
     workspace_ = std::move(untested);
@@ -209,9 +213,9 @@ class CardGenerator final : public GpuRandom {
 
   const Device& device_;
   const GeneratorOptions options_;
-  std::mutex mutex_;  // Guards the rest.
-  std::unique_ptr<Workspace> workspace_;
-  std::optional<std::string> alarm_;
+  Mutex mutex_;
+  std::unique_ptr<Workspace> workspace_ GUARDED_BY(mutex_);
+  std::optional<std::string> alarm_ GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
-#include <mutex>
 #include <optional>
 
+#include "common/mutex.hpp"
 #include "gpu/bignum/kernel_sets.hpp"
 #include "gpu/rns/rns_shapes.hpp"
 #include "gpu/runtime/cuda.hpp"
@@ -20,7 +20,7 @@ class CardTables {
   explicit CardTables(const Device& device) : device_(device) {}
 
   const RnsTables* get(Stream& stream) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     if (!filled_) {
       const auto tables = make_rns_tables();
       stream.copy(memory_.emplace(device_, sizeof(RnsTables)).data(), tables.get(), sizeof(RnsTables));
@@ -32,9 +32,9 @@ class CardTables {
 
  private:
   const Device& device_;
-  std::mutex mutex_;
-  std::optional<DeviceMemory> memory_;
-  bool filled_ = false;
+  Mutex mutex_;
+  std::optional<DeviceMemory> memory_ GUARDED_BY(mutex_);
+  bool filled_ GUARDED_BY(mutex_) = false;
 };
 
 struct ChannelsOnCard {

@@ -16,11 +16,11 @@ class HostBuffers::Buffer final : public HostBuffer {
 std::unique_ptr<HostBuffer> HostBuffers::allocate(size_t size) { return std::make_unique<Buffer>(*this, size); }
 
 void HostBuffers::pin_with(Pinner pinner) {
-  const std::lock_guard lock(changing_);
+  const Lock lock(changing_);
   pinner_ = std::move(pinner);
   for (auto& [start, entry] : entries_) {
     Pin pin = try_pinning(entry.pages);
-    const std::lock_guard writing(reading_);
+    const Lock writing(reading_);
     entry.pin.swap(pin);
   }
 }
@@ -28,7 +28,7 @@ void HostBuffers::pin_with(Pinner pinner) {
 void HostBuffers::unpin_all() { pin_with(nullptr); }
 
 uint8_t* HostBuffers::mapped(ByteView range) const {
-  const std::shared_lock lock(reading_);
+  const SharedLock lock(reading_);
   const auto found = entries_.lower_bound(range.data());
   if (found == entries_.end()) return nullptr;
   const auto& [start, entry] = *found;
@@ -46,15 +46,15 @@ Pin HostBuffers::try_pinning(MutableBytes pages) const {
 }
 
 void HostBuffers::add(MutableBytes pages) {
-  const std::lock_guard lock(changing_);
+  const Lock lock(changing_);
   Entry entry{pages, try_pinning(pages)};
-  const std::lock_guard writing(reading_);
+  const Lock writing(reading_);
   entries_.emplace(pages.data(), std::move(entry));
 }
 
 void HostBuffers::remove(MutableBytes pages) {
-  const std::lock_guard lock(changing_);
-  std::unique_lock writing(reading_);
+  const Lock lock(changing_);
+  Lock writing(reading_);
   const auto removed = entries_.extract(pages.data());
   writing.unlock();  // Before the pin goes.
 }

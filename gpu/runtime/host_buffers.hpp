@@ -3,10 +3,9 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <shared_mutex>
 
 #include "common/host_buffer.hpp"
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -41,8 +40,8 @@ class HostBuffers {
   void remove(MutableBytes pages);
 
   // Pinning is slow, so it holds only `changing_`, and look-ups carry on. To write entries, hold both, in this order.
-  std::mutex changing_;
-  mutable std::shared_mutex reading_;
+  Mutex changing_;
+  mutable SharedMutex reading_;
   Pinner pinner_;
   std::map<const uint8_t*, Entry, std::greater<>> entries_;
 };

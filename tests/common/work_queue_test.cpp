@@ -4,7 +4,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <future>
 #include <latch>
 #include <set>
@@ -121,24 +120,6 @@ TEST(WorkQueue, ItsEndDropsWaitingJobsAndWaitsForRunningOnes) {
 }
 
 // A job that writes to a closed pipe, or beyond 'ulimit -f', must still end the program.
-TEST(Executor, ItsThreadsBlockOnlyTheSignalsThatStopAProgram) {
-  const auto blocked = [] {
-    sigset_t mask;
-    pthread_sigmask(SIG_BLOCK, nullptr, &mask);
-    std::set<int> numbers;
-    for (int number = 1; number < SIGRTMIN; ++number) {
-      if (sigismember(&mask, number) == 1) numbers.insert(number);
-    }
-    return numbers;
-  };
-  const std::set<int> before = blocked();
-  std::set<int> expected = before;
-  expected.insert({SIGINT, SIGTERM, SIGHUP});
-  WorkQueue queue;
-  queue.post([&] { EXPECT_EQ(blocked(), expected); });
-  queue.finish();
-  EXPECT_EQ(blocked(), before);
-}
 
 TEST(Executor, ItsThreadsEndWithTheLastQueue) {
   const auto held = std::make_shared<int>();

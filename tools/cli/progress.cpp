@@ -56,7 +56,7 @@ void Progress::add_files(uint64_t count) {
 }
 
 void Progress::erase() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (drawn_) replace_line("");
   drawn_ = false;
   next_draw_ = std::max(next_draw_, Clock::now() + kDrawInterval);
@@ -64,7 +64,7 @@ void Progress::erase() {
 
 void Progress::draw_if_due() {
   if (!on_terminal_) return;
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const Lock lock(mutex_, std::try_to_lock);
   const Clock::time_point now = Clock::now();
   if (!lock || now < next_draw_) return;
   next_draw_ = now + kDrawInterval;

@@ -4,9 +4,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -39,9 +40,9 @@ class Progress {
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> files_ = 0;
 
-  std::mutex mutex_;  // Guards the rest.
-  Clock::time_point next_draw_;
-  bool drawn_ = false;
+  Mutex mutex_;
+  Clock::time_point next_draw_ GUARDED_BY(mutex_);
+  bool drawn_ GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace gpucryptfs

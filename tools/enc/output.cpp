@@ -118,7 +118,7 @@ void Output::write(uint64_t offset, ByteView data) {
 void Output::write_mapped(uint64_t offset, ByteView data) {
   if (offset + data.size() > mapping_.size()) throw Error("the input changed while it was read; try again");
   // A plain write costs less than page faults, so whichever thread finds the file's lock free makes one.
-  if (const std::unique_lock turn(plain_write_, std::try_to_lock); turn) {
+  if (const Lock turn(plain_write_, std::try_to_lock); turn) {
     write_fully_at(descriptor_, offset, data, name_);
     return;
   }

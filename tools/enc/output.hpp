@@ -1,8 +1,7 @@
 // What `enc` writes. A file appears whole or not at all; standard output, devices and pipes are written in place.
 #pragma once
 
-#include <mutex>
-
+#include "common/mutex.hpp"
 #include "common/output_file.hpp"
 #include "tools/enc/input.hpp"
 #include "tools/enc/settings.hpp"
@@ -39,7 +38,7 @@ class Output {
   std::optional<OutputFile> pending_;
   int descriptor_ = -1;
   MutableBytes mapping_;
-  std::mutex plain_write_;  // Held by a thread that writes a mapped file through its descriptor.
+  Mutex plain_write_;  // Held by a thread that writes a mapped file through its descriptor.
 };
 
 // Whether this is "-", or another name for the same file.

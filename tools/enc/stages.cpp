@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <limits>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "common/mutex.hpp"
 #include "common/work_queue.hpp"
 
 namespace gpucryptfs::enc {
@@ -37,6 +37,7 @@ class Scheduler {
   void run() {
     work();
     helpers_.finish();  // None starts once the work is over.
+    const Lock lock(mutex_);
     if (error_) std::rethrow_exception(error_);
   }
 
@@ -47,16 +48,16 @@ class Scheduler {
     size_t slot;
   };
 
-  [[nodiscard]] bool over() const { return error_ || to_write_.finished == end_; }
+  [[nodiscard]] bool over() const REQUIRES(mutex_) { return error_ || to_write_.finished == end_; }
 
-  [[nodiscard]] std::optional<Stage> next_stage() const {
+  [[nodiscard]] std::optional<Stage> next_stage() const REQUIRES(mutex_) {
     if (to_cipher_.ready()) return Stage::cipher;
     if (to_write_.ready()) return Stage::write;
     if (next_to_read_ < end_ && !free_slots_.empty() && !stream_busy_) return Stage::read;
     return std::nullopt;
   }
 
-  Task take(Stage stage) {
+  Task take(Stage stage) REQUIRES(mutex_) {
     if (stage == Stage::read) {
       const size_t slot = free_slots_.back();
       free_slots_.pop_back();
@@ -75,7 +76,7 @@ class Scheduler {
     return ReadOutcome::more;
   }
 
-  void finish(const Task& task, ReadOutcome outcome) {
+  void finish(const Task& task, ReadOutcome outcome) REQUIRES(mutex_) {
     if (task.stage == Stage::read) {
       stream_busy_ = false;
       if (outcome == ReadOutcome::last) end_ = task.chunk + 1;
@@ -89,13 +90,13 @@ class Scheduler {
     }
   }
 
-  void call_for_help() {
+  void call_for_help() REQUIRES(mutex_) {
     if (idle_threads_ > 0) return changed_.notify_one();
     helpers_.try_post([this] { work(); });
   }
 
   void work() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     try {
       while (!over()) step(lock);
     } catch (...) {
@@ -105,7 +106,7 @@ class Scheduler {
     changed_.notify_all();
   }
 
-  void step(std::unique_lock<std::mutex>& lock) {
+  void step(std::unique_lock<std::mutex>& lock) REQUIRES(mutex_) {
     const std::optional<Stage> stage = next_stage();
     if (!stage) {
       ++idle_threads_;
@@ -126,16 +127,16 @@ class Scheduler {
 
   const Stages& stages_;
 
-  std::mutex mutex_;  // Guards the rest.
+  Mutex mutex_;
   std::condition_variable changed_;
-  uint64_t next_to_read_ = 0;
-  uint64_t end_;
-  bool stream_busy_ = false;
-  Queue to_cipher_;
-  Queue to_write_;
-  std::vector<size_t> free_slots_;  // The one used last is taken first.
-  std::exception_ptr error_;
-  size_t idle_threads_ = 0;
+  uint64_t next_to_read_ GUARDED_BY(mutex_) = 0;
+  uint64_t end_ GUARDED_BY(mutex_);
+  bool stream_busy_ GUARDED_BY(mutex_) = false;
+  Queue to_cipher_ GUARDED_BY(mutex_);
+  Queue to_write_ GUARDED_BY(mutex_);
+  std::vector<size_t> free_slots_ GUARDED_BY(mutex_);  // The one used last is taken first.
+  std::exception_ptr error_ GUARDED_BY(mutex_);
+  size_t idle_threads_ GUARDED_BY(mutex_) = 0;
   WorkQueue helpers_{stages_.threads - 1, 0};
 };
 

@@ -4,6 +4,7 @@
 #include <sys/xattr.h>
 
 #include "common/interruption.hpp"
+#include "common/mutex.hpp"
 #include "storage/host_directory.hpp"
 #include "storage/store_kind.hpp"
 #include "trees/host/partial_file.hpp"
@@ -74,7 +75,7 @@ class HostSink::Directory final : public DirectorySink {
 
  private:
   std::shared_ptr<const DirectoryClaim> claim() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (auto held = claim_.lock()) return held;
     const auto give_up = [&claims = sink_.claims_](const DirectoryClaim* ended) {
       const std::unique_ptr<const DirectoryClaim> owned(ended);
@@ -89,8 +90,8 @@ class HostSink::Directory final : public DirectorySink {
   HostSink& sink_;
   const HostDirectoryPtr place_;
   bool needs_own_sync_ = false;  // It and its files, since the one syncfs does not reach them.
-  std::mutex mutex_;             // Guards the next.
-  std::weak_ptr<const DirectoryClaim> claim_;
+  Mutex mutex_;
+  std::weak_ptr<const DirectoryClaim> claim_ GUARDED_BY(mutex_);
 };
 
 HostSink::HostSink(Descriptor top, const std::filesystem::path& vault)

@@ -61,17 +61,17 @@ void Contents::unwrap_ahead(size_t count, const std::function<std::unique_ptr<St
 std::shared_ptr<OpenFile> Contents::add_file(std::unique_ptr<StoredFile> store, std::string label) {
   std::shared_ptr<OpenFile> file(new OpenFile(context_, std::move(store), std::move(label)), [this](OpenFile* closed) {
     const std::unique_ptr<OpenFile> owned(closed);
-    const std::lock_guard lock(files_mutex_);
+    const Lock lock(files_mutex_);
     files_.erase(closed);
   });
-  const std::lock_guard lock(files_mutex_);
+  const Lock lock(files_mutex_);
   files_.emplace(file.get(), file);
   return file;
 }
 
 std::vector<std::shared_ptr<OpenFile>> Contents::open_files() {
   std::vector<std::shared_ptr<OpenFile>> found;
-  const std::lock_guard lock(files_mutex_);
+  const Lock lock(files_mutex_);
   found.reserve(files_.size());
   for (const auto& [address, file] : files_) {
     if (std::shared_ptr<OpenFile> alive = file.lock()) found.push_back(std::move(alive));

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <unordered_map>
 
+#include "common/mutex.hpp"
 #include "storage/stored_file.hpp"
 #include "vault/contents/file.hpp"
 #include "vault/contents/file_context.hpp"
@@ -78,8 +79,8 @@ class Contents {
   Housekeeper housekeeper_;
   const FileContext context_;
 
-  std::mutex files_mutex_;  // Guards `files_`, and is held around nothing else.
-  std::unordered_map<const OpenFile*, std::weak_ptr<OpenFile>> files_;
+  Mutex files_mutex_;  // Guards `files_`, and is held around nothing else.
+  std::unordered_map<const OpenFile*, std::weak_ptr<OpenFile>> files_ GUARDED_BY(files_mutex_);
 };
 
 }  // namespace gpucryptfs

@@ -58,7 +58,7 @@ void Markers::list_again() {
   if (!directory_) return;
   std::set<MarkerId> found;
   for (const auto& [name, id] : list()) found.insert(id);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   left_ = std::move(found);
   if (!strict_) trusted_ = left_;
 }
@@ -85,7 +85,7 @@ std::shared_ptr<Markers::Own> Markers::write_marker() const {
 }
 
 Markers::Hold Markers::hold() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   was_held_ = true;
   if (!own_) {
     try {
@@ -100,55 +100,55 @@ Markers::Hold Markers::hold() {
 }
 
 void Markers::leave(const MarkerId& id) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   left_.insert(id);
   trusted_.insert(id);
 }
 
 bool Markers::is_left(const MarkerId& id) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return left_.contains(id);
 }
 
 bool Markers::is_trusted(const MarkerId& id) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return trusted_.contains(id);
 }
 
 std::optional<MarkerId> Markers::any_trusted() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return trusted_.empty() ? std::nullopt : std::optional(*trusted_.begin());
 }
 
 size_t Markers::left_count() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return left_.size();
 }
 
 std::optional<std::chrono::steady_clock::duration> Markers::age() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return own_ ? std::optional(std::chrono::steady_clock::now() - own_->written) : std::nullopt;
 }
 
 bool Markers::was_held_since_last_call() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return std::exchange(was_held_, false);
 }
 
 void Markers::add_to_store_syncs(std::function<void()> step) {
-  const std::lock_guard lock(step_mutex_);
+  const Lock lock(step_mutex_);
   step_ = std::move(step);
 }
 
 void Markers::sync_store_again() {
-  const std::lock_guard step_lock(step_mutex_);
+  const Lock step_lock(step_mutex_);
   const uint64_t number = ++store_syncs_begun_;
   try {
     if (step_) step_();
     check_os(syncfs(directory_.get()), "cannot write the vault to the disk");
   } catch (...) {
     store_sync_has_failed_ = true;
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     ++failed_store_syncs_;
     const std::optional<MarkerId> own = own_ ? std::optional(own_->id) : std::nullopt;
     lock.unlock();
@@ -184,7 +184,7 @@ void Markers::renew_left() const {
 void Markers::retire(Successor successor, const std::function<void()>& release_holds) {
   // Written ahead, so that no writer has to wait for it behind the sync below.
   std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   own_.swap(marker);
   const uint64_t failures_before = failed_store_syncs_;
   lock.unlock();

@@ -6,10 +6,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 
 #include "common/descriptor.hpp"
+#include "common/mutex.hpp"
 #include "vault/format/header.hpp"
 
 namespace gpucryptfs {
@@ -82,15 +82,15 @@ class Markers {
   std::atomic<uint64_t> last_store_sync_done_ = 0;
 
   // Guards the step, and is held across a sync, so that none returns before a failure is known.
-  std::mutex step_mutex_;
-  std::function<void()> step_;
+  Mutex step_mutex_;
+  std::function<void()> step_ GUARDED_BY(step_mutex_);
 
-  mutable std::mutex mutex_;  // Guards all below. Taken after a file's lock.
-  std::shared_ptr<Own> own_;
-  std::set<MarkerId> left_;
-  std::set<MarkerId> trusted_;  // Among left_.
-  bool was_held_ = false;
-  uint64_t failed_store_syncs_ = 0;
+  mutable Mutex mutex_;  // Taken after a file's lock.
+  std::shared_ptr<Own> own_ GUARDED_BY(mutex_);
+  std::set<MarkerId> left_ GUARDED_BY(mutex_);
+  std::set<MarkerId> trusted_ GUARDED_BY(mutex_);  // Among left_.
+  bool was_held_ GUARDED_BY(mutex_) = false;
+  uint64_t failed_store_syncs_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

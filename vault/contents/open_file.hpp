@@ -1,9 +1,7 @@
 // What all handles on one stored file share: its lock, its queues and its state. The members mirror File's.
 #pragma once
 
-#include <shared_mutex>
-
-#include "common/fair_shared_mutex.hpp"
+#include "common/mutex.hpp"
 #include "vault/contents/beside_writer.hpp"
 #include "vault/contents/file.hpp"
 #include "vault/contents/kept_error.hpp"
@@ -31,7 +29,7 @@ class OpenFile {
   void load();
   void create();
 
-  [[nodiscard]] const std::string& label() const { return sealed_.label(); }
+  [[nodiscard]] const std::string& label() const { return unlocked().label(); }
   [[nodiscard]] PlainOffset size() const { return size_; }
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
   [[nodiscard]] uint64_t failed_changes() const { return context_.failed_changes; }
@@ -64,58 +62,59 @@ class OpenFile {
  private:
   struct Pieces;
 
+  // Only for its label, its store and whether it is changing, which need no lock.
+  [[nodiscard]] const SealedFile& unlocked() const LOCKS_UNCHECKED { return sealed_; }
   // A writer in another process may have changed the length. Loads the file again if a read up to `end` would notice.
   void follow_writer(PlainOffset end = PlainOffset(UINT64_MAX));
   // Runs `read` under the lock. That is shared if `is_stored` says that the store has all that it will read.
   auto read_current(const auto& is_stored, const auto& read) {
     const auto under_lock = [&] {
-      if (const std::shared_lock lock(mutex_); is_stored()) return read();
-      const std::lock_guard lock(mutex_);
+      if (const SharedLock lock(mutex_); is_stored()) return read();
+      const Lock lock(mutex_);
       drain();
       return read();
     };
     return read_beside_writer(context_, under_lock, [this] { load(); });
   }
 
-  // These need the lock, and all but `gather` need it exclusively.
-  Pieces gather(PlainOffset offset, size_t length, Access access);
-  void begin_change();
-  void ensure_header();
-  void prepare_to_grow();
-  WriteRoom::Way secure_room(PlainOffset offset, uint64_t length);
+  Pieces gather(PlainOffset offset, size_t length, Access access) REQUIRES_SHARED(mutex_);
+  void begin_change() REQUIRES(mutex_);
+  void ensure_header() REQUIRES(mutex_);
+  void prepare_to_grow() REQUIRES(mutex_);
+  WriteRoom::Way secure_room(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
   // Its result goes to `finish_write`.
-  WriteRoom::Way prepare_to_write(PlainOffset offset, uint64_t length);
-  void finish_write(WriteRoom::Way way);
-  void hold_back(PlainOffset offset, ByteView data);
-  void hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer holder);
-  void grow(PlainOffset size);
-  void empty_out();
+  WriteRoom::Way prepare_to_write(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
+  void finish_write(WriteRoom::Way way) REQUIRES(mutex_);
+  void hold_back(PlainOffset offset, ByteView data) REQUIRES(mutex_);
+  void hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer holder) REQUIRES(mutex_);
+  void grow(PlainOffset size) REQUIRES(mutex_);
+  void empty_out() REQUIRES(mutex_);
   // Hands the writes that are held back to the store. Returns the error, which is also on record, if some were lost.
-  std::exception_ptr drain();
-  void drain_or_throw();
+  std::exception_ptr drain() REQUIRES(mutex_);
+  void drain_or_throw() REQUIRES(mutex_);
   // Runs a step that changes the store, and recovers if it throws.
-  void change_store(const std::function<void()>& step);
-  void recover();
-  void record_failure(const std::exception_ptr& error);
+  void change_store(const std::function<void()>& step) REQUIRES(mutex_);
+  void recover() REQUIRES(mutex_);
+  void record_failure(const std::exception_ptr& error) REQUIRES(mutex_);
 
   const FileContext& context_;
   const Layout layout_;
   std::atomic<size_t> handle_count_ = 0;
 
-  std::mutex sync_mutex_;  // Held across a sync of the store, and taken before the file's lock.
+  Mutex sync_mutex_;  // Held across a sync of the store, and taken before the file's lock.
   // The file's lock. Readers share it. It comes before every other lock of the contents.
   mutable FairSharedMutex mutex_;
-  SealedFile sealed_;
-  WriteBehind write_behind_;
-  WriteRoom room_;
+  SealedFile sealed_ GUARDED_BY(mutex_);
+  WriteBehind write_behind_ GUARDED_BY(mutex_);
+  WriteRoom room_ GUARDED_BY(mutex_);
   ReadAhead read_ahead_;
   std::atomic<bool> seal_has_failed_ = false;
   std::atomic<PlainOffset> size_;  // With the writes that are held back.
 
   // Guards all below, so that `stat` never waits for the disk.
-  mutable std::mutex status_mutex_;
-  std::optional<timespec> changed_at_;  // Set from a change until it is flushed.
-  LostWrites lost_writes_;
+  mutable Mutex status_mutex_;
+  std::optional<timespec> changed_at_ GUARDED_BY(status_mutex_);  // Set from a change until it is flushed.
+  LostWrites lost_writes_ GUARDED_BY(status_mutex_);
 };
 
 }  // namespace gpucryptfs

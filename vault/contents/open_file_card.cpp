@@ -1,6 +1,7 @@
 // Reading into and writing from a card's memory. Only stored pages pass through the host.
 #include <thread>
 
+#include "common/mutex.hpp"
 #include "common/random.hpp"
 #include "gpu/card/card.hpp"
 #include "vault/contents/card_plan.hpp"
@@ -75,10 +76,10 @@ void read_ranges(const SealedFile& sealed, Card& card, std::span<CardRange> rang
   }
   if (page_count == 0) return;
 
-  std::mutex mutex;  // Guards the plan.
+  Mutex mutex;  // Guards the plan.
   CardPlan plan(layout, ranges);
   const auto next_load = [&] {
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     return plan.next_load();
   };
   // This thread's comes first, and is enough to finish the read.
@@ -120,15 +121,15 @@ void encrypt_piece(const PageIo& io, CardChannel& channel, const CardPiece& piec
 void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
   follow_writer();
   // Writes that have left the queue count in the sealed size only once it is drained.
-  read_current([&] { return write_behind_.empty() && sealed_.size() == size(); },
-               [&] { read_ranges(sealed_, card, ranges); });
+  read_current([&]() REQUIRES_SHARED(mutex_) { return write_behind_.empty() && sealed_.size() == size(); },
+               [&]() REQUIRES_SHARED(mutex_) { read_ranges(sealed_, card, ranges); });
 }
 
 void OpenFile::write_from_card(Card& card, const CardRange& range) {
   if (range.length == 0) return;
   std::shared_ptr<CardChannel> channel = card.channel();
   std::shared_ptr<CardChannel> channel_ahead = card.spare_channel();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const WriteRoom::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
   drain_or_throw();
 
@@ -149,7 +150,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
     next = plan.next_piece();
     is_encrypted_ahead = channel_ahead && piece->is_whole && next && next->is_whole;
     if (is_encrypted_ahead) encrypter.post([&, ahead = *next] { encrypt_piece(*io, *channel_ahead, ahead); });
-    change_store([&] {
+    change_store([&]() REQUIRES(mutex_) {
       io->write(piece->pages, channel->stored());
       sealed_.note_written(PlainOffset(piece->range.offset) + piece->range.length);
     });

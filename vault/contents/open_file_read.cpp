@@ -22,27 +22,29 @@ OpenFile::OpenFile(const FileContext& context, std::shared_ptr<StoredFile> store
       read_ahead_(layout_) {}
 
 void OpenFile::load() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   read_ahead_.forget();
   // A reader's list may name a live writer's marker that has since gone.
   if (!context_.writable && context_.markers.left_count() > 0) context_.markers.list_again();
-  read_beside_writer(context_, [this] { sealed_.load(); }, [] {});
+  // Clang cannot follow the lock into that template.
+  read_beside_writer(context_, [this]() LOCKS_UNCHECKED { sealed_.load(); }, [] {});
   size_ = sealed_.size();
 }
 
 void OpenFile::follow_writer(PlainOffset end) {
   if (context_.writable) return;
-  const PlainOffset now = layout_.plain_size(sealed_.store().size());
+  const PlainOffset now = layout_.plain_size(unlocked().store().size());
   if (now != size() && end > std::min(now, size())) load();
 }
 
 size_t OpenFile::read(PlainOffset offset, size_t length, Access access, const PieceSink& sink) {
   follow_writer(offset + length);
-  const auto is_stored = [&] {
+  const auto is_stored = [&]() REQUIRES_SHARED(mutex_) {
     return offset >= size() || (!write_behind_.holds_any_of(layout_.pages_touching(offset, offset + length)) &&
                                 !write_behind_.has_failed());
   };
-  const Pieces pieces = read_current(is_stored, [&] { return gather(offset, length, access); });
+  const Pieces pieces =
+      read_current(is_stored, [&]() REQUIRES_SHARED(mutex_) { return gather(offset, length, access); });
   sink(pieces.views);
   size_t delivered = 0;
   for (const ByteView view : pieces.views) delivered += view.size();
@@ -79,7 +81,7 @@ OpenFile::Pieces OpenFile::gather(PlainOffset offset, size_t length, Access acce
 
 void OpenFile::stream(PlainOffset offset, uint64_t length, const PieceSink& sink) {
   follow_writer();
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   drain();
   if (offset >= size() || length == 0) return;
   const PlainOffset end = offset + std::min(length, size() - offset);
@@ -130,7 +132,7 @@ void OpenFile::stream(PlainOffset offset, uint64_t length, const PieceSink& sink
 
 std::optional<PlainOffset> OpenFile::next_data(PlainOffset offset) {
   follow_writer();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   drain();
   if (offset >= size()) return std::nullopt;
   if (!sealed_.had_holes()) return offset;
@@ -141,7 +143,7 @@ std::optional<PlainOffset> OpenFile::next_data(PlainOffset offset) {
 
 std::optional<PlainOffset> OpenFile::next_hole(PlainOffset offset) {
   follow_writer();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   drain();
   if (offset >= size()) return std::nullopt;
   if (!sealed_.had_holes()) return size();

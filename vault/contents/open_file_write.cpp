@@ -19,7 +19,7 @@ void check_size(PlainOffset offset, uint64_t length) {
 // The data goes into WriteBehind's batches. From there, WriteBehind::encrypt_and_write takes it to the store.
 void OpenFile::write(PlainOffset offset, ByteView data, PageBuffer holder) {
   if (data.empty()) return;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const WriteRoom::Way way = prepare_to_write(offset, data.size());
   if (holder.memory && data.size() >= kSmallestAdoptedWrite && data.size() <= kBatchPages * kPageDataSize) {
     hold_back_in_place(offset, data, std::move(holder));
@@ -76,16 +76,16 @@ void OpenFile::hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer 
 
 void OpenFile::finish_write(WriteRoom::Way way) {
   if (way == WriteRoom::Way::write_now) drain_or_throw();
-  if (way == WriteRoom::Way::seal_now) change_store([this] { sealed_.seal(); });
+  if (way == WriteRoom::Way::seal_now) change_store([this]() REQUIRES(mutex_) { sealed_.seal(); });
 }
 
 std::optional<PendingAttributes> OpenFile::pending_attributes() const {
-  const std::lock_guard lock(status_mutex_);
+  const Lock lock(status_mutex_);
   return changed_at_ ? std::optional(PendingAttributes{size().value(), *changed_at_}) : std::nullopt;
 }
 
 OpenFile::LostWrites OpenFile::lost_writes() const {
-  const std::lock_guard lock(status_mutex_);
+  const Lock lock(status_mutex_);
   return lost_writes_;
 }
 
@@ -98,12 +98,12 @@ void OpenFile::recover() {
 
 void OpenFile::record_failure(const std::exception_ptr& error) {
   recover();
-  const std::lock_guard lock(status_mutex_);
+  const Lock lock(status_mutex_);
   lost_writes_ = {.count = lost_writes_.count + 1, .latest = KeptError(error), .reported = false};
 }
 
 void OpenFile::note_reported(uint64_t loss_count) {
-  const std::lock_guard lock(status_mutex_);
+  const Lock lock(status_mutex_);
   if (loss_count == lost_writes_.count) lost_writes_.reported = true;
 }
 
@@ -135,12 +135,12 @@ void OpenFile::begin_change() {
   // The clock that the store stamps its own files with.
   timespec now{};
   clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  const std::lock_guard lock(status_mutex_);
+  const Lock lock(status_mutex_);
   changed_at_ = now;
 }
 
 void OpenFile::create() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   sealed_.begin_change();
   try {
     // A new file that fails is unlinked by the caller, and needs no marker to stay.
@@ -174,7 +174,7 @@ void OpenFile::prepare_to_grow() {
   if (sealed_.end_is_clean()) return;
   drain_or_throw();
   sealed_.check_last_page(size_);
-  change_store([this] { sealed_.clean_end(); });
+  change_store([this]() REQUIRES(mutex_) { sealed_.clean_end(); });
 }
 
 void OpenFile::grow(PlainOffset size) {
@@ -186,12 +186,12 @@ void OpenFile::grow(PlainOffset size) {
 }
 
 void OpenFile::ensure_header() {
-  if (!sealed_.has_header()) change_store([this] { sealed_.add_header(); });
+  if (!sealed_.has_header()) change_store([this]() REQUIRES(mutex_) { sealed_.add_header(); });
 }
 
 void OpenFile::resize(PlainOffset size) {
   check_size(size, 0);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   begin_change();
   drain();
   if (size == size_) return;
@@ -200,11 +200,11 @@ void OpenFile::resize(PlainOffset size) {
   if (size > size_) return grow(size);
   sealed_.check_last_page(size);
   room_.forget(sealed_.store());
-  change_store([&] { sealed_.shrink(size); });
+  change_store([&]() REQUIRES(mutex_) { sealed_.shrink(size); });
 }
 
 void OpenFile::punch(PlainOffset offset, uint64_t length) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   drain_or_throw();
   if (offset >= size_ || length == 0) return;
   const PlainOffset end = offset + std::min(length, size_ - offset);
@@ -213,7 +213,7 @@ void OpenFile::punch(PlainOffset offset, uint64_t length) {
 
   // The last page counts as whole when all that it has in use is punched.
   const PageRange whole{layout_.page_after(offset), end == size_ ? layout_.page_after(end) : layout_.page_of(end)};
-  const auto write_zeros = [this](PlainOffset from, PlainOffset to) {
+  const auto write_zeros = [this](PlainOffset from, PlainOffset to) REQUIRES(mutex_) {
     if (from >= to) return;
     const WriteRoom::Way way = secure_room(from, to - from);
     hold_back(from, Bytes(to - from));
@@ -222,7 +222,7 @@ void OpenFile::punch(PlainOffset offset, uint64_t length) {
   if (whole.empty()) return write_zeros(offset, end);
   room_.forget(sealed_.store());
   // The hole comes first, since it makes the room that a full disk needs for the edges.
-  change_store([&] { sealed_.punch(whole); });
+  change_store([&]() REQUIRES(mutex_) { sealed_.punch(whole); });
   write_zeros(offset, layout_.plain_start(whole.first));
   write_zeros(layout_.plain_start(whole.end), end);
 }
@@ -231,7 +231,7 @@ void OpenFile::reserve(PlainOffset offset, uint64_t length) {
   if (length == 0) return;
   check_size(offset, length);
   if (!context_.writable) throw os_error("cannot change " + quote(label()), EROFS);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   drain_or_throw();
   room_.release(sealed_.store());
   room_.reserve(sealed_.store(), layout_.pages_touching(offset, offset + length));
@@ -239,8 +239,8 @@ void OpenFile::reserve(PlainOffset offset, uint64_t length) {
 
 void OpenFile::flush() {
   // Most files have no change, and their readers need not be held up to learn that.
-  if (!sealed_.is_changing()) return;
-  const std::lock_guard lock(mutex_);
+  if (!unlocked().is_changing()) return;
+  const Lock lock(mutex_);
   if (!sealed_.is_changing()) return;
 
   // What did reach the store is sealed even when the rest was lost.
@@ -258,7 +258,7 @@ void OpenFile::flush() {
     record_failure(error);
   }
   {
-    const std::lock_guard status_lock(status_mutex_);
+    const Lock status_lock(status_mutex_);
     changed_at_.reset();
   }
   sealed_.end_change();
@@ -278,22 +278,22 @@ bool OpenFile::flush_or_log() noexcept {
 void OpenFile::sync() {
   if (!context_.writable) return;
   if (seal_has_failed_) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     sealed_.begin_change();
   }
   flush();
   // The store reports a failure to one sync only, so no other may succeed before it is on record.
-  const std::lock_guard sync_lock(sync_mutex_);
+  const Lock sync_lock(sync_mutex_);
   try {
-    sealed_.store().sync();
+    unlocked().store().sync();
   } catch (...) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     drain();
     record_failure(std::current_exception());
     throw;
   }
   // The same for a change, or a write in the background, that was told first.
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   drain_or_throw();
 }
 

@@ -32,7 +32,7 @@ ReadAhead::Reader& ReadAhead::reader_at(PlainOffset offset, size_t length) {
 }
 
 bool ReadAhead::observe(PlainOffset offset, size_t length, PlainOffset file_size, const PageIo& pages) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Reader& reader = reader_at(offset, length);
   reader.last_read = ++read_count_;
   if (offset + length <= reader.next_offset) return false;
@@ -66,7 +66,7 @@ bool ReadAhead::observe(PlainOffset offset, size_t length, PlainOffset file_size
 
 SharedBatch ReadAhead::take(PlainOffset begin, PlainOffset end) {
   const PageNumber page = layout_.page_of(begin);
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   for (Reader& reader : readers_) {
     const auto window =
         std::ranges::find_if(reader.windows, [page](const Window& held) { return held.pages.contains(page); });
@@ -82,13 +82,14 @@ SharedBatch ReadAhead::take(PlainOffset begin, PlainOffset end) {
 }
 
 void ReadAhead::forget() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   readers_.clear();
 }
 
 bool ReadAhead::forget_idle_readers() {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(readers_, [this](const Reader& reader) { return reader.last_read <= read_count_at_last_check_; });
+  const Lock lock(mutex_);
+  std::erase_if(readers_, [this](const Reader& reader)
+                              REQUIRES(mutex_) { return reader.last_read <= read_count_at_last_check_; });
   read_count_at_last_check_ = read_count_;
   return std::ranges::any_of(readers_, [](const Reader& reader) { return !reader.windows.empty(); });
 }

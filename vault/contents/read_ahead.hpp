@@ -1,8 +1,7 @@
 // Recognises sequential readers of one file, and decrypts batches ahead of them.
 #pragma once
 
-#include <mutex>
-
+#include "common/mutex.hpp"
 #include "vault/contents/page_io.hpp"
 
 namespace gpucryptfs {
@@ -38,14 +37,14 @@ class ReadAhead {
   };
 
   static uint64_t leeway(const Reader& reader, size_t length);
-  Reader& reader_at(PlainOffset offset, size_t length);
+  Reader& reader_at(PlainOffset offset, size_t length) REQUIRES(mutex_);
 
   const Layout layout_;
 
-  std::mutex mutex_;  // Guards all below.
-  std::vector<Reader> readers_;
-  uint64_t read_count_ = 0;
-  uint64_t read_count_at_last_check_ = 0;
+  Mutex mutex_;
+  std::vector<Reader> readers_ GUARDED_BY(mutex_);
+  uint64_t read_count_ GUARDED_BY(mutex_) = 0;
+  uint64_t read_count_at_last_check_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

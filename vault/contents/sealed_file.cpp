@@ -37,7 +37,7 @@ void SealedFile::warn_once(std::string_view finding) const {
 }
 
 std::shared_ptr<const PageIo> SealedFile::pages() const {
-  const std::lock_guard lock(key_mutex_);
+  const Lock lock(key_mutex_);
   if (!pages_ && header_)
     pages_ = PageIo::make(context_, store_, context_.keys.unwrap(header_->secret), header_->file_id);
   return pages_;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "common/mutex.hpp"
 #include "vault/contents/page_io.hpp"
 #include "vault/contents/seal_verdict.hpp"
 
@@ -89,7 +90,7 @@ class SealedFile {
   PageNumber may_be_blank_from_ = kNoPage;
   mutable std::atomic<bool> has_warned_ = false;
 
-  mutable std::mutex key_mutex_;  // Guards pages_ among holders of the shared lock.
+  mutable Mutex key_mutex_;  // Guards pages_ among holders of the shared lock.
   mutable std::shared_ptr<const PageIo> pages_;
 };
 

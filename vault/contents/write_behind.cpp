@@ -21,8 +21,8 @@ std::exception_ptr attempt(Action action) {
 }  // namespace
 
 WriteBehind::~WriteBehind() {
-  std::unique_lock lock(mutex_);
-  progress_.wait(lock, [this] { return being_processed_ == 0; });
+  Lock lock(mutex_);
+  progress_.wait(lock, [this]() REQUIRES(mutex_) { return being_processed_ == 0; });
 }
 
 size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size) {
@@ -73,7 +73,7 @@ size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size
 void WriteBehind::load_old_page(PageNumber page, PlainOffset file_size) {
   const PlainOffset begin = layout_.plain_start(page);
   const MutableBytes plain = filling_->batch.plain(layout_, begin, layout_.plain_start(page + 1));
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto newest = std::find_if(queue_.rbegin(), queue_.rend(),
                                    [&](const Extent& extent) { return extent.batch.pages.contains(page); });
   if (newest != queue_.rend()) {
@@ -107,8 +107,8 @@ void WriteBehind::adopt(PlainOffset offset, ByteView data, PageBuffer holder) {
 
 // With Wait::soon, and for a few pages, this thread does the work, as it would only wait for a worker otherwise.
 void WriteBehind::submit_filling(Wait wait) {
-  std::unique_lock lock(mutex_);
-  progress_.wait(lock, [this] { return queue_.size() < kMaxQueuedExtents || outcome_.error; });
+  Lock lock(mutex_);
+  progress_.wait(lock, [this]() REQUIRES(mutex_) { return queue_.size() < kMaxQueuedExtents || outcome_.error; });
   Extent& extent = queue_.emplace_back(std::move(*filling_));
   filling_.reset();
   ++being_processed_;
@@ -120,7 +120,7 @@ void WriteBehind::submit_filling(Wait wait) {
 
 void WriteBehind::encrypt_and_write(Extent& extent) {
   const std::exception_ptr error = attempt([&] { extent.io->encrypt(extent.batch); });
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   extent.stage = error ? Extent::Stage::failed : Extent::Stage::encrypted;
   if (!outcome_.error) outcome_.error = error;
   write_ready_extents(lock);
@@ -150,20 +150,20 @@ void WriteBehind::write_ready_extents(std::unique_lock<std::mutex>& lock) {
 
 WriteBehind::Outcome WriteBehind::drain() {
   if (filling_) submit_filling(Wait::soon);
-  std::unique_lock lock(mutex_);
-  progress_.wait(lock, [this] { return being_processed_ == 0; });
+  Lock lock(mutex_);
+  progress_.wait(lock, [this]() REQUIRES(mutex_) { return being_processed_ == 0; });
   queue_.clear();
   return std::exchange(outcome_, {});
 }
 
 bool WriteBehind::holds_any_of(PageRange pages) const {
   const auto overlaps = [&](const Extent& extent) { return extent.batch.pages.overlaps(pages); };
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return (filling_ && overlaps(*filling_)) || std::ranges::any_of(queue_, overlaps);
 }
 
 bool WriteBehind::has_failed() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return outcome_.error != nullptr;
 }
 

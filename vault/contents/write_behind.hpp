@@ -3,8 +3,8 @@
 
 #include <condition_variable>
 #include <list>
-#include <mutex>
 
+#include "common/mutex.hpp"
 #include "vault/contents/sealed_file.hpp"
 
 namespace gpucryptfs {
@@ -48,19 +48,19 @@ class WriteBehind {
   enum class Wait { soon, later };
   void submit_filling(Wait wait);
   void encrypt_and_write(Extent& extent);
-  void write_ready_extents(std::unique_lock<std::mutex>& lock);
+  void write_ready_extents(std::unique_lock<std::mutex>& lock) REQUIRES(mutex_);
 
   Pipeline& pipeline_;
   const SealedFile& file_;
   const Layout layout_;
   std::optional<Extent> filling_;
 
-  mutable std::mutex mutex_;  // Guards all below, for the workers. They never take the file's lock.
+  mutable Mutex mutex_;  // Guards all below, for the workers. They never take the file's lock.
   mutable std::condition_variable progress_;
-  std::list<Extent> queue_;  // An extent leaves once it is written, so after a failure they stay.
-  size_t being_processed_ = 0;
-  bool writing_ = false;
-  Outcome outcome_;
+  std::list<Extent> queue_ GUARDED_BY(mutex_);  // An extent leaves once it is written, so after a failure they stay.
+  size_t being_processed_ GUARDED_BY(mutex_) = 0;
+  bool writing_ GUARDED_BY(mutex_) = false;
+  Outcome outcome_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

@@ -7,7 +7,7 @@ Housekeeper::Housekeeper(std::chrono::milliseconds interval, std::function<bool(
 
 void Housekeeper::schedule() {
   if (scheduled_) return;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (stopped_) return;
   if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop_token) { run(stop_token); });
   scheduled_ = true;
@@ -16,13 +16,13 @@ void Housekeeper::schedule() {
 
 void Housekeeper::stop() {
   std::jthread stopping;  // Joins after the lock is released.
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   stopped_ = true;
   stopping = std::move(thread_);
 }
 
 void Housekeeper::run(const std::stop_token& stop_token) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   while (wake_.wait(lock, stop_token, [this] { return scheduled_.load(); })) {
     wake_.wait_for(lock, stop_token, interval_, [] { return false; });
     if (stop_token.stop_requested()) return;

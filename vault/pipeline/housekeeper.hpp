@@ -4,8 +4,9 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -30,9 +31,9 @@ class Housekeeper {
   const std::function<bool()> chore_;
 
   std::atomic<bool> scheduled_ = false;
-  std::mutex mutex_;  // Guards all below.
+  Mutex mutex_;
   std::condition_variable_any wake_;
-  bool stopped_ = false;
+  bool stopped_ GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 

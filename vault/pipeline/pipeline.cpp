@@ -26,7 +26,7 @@ Pipeline::Pipeline(Engine& engine, size_t memory_limit)
       workers_(worker_count(), SIZE_MAX) {}
 
 std::unique_ptr<MutableBytes> Pipeline::cut_buffer() {
-  const std::lock_guard lock(slabs_mutex_);
+  const Lock lock(slabs_mutex_);
   if (rest_of_slab_.size() < kPooledBufferSize) {
     const size_t size = std::min(unused_memory_, kSlabSize);
     rest_of_slab_ = slabs_.emplace_back(engine_.allocate(size))->bytes().first(size);

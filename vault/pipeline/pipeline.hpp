@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "common/cores.hpp"
+#include "common/mutex.hpp"
 #include "common/pool.hpp"
 #include "common/work_queue.hpp"
 #include "engine/engine.hpp"
@@ -57,10 +58,10 @@ class Pipeline {
   Engine& engine_;
   const size_t most_buffers_;
 
-  std::mutex slabs_mutex_;  // Guards the next three.
-  size_t unused_memory_;
-  std::vector<std::unique_ptr<HostBuffer>> slabs_;
-  MutableBytes rest_of_slab_;
+  Mutex slabs_mutex_;
+  size_t unused_memory_ GUARDED_BY(slabs_mutex_);
+  std::vector<std::unique_ptr<HostBuffer>> slabs_ GUARDED_BY(slabs_mutex_);
+  MutableBytes rest_of_slab_ GUARDED_BY(slabs_mutex_);
 
   Pool<MutableBytes> buffers_{[this] { return cut_buffer(); }};
   WorkQueue workers_;

@@ -30,6 +30,7 @@ Attributes Tree::Parts::to_plain(struct stat status, const std::optional<Pending
 
 Attributes Tree::Parts::attributes_of(const NodePtr& node) {
   const Place place = directories.locate(node);
+  node->mutex.is_held();
   if (!place && node->last_status) return *node->last_status;
   const auto pending = pending_attributes_of(*node);
   const DescriptorPtr symlink = node->type == S_IFLNK ? place.pin() : nullptr;
@@ -46,6 +47,7 @@ Place Tree::Parts::locate_and_note(const NodePtr& node) {
 Place Tree::Parts::locate_to_change(const NodePtr& node) {
   check_writable();
   Place place = locate_and_note(node);
+  node->mutex.is_held();
   // A write that reached the store later would move the times, and could clear the setuid bit. This goes through a
   // new handle, which earlier lost writes do not concern.
   if (node->file) node->file->duplicate()->flush();

@@ -11,7 +11,7 @@ namespace {
 
 mode_t mode_for(const Entered& directory, const Creation& creation) {
   if ((creation.mode & creation.umask) == 0) return creation.mode;
-  const std::scoped_lock lock(directory.node->mutex);
+  const Lock lock(directory.node->mutex);
   return has_default_acl(*directory.node, directory.get()) ? creation.mode : creation.mode & ~creation.umask;
 }
 
@@ -114,7 +114,7 @@ void Tree::Parts::fill_slot(const Entered& directory, std::string_view name, con
 void Tree::Parts::sync_name(const UnsyncedNames::Name& name) {
   try {
     const Entered directory = reach(name.directory);
-    const std::shared_lock lock(directory->entries);
+    const SharedLock lock(directory->entries);
     if (!directory.descriptor || !status_at(directory.get(), name.slot.stored_name)) return;
     write_side_file(directory.get(), name.slot.stored_name, name.slot.side_bytes);
   } catch (const Error& error) {
@@ -134,6 +134,7 @@ Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, co
   Entry entry{nodes.make(status), attributes};
   entry.node->lacks_capability = true;
   if (entry.node->directory) {
+    entry.node->directory->entries.is_held();  // In effect, since no other thread knows the node yet.
     entry.node->directory->index.choose_id_if_none();
     entry.node->directory->is_scanned = true;
   }
@@ -147,7 +148,7 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
                               const std::function<int(int directory, const char* stored_name, mode_t mode)>& call) {
   const Entered entered = enter_to_change(directory, name);
   const mode_t mode = mode_for(entered, creation);
-  const std::scoped_lock lock(entered->entries);
+  const Lock lock(entered->entries);
   const NameSlot slot = slot_for(entered, name);
   struct stat status{};
   Attributes attributes{};
@@ -169,7 +170,7 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   label.append(label.empty() ? "" : "/").append(name);
   const auto change = parts_->contents.begin_change();
 
-  const std::scoped_lock lock(entered->entries);
+  const Lock lock(entered->entries);
   const NameSlot slot = parts_->slot_for(entered, name);
   DescriptorPtr descriptor;
   std::unique_ptr<File> file;
@@ -192,7 +193,7 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   Entry entry = parts_->adopt_new(entered, name, slot, status, parts_->to_plain(status, std::nullopt, -1, ""));
   const NodePtr node = entry.node;
   node->made_in_period = period;
-  const std::scoped_lock node_lock(node->mutex);
+  const Lock node_lock(node->mutex);
   parts_->unsynced_nodes.note(node, descriptor);
   node->descriptor = std::move(descriptor);
   node->descriptor_can_write = true;
@@ -223,7 +224,7 @@ Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view
   const DescriptorPtr pinned = parts_->directories.locate(node).pin();
   parts_->nodes.list(node);
   {
-    const std::scoped_lock lock(entered->entries);
+    const Lock lock(entered->entries);
     const NameSlot slot = parts_->slot_for(entered, name);
     parts_->fill_slot(entered, name, slot, node, [&] {
       const std::string source = path_through(pinned->get());

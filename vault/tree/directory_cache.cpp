@@ -13,6 +13,7 @@ int Place::base() const {
 
 // A directory can be in use for long with no descriptor, so one whose number a store has changed must still be reached.
 void Place::check_same_inode(const struct stat& status) const {
+  node_->mutex.is_held();
   if (node_->directory ? !S_ISDIR(status.st_mode) : !node_->is_inode_of(status)) throw gone();
 }
 
@@ -64,8 +65,8 @@ DescriptorPtr DirectoryCache::descriptor_of(const NodePtr& directory) {
 }
 
 DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descriptor, const NodePtr& child) {
-  const std::shared_lock parent_lock(parent->directory->entries);
-  const std::scoped_lock lock(child->mutex);
+  const SharedLock parent_lock(parent->directory->entries);
+  const Lock lock(child->mutex);
   if (child->links.empty() || child->links[0].parent != parent) return nullptr;
   Descriptor pinned = pin_at(parent_descriptor, child->links[0].stored_name, O_DIRECTORY);
   check_os(pinned.get(), "cannot enter a directory");
@@ -76,14 +77,15 @@ Place DirectoryCache::locate(const NodePtr& node, Route route) {
   while (true) {
     Place place;
     place.node_ = node.get();
-    place.node_lock_ = std::unique_lock(node->mutex);
+    place.node_lock_ = std::unique_lock<std::mutex>(node->mutex);
+    node->mutex.is_held();
     place.base_ = node->directory ? find(node) : node->descriptor;
     if ((place.base_ && route == Route::shortest) || node->links.empty()) return place;
 
     place.parent_ = node->links.back().parent;
     place.node_lock_.unlock();
     place.base_ = descriptor_of(place.parent_);
-    place.parent_lock_ = std::shared_lock(place.parent_->directory->entries);
+    place.parent_lock_ = std::shared_lock<std::shared_mutex>(place.parent_->directory->entries);
     place.node_lock_.lock();
     const auto link = std::ranges::find(node->links.rbegin(), node->links.rend(), place.parent_, &Link::parent);
     if (link != node->links.rend() && (!node->descriptor || route == Route::by_name)) {
@@ -94,7 +96,7 @@ Place DirectoryCache::locate(const NodePtr& node, Route route) {
 }
 
 DescriptorPtr DirectoryCache::find(const NodePtr& directory) {
-  if (directory->id == kRootId) return directory->descriptor;  // Never changes.
+  if (directory->id == kRootId) return directory->root_descriptor();
   return descriptors_.find(directory).value_or(nullptr);
 }
 

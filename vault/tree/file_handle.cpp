@@ -19,7 +19,7 @@ FileHandle::~FileHandle() {
   if (!file_) return;
   file_.reset();
   // The last flush is under the mutex, so that the next open finds it done.
-  const std::scoped_lock lock(node_->mutex);
+  const Lock lock(node_->mutex);
   if (--node_->handle_count > 0) return;
   node_->file.reset();
   if (!node_->links.empty()) node_->descriptor.reset();

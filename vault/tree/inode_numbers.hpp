@@ -5,7 +5,8 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
+
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -19,15 +20,15 @@ class InodeNumbers {
 
   uint64_t number_for(dev_t device, uint64_t stored_number) {
     if (device == root_device_) return stored_number;
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     const uint64_t index = indexes_.try_emplace(device, indexes_.size()).first->second;
     return kOtherDevice | (stored_number ^ (index << 48U));
   }
 
  private:
   const dev_t root_device_;
-  std::mutex mutex_;
-  std::map<dev_t, uint64_t> indexes_;
+  Mutex mutex_;
+  std::map<dev_t, uint64_t> indexes_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

@@ -27,7 +27,7 @@ Entered Tree::Parts::reach(const NodePtr& directory) {
 Entered Tree::Parts::enter(const NodePtr& directory) {
   Entered entered = reach(directory);
   if (entered.descriptor && !entered->is_scanned) {
-    const std::scoped_lock lock(entered->entries);
+    const Lock lock(entered->entries);
     if (!entered->is_scanned) scan(entered);
   }
   return entered;
@@ -43,7 +43,7 @@ Entered Tree::Parts::enter_to_change(const NodePtr& directory, std::string_view 
 }
 
 Descriptor Tree::Parts::open_for_listing(const Entered& directory) const {
-  const std::scoped_lock lock(directory.node->mutex);
+  const Lock lock(directory.node->mutex);
   Descriptor opened;
   const auto attempt = [&] { return static_cast<bool>(opened = open_directory(directory.get())); };
   if (!try_with_permission(directory.get(), S_IRUSR, attempt)) throw os_error("cannot open a directory");
@@ -98,29 +98,32 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
   NodePtr twin;
   std::vector<NodePtr> strangers;
   while (true) {
-    std::shared_lock lock(directory->entries);
+    SharedLock lock(directory->entries);
     if (!directory->index.has_id()) return std::nullopt;
     const NameSlot slot = directory->index.slot_for(cipher, directory.get(), name);
     const std::string& stored_name = slot.stored_name;
 
     const NodePtr known = directory->child(name);
-    std::unique_lock<std::mutex> known_lock;
-    if (known) known_lock = std::unique_lock(known->mutex);
-    const auto pending = known ? pending_attributes_of(*known) : std::nullopt;
-    const auto status = status_at(directory.get(), stored_name);
-    if (known && status && known->is_inode_of(*status)) {
-      const auto link = std::ranges::find_if(
-          known->links, [&](const Link& other) { return other.parent == directory.node && other.name == name; });
-      if (link != known->links.end()) {
-        link->stored_name = stored_name;
-        std::rotate(link, link + 1, known->links.end());
+    std::optional<struct stat> status;
+    if (known) {
+      const Lock known_lock(known->mutex);
+      const auto pending = pending_attributes_of(*known);
+      status = status_at(directory.get(), stored_name);
+      if (status && known->is_inode_of(*status)) {
+        const auto link = std::ranges::find_if(
+            known->links, [&](const Link& other) { return other.parent == directory.node && other.name == name; });
+        if (link != known->links.end()) {
+          link->stored_name = stored_name;
+          std::rotate(link, link + 1, known->links.end());
+        }
+        return Entry{known, to_plain(*status, pending, directory.get(), stored_name)};
       }
-      return Entry{known, to_plain(*status, pending, directory.get(), stored_name)};
+    } else {
+      status = status_at(directory.get(), stored_name);
+      if (!status) return std::nullopt;
     }
-    if (!known && !status) return std::nullopt;
-    known_lock = {};
 
-    std::unique_lock adoption(directory->adoption);
+    Lock adoption(directory->adoption);
     if (directory->child(name) != known) continue;
     if (known) disown(directory, name);  // Another process has removed or replaced the entry.
     if (!status) return std::nullopt;
@@ -163,15 +166,14 @@ std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view nam
 
   // A writer knows of all changes but a sync tool's, so its usual miss costs no more.
   {
-    const std::shared_lock lock(entered->entries);
-    const DirectoryIndex& index = entered->index;
-    const bool may_have_missed = parts_->writable && index.has_id()
-                                     ? index.has_conflict_copy(parts_->cipher, entered.get(), name)
-                                     : index.scan_may_find(parts_->cipher, entered.get(), name);
+    const SharedLock lock(entered->entries);
+    const bool may_have_missed = parts_->writable && entered->index.has_id()
+                                     ? entered->index.has_conflict_copy(parts_->cipher, entered.get(), name)
+                                     : entered->index.scan_may_find(parts_->cipher, entered.get(), name);
     if (!may_have_missed) return std::nullopt;
   }
   {
-    const std::scoped_lock lock(entered->entries);
+    const Lock lock(entered->entries);
     parts_->scan(entered);
   }
   return parts_->find(entered, key);
@@ -180,7 +182,7 @@ std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view nam
 std::vector<ListedName> Tree::list(const NodePtr& directory, std::vector<std::string>* others) {
   const Entered entered = parts_->reach(directory);
   if (!entered.descriptor) return {};
-  const std::scoped_lock lock(entered->entries);
+  const Lock lock(entered->entries);
   DirectoryContents found = parts_->scan(entered);
   if (others != nullptr) *others = std::move(found.others);
   return std::move(found.entries);

@@ -30,10 +30,10 @@ std::string Tree::replace_lost_name(const NodePtr& directory, const std::string&
   constexpr size_t kLettersOfHash = 16;
   std::string name = "recovered-" + stored_name.substr(stored_name.find('-') + 1, kLettersOfHash);
   const Entered entered = parts_->enter_to_change(directory, name);
-  const std::scoped_lock lock(entered->entries);
+  const Lock lock(entered->entries);
   const NameSlot slot = parts_->slot_for(entered, name);
   if (status_at(entered.get(), slot.stored_name)) throw entry_error("give a file the name", name, EEXIST);
-  const std::scoped_lock node_lock(directory->mutex);
+  const Lock node_lock(directory->mutex);
   const struct stat before = status_of(entered.get());
   const auto attempt = [&] {
     return renameat(entered.get(), stored_name.c_str(), entered.get(), slot.stored_name.c_str()) == 0;

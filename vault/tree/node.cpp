@@ -20,25 +20,25 @@ void release_without_recursion(NodePtr node) {
   waiting = nullptr;
 }
 
-void erase_link(Node& node, const NodePtr& parent, std::string_view name) {
+void erase_link(Node& node, const NodePtr& parent, std::string_view name) REQUIRES(node.mutex) {
   std::erase_if(node.links, [&](const Link& link) { return link.parent == parent && link.name == name; });
 }
 
 }  // namespace
 
 NodePtr Directory::child(const std::string& name) {
-  const std::scoped_lock lock(children_mutex);
+  const Lock lock(children_mutex);
   const auto found = children.find(name);
   return found == children.end() ? nullptr : found->second.lock();
 }
 
 void Directory::set_child(const std::string& name, const NodePtr& node) {
-  const std::scoped_lock lock(children_mutex);
+  const Lock lock(children_mutex);
   children.insert_or_assign(name, node);
 }
 
 NodePtr Directory::take_child(const std::string& name) {
-  const std::scoped_lock lock(children_mutex);
+  const Lock lock(children_mutex);
   const auto taken = children.extract(name);
   return taken ? taken.mapped().lock() : nullptr;
 }
@@ -54,7 +54,7 @@ Node::~Node() {
   for (Link& link : links) {
     {
       Directory& parent = *link.parent->directory;
-      const std::scoped_lock lock(parent.children_mutex);
+      const Lock lock(parent.children_mutex);
       // A new node may have taken the name already.
       const auto found = parent.children.find(link.name);
       if (found != parent.children.end() && found->second.expired()) parent.children.erase(found);
@@ -84,12 +84,12 @@ void add_link(const NodePtr& node, Link link) {
 }
 
 void remove_link(Node& node, const NodePtr& parent, std::string_view name) {
-  const std::scoped_lock lock(node.mutex);
+  const Lock lock(node.mutex);
   erase_link(node, parent, name);
 }
 
 void move_link(const NodePtr& node, const NodePtr& old_parent, std::string_view old_name, Link link) {
-  const std::scoped_lock lock(node->mutex);
+  const Lock lock(node->mutex);
   erase_link(*node, old_parent, old_name);
   link.parent->directory->set_child(link.name, node);
   node->links.push_back(std::move(link));
@@ -97,7 +97,7 @@ void move_link(const NodePtr& node, const NodePtr& old_parent, std::string_view 
 }
 
 std::optional<Link> any_link(Node& node) {
-  const std::scoped_lock lock(node.mutex);
+  const Lock lock(node.mutex);
   if (node.links.empty()) return std::nullopt;
   return node.links.back();
 }

@@ -11,9 +11,9 @@
 #pragma once
 
 #include <atomic>
-#include <shared_mutex>
 #include <unordered_map>
 
+#include "common/mutex.hpp"
 #include "storage/store_calls.hpp"
 #include "vault/tree/directory_index.hpp"
 
@@ -28,15 +28,15 @@ struct Link {
 
 struct Directory {
   // Shared to use a stored name, exclusive to change one or to scan.
-  std::shared_mutex entries;
-  DirectoryIndex index;
+  SharedMutex entries;
+  DirectoryIndex index GUARDED_BY(entries);
   std::atomic<bool> is_scanned = false;
 
   // Lets only one of the look-ups that share `entries` make the node for a name.
-  std::mutex adoption;
+  Mutex adoption;
 
-  std::mutex children_mutex;
-  std::unordered_map<std::string, std::weak_ptr<Node>> children;  // By plain name.
+  Mutex children_mutex;
+  std::unordered_map<std::string, std::weak_ptr<Node>> children GUARDED_BY(children_mutex);  // By plain name.
 
   NodePtr child(const std::string& name);
   void set_child(const std::string& name, const NodePtr& node);
@@ -50,8 +50,11 @@ struct Node : PlainNode {
   ~Node();
 
   [[nodiscard]] bool matches(const struct stat& status) const;
-  // Whether an entry with this status is still this node's inode. Needs the mutex.
-  [[nodiscard]] bool is_inode_of(const struct stat& status) const;
+  // Whether an entry with this status is still this node's inode.
+  [[nodiscard]] bool is_inode_of(const struct stat& status) const REQUIRES(mutex);
+
+  // The root's never changes.
+  [[nodiscard]] const DescriptorPtr& root_descriptor() const LOCKS_UNCHECKED { return descriptor; }
 
   const mode_t type;
   const dev_t device;
@@ -63,17 +66,17 @@ struct Node : PlainNode {
   // For a file that this tree has made, until it is synced. Else 0. See UnsyncedNames.
   std::atomic<uint64_t> made_in_period = 0;
 
-  // Guards the rest, and is held while the stored mode is read, set or lent.
-  std::mutex mutex;
-  std::vector<Link> links;  // Only those that were looked up, the last confirmed at the back.
+  // Also held while the stored mode is read, set or lent.
+  Mutex mutex;
+  std::vector<Link> links GUARDED_BY(mutex);  // Only those that were looked up, the last confirmed at the back.
   // Held for the root, for an open file, and for an inode that lives on under no name that is known.
-  DescriptorPtr descriptor;
-  bool descriptor_can_write = false;
-  std::unique_ptr<File> file;  // From which the handles stem, while there are any.
-  size_t handle_count = 0;
-  std::unique_ptr<Attributes> last_status;  // Of an inode that is gone.
-  std::optional<bool> has_default_acl;
-  uint32_t xattr_list_bound = 0;  // The plain names take no more bytes than this. 0 if unknown.
+  DescriptorPtr descriptor GUARDED_BY(mutex);
+  bool descriptor_can_write GUARDED_BY(mutex) = false;
+  std::unique_ptr<File> file GUARDED_BY(mutex);  // From which the handles stem, while there are any.
+  size_t handle_count GUARDED_BY(mutex) = 0;
+  std::unique_ptr<Attributes> last_status GUARDED_BY(mutex);  // Of an inode that is gone.
+  std::optional<bool> has_default_acl GUARDED_BY(mutex);
+  uint32_t xattr_list_bound GUARDED_BY(mutex) = 0;  // The plain names take no more bytes than this. 0 if unknown.
 };
 
 // These take the node's mutex, and need the parent's `entries` lock.

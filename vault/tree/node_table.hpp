@@ -1,6 +1,7 @@
 // Makes nodes, and finds the one that another name of the same inode already has.
 #pragma once
 
+#include "common/mutex.hpp"
 #include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
@@ -22,12 +23,12 @@ class NodeTable {
   void list(const NodePtr& node);
 
  private:
-  void insert(const NodePtr& node);
+  void insert(const NodePtr& node) REQUIRES(mutex_);
 
   std::atomic<uint64_t> next_id_ = kRootId;
-  std::mutex mutex_;
-  std::unordered_multimap<ino_t, std::weak_ptr<Node>> listed_;
-  size_t size_at_next_sweep_ = 0;
+  Mutex mutex_;
+  std::unordered_multimap<ino_t, std::weak_ptr<Node>> listed_ GUARDED_BY(mutex_);
+  size_t size_at_next_sweep_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

@@ -33,6 +33,7 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
   FileHandle handle;
   {
     const Place place = parts_->directories.locate(file, DirectoryCache::Route::by_name);
+    file->mutex.is_held();
     const DescriptorPtr pinned = place.pin();
     DescriptorPtr descriptor = file->descriptor;
     if (!file->file || (writing && !file->descriptor_can_write)) {
@@ -83,7 +84,7 @@ void Tree::unwrap_ahead(std::span<const ListedFile> files) {
   parts_->contents.unwrap_ahead(files.size(), [&](size_t index) {
     const auto& [parent, listed] = files[index];
     if (parent != directory.node) directory = parts_->enter(parent);
-    std::shared_lock lock(directory->entries);
+    SharedLock lock(directory->entries);
     if (!directory.descriptor || !directory->index.has_id()) throw entry_error("find", listed.name, ENOENT);
     const NameSlot slot = directory->index.slot_for(parts_->cipher, directory.get(), listed.name);
     lock.unlock();

@@ -63,7 +63,7 @@ class Tree::Parts::Removal {
     if (node_) {
       node_->is_removed = !has_other_names();
       if (node_->is_removed) parts_.unsynced_nodes.forget(*node_);
-      const std::scoped_lock lock(node_->mutex);
+      const Lock lock(node_->mutex);
       if (node_->links.size() == 1 && !node_->descriptor) {
         if (pinned_) node_->descriptor = std::make_shared<Descriptor>(std::move(pinned_));
         status_.st_nlink = 0;
@@ -73,6 +73,7 @@ class Tree::Parts::Removal {
       std::erase_if(node_->links,
                     [&](const Link& link) { return link.parent == directory_.node && link.name == name_; });
     }
+    directory_->entries.is_held();
     parts_.disown(directory_, name_);
   }
 
@@ -89,7 +90,7 @@ class Tree::Parts::Removal {
 
 // Returns false for a directory that is not empty in the store.
 bool Tree::Parts::try_remove(const Entered& directory, const std::string& name, int flags) {
-  const std::scoped_lock lock(directory->entries);
+  const Lock lock(directory->entries);
   const NameSlot slot = slot_to_vacate(directory, name);
   const DirectoryIndex::OwnChange change(directory->index, directory.get());
   const auto status = status_at(directory.get(), slot.stored_name);
@@ -111,8 +112,8 @@ void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
   if (!entry || !entry->node->directory) return;
   const Entered directory = reach(entry->node);
   if (!directory.descriptor) return;
-  const std::scoped_lock lock(directory->entries);
-  const std::scoped_lock node_lock(entry->node->mutex);
+  const Lock lock(directory->entries);
+  const Lock node_lock(entry->node->mutex);
   const LentPermission lent(directory.get(), S_IRWXU);
   const Descriptor opened(check_os(open_directory(directory.get()).release(), "cannot open a directory"));
   DirectoryContents found = directory->index.scan(cipher, opened.get());
@@ -181,8 +182,9 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   if (in_the_way && !exchange) removal.emplace(*this, to, to_name, target, *in_the_way, Removal::Cause::replaced);
   const auto move = [&] { rename_stored(from.get(), source, to.get(), target, flags, from_name); };
   try {
-    fill_slot(to, to_name, target, moved,
-              [&] { exchange ? fill_slot(from, from_name, source, displaced, move) : move(); });
+    fill_slot(to, to_name, target, moved, [&]() REQUIRES(from->entries) {
+      exchange ? fill_slot(from, from_name, source, displaced, move) : move();
+    });
   } catch (const Error& error) {
     if (removal && means_not_empty(error.error_number())) return false;
     throw;

@@ -85,7 +85,7 @@ std::string Tree::stored_path_of(const NodePtr& node) { return join_names(node, 
 void Tree::sync_changes() { parts_->unsynced_nodes.sync_if_changed(); }
 
 bool Tree::has_unique_inode_numbers() const {
-  const DescriptorPtr& top = root()->descriptor;
+  const DescriptorPtr& top = root()->root_descriptor();
   return !top || has_unique_numbers(top->get());
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/error.hpp"
+#include "common/mutex.hpp"
 #include "vault/tree/directory_cache.hpp"
 #include "vault/tree/inode_numbers.hpp"
 #include "vault/tree/node_table.hpp"
@@ -46,30 +47,31 @@ struct Tree::Parts {
   Descriptor open_for_listing(const Entered& directory) const;
   std::optional<Entry> find(const Entered& directory, const std::string& name);
   bool is_same_inode_as(const NodePtr& node, int pinned);
-  // These need the `entries` lock, and the last three need it exclusively.
-  void disown(const Entered& directory, const std::string& name);
-  DirectoryContents scan(const Entered& directory) const;
-  NameSlot slot_for(const Entered& directory, std::string_view name) const;
-  NameSlot slot_to_vacate(const Entered& directory, std::string_view name) const;
+  void disown(const Entered& directory, const std::string& name) REQUIRES_SHARED(directory->entries);
+  DirectoryContents scan(const Entered& directory) const REQUIRES(directory->entries);
+  NameSlot slot_for(const Entered& directory, std::string_view name) const REQUIRES(directory->entries);
+  NameSlot slot_to_vacate(const Entered& directory, std::string_view name) const REQUIRES(directory->entries);
 
   // creation.cpp. `make` creates the entry under its stored name, or throws. `store_name` comes first if the name needs
   // a new side file.
   void fill_slot_with(const Entered& directory, std::string_view name, const NameSlot& slot,
-                      const std::function<void()>& store_name, const std::function<void()>& make);
+                      const std::function<void()>& store_name, const std::function<void()>& make)
+      REQUIRES(directory->entries);
   // `node` is null unless the entry is another name of it.
   void fill_slot(const Entered& directory, std::string_view name, const NameSlot& slot, const NodePtr& node,
-                 const std::function<void()>& make);
+                 const std::function<void()>& make) REQUIRES(directory->entries);
   void sync_name(const UnsyncedNames::Name& name);
   Entry adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot, const struct stat& status,
-                  const Attributes& attributes);
+                  const Attributes& attributes) REQUIRES(directory->entries);
   Entry make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
                    const std::function<int(int directory, const char* stored_name, mode_t mode)>& call);
 
   // removal.cpp
   class Removal;
   bool try_remove(const Entered& directory, const std::string& name, int flags);
+  // Which locks it takes depends on its arguments.
   bool try_rename(const Entered& from, const std::string& from_name, const Entered& to, const std::string& to_name,
-                  unsigned flags);
+                  unsigned flags) LOCKS_UNCHECKED;
   void clear_strays(const Entered& parent, const std::string& name);
 
   // symlinks.cpp. A stored target is what the store's own symlink holds.
@@ -84,9 +86,10 @@ struct Tree::Parts {
   // For attributes that need no flush.
   Place locate_and_note(const NodePtr& node);
 
-  // xattrs.cpp. Both need the node's mutex.
+  // xattrs.cpp. The first also needs the node's mutex.
   std::vector<std::string> xattr_names(int pinned) const;
-  void check_room_in_xattr_list(Node& node, int pinned, std::string_view name, const std::string& stored_name) const;
+  void check_room_in_xattr_list(Node& node, int pinned, std::string_view name, const std::string& stored_name) const
+      REQUIRES(node.mutex);
 
   Contents& contents;
   const NameCipher cipher;
@@ -101,11 +104,11 @@ struct Tree::Parts {
   UnsyncedNodes unsynced_nodes;
   mutable InodeNumbers inode_numbers;
   // Keeps every directory's ancestors still, so that a rename cannot close a loop.
-  std::mutex moving_directories;
+  Mutex moving_directories;
 };
 
-// Both need the node's mutex. Ask for the first before reading the stored attributes.
-std::optional<PendingAttributes> pending_attributes_of(const Node& node);
-bool has_default_acl(Node& directory, int descriptor);
+// Ask for this before reading the stored attributes.
+std::optional<PendingAttributes> pending_attributes_of(const Node& node) REQUIRES(node.mutex);
+bool has_default_acl(Node& directory, int descriptor) REQUIRES(directory.mutex);
 
 }  // namespace gpucryptfs

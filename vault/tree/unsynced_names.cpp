@@ -9,7 +9,7 @@ constexpr size_t kMostUnsyncedNames = 16384;
 }  // namespace
 
 void UnsyncedNames::add(ino_t file, Name name) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   by_file_.emplace(file, Waiting{std::move(name), markers_.store_syncs_begun(), ++last_serial_});
   if (by_file_.size() < kMostUnsyncedNames) return;
   lock.unlock();
@@ -23,7 +23,7 @@ UnsyncedNames::Chosen UnsyncedNames::choose(const std::function<bool(const Name&
   std::vector<NodePtr> released;  // No node may die under the mutex.
   Chosen chosen;
   const uint64_t covered_below = markers_.last_store_sync_done();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (auto entry = by_file_.begin(); entry != by_file_.end();) {
     if (entry->second.store_syncs_begun < covered_below) {
       released.push_back(std::move(entry->second.name.directory));
@@ -41,7 +41,7 @@ void UnsyncedNames::sync_and_forget(const Chosen& chosen, const Sync& sync) {
   for (const auto& [file, waiting] : chosen) {
     if (waiting.store_syncs_begun >= markers_.last_store_sync_done()) sync(waiting.name);
     const uint64_t serial = waiting.serial;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     const auto [first, end] = by_file_.equal_range(file);
     const auto found = std::find_if(first, end, [serial](const auto& entry) { return entry.second.serial == serial; });
     if (found != end) by_file_.erase(found);
@@ -50,7 +50,7 @@ void UnsyncedNames::sync_and_forget(const Chosen& chosen, const Sync& sync) {
 
 void UnsyncedNames::sync_for_file(Node& file, const Sync& sync) {
   file.made_in_period = 0;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto [first, end] = by_file_.equal_range(file.inode_number);
   const Chosen chosen(first, end);
   lock.unlock();

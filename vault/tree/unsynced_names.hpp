@@ -6,9 +6,9 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 #include <unordered_map>
 
+#include "common/mutex.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/tree/node.hpp"
 
@@ -58,9 +58,9 @@ class UnsyncedNames {
   Markers& markers_;
   std::atomic<uint64_t> directory_syncs_ = 0;
 
-  std::mutex mutex_;  // Guards the rest.
-  std::unordered_multimap<ino_t, Waiting> by_file_;
-  uint64_t last_serial_ = 0;
+  Mutex mutex_;
+  std::unordered_multimap<ino_t, Waiting> by_file_ GUARDED_BY(mutex_);
+  uint64_t last_serial_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

@@ -35,7 +35,7 @@ UnsyncedNodes::~UnsyncedNodes() { markers_.add_to_store_syncs(nullptr); }
 void UnsyncedNodes::note(const NodePtr& node, const DescriptorPtr& inode) {
   has_changed_ = true;
   if (syncfs_reaches(*node) || node->is_removed || (node->type != S_IFREG && !node->directory)) return;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto [entry, is_new] = by_id_.try_emplace(node->id, Noted{node, inode});
   if (!is_new) return;
   ++newly_noted_;
@@ -47,7 +47,7 @@ void UnsyncedNodes::note(const NodePtr& node, const DescriptorPtr& inode) {
 
 void UnsyncedNodes::forget(const Node& removed) {
   if (syncfs_reaches(removed)) return;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   by_id_.erase(removed.id);
 }
 
@@ -57,7 +57,7 @@ void UnsyncedNodes::sync_if_many() {
 
 void UnsyncedNodes::sync_if_noted(const Node& node) {
   if (syncfs_reaches(node)) return;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const bool may_be_noted = is_syncing_ || by_id_.contains(node.id);
   lock.unlock();
   if (may_be_noted) sync_or_log();
@@ -78,7 +78,7 @@ void UnsyncedNodes::sync_or_log() {
 void UnsyncedNodes::sync_all() {
   std::vector<Noted> batch;
   {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     has_changed_ = false;
     newly_noted_ = 0;
     for (auto& [id, noted] : std::exchange(by_id_, {})) batch.push_back(std::move(noted));
@@ -102,10 +102,10 @@ void UnsyncedNodes::sync_all() {
 
 void UnsyncedNodes::sync_one(const Noted& noted) {
   Node& node = *noted.node;
-  std::unique_lock node_lock(node.mutex);
+  Lock node_lock(node.mutex);
   if (node.is_removed) return;
   if (node.file && node.descriptor_can_write) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     has_changed_ = true;
     by_id_.try_emplace(node.id, noted);
   }

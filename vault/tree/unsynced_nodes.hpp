@@ -2,6 +2,7 @@
 // within the vault. Each sync of the store syncs them one by one. On an ordinary store there are none.
 #pragma once
 
+#include "common/mutex.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/tree/node.hpp"
 
@@ -45,8 +46,8 @@ class UnsyncedNodes {
   std::atomic<size_t> newly_noted_ = 0;
   std::atomic<bool> is_syncing_ = false;
 
-  std::mutex mutex_;
-  std::unordered_map<uint64_t, Noted> by_id_;
+  Mutex mutex_;
+  std::unordered_map<uint64_t, Noted> by_id_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpucryptfs

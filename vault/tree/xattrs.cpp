@@ -76,6 +76,7 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
   const Bytes stored = parts_->cipher.seal_xattr(name, value);
   const Place place = parts_->locate_and_note(node);
+  node->mutex.is_held();
   const DescriptorPtr pinned = place.pin();
   const std::string path = path_through(pinned->get());
   if ((flags & XATTR_REPLACE) == 0) parts_->check_room_in_xattr_list(*node, pinned->get(), name, stored_name);
@@ -93,6 +94,7 @@ void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
   check_xattr_name(name);
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
   const Place place = parts_->locate_and_note(node);
+  node->mutex.is_held();
   const DescriptorPtr pinned = place.pin();
   const std::string path = path_through(pinned->get());
   node->has_default_acl.reset();
