@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "common/error.hpp"
-#include "common/secret.hpp"
 #include "common/memory_gauge.hpp"
+#include "common/secret.hpp"
 
 namespace gpucryptfs {
 

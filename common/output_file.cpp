@@ -99,7 +99,7 @@ void OutputFile::commit() {
   if (replaced_) take_permissions();
   sync_if_possible(file_.get(), action_);
   // Some filesystems report a full disk only to a close.
-  check_os(close(check_os(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0), action_)), action_);
+  check_os(::close(check_os(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0), action_)), action_);
   // Where locks do not work, another run may have taken our file for an abandoned one.
   if (has_name() && !leads_to(hidden_path_, file_)) throw Error(action_ + ": another program is writing it too");
 
@@ -110,7 +110,7 @@ void OutputFile::commit() {
       temporary_name_ = hidden_path_;
     }
     rename(AT_FDCWD, path_);
-  } else if (!(has_name() ? rename_if_free(AT_FDCWD, hidden_path_, path_, action_) : link_as(path_))) {
+  } else if (!(has_name() ? rename_if_free(path_) : link_as(path_))) {
     throw Error(what_ + " exists already, and was left as it is; give another name", Failure::failed, EEXIST);
   }
   temporary_name_.clear();

@@ -23,6 +23,10 @@ class PendingFile {
   void sync() const;
   // Replaces a file that has the name. The name is on the disk only once `directory` has been synced.
   void rename(int directory, const std::string& name);
+  // Within its directory. Returns false, and changes nothing, if the name is taken.
+  bool rename_if_free(const std::string& name);
+  // A network filesystem may tell of a failed write only now.
+  void close();
 
  protected:
   PendingFile(int directory, std::string what) : directory_(directory), what_(std::move(what)) {}
@@ -36,8 +40,5 @@ class PendingFile {
   Descriptor file_;
   std::string temporary_name_;  // Empty while it has none.
 };
-
-// Renames a file within a directory, on any filesystem. Returns false, and changes nothing, if `to` exists.
-bool rename_if_free(int directory, const std::string& from, const std::string& to, std::string_view action);
 
 }  // namespace gpucryptfs

@@ -12,8 +12,9 @@
 namespace gpucryptfs {
 namespace {
 
-// A backup has three queues at work: it reads, packs and encrypts. A network store needs 16 syncs at a time.
-size_t limit_on_threads() { return std::max<size_t>(3 * worker_count(), 16); }
+// A restore has three queues at work, for files, for their parts and for reading ahead. A network store needs 16 syncs
+// at a time, beside all else.
+size_t limit_on_threads() { return 3 * worker_count() + 16; }
 
 struct ProcessExecutor {
   Mutex mutex;

@@ -9,10 +9,10 @@
 #include "backup/snapshot/snapshot_tree.hpp"
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
+#include "common/memory_gauge.hpp"
 #include "daemon/fuse/mappings.hpp"
 #include "daemon/process/status.hpp"
 #include "daemon/supervisor.hpp"
-#include "common/memory_gauge.hpp"
 #include "keywrap/tree_key_set.hpp"
 #include "vault/contents/file_context.hpp"
 

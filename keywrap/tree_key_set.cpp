@@ -14,18 +14,10 @@ Error unwrap_failure() { return damage_error("a file's key cannot be unwrapped; 
 
 TreeKeySet::TreeKeySet(const Engine& engine, const VaultSettings& settings, const Key256& name_key,
                        const Key256& content_salt, Generations generations)
-    : settings_(settings),
-      name_key_(name_key),
-      content_salt_(content_salt),
-      generations_(std::move(generations)),
+    : RewrappingKeySet({0, settings.format, settings.cipher, name_key, content_salt}, std::move(generations)),
+      settings_(settings),
       pool_(engine, generations_.rbegin()->second),
       cache_(kCachedSecrets) {}
-
-std::optional<Key256> TreeKeySet::header_key(uint32_t generation) const {
-  const auto found = generations_.find(generation);
-  if (found == generations_.end()) return std::nullopt;
-  return found->second.header_key();
-}
 
 FreshSecret TreeKeySet::take_fresh_secret() {
   FreshSecret fresh = pool_.take();

@@ -32,6 +32,7 @@ class TreeCopy {
       const auto& [directory, description] = to_finish_.back();
       finish_directory(*directory, description);
     }
+    sink_.top()->finish({});
     sink_.sync();
   }
 
@@ -201,7 +202,7 @@ class TreeCopy {
   const CopyRules& rules_;
   TreeReport& report_;
   std::vector<DirectorySinkPtr> directories_{sink_.top()};  // Where the entries of each depth go.
-  std::vector<std::pair<DirectorySinkPtr, Description>> to_finish_{{sink_.top(), {}}};
+  std::vector<std::pair<DirectorySinkPtr, Description>> to_finish_;
   std::map<uint64_t, LinkGroup> groups_;
   std::vector<Item> later_names_;
   std::vector<Item> put_off_;

@@ -22,7 +22,9 @@ void TreeReport::add(Finding finding) {
 void TreeReport::add_error(const Error& error, std::string path, std::string stored_path) {
   if (const auto* stopped = dynamic_cast<const JobStopped*>(&error)) throw JobStopped(*stopped);
   const int number = error.error_number();
-  if (number == ENOSPC || number == EDQUOT || number == EROFS || dynamic_cast<const GpuError*>(&error) != nullptr) {
+  const bool will_recur =
+      number == ENOSPC || number == EDQUOT || number == EROFS || dynamic_cast<const GpuError*>(&error) != nullptr;
+  if (will_recur && !never_stops_) {
     throw JobStopped("stopped at " + quote(path.empty() ? stored_path : path) + ": " + error.what(), Failure::failed,
                      number);
   }

@@ -52,8 +52,10 @@ class TreeReport {
   void add(Finding finding);
   // Adds the error as damage or as a failure. Throws it again if the next entry would fare no better.
   void add_error(const Error& error, std::string path, std::string stored_path);
-  // For a check beside a live writer. Call it before any thread starts.
+  // Call these two before any thread starts. The first is for a check beside a live writer.
   void ignore_vanished_entries() { vanishing_is_harmless_ = true; }
+  // For a job that adds only the errors of its source, which say nothing about the next entry.
+  void never_stop() { never_stops_ = true; }
   void count(mode_t type, uint64_t bytes = 0);
   void advance(uint64_t bytes) const { progress_(bytes, 0); }
 
@@ -64,6 +66,7 @@ class TreeReport {
  private:
   const Listener progress_;
   bool vanishing_is_harmless_ = false;
+  bool never_stops_ = false;
 
   mutable Mutex mutex_;
   std::vector<Finding> findings_ GUARDED_BY(mutex_);

@@ -36,29 +36,16 @@ WrappingKeys wrapping_keys_of(uint32_t id, const BackupGeneration& generation, B
           .oaep_label = "gpucryptfs 1 backup " + backup_key_name(id)};
 }
 
-class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
+class BackupKeySet final : public RewrappingKeySet {
  public:
   BackupKeySet(Engine& engine, const BackupKey& key, BackupWrap wrap)
-      : engine_(engine),
-        key_(key),
-        name_key_(derive_key(*key.secret, "gpucryptfs 1 name key")),
-        content_salt_(derive_key(*key.secret, "gpucryptfs 1 content salt")) {
+      : RewrappingKeySet({key.id, key.format, key.cipher, derive_key(*key.secret, "gpucryptfs 1 name key"),
+                          derive_key(*key.secret, "gpucryptfs 1 content salt")},
+                         {}),
+        engine_(engine) {
     for (const auto& [number, generation] : key.generations) {
       generations_.try_emplace(number, engine, number, wrapping_keys_of(key.id, generation, wrap));
     }
-  }
-
-  [[nodiscard]] uint32_t id() const override { return key_.id; }
-  [[nodiscard]] FormatVersion format() const override { return key_.format; }
-  [[nodiscard]] PageMode page_mode() const override { return key_.cipher; }
-  [[nodiscard]] size_t wrapped_size() const override { return generations_.rbegin()->second.wrapped_size(); }
-  [[nodiscard]] const Key256& name_key() const override { return name_key_; }
-  [[nodiscard]] const Key256& content_salt() const override { return content_salt_; }
-  [[nodiscard]] uint32_t newest_generation() const override { return key_.generations.rbegin()->first; }
-
-  [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override {
-    const auto found = generations_.find(generation);
-    return found == generations_.end() ? std::nullopt : std::optional(found->second.header_key());
   }
 
   // A pack is megabytes, so a pool would gain nothing.
@@ -67,14 +54,14 @@ class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
     // A small backup takes less time than a GPU needs to start.
     engine_.gpu_running() ? engine_.fill_random(fresh.secret) : fill_from_kernel(fresh.secret);
     const std::array batch{ByteView(fresh.secret)};
-    fresh.wrapped = {newest_generation(), keys_of(newest_generation()).wrap(batch).front()};
+    fresh.wrapped = {newest_generation(), generations_.at(newest_generation()).wrap(batch).front()};
     return fresh;
   }
 
   Key256 unwrap(const WrappedSecret& wrapped) override {
     if (const auto cached = cache_.find(wrapped)) return *cached;
     const std::array batch{ByteView(wrapped.bytes)};
-    const std::optional<Key256> secret = keys_of(wrapped.generation).unwrap(batch).front();
+    const std::optional<Key256> secret = generations_.at(wrapped.generation).unwrap(batch).front();
     if (!secret) throw damage_error("its key cannot be unwrapped");
     cache_.add(wrapped, *secret);
     return *secret;
@@ -84,14 +71,8 @@ class BackupKeySet final : public RewrappingKeySet, public InLockedMemory {
   void unwrap_ahead(std::span<const WrappedSecret> /*wrapped*/) override {}
 
  private:
-  GenerationKeys& keys_of(uint32_t generation) override { return generations_.at(generation); }
-
   Engine& engine_;
-  const BackupKey& key_;
-  const Key256 name_key_;
-  const Key256 content_salt_;
   SecretCache cache_{kCachedSecrets};
-  Generations generations_;
 };
 
 Key256 generation_secret_of(const Key256& generation_key, uint32_t id) {

@@ -66,12 +66,12 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
       data_keys_(backup_key_set(engine, key_, BackupWrap::rsa)),
       index_keys_(backup_key_set(engine, key_, BackupWrap::symmetric)) {
   if (purpose) {
+    top_->take_lease(*purpose);  // First, since it may wait for long.
     // Made anew, it would tell whoever frees space that no pack is needed.
     if (!top_->has("snapshots") && !list_hex_names(*top_->folder("packs", IfMissing::leave), kNameBytes).empty()) {
       throw damage_error(quote(stored_path(BackupFolder::snapshots, "")) +
                          " is missing; put it back or, if it is lost for good, make an empty one");
     }
-    top_->take_lease(*purpose);
     check_not_rotated(vault, key_);
   }
   for (size_t i = 0; i < folders_.size(); ++i) folders_[i] = top_->folder(kFolderNames[i], make_only_for(purpose));
@@ -213,7 +213,10 @@ uint32_t Backups::issue_write_only_key(const std::string& path) const {
       check_not_rotated(vault_, issued);
       save_write_only_key(issued, path);
     } catch (...) {
-      backups->remove(name);
+      try {
+        backups->remove(name);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a rotation is using it, as the first error says
+      }
       throw;
     }
     return id;

@@ -14,9 +14,6 @@
 namespace gpucryptfs {
 namespace {
 
-// One thread reads a batch, so it holds many small files or one large one.
-constexpr size_t kEntriesInBatch = 32;
-constexpr uint64_t kBytesInBatch = kMiB;
 // Bounds the memory while a large file holds up the entries behind it.
 constexpr size_t kMostOpenBatches = 2048;
 
@@ -129,16 +126,8 @@ class Saving {
     cache_.save();
   }
 
-  void reporting(const SourceEntry& entry, const std::function<void()>& step) {
-    try {
-      step();
-    } catch (const Error& error) {
-      report_.add({.kind = Finding::Kind::failed, .path = entry.host_path(), .message = error.what()});
-    }
-  }
-
   void save_source(BackupSource& source) {
-    reporting(SourceEntry{.source = &source, .saved{.path = source.name}}, [&] {
+    try {
       excludes_.start_at(source.path);
       if (std::error_code ignored;
           excludes_.match([&] { return std::filesystem::is_directory(source.path, ignored); })) {
@@ -154,7 +143,9 @@ class Saving {
       walk_tree(*tree, tree->root(), {visit, wants}, report_);
       tree->judge_symlinks();
       post_filling(tree);
-    });
+    } catch (const Error& error) {
+      report_.add_error(error, source.path, "");
+    }
   }
 
   // A stream cannot be read again, so a failure leaves no snapshot that would pass for a whole one.
@@ -192,7 +183,8 @@ class Saving {
       reader_.read(*tree, walked, entry, {});
     }
     filling_.entries.push_back(std::move(entry));
-    if (filling_.entries.size() == kEntriesInBatch || filling_.bytes >= kBytesInBatch) post_filling(tree);
+    constexpr PlainTree::BatchLimits kLimits;
+    if (filling_.entries.size() == kLimits.files || filling_.bytes >= kLimits.bytes) post_filling(tree);
     return true;
   }
 
@@ -202,7 +194,7 @@ class Saving {
     as_store_step([&] {
       workers_.post([this, tree, ticket, &entries = open_.back().entries, unread = std::move(full.unread)] {
         for (const auto& next : unread) {
-          reporting(entries[next.first], [&] {
+          try_for_entry(*tree, next.second, report_, [&] {
             const std::optional<PlainEntry> held = tree->hold(next.second);
             if (held) reader_.read(*tree, {*held, next.second.path}, entries[next.first], ticket);
           });
@@ -274,6 +266,7 @@ BackupSummary save_backup(Engine& engine, const std::filesystem::path& vault, Ba
                           const BackupRequest& request, TreeReport& report) {
   const BackupStore store(engine, vault, std::move(key),
                           request.dry_run ? std::nullopt : std::optional(LeasePurpose::backup));
+  report.never_stop();  // The vault's own errors travel as StoreFailure.
   return Saving(store, vault, request, report).run();
 }
 

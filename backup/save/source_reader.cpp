@@ -19,16 +19,11 @@ MutableBytes buffer_of_this_thread() {
 
 }  // namespace
 
-std::string SourceEntry::host_path() const {
-  const std::string_view below = std::string_view(saved.path).substr(source->name.size());
-  return std::string(source->path == "/" && !below.empty() ? "" : source->path).append(below);
-}
-
 void SourceReader::read(HostTree& tree, const WalkedEntry& held, SourceEntry& entry, const Ticket& ticket) {
   const DescriptorPtr descriptor = HostTree::descriptor_of(held.entry.node);
   const struct stat& status = entry.saved.status = held.entry.attributes;
   try_for_entry(tree, held, report_, [&] { entry.saved.xattrs = tree.all_xattrs(held, report_); });
-  if (S_ISREG(status.st_mode)) read_file(descriptor->get(), entry, ticket);
+  if (S_ISREG(status.st_mode)) read_file(descriptor->get(), held.path.text(), entry, ticket);
   if (S_ISLNK(status.st_mode)) entry.saved.target = tree.read_symlink(held.entry.node);
   entry.may_share_its_number = S_ISREG(status.st_mode) && status.st_nlink > 1 && !has_unique_numbers(descriptor->get());
   entry.is_read = true;
@@ -40,9 +35,8 @@ void SourceReader::read_stream(int stream, SourceEntry& entry, const Ticket& tic
   entry.is_read = true;
 }
 
-void SourceReader::read_file(int held, SourceEntry& entry, const Ticket& ticket) {
+void SourceReader::read_file(int held, const std::string& path, SourceEntry& entry, const Ticket& ticket) {
   struct stat& status = entry.saved.status;
-  const std::string path = entry.host_path();
   const Digest stamp = cache_.stamp_of(path, status);
   if (const auto cached = cache_.find(stamp); cached && chunks_.reuse(*cached)) {
     entry.extents.assign(cached->begin(), cached->end());
@@ -60,10 +54,10 @@ void SourceReader::read_file(int held, SourceEntry& entry, const Ticket& ticket)
     entry.outdated.splice(entry.outdated.end(), entry.extents);
     is_watched = watch_for_changes(file.get(), file.status);
     size = read_around_holes(file, [&](uint64_t begin, uint64_t end) {
-      // Some files can only be read in order.
-      if (std::exchange(has_moved, true) || file.may_have_holes()) {
+      // Some files can only be read in order, from their start.
+      const bool is_at_start = !std::exchange(has_moved, true) && begin == 0;
+      if (!is_at_start || end != UINT64_MAX)
         check_os(lseek(file.get(), static_cast<off_t>(begin), SEEK_SET), "cannot read it");
-      }
       return read_range(input, begin, end);
     });
   });

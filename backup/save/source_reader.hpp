@@ -34,8 +34,6 @@ struct BackupSource {
 };
 
 struct SourceEntry {
-  [[nodiscard]] std::string host_path() const;
-
   BackupSource* source = nullptr;
   SavedEntry saved;             // With no extents yet.
   std::list<Extent> extents;    // Grows without moving what other threads fill in.
@@ -71,7 +69,7 @@ class SourceReader {
     std::function<void(ByteView)> check_start{};
   };
 
-  void read_file(int held, SourceEntry& entry, const Ticket& ticket);
+  void read_file(int held, const std::string& path, SourceEntry& entry, const Ticket& ticket);
   uint64_t read_range(const Input& input, uint64_t offset, uint64_t end);
 
   const Chunker& chunker_;

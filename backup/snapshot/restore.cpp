@@ -14,11 +14,12 @@
 namespace gpucryptfs {
 namespace {
 
-// In the form that snapshots use. Throws unless the snapshot holds it.
-std::string checked_path(SnapshotTree& tree, const std::string& given) {
+// In the form that snapshots use. Throws unless the snapshot holds it, or may have lost it.
+std::string checked_path(SnapshotTree& tree, const std::string& given, bool is_damaged) {
   std::optional<PlainEntry> entry = tree.root();
   for (const std::string& name : names_in_path(given)) {
     entry = name == ".." ? std::nullopt : tree.lookup(entry->node, name);
+    if (!entry && is_damaged) break;
     if (!entry) throw not_in_snapshot(path_in_snapshot(given));
   }
   return path_in_snapshot(given);
@@ -49,7 +50,8 @@ void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, con
                       const std::filesystem::path& destination, TreeReport& report) {
   SnapshotTree tree(backups, snapshot, &report);
   std::vector<std::string> wanted(paths.size());
-  std::ranges::transform(paths, wanted.begin(), [&](const std::string& path) { return checked_path(tree, path); });
+  std::ranges::transform(paths, wanted.begin(),
+                         [&](const std::string& path) { return checked_path(tree, path, !report.findings().empty()); });
   const auto wants = [&](const WalkedEntry& /*directory*/, const WalkPath& walked) {
     return wanted.empty() || std::ranges::any_of(wanted, [path = walked.below_top()](const std::string& each) {
              return is_at_or_below(path, each) || is_at_or_below(each, path);

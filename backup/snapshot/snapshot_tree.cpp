@@ -5,7 +5,6 @@
 
 #include "backup/repository/paths.hpp"
 #include "common/interruption.hpp"
-#include "common/work_queue.hpp"
 #include "trees/tree_sink.hpp"
 
 namespace gpucryptfs {
@@ -170,9 +169,14 @@ bool SnapshotTree::copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& 
   if (extents.size() <= kExtentsInJob) {
     copy_part(0);
   } else {
-    WorkQueue parts;
-    for (size_t first = 0; first < extents.size(); first += kExtentsInJob) parts.post([&, first] { copy_part(first); });
-    parts.finish();
+    std::vector<std::future<void>> parts;  // They keep one file's errors out of the queue, which all files share.
+    for (size_t first = 0; first < extents.size(); first += kExtentsInJob) {
+      const auto part = std::make_shared<std::packaged_task<void()>>([&, first] { copy_part(first); });
+      parts.push_back(part->get_future());
+      parts_of_files_.post([part] { (*part)(); });
+    }
+    for (const std::future<void>& part : parts) part.wait();
+    for (std::future<void>& part : parts) part.get();
   }
   const uint64_t size = file.entry.attributes.st_size;
   if (size != (extents.empty() ? 0 : extents.back().end())) copy.resize(size);

@@ -3,6 +3,7 @@
 
 #include "backup/repository/catalog.hpp"
 #include "backup/snapshot/saved_file.hpp"
+#include "common/work_queue.hpp"
 #include "trees/plain_tree.hpp"
 
 namespace gpucryptfs {
@@ -45,6 +46,7 @@ class SnapshotTree final : public PlainTree {
   std::unordered_map<uint64_t, Bytes> listings_;  // By the directory's id.
   std::vector<uint32_t> link_counts_;             // By id.
   PlainNodePtr root_;
+  WorkQueue parts_of_files_;
 };
 
 }  // namespace gpucryptfs

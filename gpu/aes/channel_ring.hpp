@@ -22,9 +22,9 @@ struct End {
 };
 
 struct Move {
- uint8_t* to;
- const uint8_t* from;
- size_t size;
+  uint8_t* to;
+  const uint8_t* from;
+  size_t size;
 };
 
 // What the copy engines carry is cut into this many chunks or more, or the two directions would hardly overlap.

@@ -50,7 +50,7 @@ class Lease {
   std::string name_;
   std::string heartbeat_;  // Only the renewing thread touches it, once that runs.
   bool broke_expired_lease_ = false;
-  Descriptor own_;  // Empty while there is no directory.
+  Descriptor own_;        // Empty while there is no directory.
   std::jthread renewal_;  // Its own, since the lease would expire if renewal had to wait for a free thread.
 };
 

@@ -189,6 +189,7 @@ TEST_F(BackupTest, RestoreStaysInItsDestinationAndChecksChunks) {
   const std::string before = describe("src");
   EXPECT_EQ(restore({entry_for("../src/new", S_IFREG)}), 4);
   EXPECT_EQ(restore({entry_for(home / "src/new", S_IFREG)}), 4);
+  EXPECT_EQ(status_of("restore vault latest out --include behind-the-damage"), 4);
   EXPECT_EQ(restore({entry_for("l", S_IFLNK, "../src"), entry_for("l", S_IFDIR), entry_for("l/new", S_IFREG)}), 3);
   EXPECT_EQ(describe("src"), before);
 
@@ -224,6 +225,16 @@ TEST_F(BackupTest, AMissingDirectoryOfSnapshotsCostsNoPack) {
   EXPECT_EQ(status_of("forget vault --prune"), 4);
   fs::rename(home / "aside", home / kOwn / "snapshots");
   expect_latest_is_source();
+}
+
+TEST_F(BackupTest, ADirectoryOfSnapshotsThatGoesWhileABackupWaitsIsNotMadeAnew) {
+  ok("backup vault src");
+  // The backup says that it waits for the lock, which `flock` holds until the directory has gone.
+  const std::string mover = "touch held; until test -s waiting; do sleep 0.05; done; mv " + kOwn + "snapshots aside";
+  const Outcome outcome = run("timeout 60 flock " + kOwn + "leases sh -c '" + mover +
+                              "' & until test -e held; do sleep 0.05; done; " + command("backup vault src 2>waiting"));
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_FALSE(fs::exists(home / kOwn / "snapshots"));
 }
 
 TEST_F(BackupTest, LeasesExpireAndTheirHoldersCanThenChangeNothing) {

@@ -116,6 +116,21 @@ TEST_F(SourcesTest, AFileThatVanishesIsOnlyANote) {
   EXPECT_EQ(ok("ls vault src --snapshot latest"), "a.txt\n");
 }
 
+TEST_F(SourcesTest, ADirectoryThatCannotBeListedCostsOnlyItsEntriesWhateverTheError) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  save("src/z", "last");
+  const std::string failing = traced("-P $PWD/src/sub -e inject=getdents64:error=EDQUOT");
+  EXPECT_EQ(run(failing + "env " + command("backup vault src")).status, 3);
+  EXPECT_EQ(ok("ls vault src -R --snapshot latest"), "a.txt\nsub\nz\n");
+}
+
+TEST_F(SourcesTest, AFileThatShowsNoBlocksAndCannotSeekIsSaved) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  succeed("truncate -s 1M src/sparse");
+  succeed(traced("-P $PWD/src/sparse -e inject=lseek:error=ESPIPE") + "env " + command("backup vault src"));
+  expect_latest_is_source();
+}
+
 TEST_F(SourcesTest, AChangeThroughAMappingIsSaved) {
   const std::string in_memory = succeed("mktemp -d -p /dev/shm | tr -d '\\n'");
   for (const fs::path& directory : {home / "src", fs::path(in_memory)}) {

@@ -17,7 +17,9 @@ class SlipshodRsa final : public RsaEngine {
  public:
   explicit SlipshodRsa(RsaEngine& sound) : sound_(sound) {}
 
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& key) override { return sound_.generate_batch(bits, count, key); }
+  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& key) override {
+    return sound_.generate_batch(bits, count, key);
+  }
   std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& sealed, const Key256& key) override {
     return sound_.unseal(sealed, key);
   }

@@ -21,10 +21,6 @@ std::string OfflineTest::ordinary_user() {
   return "setpriv --reuid 1234 --regid 1234 --clear-groups ./";
 }
 
-std::string OfflineTest::traced(const std::string& options) {
-  return std::string("strace ") + kNoLeakCheck + " -qq -fo trace " + options + " ";
-}
-
 void OfflineTest::open_vault(bool writable, const std::function<void(Vault&)>& action) {
   Engine engine({EngineChoice::cpu});
   VaultAccess access(home / "vault", [&] { return parse_password(bytes_of(kPassword)); });

@@ -24,9 +24,6 @@ class OfflineTest : public ShellTest {
 
   // Hands the scratch directory to an ordinary user, and returns what goes before a command to run it as that user.
   std::string ordinary_user();
-  bool can_trace() { return run("strace -o /dev/null true").status == 0; }
-  // What goes before a command to run it under strace, which writes to the file `trace`.
-  static std::string traced(const std::string& options);
 
   void open_vault(bool writable, const std::function<void(Vault&)>& action);
   // As the vault's writer.

@@ -30,6 +30,11 @@ class ShellTest : public testing::Test {
   std::string succeed(const std::string& command);
   // Expects that status, no output, no change to any file, and one line of error that holds `words`.
   void expect_refusal(const std::string& command, int status, const std::string& words);
+  bool can_trace() { return run("strace -o /dev/null true").status == 0; }
+  // What goes before a command to run it under strace, which writes to the file `trace`.
+  static std::string traced(const std::string& options) {
+    return std::string("strace ") + kNoLeakCheck + " -qq -fo trace " + options + " ";
+  }
 
   // Makes `vault`, and saves what `init` printed as `init.txt`.
   void make_vault(const std::string& options = "");

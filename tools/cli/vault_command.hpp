@@ -14,6 +14,8 @@ class VaultCommand : public Command {
   explicit VaultCommand(Arguments& arguments, Uses uses = Uses::files);
 
   VaultAccess& access();
+  // For a command that runs long, once it has the keys that it needs.
+  void forget_master_key() { access_.reset(); }
   Engine& engine();
   // Both ask for the password only once all else is in order. Call the first once; the vault lives as long as this.
   Vault& open_tree(const VaultOptions& options = {});

@@ -33,12 +33,10 @@ void wait_for_next_tick(const timespec& changed) {
 }  // namespace
 
 HostFile::HostFile(int held, const struct stat& its_status)
-    : status(its_status), file_(open_regular(held, O_RDONLY | O_NOATIME)) {
-  if (!file_) file_ = Descriptor(check_os(open_regular(held, O_RDONLY).release(), "cannot open it"));
-}
+    : status(its_status), file_(check_os(open_regular(held, O_RDONLY | O_NOATIME).release(), "cannot open it")) {}
 
 void HostFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
-  Bytes buffer(std::clamp<uint64_t>(size() + 1, 4 * kKiB, kMiB));
+  Bytes buffer(std::clamp<uint64_t>(std::min(length, size() + 1), 4 * kKiB, kMiB));
   while (length > 0) {
     const MutableBytes room = MutableBytes(buffer).first(std::min(buffer.size(), length));
     const size_t count = read_fully_at(get(), offset, room, "it");

@@ -5,11 +5,94 @@
 
 #include "common/interruption.hpp"
 #include "common/mutex.hpp"
+#include "common/pending_file.hpp"
 #include "storage/host_directory.hpp"
 #include "storage/store_kind.hpp"
-#include "trees/host/partial_file.hpp"
+#include "trees/partial_name.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+// Works through a descriptor, so it never follows a symlink. One made with O_PATH takes the slower way through /proc.
+class HostAttributes final : public AttributeSink {
+ public:
+  explicit HostAttributes(int descriptor) : descriptor_(descriptor) {}
+
+  void set_owner(uid_t user, gid_t group) override {
+    check_os(fchownat(descriptor_, "", user, group, AT_EMPTY_PATH), "cannot set the owner");
+  }
+  void set_xattr(const PlainXattr& xattr) override {
+    const std::string action = "cannot set the attribute " + quote(xattr.name);
+    check_os(setxattr(path().c_str(), xattr.name.c_str(), xattr.value.data(), xattr.value.size(), 0), action);
+  }
+  void remove_acl(const char* name) override {
+    check_os(removexattr(path().c_str(), name), "cannot remove the ACL that it inherited");
+  }
+  void set_mode(mode_t mode) override {
+    if (fchmod(descriptor_, mode) < 0) check_os(chmod(path().c_str(), mode), "cannot set the mode");
+  }
+  void set_times(timespec access, timespec modification) override {
+    const std::array times{access, modification};
+    if (futimens(descriptor_, times.data()) == 0) return;
+    check_os(utimensat(AT_FDCWD, path().c_str(), times.data(), 0), "cannot set the times");
+  }
+
+ private:
+  [[nodiscard]] std::string path() const { return path_through(descriptor_); }
+
+  const int descriptor_;
+};
+
+void check_made(int result) {
+  if (result < 0) throw errno == EEXIST ? already_there() : os_error("cannot make the copy");
+}
+
+void set_host_attributes(int entry, const SetAttributes& set_attributes) {
+  HostAttributes sink(entry);
+  set_attributes(sink);
+}
+
+class PartialFile final : public FileSink {
+ public:
+  PartialFile(std::shared_ptr<const DirectoryClaim> claim, bool needs_own_sync)
+      : claim_(std::move(claim)),
+        needs_own_sync_(needs_own_sync),
+        file_(claim_->directory(), claim_->new_name(), 0600, "the copy") {}
+
+  void write(uint64_t offset, ByteView data) override {
+    write_fully_at(file_.descriptor(), offset, data, "the copy");
+    // A large file starts for the disk at once. Otherwise the disk would idle until the sync.
+    if (data.size() >= 64 * kKiB && offset + data.size() >= kMiB) {
+      sync_file_range(file_.descriptor(), static_cast<off_t>(offset), std::ssize(data), SYNC_FILE_RANGE_WRITE);
+    }
+  }
+
+  void resize(uint64_t size) override { check_os(ftruncate(file_.descriptor(), size), "cannot resize the copy"); }
+
+  // On a network filesystem, the file gets its name at once, and stays open until then. Elsewhere thousands may wait.
+  bool close(const SetAttributes& set_attributes) override {
+    set_host_attributes(file_.descriptor(), set_attributes);
+    needs_own_sync_ ? file_.sync() : file_.close();
+    return needs_own_sync_;
+  }
+
+  void give_name(const std::string& name) override {
+    if (!file_.rename_if_free(name)) throw already_there();
+    try {
+      if (needs_own_sync_) file_.close();
+    } catch (const Error&) {
+      unlinkat(claim_->directory(), name.c_str(), 0);
+      throw;
+    }
+  }
+
+ private:
+  const std::shared_ptr<const DirectoryClaim> claim_;
+  const bool needs_own_sync_;
+  PendingFile file_;
+};
+
+}  // namespace
 
 class HostSink::Directory final : public DirectorySink {
  public:

@@ -35,6 +35,8 @@ class HostTree final : public PlainTree {
   std::shared_ptr<PlainFile> open(const PlainNodePtr& file) override;
   std::string path_of(const PlainNodePtr& node) override;
   uint64_t link_group(const PlainEntry& entry) override;
+  // The host may be slow for each file, as a network filesystem is.
+  BatchLimits batch_limits() override { return {.files = 1}; }
   std::optional<PlainEntry> hold(const WalkedEntry& walked) override;
   bool copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& report) override;
 

@@ -94,10 +94,11 @@ struct Siv::LockedKey : InLockedMemory {
   Key bytes;
 };
 
-Siv::Siv(const Key& key) : key_(std::make_unique<LockedKey>(key)), contexts_([this] {
-  const OpenSslLocks key_schedules;
-  return std::make_unique<Contexts>(key_->bytes);
-}) {}
+Siv::Siv(const Key& key)
+    : key_(std::make_unique<LockedKey>(key)), contexts_([this] {
+        const OpenSslLocks key_schedules;
+        return std::make_unique<Contexts>(key_->bytes);
+      }) {}
 Siv::~Siv() = default;
 
 // Idle contexts keep the key only if they are in locked memory.

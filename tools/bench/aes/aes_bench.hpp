@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "gpu/runtime/device.hpp"
 #include "common/host_buffer.hpp"
+#include "gpu/runtime/device.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/threads.hpp"
 #include "tools/bench/timing.hpp"

@@ -47,6 +47,7 @@ class BackupCommand final : public BackupsCommand {
   void run() override {
     complete_request();
     BackupKey key = key_file_ ? load_write_only_key(*key_file_) : open_backups().key(kPasswordBackupKey);
+    forget_master_key();
     if (key_file_) check_write_only_key(vault_path_, key);
     clock_gettime(CLOCK_REALTIME, &request_.time);
     request_.time = time_.value_or(request_.time);
