@@ -9,7 +9,7 @@ namespace gpucryptfs::rng {
 namespace {
 
 constexpr size_t kBlock = 16;
-constexpr std::string_view kTwinAction = "cannot run AES for the random generator";
+constexpr std::string_view kGeneratorAction = "cannot run AES for the random generator";
 
 // A key, then an IV or V.
 using State = Secret<48>;
@@ -18,13 +18,14 @@ using State = Secret<48>;
 class Encryptor {
  public:
   Encryptor(const EVP_CIPHER* cipher, const State& state)
-      : context_(own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kTwinAction)) {
-    check_openssl(EVP_EncryptInit_ex(context_.get(), cipher, nullptr, state.data(), state.data() + 32), kTwinAction);
+      : context_(own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), kGeneratorAction)) {
+    check_openssl(EVP_EncryptInit_ex(context_.get(), cipher, nullptr, state.data(), state.data() + 32),
+                  kGeneratorAction);
   }
 
   void apply(MutableBytes bytes) {
     int size = static_cast<int>(bytes.size());
-    check_openssl(EVP_EncryptUpdate(context_.get(), bytes.data(), &size, bytes.data(), size), kTwinAction);
+    check_openssl(EVP_EncryptUpdate(context_.get(), bytes.data(), &size, bytes.data(), size), kGeneratorAction);
   }
 
  private:

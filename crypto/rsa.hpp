@@ -20,7 +20,7 @@ struct RsaPublicKey {
 
 // The private half is one AES-256-GCM page (page_cipher.hpp; number 0, no prefix), so that the card can open it. Its
 // data is p, q, d mod p-1, d mod q-1 and 1/q mod p, each big-endian and half as wide as the modulus, then zeros.
-struct SealedRsaKey {
+struct EncryptedRsaKey {
   RsaPublicKey public_key;
   Bytes private_page;
 };
@@ -47,11 +47,13 @@ class RsaEngine {
   virtual ~RsaEngine() = default;
 
   // Independent keys, all sealed under the one key.
-  virtual std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) = 0;
-  SealedRsaKey generate(size_t bits, const Key256& sealing_key) { return generate_batch(bits, 1, sealing_key).front(); }
+  virtual std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) = 0;
+  EncryptedRsaKey generate(size_t bits, const Key256& private_page_key) {
+    return generate_batch(bits, 1, private_page_key).front();
+  }
 
   // Throws a damage error if the page's tag does not match. The result must not outlive this engine.
-  virtual std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) = 0;
+  virtual std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) = 0;
 
   // The inputs may be secret.
   virtual void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,

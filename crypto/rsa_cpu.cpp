@@ -103,21 +103,21 @@ class CpuRsa final : public RsaEngine {
  public:
   explicit CpuRsa(PageCipher& cipher) : cipher_(cipher) {}
 
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
+  std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
     check_rsa_bits(bits);
-    std::vector<SealedRsaKey> keys;
+    std::vector<EncryptedRsaKey> keys;
     while (keys.size() < count) {
       // OpenSSL's default exponent is ours.
       const auto key =
           own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "RSA", bits), "cannot generate an RSA key");
-      keys.push_back(seal_rsa_key(cipher_, public_key_of(key), crt_values_of(key), sealing_key));
+      keys.push_back(encrypt_rsa_key(cipher_, public_key_of(key), crt_values_of(key), private_page_key));
     }
     return keys;
   }
 
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
+  std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) override {
     SecretBytes plain(kPageDataSize);
-    unseal_rsa_key(cipher_, key, sealing_key, plain.data());
+    decrypt_rsa_key(cipher_, key, private_page_key, plain.data());
     return std::make_unique<CpuPrivateKey>(key.public_key, plain);
   }
 

@@ -26,7 +26,7 @@ void check_rsa_key(const RsaPublicKey& key) {
   }
 }
 
-void check_rsa_key(const SealedRsaKey& key) {
+void check_rsa_key(const EncryptedRsaKey& key) {
   check_rsa_key(key.public_key);
   if (key.private_page.size() != kPageSize) {
     throw damage_error("the sealed RSA key has the wrong length: restore the key from a copy");
@@ -39,24 +39,25 @@ void check_rsa_batch(const RsaPublicKey& key, ByteView inputs, ByteView outputs,
   }
 }
 
-SealedRsaKey seal_rsa_key(PageCipher& cipher, RsaPublicKey public_key, ByteView crt_values, const Key256& sealing_key) {
+EncryptedRsaKey encrypt_rsa_key(PageCipher& cipher, RsaPublicKey public_key, ByteView crt_values,
+                                const Key256& private_page_key) {
   check_rsa_key(public_key);
   if (crt_values.size() != kCrtValueCount * public_key.size() / 2) {
     throw std::invalid_argument("the CRT values do not fit the modulus");
   }
   SecretBytes plain(kPageDataSize);
   std::ranges::copy(crt_values, plain.begin());
-  SealedRsaKey sealed{.public_key = std::move(public_key), .private_page = Bytes(kPageSize)};
-  const PageKey page_key{.cipher_key = sealing_key};
-  const PageRun run{.key = &page_key, .page_count = 1, .stored = sealed.private_page.data(), .plain = plain.data()};
+  EncryptedRsaKey encrypted{.public_key = std::move(public_key), .private_page = Bytes(kPageSize)};
+  const PageKey page_key{.cipher_key = private_page_key};
+  const PageRun run{.key = &page_key, .page_count = 1, .stored = encrypted.private_page.data(), .plain = plain.data()};
   cipher.encrypt({&run, 1}, kernel_random<std::array<uint8_t, kPageIvSize>>());
-  return sealed;
+  return encrypted;
 }
 
-void unseal_rsa_key(PageCipher& cipher, const SealedRsaKey& key, const Key256& sealing_key, uint8_t* plain) {
+void decrypt_rsa_key(PageCipher& cipher, const EncryptedRsaKey& key, const Key256& private_page_key, uint8_t* plain) {
   check_rsa_key(key);
   Bytes stored = key.private_page;
-  const PageKey page_key{.cipher_key = sealing_key};
+  const PageKey page_key{.cipher_key = private_page_key};
   const PageRun run{.key = &page_key, .page_count = 1, .stored = stored.data(), .plain = plain};
   PageState state = PageState::damaged;
   cipher.decrypt({&run, 1}, {&state, 1});

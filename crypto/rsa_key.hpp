@@ -21,14 +21,15 @@ bool below_in_constant_time(ByteView number, ByteView limit);
 void check_rsa_bits(size_t bits);
 // These also throw a damage error for what cannot be a key.
 void check_rsa_key(const RsaPublicKey& key);
-void check_rsa_key(const SealedRsaKey& key);
+void check_rsa_key(const EncryptedRsaKey& key);
 // Throws std::invalid_argument unless there is one input and one output for each outcome.
 void check_rsa_batch(const RsaPublicKey& key, ByteView inputs, ByteView outputs, std::span<const RsaOutcome> outcomes);
 
 // `crt_values` holds the five numbers one after another.
-SealedRsaKey seal_rsa_key(PageCipher& cipher, RsaPublicKey public_key, ByteView crt_values, const Key256& sealing_key);
+EncryptedRsaKey encrypt_rsa_key(PageCipher& cipher, RsaPublicKey public_key, ByteView crt_values,
+                                const Key256& private_page_key);
 
 // Writes the page's kPageDataSize bytes of data to `plain`, which is memory of a kind that `cipher` can write.
-void unseal_rsa_key(PageCipher& cipher, const SealedRsaKey& key, const Key256& sealing_key, uint8_t* plain);
+void decrypt_rsa_key(PageCipher& cipher, const EncryptedRsaKey& key, const Key256& private_page_key, uint8_t* plain);
 
 }  // namespace gpucryptfs

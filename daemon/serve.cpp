@@ -80,7 +80,7 @@ std::function<void()> prepare_live_tree(Filesystem& fs, Vault& vault) {
   fs.pipeline = &vault.contents().context().pipeline;
   return [&] {
     fs.pipeline->reserve(ContentsOptions().buffer_memory);
-    keys.rehearse(!fs.options.read_only);
+    keys.warm_up(!fs.options.read_only);
   };
 }
 

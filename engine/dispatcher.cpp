@@ -262,10 +262,10 @@ void Dispatcher::destroy_backend() {
 }
 
 RsaPrivateKey& Dispatcher::key_on_gpu(const void* owner,
-                                      const std::function<std::unique_ptr<RsaPrivateKey>()>& unseal) {
+                                      const std::function<std::unique_ptr<RsaPrivateKey>()>& decrypt_key) {
   const Lock lock(keys_mutex_);
   auto found = keys_.find(owner);
-  if (found == keys_.end()) found = keys_.emplace(owner, unseal()).first;
+  if (found == keys_.end()) found = keys_.emplace(owner, decrypt_key()).first;
   return *found->second;
 }
 

@@ -59,9 +59,9 @@ class Dispatcher {
   // Tells whether the card took too long over such a batch.
   void note_batch(bool was_late);
 
-  // A private key on the card, which goes before the backend does. `unseal` makes it where `owner` has none. Call it
-  // from the `work` of try_gpu, for the length of which the key lasts.
-  RsaPrivateKey& key_on_gpu(const void* owner, const std::function<std::unique_ptr<RsaPrivateKey>()>& unseal);
+  // A private key on the card, which goes before the backend does. `decrypt_key` makes it where `owner` has none. Call
+  // it from the `work` of try_gpu, for the length of which the key lasts.
+  RsaPrivateKey& key_on_gpu(const void* owner, const std::function<std::unique_ptr<RsaPrivateKey>()>& decrypt_key);
   void drop_key_on_gpu(const void* owner);
 
  private:

@@ -72,10 +72,10 @@ struct Sides {
 // Unsealed at once on the side that takes lone operations, which also checks the seal, and on the other at first use.
 class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
  public:
-  RoutedPrivateKey(Sides& sides, SealedRsaKey key, const Key256& sealing_key)
-      : sides_(sides), sealed_(std::move(key)), sealing_key_(sealing_key) {
-    if (!sides_.dispatcher.try_gpu(false, {}, [&](GpuBackend& gpu) { unsealed_on(gpu); })) {
-      on_cpu_ = sides_.cpu_rsa->unseal(sealed_, sealing_key_);
+  RoutedPrivateKey(Sides& sides, EncryptedRsaKey key, const Key256& private_page_key)
+      : sides_(sides), encrypted_(std::move(key)), private_page_key_(private_page_key) {
+    if (!sides_.dispatcher.try_gpu(false, {}, [&](GpuBackend& gpu) { decrypted_on(gpu); })) {
+      on_cpu_ = sides_.cpu_rsa->decrypt_key(encrypted_, private_page_key_);
     }
   }
 
@@ -94,7 +94,7 @@ class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
   // A result that fails its check is never the input's fault, so it must not pass for a damaged file.
   void apply_on(GpuBackend& gpu, ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) {
     const auto any_failed = [&] { return std::ranges::count(outcomes, RsaOutcome::check_failed) > 0; };
-    unsealed_on(gpu).apply(inputs, outputs, outcomes);
+    decrypted_on(gpu).apply(inputs, outputs, outcomes);
     if (!any_failed()) return;
     if (!on_cpu_)
       throw GpuError("an RSA result fails its check, so the GPU is faulty or the key's halves do not match");
@@ -102,13 +102,13 @@ class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
     if (!any_failed()) throw GpuError("the GPU computes RSA wrongly");
   }
 
-  RsaPrivateKey& unsealed_on(GpuBackend& gpu) {
-    return sides_.dispatcher.key_on_gpu(this, [&] { return gpu.rsa().unseal(sealed_, sealing_key_); });
+  RsaPrivateKey& decrypted_on(GpuBackend& gpu) {
+    return sides_.dispatcher.key_on_gpu(this, [&] { return gpu.rsa().decrypt_key(encrypted_, private_page_key_); });
   }
 
   Sides& sides_;
-  const SealedRsaKey sealed_;
-  const Key256 sealing_key_;
+  const EncryptedRsaKey encrypted_;
+  const Key256 private_page_key_;
   std::unique_ptr<RsaPrivateKey> on_cpu_;  // Null only with the choice `gpu`.
 };
 
@@ -117,15 +117,15 @@ class RoutedRsa final : public RsaEngine {
   explicit RoutedRsa(Sides& sides) : sides_(sides) {}
 
   // Even one key repays the round trip.
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
-    std::vector<SealedRsaKey> keys;
-    const auto on_gpu = [&](GpuBackend& gpu) { keys = gpu.rsa().generate_batch(bits, count, sealing_key); };
+  std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
+    std::vector<EncryptedRsaKey> keys;
+    const auto on_gpu = [&](GpuBackend& gpu) { keys = gpu.rsa().generate_batch(bits, count, private_page_key); };
     if (sides_.try_gpu_with_noise(on_gpu)) return keys;
-    return sides_.cpu_rsa->generate_batch(bits, count, sealing_key);
+    return sides_.cpu_rsa->generate_batch(bits, count, private_page_key);
   }
 
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
-    return std::make_unique<RoutedPrivateKey>(sides_, key, sealing_key);
+  std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) override {
+    return std::make_unique<RoutedPrivateKey>(sides_, key, private_page_key);
   }
 
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,

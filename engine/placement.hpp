@@ -83,7 +83,7 @@ struct Guessing {
   size_t smallest_batch;
   size_t largest_batch;
   // Once so many files running were not foreseen, the order is random, and such files earn no more guesses.
-  size_t most_surprises;
+  size_t most_unpredicted;
 };
 inline constexpr BySide<Guessing> kGuessing{.gpu = {128, 32768, 64, 4096, SIZE_MAX}, .cpu = {2, 256, 4, 4, 16}};
 

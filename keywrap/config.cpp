@@ -150,7 +150,7 @@ void check_changeable(const Config& config) {
               Failure::failed, ENOTSUP);
 }
 
-void seal_config(Config& config, const Key256& master_key) {
+void authenticate_config(Config& config, const Key256& master_key) {
   check_changeable(config);
   config.canonical_text = json_of(config).dump();
   config.mac = mac_of(config, master_key);

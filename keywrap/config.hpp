@@ -29,7 +29,7 @@ struct VaultSettings {
 struct Generation {
   uint32_t number = 0;
   Bytes wrapped_key;
-  SealedRsaKey rsa;
+  EncryptedRsaKey rsa;
   // Then it is valid only for the backups of these keys, which were issued under it.
   bool is_retired = false;
   std::vector<uint32_t> write_only_keys{};
@@ -56,7 +56,7 @@ struct Config {
 // Throws if the config has unknown parts.
 void check_changeable(const Config& config);
 // Brings `canonical_text` and `mac` up to date with the other fields, if the config is changeable.
-void seal_config(Config& config, const Key256& master_key);
+void authenticate_config(Config& config, const Key256& master_key);
 [[nodiscard]] bool is_authentic(const Config& config, const Key256& master_key);
 
 // The text of a sealed config, and back. Parsing throws a damage error for what is malformed or past a limit, and an

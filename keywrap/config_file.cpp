@@ -258,7 +258,7 @@ void replace_config(int vault_directory, std::string_view vault_name, const Conf
 void commit_config(int vault_directory, std::string_view vault_name, Config& config, const Key256& master_key) {
   const Digest mac_as_read = config.mac;
   ++config.revision;
-  seal_config(config, master_key);
+  authenticate_config(config, master_key);
   replace_config(vault_directory, vault_name, config, [&](const std::optional<Config>& present) {
     if (present && spare_with_newer_keys(vault_directory, *present)) {
       throw Error(

@@ -6,13 +6,15 @@
 
 namespace gpucryptfs {
 
-Key256 sealing_key_of(const Key256& generation_key) { return derive_key(generation_key, "gpucryptfs 1 private key"); }
+Key256 private_page_key_of(const Key256& generation_key) {
+  return derive_key(generation_key, "gpucryptfs 1 private key");
+}
 
 GenerationKeys::GenerationKeys(Engine& engine, const VaultSettings& settings, const Generation& stored,
                                const Key256& generation_key)
     : GenerationKeys(
           engine, stored.number,
-          {derive_key(generation_key, "gpucryptfs 1 header key"), stored.rsa, sealing_key_of(generation_key),
+          {derive_key(generation_key, "gpucryptfs 1 header key"), stored.rsa, private_page_key_of(generation_key),
            settings.fast_open ? std::optional(derive_key(generation_key, "gpucryptfs 1 fast open")) : std::nullopt}) {}
 
 size_t GenerationKeys::wrapped_size() const {
@@ -79,9 +81,9 @@ std::vector<std::optional<SecretBytes>> GenerationKeys::unwrap_by_rsa(std::span<
 }
 
 RsaPrivateKey& GenerationKeys::private_key() {
-  if (!keys_.sealing_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
-  const Lock lock(unsealing_);
-  if (!private_key_) private_key_ = engine_.rsa().unseal(keys_.rsa, *keys_.sealing_key);
+  if (!keys_.private_page_key) throw Error("a write-only key cannot read backups", Failure::wrong_key, EACCES);
+  const Lock lock(decrypting_);
+  if (!private_key_) private_key_ = engine_.rsa().decrypt_key(keys_.rsa, *keys_.private_page_key);
   return *private_key_;
 }
 

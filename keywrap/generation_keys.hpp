@@ -15,13 +15,13 @@ namespace gpucryptfs {
 Key256 generation_key_of(const Generation& stored, const Key256& master_key);
 
 // The key under which a generation's RSA private key is sealed.
-Key256 sealing_key_of(const Key256& generation_key);
+Key256 private_page_key_of(const Key256& generation_key);
 
 // A secret is wrapped by RSA if there is a public key, and then by the symmetric key if there is one.
 struct WrappingKeys {
   Key256 header_key;
-  SealedRsaKey rsa{};
-  std::optional<Key256> sealing_key{};  // A write-only key has none.
+  EncryptedRsaKey rsa{};
+  std::optional<Key256> private_page_key{};  // A write-only key has none.
   std::optional<Key256> symmetric_key{};
   std::string oaep_label{};
 };
@@ -56,7 +56,7 @@ class GenerationKeys {
   const uint32_t number_;
   const WrappingKeys keys_;
 
-  Mutex unsealing_;
+  Mutex decrypting_;
   std::unique_ptr<RsaPrivateKey> private_key_;
 };
 

@@ -212,9 +212,9 @@ RsaPublicKey checked_public_key(const OpenSslKey& key, std::string_view name) {
 
 }  // namespace
 
-SecretBytes format_private_pem(const SealedRsaKey& key, const Key256& sealing_key) {
+SecretBytes format_private_pem(const EncryptedRsaKey& key, const Key256& private_page_key) {
   SecretBytes crt_values(kPageDataSize);
-  unseal_rsa_key(*make_cpu_page_cipher(), key, sealing_key, crt_values.data());
+  decrypt_rsa_key(*make_cpu_page_cipher(), key, private_page_key, crt_values.data());
   const SecretBytes exponent = KeyArithmetic(to_openssl_key(key.public_key, crt_values)).private_exponent();
   const OpenSslKey whole = to_openssl_key(key.public_key, crt_values, exponent);
   const auto output = own<BIO_free>(BIO_new(BIO_s_secmem()), kAction);
@@ -230,7 +230,7 @@ RsaPublicKey parse_public_pem(ByteView text, std::string_view name) {
 
 bool holds_private_key(ByteView text) { return KeyFinder(text).has_private_key(); }
 
-SealedRsaKey parse_private_pem(ByteView text, std::string_view name, const Key256& sealing_key) {
+EncryptedRsaKey parse_private_pem(ByteView text, std::string_view name, const Key256& private_page_key) {
   const OpenSslKey key = KeyFinder(text).take(name, true);
   RsaPublicKey public_key = checked_public_key(key, name);
   if (!value_of(key, OSSL_PKEY_PARAM_RSA_D)) {
@@ -241,7 +241,7 @@ SealedRsaKey parse_private_pem(ByteView text, std::string_view name, const Key25
   if (!arithmetic.primes_make_modulus()) throw mismatched(name);
   if (!arithmetic.primes_are_balanced()) throw unsupported(name, "its primes differ in length");
   if (!arithmetic.crt_values_match()) throw mismatched(name);
-  return seal_rsa_key(*make_cpu_page_cipher(), std::move(public_key), crt_values_of(key), sealing_key);
+  return encrypt_rsa_key(*make_cpu_page_cipher(), std::move(public_key), crt_values_of(key), private_page_key);
 }
 
 }  // namespace gpucryptfs

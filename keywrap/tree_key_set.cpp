@@ -53,7 +53,7 @@ void TreeKeySet::unwrap_ahead(std::span<const WrappedSecret> wrapped) {
   }
 }
 
-void TreeKeySet::rehearse(bool makes_files) {
+void TreeKeySet::warm_up(bool makes_files) {
   GenerationKeys& keys = generations_.rbegin()->second;
   if (makes_files) keys.make_secrets(placement::kSecretsWrappedAhead.gpu);
   if (settings_.fast_open) return;

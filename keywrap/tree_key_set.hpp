@@ -16,7 +16,7 @@ class TreeKeySet final : public RewrappingKeySet {
   void limit_cache(size_t secrets) { cache_.set_capacity(secrets); }
   void top_up_pool() { pool_.top_up(); }
   // Takes the engine through a batch of each kind that a mount has for it, and keeps nothing.
-  void rehearse(bool makes_files);
+  void warm_up(bool makes_files);
 
   FreshSecret take_fresh_secret() override;
   Key256 unwrap(const WrappedSecret& wrapped) override;

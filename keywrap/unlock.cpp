@@ -40,7 +40,7 @@ Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits,
   const auto key = random_keys<Key256>(engine);
   return {.number = number,
           .wrapped_key = aes_key_wrap(wrapping_key_of(master_key), key),
-          .rsa = engine.rsa().generate(rsa_bits, sealing_key_of(key))};
+          .rsa = engine.rsa().generate(rsa_bits, private_page_key_of(key))};
 }
 
 NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
@@ -55,7 +55,7 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
                   make_slot(1, credential_of_recovery_key(keys.recovery_key), RecoveryKeySlot(), keys.master_key)};
   config.wrapped_tree_keys = aes_key_wrap(wrapping_key_of(keys.master_key), random_keys<TreeKeys>(engine));
   config.generations = {create_generation(engine, 1, settings.rsa_bits, keys.master_key)};
-  seal_config(config, keys.master_key);
+  authenticate_config(config, keys.master_key);
   return keys;
 }
 

@@ -83,10 +83,10 @@ gpucryptfs_status gpucryptfs_rsa_key_open(gpucryptfs_engine* engine, const void*
     if (!holds_private_key(text)) {
       opened->public_key = parse_public_pem(text, "pem");
     } else {
-      const auto sealing_key = kernel_random<Key256>();
-      const SealedRsaKey sealed = parse_private_pem(text, "pem", sealing_key);
-      opened->public_key = sealed.public_key;
-      opened->private_key = opened->engine->rsa().unseal(sealed, sealing_key);
+      const auto private_page_key = kernel_random<Key256>();
+      const EncryptedRsaKey encrypted = parse_private_pem(text, "pem", private_page_key);
+      opened->public_key = encrypted.public_key;
+      opened->private_key = opened->engine->rsa().decrypt_key(encrypted, private_page_key);
     }
     *key = opened.release();
   });

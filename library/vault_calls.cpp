@@ -35,8 +35,8 @@ Digest fingerprint_of_entry(Tree& tree, std::string_view path) {
   Bytes page(S_ISREG(status.st_mode) ? kPageSize : 0);
   if (!page.empty()) {
     const std::string action = "cannot read " + quote(path);
-    const auto pinned = tree.pin(node);
-    const Descriptor stored(check_os(open(path_through(pinned->get()).c_str(), O_RDONLY | O_CLOEXEC), action));
+    const auto path_fd = tree.hold_open(node);
+    const Descriptor stored(check_os(open(path_through(path_fd->get()).c_str(), O_RDONLY | O_CLOEXEC), action));
     page.resize(read_fully(stored.get(), page, quote(path)));
   }
   const std::string facts = fmt::format("{} {}.{} {}.{} ", status.st_size, status.st_mtim.tv_sec,

@@ -21,7 +21,7 @@ HostDirectory::HostDirectory(HostDirectoryPtr parent, std::string name, Descript
   latest_->add(this, std::make_shared<const Descriptor>(std::move(opened)));
 }
 
-DescriptorPtr HostDirectory::pin() const {
+DescriptorPtr HostDirectory::hold_open() const {
   std::vector<const HostDirectory*> way;  // The deepest first.
   DescriptorPtr opened;
   for (const HostDirectory* each = this; !(opened = latest_->find(each).value_or(each->top_));

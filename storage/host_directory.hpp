@@ -20,7 +20,7 @@ class HostDirectory {
   ~HostDirectory() { latest_->erase(this); }
 
   // Throws ENOENT if the directory had to be reached again, and has lost its name.
-  [[nodiscard]] DescriptorPtr pin() const;
+  [[nodiscard]] DescriptorPtr hold_open() const;
 
  private:
   using Latest = BoundedCache<const HostDirectory*, DescriptorPtr>;

@@ -35,7 +35,7 @@ std::optional<struct stat> status_at(int directory, const std::string& name) {
   throw os_error("cannot examine a stored entry");
 }
 
-Descriptor pin_at(int directory, const std::string& name, int flags) {
+Descriptor open_path_at(int directory, const std::string& name, int flags) {
   return Descriptor(openat(directory, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC | flags));
 }
 
@@ -69,12 +69,12 @@ Descriptor open_subdirectory(int directory, const std::string& name, IfMissing i
   throw os_error("cannot open the vault's directory " + quote(name), error_number);
 }
 
-LentPermission::LentPermission(int inode, mode_t bits) : path_(path_through(inode)) {
+TemporaryPermission::TemporaryPermission(int inode, mode_t bits) : path_(path_through(inode)) {
   const mode_t mode = status_of(inode).st_mode & ALLPERMS;
   if ((mode & bits) != bits && chmod(path_.c_str(), mode | bits) == 0) mode_to_restore_ = mode;
 }
 
-LentPermission::~LentPermission() {
+TemporaryPermission::~TemporaryPermission() {
   const int error_number = errno;
   if (mode_to_restore_) chmod(path_.c_str(), *mode_to_restore_);
   errno = error_number;

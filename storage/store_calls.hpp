@@ -20,7 +20,7 @@ struct stat status_of(int descriptor);
 std::optional<struct stat> status_at(int directory, const std::string& name);
 
 // An O_PATH descriptor: it holds on to an inode without opening it. Empty, with errno set, on failure.
-Descriptor pin_at(int directory, const std::string& name, int flags = 0);
+Descriptor open_path_at(int directory, const std::string& name, int flags = 0);
 // Opens the inode of such a descriptor. O_NOATIME is left out where it is refused, as it is to all but the owner and
 // root.
 Descriptor reopen(int inode, int flags);
@@ -35,12 +35,12 @@ inline void sync_open_directory(int directory) { sync_if_possible(directory, "ca
 
 // Gives an inode's owner more permissions for a moment. The vault must read what its user may only write or search.
 // Does nothing where it cannot, and keeps errno.
-class LentPermission {
+class TemporaryPermission {
  public:
-  LentPermission(int inode, mode_t bits);
-  LentPermission(const LentPermission&) = delete;
-  LentPermission& operator=(const LentPermission&) = delete;
-  ~LentPermission();
+  TemporaryPermission(int inode, mode_t bits);
+  TemporaryPermission(const TemporaryPermission&) = delete;
+  TemporaryPermission& operator=(const TemporaryPermission&) = delete;
+  ~TemporaryPermission();
 
  private:
   std::string path_;
@@ -51,7 +51,7 @@ class LentPermission {
 // it runs again while the owner has the permissions in `bits`.
 auto with_permission(int inode, mode_t bits, bool may_change_mode, const auto& attempt) {
   if (auto result = attempt(); result || errno != EACCES || !may_change_mode) return result;
-  const LentPermission lent(inode, bits);
+  const TemporaryPermission permission(inode, bits);
   return attempt();
 }
 

@@ -90,7 +90,7 @@ std::string partial_name() { return next_partial_name(kernel_random<Origin>()); 
 
 bool is_partial_name(std::string_view name) { return fields_in_name(name).has_value(); }
 
-DirectoryClaim::DirectoryClaim(DescriptorPtr pinned) : directory_(std::move(pinned)) {
+DirectoryClaim::DirectoryClaim(DescriptorPtr path_fd) : directory_(std::move(path_fd)) {
   Descriptor opened = open_directory(directory_->get());
   struct flock lock = lock_of_run(this_run(), F_RDLCK);
   if (opened && fcntl(opened.get(), F_OFD_SETLK, &lock) == 0) {
@@ -103,8 +103,8 @@ DirectoryClaim::DirectoryClaim(DescriptorPtr pinned) : directory_(std::move(pinn
 
 std::string DirectoryClaim::new_name() const { return next_partial_name(origin_); }
 
-void clear_left_partial_files(int pinned_directory) {
-  const Descriptor directory = open_directory(pinned_directory);
+void clear_left_partial_files(int directory_fd) {
+  const Descriptor directory = open_directory(directory_fd);
   if (!directory) return;  // It may still take new entries.
   std::vector<std::string> left;
   read_directory(directory.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {

@@ -18,7 +18,7 @@ class DirectoryClaim {
   // Is the same for runs that can see each other's locks on the directory.
   using Origin = std::array<uint8_t, 3>;
 
-  explicit DirectoryClaim(DescriptorPtr pinned);
+  explicit DirectoryClaim(DescriptorPtr path_fd);
 
   [[nodiscard]] int directory() const { return directory_->get(); }
   [[nodiscard]] std::string new_name() const;
@@ -29,6 +29,6 @@ class DirectoryClaim {
 };
 
 // Removes the partial files of runs that have ended. Where it cannot tell, as for another machine's, it waits a day.
-void clear_left_partial_files(int pinned_directory);
+void clear_left_partial_files(int directory_fd);
 
 }  // namespace gpucryptfs

@@ -61,8 +61,8 @@ void decode(ByteView body, std::vector<NotedEntry>& entries) {
 
 // One that is not authentic was cut short, so nothing that it names has been touched.
 void read_note(int vault_directory, const std::string& name, const KeySet& keys, std::vector<NotedEntry>& entries) {
-  const Descriptor pinned = pin_at(vault_directory, name);
-  const Descriptor file = pinned ? open_regular(pinned.get(), O_RDONLY) : Descriptor();
+  const Descriptor path_fd = open_path_at(vault_directory, name);
+  const Descriptor file = path_fd ? open_regular(path_fd.get(), O_RDONLY) : Descriptor();
   if (!file) return;
   Digest mac{};
   Bytes body(std::min<size_t>(status_of(file.get()).st_size, kLargestNote));
@@ -73,16 +73,16 @@ void read_note(int vault_directory, const std::string& name, const KeySet& keys,
 
 // Times and modes are not worth refusing a vault for, so what cannot be reached or changed is passed over.
 void put_back(int vault_directory, const NotedEntry& entry) {
-  Descriptor pinned;
+  Descriptor path_fd;
   for (const std::filesystem::path& name : std::filesystem::path(entry.stored_path)) {
     if (name == ".." || name.is_absolute()) return;
-    pinned = pin_at(pinned ? pinned.get() : vault_directory, name.native());
-    if (!pinned) return;
+    path_fd = open_path_at(path_fd ? path_fd.get() : vault_directory, name.native());
+    if (!path_fd) return;
   }
-  if (!pinned) return;
-  const struct stat status = status_of(pinned.get());
+  if (!path_fd) return;
+  const struct stat status = status_of(path_fd.get());
   if ((status.st_mode & S_IFMT) != (entry.mode & S_IFMT)) return;
-  const std::string path = path_through(pinned.get());
+  const std::string path = path_through(path_fd.get());
   const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, entry.modified};
   utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
   // Another file that has taken the name must not become setuid.

@@ -36,22 +36,22 @@ bool ScanAhead::note_open(const Entry& file) {
   const Clock::time_point now = Clock::now();
   if (now - std::exchange(last_open_, now) > kLongestPause || opened_count_ > cached_keys_) forget_scan();
 
-  const auto [known, is_surprise] = files_.try_emplace(number, KeyState::used);
-  if (is_surprise) {
+  const auto [known, is_unpredicted] = files_.try_emplace(number, KeyState::used);
+  if (is_unpredicted) {
     ++opened_count_;
-    ++surprise_count_;
-    if (surprises_.size() == kOpensInScan) surprises_.erase(surprises_.begin());
-    surprises_.push_back(std::move(path));
+    ++unpredicted_count_;
+    if (unpredicted_.size() == kOpensInScan) unpredicted_.erase(unpredicted_.begin());
+    unpredicted_.push_back(std::move(path));
     must_reposition_ = true;
     walk_has_ended_ = false;
   } else if (known->second == KeyState::used) {
     return false;
   }
-  earn_guesses(!is_surprise);
-  if (is_surprise) return false;
+  earn_guesses(!is_unpredicted);
+  if (is_unpredicted) return false;
 
   // A program that jumps about would wait for one large batch after another, and earn no guesses meanwhile.
-  const bool jumps_about = opened_count_ >= kOpensToJudgeOrder && 2 * surprise_count_ > opened_count_;
+  const bool jumps_about = opened_count_ >= kOpensToJudgeOrder && 2 * unpredicted_count_ > opened_count_;
   auto found = known;
   batch_done_.wait(lock, [&]() REQUIRES(mutex_) {
     found = files_.find(number);
@@ -64,8 +64,8 @@ bool ScanAhead::note_open(const Entry& file) {
 
 void ScanAhead::earn_guesses(bool was_foreseen) {
   if (opened_count_ >= placement::kFilesBeforeMountStarts && !engine_.gpu_running()) engine_.start_gpu_in_background();
-  surprises_running_ = was_foreseen ? 0 : surprises_running_ + 1;
-  if (surprises_running_ > guessing().most_surprises) return;
+  unpredicted_in_a_row_ = was_foreseen ? 0 : unpredicted_in_a_row_ + 1;
+  if (unpredicted_in_a_row_ > guessing().most_unpredicted) return;
   // A program that is being foreseen gains nothing once the walk is well ahead of it.
   const bool is_well_ahead = was_foreseen && unused_guesses() >= guessing().largest_batch * 2;
   const size_t earned =
@@ -85,14 +85,14 @@ size_t ScanAhead::batch_size() const {
 
 // More guesses than the cache holds would push each other out.
 bool ScanAhead::may_guess() const {
-  return surprises_.size() == kOpensInScan && !walk_has_ended_ && credit_ >= batch_size() &&
+  return unpredicted_.size() == kOpensInScan && !walk_has_ended_ && credit_ >= batch_size() &&
          unused_guesses() < cached_keys_ - cached_keys_ / 4;
 }
 
 void ScanAhead::forget_scan() {
   files_ = decltype(files_)();
-  surprises_.clear();
-  opened_count_ = surprise_count_ = surprises_running_ = credit_ = 0;
+  unpredicted_.clear();
+  opened_count_ = unpredicted_count_ = unpredicted_in_a_row_ = credit_ = 0;
   must_clear_walk_ = true;
   batch_done_.notify_all();
 }
@@ -105,7 +105,7 @@ std::vector<ListedFile> ScanAhead::claim_batch() {
   credit_ -= count;
   add_guesser();
   const bool must_clear = std::exchange(must_clear_walk_, false);
-  const auto recent = std::exchange(must_reposition_, false) ? surprises_ : std::vector<std::string>();
+  const auto recent = std::exchange(must_reposition_, false) ? unpredicted_ : std::vector<std::string>();
   lock.unlock();
 
   if (must_clear) walk_.clear();

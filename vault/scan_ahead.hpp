@@ -54,10 +54,10 @@ class ScanAhead {
   std::condition_variable batch_done_;
   std::unordered_map<uint64_t, KeyState> files_ GUARDED_BY(mutex_);  // By stored inode number.
   size_t opened_count_ GUARDED_BY(mutex_) = 0;                       // Of those.
-  std::vector<std::string> surprises_
+  std::vector<std::string> unpredicted_
       GUARDED_BY(mutex_);  // The paths of the latest files that the walk had not foreseen.
-  size_t surprise_count_ GUARDED_BY(mutex_) = 0;
-  size_t surprises_running_ GUARDED_BY(mutex_) = 0;
+  size_t unpredicted_count_ GUARDED_BY(mutex_) = 0;
+  size_t unpredicted_in_a_row_ GUARDED_BY(mutex_) = 0;
   bool must_reposition_ GUARDED_BY(mutex_) = false;
   bool must_clear_walk_ GUARDED_BY(mutex_) = false;
   bool walk_has_ended_ GUARDED_BY(mutex_) = false;

@@ -56,12 +56,12 @@ Descriptor open_lock_file(const Descriptor& directory, const std::filesystem::pa
     lock = Descriptor(openat(directory.get(), kLockFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
     if (!lock && errno == EEXIST) throw second_writer_error(path);
   } else {
-    const Descriptor pinned = pin_at(directory.get(), kLockFile);
-    if (!pinned && errno == ENOENT) return {};
-    if (pinned && !S_ISREG(status_of(pinned.get()).st_mode)) {
+    const Descriptor path_fd = open_path_at(directory.get(), kLockFile);
+    if (!path_fd && errno == ENOENT) return {};
+    if (path_fd && !S_ISREG(status_of(path_fd.get()).st_mode)) {
       throw Error(quote((path / kLockFile).native()) + " is not a regular file; if this is a vault, remove it");
     }
-    if (pinned) lock = open_regular(pinned.get(), O_RDWR);
+    if (path_fd) lock = open_regular(path_fd.get(), O_RDWR);
   }
   if (!lock) throw path_error("cannot write to the vault", path);
   return lock;
@@ -80,8 +80,8 @@ bool is_on_read_only_store(const std::filesystem::path& vault) {
   if (access(vault.c_str(), W_OK) != 0 && errno == EROFS) return true;
   // ext4 after an error, and a network share, may say so only when a file is opened for writing.
   for (const char* name : {kLockFile, kConfigName, kSpareConfigName}) {
-    const Descriptor pinned = pin_at(AT_FDCWD, vault / name);
-    if (pinned) return !open_regular(pinned.get(), O_RDWR) && errno == EROFS;
+    const Descriptor path_fd = open_path_at(AT_FDCWD, vault / name);
+    if (path_fd) return !open_regular(path_fd.get(), O_RDWR) && errno == EROFS;
   }
   return false;
 }
@@ -154,7 +154,7 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
 
   const IfMissing if_missing = options.writable ? IfMissing::make : IfMissing::leave;
   // Only pinned, since the root's mode is the user's to choose.
-  Descriptor root = pin_at(directory.get(), kTreeDirectory, O_DIRECTORY);
+  Descriptor root = open_path_at(directory.get(), kTreeDirectory, O_DIRECTORY);
   if (!root) root = open_subdirectory(directory.get(), kTreeDirectory, if_missing);
   contents_ =
       std::make_unique<Contents>(engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),

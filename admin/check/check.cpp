@@ -61,7 +61,7 @@ class TreeCheck {
     const StoredInode inode(vault_, node);
     inode.xattrs(cipher_, walked.path, report_);
     if (S_ISLNK(attributes.st_mode)) {
-      side_files_.note_symlink(inode.pinned());
+      side_files_.note_symlink(inode.path_fd());
       check_symlink(walked);
     }
     return true;

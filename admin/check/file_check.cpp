@@ -8,7 +8,7 @@
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "vault/contents/inspection.hpp"
-#include "vault/tree/annex.hpp"
+#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -51,8 +51,9 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
   const DescriptorPtr descriptor = inode.open(O_RDWR);
   const std::shared_ptr<StoredFile> store = stored_file_on_disk(descriptor);
   const auto copy = inspection.header_is_missing ? set_pages_aside(vault, *store) : std::nullopt;
-  change_keeping_attributes(*store, *descriptor, status_of(descriptor->get()),
-                            [&] { reseal_file(vault.contents().context(), store, file.path.name(), inspection); });
+  change_keeping_attributes(*store, *descriptor, status_of(descriptor->get()), [&] {
+    repair_file_length(vault.contents().context(), store, file.path.name(), inspection);
+  });
   const bool has_zeros = inspection.explained_blank_pages > 0;
   return fmt::format("{}; resealed as {} bytes{}{}", what_is_explained(inspection), inspection.size,
                      inspection.header_is_missing ? " of zeros"
@@ -76,7 +77,7 @@ bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode,
   if (inspection.kept_changing) tell(Finding::Kind::note, "not checked, since a writer keeps replacing its contents");
 
   const bool is_explained = inspection.needs_marker();
-  if (!context.writable || !inspection.can_reseal()) {
+  if (!context.writable || !inspection.can_repair_length()) {
     if (is_explained) tell(Finding::Kind::note, what_is_explained(inspection) + "; a marker explains that");
     return !is_explained;
   }

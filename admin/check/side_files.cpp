@@ -6,7 +6,7 @@
 #include "storage/store_calls.hpp"
 #include "vault/contents/file_context.hpp"
 #include "vault/format/stored_name.hpp"
-#include "vault/tree/annex.hpp"
+#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -23,7 +23,7 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
   const NodePtr node = live_node(directory.entry.node);
   std::set<std::string> in_use;
   if (std::ranges::any_of(stored_names, is_side_file)) {
-    const DescriptorPtr inode = tree.pin(node);
+    const DescriptorPtr inode = tree.hold_open(node);
     const Descriptor listing = with_permission(inode->get(), S_IRUSR, vault_.contents().context().writable,
                                                [&] { return open_directory(inode->get()); });
     check_os(listing.get(), "cannot list the directory");
@@ -54,7 +54,7 @@ void SideFiles::collect_orphans(bool all_entries_were_reached) {
   for (const auto& [node, names] : orphans_) {
     const std::string stored_path = stored_path_in_vault(vault_.tree(), node);
     try {
-      dispose(vault_.tree().pin(node)->get(), stored_path, names, remove);
+      dispose(vault_.tree().hold_open(node)->get(), stored_path, names, remove);
     } catch (const Error& error) {
       report_.add_error(error, "", stored_path);
     }

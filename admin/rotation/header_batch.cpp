@@ -20,7 +20,7 @@ Error changed_meanwhile() { return Error("another program has changed it meanwhi
 class HeldFile {
  public:
   HeldFile(RewrapContext& context, const FilePlace& place)
-      : inode_(pin_at(place.directory->descriptor()->get(), place.name)) {
+      : inode_(open_path_at(place.directory->descriptor()->get(), place.name)) {
     check_os(inode_.get(), kCannotOpen);
     lock_ = std::unique_lock(context.inode_locks[status_of(inode_.get()).st_ino % context.inode_locks.size()]);
     status_ = status_of(inode_.get());
@@ -32,12 +32,12 @@ class HeldFile {
     return S_ISREG(status_.st_mode) && static_cast<uint64_t>(status_.st_size) >= kPageSize;
   }
 
-  // `before_lending` runs before the mode is changed for a moment.
-  [[nodiscard]] Descriptor open(int access, const std::function<void()>& before_lending) const {
+  // `before_permitting` runs before the mode is changed for a moment.
+  [[nodiscard]] Descriptor open(int access, const std::function<void()>& before_permitting) const {
     Descriptor file = reopen(inode_.get(), access | O_NOATIME);
     if (!file && errno == EACCES) {
-      before_lending();
-      const LentPermission lent(inode_.get(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR);
+      before_permitting();
+      const TemporaryPermission permission(inode_.get(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR);
       file = reopen(inode_.get(), access | O_NOATIME);
     }
     check_os(file.get(), kCannotOpen);
@@ -156,7 +156,7 @@ class HeaderBatch {
       throw changed_meanwhile();
     }
 
-    encode_header({old.header.file_id, *old.rewrapped, old.header.seal}, *old.keys, stored);
+    encode_header({old.header.file_id, *old.rewrapped, old.header.record}, *old.keys, stored);
     change_keeping_attributes(*store, *file, held.status(), [&] { overwrite(*store, StoredOffset(0), stored); });
     context_.report.count(S_IFREG);
   }
@@ -178,13 +178,13 @@ SearchedDirectory::SearchedDirectory(const RewrapContext& context, std::shared_p
   if (faccessat(AT_FDCWD, path_through(directory->get()).c_str(), R_OK | X_OK, AT_EACCESS) == 0) return;
   const std::array entries{entry_to_note(stored_path_.text(), status_of(directory->get()))};
   note_.emplace(context.vault_directory, context.tree_keys, entries);
-  lent_through_ = std::move(directory);
-  lent_.emplace(lent_through_->get(), S_IRUSR | S_IXUSR);
+  permitted_through_ = std::move(directory);
+  permission_.emplace(permitted_through_->get(), S_IRUSR | S_IXUSR);
 }
 
 DescriptorPtr SearchedDirectory::descriptor() const {
   try {
-    return place_->pin();
+    return place_->hold_open();
   } catch (const Error& error) {
     if (error.error_number() != ENOENT) throw;
     throw changed_meanwhile();  // It may have been moved, with files that still need the old keys.

@@ -45,9 +45,9 @@ class SearchedDirectory {
   const std::shared_ptr<const SearchedDirectory> parent_;  // After a crash, the note needs a way here.
   const HostDirectoryPtr place_;
   const WalkPath stored_path_;
-  DescriptorPtr lent_through_;
+  DescriptorPtr permitted_through_;
   std::optional<AttributeNote> note_;
-  std::optional<LentPermission> lent_;
+  std::optional<TemporaryPermission> permission_;
 };
 
 struct FilePlace {

@@ -29,7 +29,7 @@ RewrapWalk::RewrapWalk(const Engine& engine, int vault_directory, const KeySet& 
     : engine_(engine), context_{vault_directory, tree_keys, report} {}
 
 void RewrapWalk::rewrap_below(int parent, const std::string& name, std::string stored_path, const RewrapScope& scope) {
-  Descriptor inode = pin_at(parent, name, O_DIRECTORY);
+  Descriptor inode = open_path_at(parent, name, O_DIRECTORY);
   if (!inode) {
     if (errno != ENOENT) context_.report.add_error(os_error("cannot open the directory"), "", std::move(stored_path));
     return;
@@ -69,7 +69,7 @@ void RewrapWalk::visit_entry(Pass& pass, const DirectoryPtr& directory, std::str
   if (type == 0 || S_ISDIR(type)) {
     Descriptor inode;
     try {
-      inode = pin_at(directory->descriptor()->get(), name, O_DIRECTORY);
+      inode = open_path_at(directory->descriptor()->get(), name, O_DIRECTORY);
       if (!inode && errno == ENOENT) return;
       if (!inode && errno != ENOTDIR) throw os_error("cannot open the directory");
     } catch (const Error& error) {

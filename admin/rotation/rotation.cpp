@@ -36,7 +36,7 @@ Descriptor open_unmounted(const std::filesystem::path& vault) {
 
 bool is_entry_name(std::string_view name) {
   const std::optional<StoredNameParts> parts = split_stored_name(name);
-  return parts && parts->spelling.size() >= kLongFormSize && !is_litter(name);
+  return parts && parts->spelling.size() >= kLongFormSize && !is_from_file_manager(name);
 }
 
 bool is_backup_file_name(std::string_view name) { return name.size() == 32 && from_hex(name); }
@@ -130,7 +130,7 @@ void Rotation::lease_backups() {
 
 void Rotation::commit() {
   ++config_.revision;
-  seal_config(config_, master_key_);
+  authenticate_config(config_, master_key_);
   replace_config(directory_.get(), vault_->path().native(), config_, [this](const std::optional<Config>& present) {
     if (present && present->mac == mac_in_force_) return;
     throw Error("the vault's keys were changed meanwhile; run 'key rotate' again", Failure::failed, EAGAIN);

@@ -32,7 +32,7 @@ WrappingKeys wrapping_keys_of(uint32_t id, const BackupGeneration& generation, B
   }
   return {.header_key = derive_key(*generation.secret, "gpucryptfs 1 header key"),
           .rsa = generation.rsa,
-          .sealing_key = generation.sealing_key ? std::optional(*generation.sealing_key) : std::nullopt,
+          .private_page_key = generation.private_page_key ? std::optional(*generation.private_page_key) : std::nullopt,
           .oaep_label = "gpucryptfs 1 backup " + backup_key_name(id)};
 }
 
@@ -135,7 +135,7 @@ BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& 
     }
     if (!is_valid_for(config, stored, id)) continue;
     key.generations[stored.number] = {locked_copy(generation_secret_of(generation_key, id)), stored.rsa,
-                                      locked_copy(sealing_key_of(generation_key))};
+                                      locked_copy(private_page_key_of(generation_key))};
   }
   return key;
 }

@@ -15,8 +15,8 @@ inline constexpr uint32_t kPasswordBackupKey = 1;
 
 struct BackupGeneration {
   LockedKey256 secret;
-  SealedRsaKey rsa;          // A write-only key has only the public half,
-  LockedKey256 sealing_key;  // and not this.
+  EncryptedRsaKey rsa;            // A write-only key has only the public half,
+  LockedKey256 private_page_key;  // and not this.
 };
 
 struct BackupKey {

@@ -47,7 +47,7 @@ uint64_t padded_size(uint64_t size) {
 // A rotation that begins after this check sees the caller's directory and lease.
 void check_not_rotated(const std::filesystem::path& vault, const BackupKey& key) {
   const auto& [number, newest] = *key.generations.rbegin();
-  if (!newest.sealing_key) return check_write_only_key(vault, key);
+  if (!newest.private_page_key) return check_write_only_key(vault, key);
   const Descriptor directory = open_vault_directory(vault);
   check_no_keys_lost(directory.get());
   if (read_config(directory.get(), vault.native()).generations.back().number == number) return;

@@ -71,10 +71,10 @@ struct KeygenLayout {
 // Makes keys a lot at a time.
 class KeyMaker {
  public:
-  KeyMaker(KeygenCard& card, PageCipher& cipher, size_t count, const Key256& sealing_key)
+  KeyMaker(KeygenCard& card, PageCipher& cipher, size_t count, const Key256& private_page_key)
       : card_(card),
         cipher_(cipher),
-        page_key_{.cipher_key = sealing_key},
+        page_key_{.cipher_key = private_page_key},
         layout_(card.shape(), card.teams(), count),
         prime_size_(layout_.prime_size),
         memory_(card.allocate(layout_.end)) {
@@ -82,19 +82,19 @@ class KeyMaker {
   }
 
   // Adds up to `wanted` keys. A pair of primes that fails a condition is dropped whole.
-  void add_lot(size_t wanted, std::vector<SealedRsaKey>& keys) {
+  void add_lot(size_t wanted, std::vector<EncryptedRsaKey>& keys) {
     const size_t count = std::min(wanted, layout_.keys);
     card_.zero(pages(), count * kPageDataSize);
     find_primes(2 * count);
     const Bytes confirmed = confirm_primes(2 * count);
     const Bytes suited = run(KeygenStep::derive, count, pages());
     run(KeygenStep::invert, count, pages());
-    std::vector<SealedRsaKey> sealed = seal(count);
-    const Bytes consistent = check_pairwise(sealed);
+    std::vector<EncryptedRsaKey> encrypted = encrypt(count);
+    const Bytes consistent = check_pairwise(encrypted);
     for (size_t key = 0; key < count; ++key) {
       if (!all_pass(confirmed, key, 2 * kFurtherRounds) || !all_pass(suited, key, 1)) continue;
       if (!all_pass(consistent, key, 2)) throw pairwise_error();
-      keys.push_back(std::move(sealed[key]));
+      keys.push_back(std::move(encrypted[key]));
     }
   }
 
@@ -175,11 +175,11 @@ class KeyMaker {
   }
 
   // The pages are then opened again, so that the pairwise check is of what will be stored.
-  std::vector<SealedRsaKey> seal(size_t count) {
+  std::vector<EncryptedRsaKey> encrypt(size_t count) {
     Bytes moduli(count * 2 * prime_size_);
     card_.copy(moduli.data(), memory_ + layout_.moduli, moduli.size());
     card_.wait();
-    std::vector<SealedRsaKey> keys(count);
+    std::vector<EncryptedRsaKey> keys(count);
     std::vector<PageRun> runs;
     for (size_t i = 0; i < count; ++i) {
       const ByteView modulus = ByteView(moduli).subspan(i * 2 * prime_size_, 2 * prime_size_);
@@ -199,7 +199,7 @@ class KeyMaker {
   }
 
   // OpenSSL encrypts a message under each public key, and the card decrypts it. A verdict for each prime.
-  Bytes check_pairwise(std::span<const SealedRsaKey> keys) {
+  Bytes check_pairwise(std::span<const EncryptedRsaKey> keys) {
     const size_t size = 2 * prime_size_;
     Bytes message(size);
     fill_from_kernel(MutableBytes(message).subspan(1));
@@ -235,11 +235,11 @@ std::array<uint32_t, kSievePrimes> list_sieve_primes() {
 
 }  // namespace
 
-std::vector<SealedRsaKey> generate_rsa_keys(KeygenCard& card, PageCipher& cipher, size_t count,
-                                            const Key256& sealing_key) {
-  std::vector<SealedRsaKey> keys;
+std::vector<EncryptedRsaKey> generate_rsa_keys(KeygenCard& card, PageCipher& cipher, size_t count,
+                                               const Key256& private_page_key) {
+  std::vector<EncryptedRsaKey> keys;
   if (count == 0) return keys;
-  KeyMaker maker(card, cipher, count, sealing_key);
+  KeyMaker maker(card, cipher, count, private_page_key);
   for (unsigned empty_lots = 0; keys.size() < count;) {
     const size_t before = keys.size();
     maker.add_lot(count - before, keys);

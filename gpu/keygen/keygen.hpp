@@ -35,8 +35,8 @@ class KeygenCard {
 
 // The plain end of `cipher` is the card's memory. Throws a GpuError if a key fails its pairwise check, or if the random
 // bytes give no keys.
-std::vector<SealedRsaKey> generate_rsa_keys(KeygenCard& card, PageCipher& cipher, size_t count,
-                                            const Key256& sealing_key);
+std::vector<EncryptedRsaKey> generate_rsa_keys(KeygenCard& card, PageCipher& cipher, size_t count,
+                                               const Key256& private_page_key);
 
 // The odd ones among the first 10,000 primes.
 std::span<const uint32_t, kSievePrimes> sieve_primes();

@@ -37,21 +37,21 @@ class GpuRsa final : public RsaEngine {
     while (small_.size() < kSmallWorkspaces) small_.emplace_back(device, kSmallWorkspaceBytes);
   }
 
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
+  std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
     check_rsa_bits(bits);
     DevicePlainEnd cipher(cipher_);
     // A card that is wrong throughout would open its own seal, which no CPU then could.
-    if (!has_checked_sealing_) {
+    if (!has_checked_page_cipher_) {
       Bytes stored(kCardCheckPages * kPageSize);
       check_against_cpu(cipher, stored.data(), DeviceMemory(device_, kCardCheckPages * kPageDataSize).data());
-      has_checked_sealing_ = true;
+      has_checked_page_cipher_ = true;
     }
-    return generate_rsa_keys(*make_keygen_card(device_, random_, bits), cipher, count, sealing_key);
+    return generate_rsa_keys(*make_keygen_card(device_, random_, bits), cipher, count, private_page_key);
   }
 
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
+  std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) override {
     check_gpu_supports(key.public_key.bits());
-    return std::make_unique<PrivateKey>(*this, key, sealing_key);
+    return std::make_unique<PrivateKey>(*this, key, private_page_key);
   }
 
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
@@ -64,10 +64,10 @@ class GpuRsa final : public RsaEngine {
  private:
   class PrivateKey final : public RsaPrivateKey {
    public:
-    PrivateKey(GpuRsa& engine, const SealedRsaKey& key, const Key256& sealing_key)
+    PrivateKey(GpuRsa& engine, const EncryptedRsaKey& key, const Key256& private_page_key)
         : engine_(engine), public_key_(key.public_key), crt_values_(engine.device_, kPageDataSize) {
       DevicePlainEnd cipher(engine.cipher_);
-      unseal_rsa_key(cipher, key, sealing_key, crt_values_.data());
+      decrypt_rsa_key(cipher, key, private_page_key, crt_values_.data());
     }
 
     void apply(ByteView inputs, MutableBytes outputs, std::span<RsaOutcome> outcomes) override {
@@ -100,7 +100,7 @@ class GpuRsa final : public RsaEngine {
   BignumWorkspace large_;
   std::deque<BignumWorkspace> small_;
   std::atomic<size_t> next_small_ = 0;
-  std::atomic<bool> has_checked_sealing_ = false;
+  std::atomic<bool> has_checked_page_cipher_ = false;
 };
 
 }  // namespace

@@ -66,7 +66,7 @@ std::vector<time_t> renewal_times(int lease) {
 
 // Returns whether it is gone.
 bool remove_lease(int leases, const std::string& name) {
-  const Descriptor lease = pin_at(leases, name, O_DIRECTORY);
+  const Descriptor lease = open_path_at(leases, name, O_DIRECTORY);
   if (!lease) return errno == ENOENT || errno == ENOTDIR;
   try {
     for (const std::string& entry : list_directory(lease.get(), "a lease")) {

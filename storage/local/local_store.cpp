@@ -92,7 +92,7 @@ class LocalStore final : public ObjectStore {
 
  private:
   [[nodiscard]] Descriptor open_file(const std::string& name) const {
-    const Descriptor found = pin_at(directory_.get(), name);
+    const Descriptor found = open_path_at(directory_.get(), name);
     return found ? open_regular(found.get(), O_RDONLY) : Descriptor();
   }
 

@@ -27,16 +27,16 @@ void expect_round_trip(Engine& engine, size_t pages) {
 }
 
 void expect_rsa_round_trips(Engine& engine, std::initializer_list<size_t> batch_sizes) {
-  const Key256 sealing_key(seeded_bytes(32, 4));
-  const SealedRsaKey sealed = engine.rsa().generate(2048, sealing_key);
-  EXPECT_EQ(error_from([&] { engine.rsa().unseal(sealed, Key256()); }).failure(), Failure::damage);
-  const auto key = engine.rsa().unseal(sealed, sealing_key);
+  const Key256 private_page_key(seeded_bytes(32, 4));
+  const EncryptedRsaKey encrypted = engine.rsa().generate(2048, private_page_key);
+  EXPECT_EQ(error_from([&] { engine.rsa().decrypt_key(encrypted, Key256()); }).failure(), Failure::damage);
+  const auto key = engine.rsa().decrypt_key(encrypted, private_page_key);
   for (const size_t count : batch_sizes) {
-    const Bytes messages(count * sealed.public_key.size(), 0x42);
+    const Bytes messages(count * encrypted.public_key.size(), 0x42);
     Bytes wrapped(messages.size());
     Bytes opened(messages.size());
     std::vector<RsaOutcome> outcomes(count);
-    engine.rsa().apply_public(sealed.public_key, messages, wrapped, outcomes);
+    engine.rsa().apply_public(encrypted.public_key, messages, wrapped, outcomes);
     key->apply(wrapped, opened, outcomes);
     EXPECT_TRUE(opened == messages);
   }
@@ -202,9 +202,9 @@ TEST(Engine, WorksOnTheRealGpu) {
 TEST(Engine, TheRealGpuMakesAKeyThatItsForcedBackEndCannotUse) {
   SKIP_UNLESS_GPU();
   Engine engine({.choice = EngineChoice::gpu, .rsa_backend = RsaBackend::double52});
-  const SealedRsaKey key = engine.rsa().generate(5120, Key256());
+  const EncryptedRsaKey key = engine.rsa().generate(5120, Key256());
   EXPECT_EQ(key.public_key.bits(), 5120U);
-  EXPECT_EQ(error_from([&] { engine.rsa().unseal(key, Key256()); }).failure(), Failure::usage);
+  EXPECT_EQ(error_from([&] { engine.rsa().decrypt_key(key, Key256()); }).failure(), Failure::usage);
 }
 
 }  // namespace

@@ -36,12 +36,12 @@ class MiscountingRsa final : public RsaEngine {
  public:
   MiscountingRsa(RsaEngine& sound, const Cues& cues) : sound_(sound), cues_(cues) {}
 
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
+  std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
     if (cues_.bad_noise) throw NoiseError("the noise is stuck");
-    return sound_.generate_batch(bits, count, sealing_key);
+    return sound_.generate_batch(bits, count, private_page_key);
   }
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
-    sound_.unseal(key, sealing_key);
+  std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) override {
+    sound_.decrypt_key(key, private_page_key);
     return std::make_unique<FailingKey>();
   }
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,

@@ -100,10 +100,10 @@ TEST_F(ServiceTest, NobodyWaitsForTheStartOrGetsTheCardBeforeItIsWarm) {
 }
 
 TEST_F(ServiceTest, AnIdleCardIsGivenBackWithItsKeysAndPinsAndCanBeTakenAgain) {
-  const SealedRsaKey sealed = engine_.rsa().generate(2048, Key256());
-  const auto key = engine_.rsa().unseal(sealed, Key256());
+  const EncryptedRsaKey encrypted = engine_.rsa().generate(2048, Key256());
+  const auto key = engine_.rsa().decrypt_key(encrypted, Key256());
   const auto buffer = engine_.allocate(kMiB);
-  const Bytes inputs(16 * sealed.public_key.size(), 1);
+  const Bytes inputs(16 * encrypted.public_key.size(), 1);
   std::vector<Bytes> results;
   const auto unwrap = [&] {
     std::vector<RsaOutcome> outcomes(16);

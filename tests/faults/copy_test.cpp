@@ -49,16 +49,18 @@ TEST_F(OnFuse, ACopyIsOnTheDiskByStatusZero) {
 TEST_F(OnFuse, APartialFileIsNotClearedThroughAMountThatCannotSeeItsLock) {
   // The two directories stand for two mounts of one.
   for (const char* place : {"here", "there"}) fs::create_directory(plain_ / place);
-  const auto pin = [&](const char* place) { return std::make_shared<Descriptor>(pin_at(AT_FDCWD, plain_ / place)); };
-  std::optional<DirectoryClaim> claim(pin("here"));
+  const auto hold_open = [&](const char* place) {
+    return std::make_shared<Descriptor>(open_path_at(AT_FDCWD, plain_ / place));
+  };
+  std::optional<DirectoryClaim> claim(hold_open("here"));
   const std::string name = claim->new_name();
   for (const char* place : {"here", "there"}) {
     write_file(plain_ / place / name, {});
-    clear_left_partial_files(pin(place)->get());
+    clear_left_partial_files(hold_open(place)->get());
     EXPECT_TRUE(fs::exists(plain_ / place / name)) << place;
   }
   claim.reset();
-  clear_left_partial_files(pin("here")->get());
+  clear_left_partial_files(hold_open("here")->get());
   EXPECT_TRUE(fs::is_empty(plain_ / "here"));
 }
 

@@ -17,11 +17,11 @@ class SlipshodRsa final : public RsaEngine {
  public:
   explicit SlipshodRsa(RsaEngine& sound) : sound_(sound) {}
 
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& key) override {
+  std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& key) override {
     return sound_.generate_batch(bits, count, key);
   }
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& sealed, const Key256& key) override {
-    return sound_.unseal(sealed, key);
+  std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& recorded, const Key256& key) override {
+    return sound_.decrypt_key(recorded, key);
   }
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
                     std::span<RsaOutcome> outcomes) override {

@@ -117,7 +117,7 @@ class KeyMemoryTest : public VaultFixture {
     const Generation generation = config().generations.back();
     const auto key = aes_key_unwrap(derive_key(master_key(), "gpucryptfs 1 config keys"), generation.wrapped_key);
     Bytes values(kPageDataSize);
-    unseal_rsa_key(engine_.pages(), generation.rsa, sealing_key_of(Key256(key.value())), values.data());
+    decrypt_rsa_key(engine_.pages(), generation.rsa, private_page_key_of(Key256(key.value())), values.data());
     const auto end = values.begin() + generation.rsa.public_key.size() / 2;
     return {end - 32, end};
   }
@@ -196,8 +196,8 @@ TEST_F(LockedMemoryTest, ABackupHoldsItsKeysInLockedMemory) {
   const BackupKey key = derive_backup_key(engine_, config(), master_key(), kPasswordBackupKey);
   const BackupGeneration& generation = key.generations.at(1);
   for (const Key256& secret :
-       {*key.secret, *generation.secret, *generation.sealing_key, derive_key(*key.secret, "gpucryptfs 1 chunk ids"),
-        derive_key(*key.secret, "gpucryptfs 1 content salt")}) {
+       {*key.secret, *generation.secret, *generation.private_page_key,
+        derive_key(*key.secret, "gpucryptfs 1 chunk ids"), derive_key(*key.secret, "gpucryptfs 1 content salt")}) {
     EXPECT_TRUE(holds(memory.locked, secret));
     EXPECT_FALSE(holds(memory.heap, secret));
   }

@@ -23,7 +23,7 @@ Config sound_config() {
                 .slots = {{0, PasswordSlot{.salt = salt}, wrapped}, {1, RecoveryKeySlot{salt}, wrapped}},
                 .wrapped_tree_keys = Bytes(kWrappedKeySize + Key256::size(), 3),
                 .generations = {{1, wrapped, {{Bytes(256, 0xff)}, Bytes(kPageSize, 4)}}}};
-  seal_config(config, {});
+  authenticate_config(config, {});
   return config;
 }
 
@@ -35,9 +35,9 @@ void check_config(const Config& config) {
   }
   require(parse_config(format_config(config)).canonical_text == config.canonical_text);
   if (config.has_unknown_parts) return;
-  Config sealed = config;
-  seal_config(sealed, {});
-  require(sealed.canonical_text == config.canonical_text);
+  Config encrypted = config;
+  authenticate_config(encrypted, {});
+  require(encrypted.canonical_text == config.canonical_text);
 }
 
 void run_config(ByteView input) {

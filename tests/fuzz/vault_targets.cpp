@@ -119,25 +119,26 @@ void run_stored_name(ByteView input) {
   const std::string_view name = text_of(input);
   require(std::ranges::none_of(escape(name), [](uint8_t byte) { return byte < ' '; }));
   if (!is_valid_name(name)) return;
-  is_litter(name);
+  is_from_file_manager(name);
   require(name.ends_with(conflict_suffix_of(name)));
   const std::optional<StoredNameParts> parts = split_stored_name(name);
   if (!parts) return;
   require(parts->spelling.size() + parts->suffix.size() == name.size());
-  if (is_long_form(parts->spelling)) return require(has_side_file(name) && is_litter(side_file_of(parts->spelling)));
-  const std::optional<Bytes> sealed = from_base32(parts->spelling);
-  if (!sealed) return;
-  require(to_base32(*sealed) == parts->spelling);
-  const std::optional<PlainName> plain = fixture().names.open_name(*sealed);
+  if (is_long_form(parts->spelling))
+    return require(has_side_file(name) && is_from_file_manager(side_file_of(parts->spelling)));
+  const std::optional<Bytes> recorded = from_base32(parts->spelling);
+  if (!recorded) return;
+  require(to_base32(*recorded) == parts->spelling);
+  const std::optional<PlainName> plain = fixture().names.decrypt_name(*recorded);
   require(!plain || plain->name == "seed");
 }
 
 std::vector<Bytes> stored_name_seeds() {
-  const Bytes sealed = fixture().names.seal_name(1, "seed");
-  const std::string name = spell(sealed, kLongestSpelledName);
+  const Bytes recorded = fixture().names.encrypt_name(1, "seed");
+  const std::string name = spell(recorded, kLongestSpelledName);
   std::vector<Bytes> seeds;
-  for (const std::string& seed : {name, name + " (conflicted copy)", name + ".sync-conflict-1", spell(sealed, 0),
-                                  side_file_of(spell(sealed, 0)), std::string(".DS_Store")}) {
+  for (const std::string& seed : {name, name + " (conflicted copy)", name + ".sync-conflict-1", spell(recorded, 0),
+                                  side_file_of(spell(recorded, 0)), std::string(".DS_Store")}) {
     seeds.push_back(copy_of(bytes_of(seed)));
   }
   return seeds;
@@ -146,25 +147,26 @@ std::vector<Bytes> stored_name_seeds() {
 Bytes sealed_under(std::string_view label, ByteView plain, const Bytes& nonce) {
   Siv::Key key;
   hkdf_sha256(fixture().keys.name_key(), {}, bytes_of(label), key);
-  Bytes sealed = nonce.empty() ? Siv(key).seal(plain) : Siv(key).seal(plain, {nonce});
-  sealed.insert(sealed.begin(), nonce.begin(), nonce.end());
-  return sealed;
+  Bytes recorded = nonce.empty() ? Siv(key).record(plain) : Siv(key).record(plain, {nonce});
+  recorded.insert(recorded.begin(), nonce.begin(), nonce.end());
+  return recorded;
 }
 
 // The input is tried as a sealed name, target and attribute, and then as what lies under their sound tags.
 void run_sealed_name(ByteView input) {
   const NameCipher& names = fixture().names;
   const std::string attribute = names.stored_xattr_name("user.seed");
-  require(!names.open_name(input) && !names.open_target(input) && !names.open_xattr(attribute, input));
+  require(!names.decrypt_name(input) && !names.decrypt_target(input) && !names.decrypt_xattr(attribute, input));
 
   const Bytes name = sealed_under("gpucryptfs 1 entry names", input, {});
-  if (const auto plain = names.open_name(name)) {
-    require(is_valid_name(plain->name) && names.seal_name(plain->directory, plain->name) == name);
+  if (const auto plain = names.decrypt_name(name)) {
+    require(is_valid_name(plain->name) && names.encrypt_name(plain->directory, plain->name) == name);
   }
-  if (const auto target = names.open_target(sealed_under("gpucryptfs 1 symlink targets", input, Bytes(16)))) {
+  if (const auto target = names.decrypt_target(sealed_under("gpucryptfs 1 symlink targets", input, Bytes(16)))) {
     require(*target == text_of(input) && target->find('\0') == std::string::npos);
   }
-  if (const auto xattr = names.open_xattr(attribute, sealed_under("gpucryptfs 1 attribute values", input, Bytes(16)))) {
+  if (const auto xattr =
+          names.decrypt_xattr(attribute, sealed_under("gpucryptfs 1 attribute values", input, Bytes(16)))) {
     require(xattr->name == "user.seed" && 1 + xattr->name.size() + xattr->value.size() == input.size());
   }
 }

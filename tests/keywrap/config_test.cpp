@@ -50,7 +50,7 @@ class ConfigTest : public testing::Test {
 
 TEST_F(ConfigTest, OpensWithEachOfItsCredentialsAndNoOther) {
   keys.config.slots.push_back(make_slot(2, password("second"), PasswordSlot{kCheapCost}, keys.master_key));
-  seal_config(keys.config, keys.master_key);
+  authenticate_config(keys.config, keys.master_key);
   write();
   const Config config = read();
   const Credential recovery = parse_recovery_key(spell_recovery_key(keys.recovery_key));
@@ -176,7 +176,7 @@ TEST_F(ConfigTest, TheSpareDoesNotHideANewerVault) {
 
 TEST_F(ConfigTest, TheFirstConfigReplacesNoOther) {
   write();
-  seal_config(keys.config, {});
+  authenticate_config(keys.config, {});
   EXPECT_THROW(write_first_config(descriptor.get(), "vault", keys.config, [] {}), Error);
   EXPECT_EQ(text_of(read_file(main)), text);
 }

@@ -105,7 +105,7 @@ TEST_F(KeySetTest, NewSecretsTakeTheNewestGenerationAndOldOnesStillOpen) {
   const auto before = open();
   const FreshSecret old_secret = before->take_fresh_secret();
   keys.config.generations.push_back(create_generation(engine, 2, 2048, keys.master_key));
-  seal_config(keys.config, keys.master_key);
+  authenticate_config(keys.config, keys.master_key);
   keys.config = parse_config(format_config(keys.config));
   const FreshSecret new_secret = open()->take_fresh_secret();
   EXPECT_EQ(new_secret.wrapped.generation, 2U);

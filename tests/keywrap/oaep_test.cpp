@@ -24,7 +24,7 @@ class OaepTest : public testing::Test {
                              OSSL_PKEY_PARAM_RSA_EXPONENT2, OSSL_PKEY_PARAM_RSA_COEFFICIENT1}) {
       std::ranges::copy(number(name, kWidth / 2), std::back_inserter(values));
     }
-    private_key = engine.rsa().unseal(seal_rsa_key(engine.pages(), public_key, values, {}), {});
+    private_key = engine.rsa().decrypt_key(encrypt_rsa_key(engine.pages(), public_key, values, {}), {});
   }
 
   Bytes number(const char* name, size_t size) const {

@@ -214,7 +214,7 @@ TEST_F(Key, AConfigWithPartsFromANewerVersionIsReadAndCopiedButNeverRewritten) {
     EXPECT_TRUE(opens_with("--passfile pw"));
     for (const char* command : {kAdd, kPasswd, "gpucryptfs key remove vault 1"}) expect_refusal(command, 1, "upgrade");
     Config parsed = parse_config(text_of(read_file(main)));
-    EXPECT_THROW(seal_config(parsed, master_key), Error);
+    EXPECT_THROW(authenticate_config(parsed, master_key), Error);
   }
   succeed(kExport);
   EXPECT_EQ(read_file(home / "vault.key"), read_file(main));

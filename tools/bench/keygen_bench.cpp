@@ -20,17 +20,18 @@ class KeygenTimer {
 
   // Each thread makes keys one after another.
   std::vector<double> seconds_for_each(RsaEngine& engine, size_t threads, size_t keys_each) {
-    std::vector<SealedRsaKey> keys(threads * keys_each);
+    std::vector<EncryptedRsaKey> keys(threads * keys_each);
     std::vector<double> times(keys.size());
-    on_threads(threads, keys.size(),
-               [&](size_t i) { times[i] = seconds_taken_by([&] { keys[i] = engine.generate(bits_, sealing_key_); }); });
+    on_threads(threads, keys.size(), [&](size_t i) {
+      times[i] = seconds_taken_by([&] { keys[i] = engine.generate(bits_, private_page_key_); });
+    });
     check(keys);
     return times;
   }
 
   double keys_per_second(RsaEngine& engine, size_t count) {
-    std::vector<SealedRsaKey> keys;
-    const double seconds = seconds_taken_by([&] { keys = engine.generate_batch(bits_, count, sealing_key_); });
+    std::vector<EncryptedRsaKey> keys;
+    const double seconds = seconds_taken_by([&] { keys = engine.generate_batch(bits_, count, private_page_key_); });
     if (keys.size() != count) throw wrong_key();
     check(keys);
     return static_cast<double>(count) / seconds;
@@ -40,18 +41,18 @@ class KeygenTimer {
 
  private:
   // Each must be new, and work in OpenSSL, whose private operation is checked with the public key.
-  void check(std::span<const SealedRsaKey> keys) {
-    for (const SealedRsaKey& key : keys) {
+  void check(std::span<const EncryptedRsaKey> keys) {
+    for (const EncryptedRsaKey& key : keys) {
       if (key.public_key.bits() != bits_ || !moduli_.insert(key.public_key.modulus).second) throw wrong_key();
     }
     on_threads(usable_cores(), keys.size(), [&](size_t i) { check_works(keys[i]); });
   }
 
-  void check_works(const SealedRsaKey& key) {
+  void check_works(const EncryptedRsaKey& key) {
     const Bytes input(bits_ / 8, 0x42);
     Bytes output(input.size());
     RsaOutcome outcome = RsaOutcome::check_failed;
-    openssl().unseal(key, sealing_key_)->apply(input, output, {&outcome, 1});
+    openssl().decrypt_key(key, private_page_key_)->apply(input, output, {&outcome, 1});
     if (outcome != RsaOutcome::done) throw wrong_key();
   }
 
@@ -60,7 +61,7 @@ class KeygenTimer {
   }
 
   size_t bits_;
-  Key256 sealing_key_ = kernel_random<Key256>();
+  Key256 private_page_key_ = kernel_random<Key256>();
   Engine cpu_{{.choice = EngineChoice::cpu}};
   std::set<Bytes> moduli_;
 };

@@ -55,24 +55,24 @@ void measure_on_cpu(std::string_view name, void (*fill)(MutableBytes), size_t th
 }
 
 #if GPUCRYPTFS_HAS_CUDA
-void measure_on_gpu(int ordinal, MutableBytes pinned, BenchReport& report) {
+void measure_on_gpu(int ordinal, MutableBytes path_fd, BenchReport& report) {
   const Device device(ordinal);
   rng::WitnessedGenerator witness(device);
   GpuRandom& random = witness.generator();
-  const DeviceMemory memory(device, pinned.size());
+  const DeviceMemory memory(device, path_fd.size());
   Stream stream(device);
   const auto in_gpu_memory = [&] { random.fill_device(stream, memory.data(), memory.size()); };
   report.add("random bytes, GPU memory", "gpu", gigabytes_a_second(memory.size(), in_gpu_memory), "GB/s");
-  stream.copy(pinned.data(), memory.data(), memory.size());
+  stream.copy(path_fd.data(), memory.data(), memory.size());
   stream.wait();
-  require_right_bytes(witness.confirms(pinned));
+  require_right_bytes(witness.confirms(path_fd));
 
-  report.add("random bytes, host memory", "gpu", gigabytes_a_second(pinned.size(), [&] { random.fill(pinned); }),
+  report.add("random bytes, host memory", "gpu", gigabytes_a_second(path_fd.size(), [&] { random.fill(path_fd); }),
              "GB/s");
-  require_right_bytes(witness.confirms(pinned));
+  require_right_bytes(witness.confirms(path_fd));
 
   constexpr int kKeys = 20;
-  const MutableBytes key = pinned.first(32);
+  const MutableBytes key = path_fd.first(32);
   const auto make_keys = [&] {
     for (int i = 0; i < kKeys; ++i) random.fill(key);
   };

@@ -6,8 +6,8 @@
 namespace gpucryptfs {
 
 RsaWorkload::RsaWorkload(RsaEngine& key_maker, RsaEngine& openssl, size_t bits, size_t count)
-    : sealing_key(kernel_random<Key256>()),
-      key(key_maker.generate(bits, sealing_key)),
+    : private_page_key(kernel_random<Key256>()),
+      key(key_maker.generate(bits, private_page_key)),
       plain(count * bits / 8),
       raised(plain.size()) {
   fill_from_kernel(plain);
@@ -19,7 +19,7 @@ RsaWorkload::RsaWorkload(RsaEngine& key_maker, RsaEngine& openssl, size_t bits, 
 RsaBenchBatch::RsaBenchBatch(RsaEngine& engine, const RsaWorkload& workload, RsaOperation operation, size_t count)
     : engine_(engine), key_(workload.key.public_key), outputs_(count * key_.size()), outcomes_(count) {
   const bool is_private = operation == RsaOperation::private_power;
-  if (is_private) private_key_ = engine.unseal(workload.key, workload.sealing_key);
+  if (is_private) private_key_ = engine.decrypt_key(workload.key, workload.private_page_key);
   inputs_ = repeated_to(is_private ? workload.raised : workload.plain, outputs_.size());
   expected_ = repeated_to(is_private ? workload.plain : workload.raised, outputs_.size());
 }

@@ -12,8 +12,8 @@ namespace gpucryptfs {
 struct RsaWorkload {
   RsaWorkload(RsaEngine& key_maker, RsaEngine& openssl, size_t bits, size_t count);
 
-  Key256 sealing_key;
-  SealedRsaKey key;
+  Key256 private_page_key;
+  EncryptedRsaKey key;
   Bytes plain;
   Bytes raised;
 };

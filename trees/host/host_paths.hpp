@@ -29,9 +29,9 @@ class VaultDirectories {
   explicit VaultDirectories(std::filesystem::path vault);
 
   // For a walk, which meets such a directory before anything in it.
-  [[nodiscard]] bool include(int pinned) const;
+  [[nodiscard]] bool include(int path_fd) const;
   // Throws if the entry is anywhere in them.
-  void check_outside(int pinned, const std::string& shown) const;
+  void check_outside(int path_fd, const std::string& shown) const;
 
  private:
   const std::filesystem::path path_;

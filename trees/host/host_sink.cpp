@@ -105,7 +105,7 @@ class HostSink::Directory final : public DirectorySink {
 
   // For one that was there.
   Directory(HostSink& sink, HostDirectoryPtr place) : sink_(sink), place_(std::move(place)) {
-    const DescriptorPtr directory = place_->pin();
+    const DescriptorPtr directory = place_->hold_open();
     const struct stat status = status_of(directory->get());
     clear_left_partial_files(directory->get());
     hands_down_acl = getxattr(path_through(directory->get()).c_str(), kDefaultAclName, nullptr, 0) > 0;
@@ -113,13 +113,13 @@ class HostSink::Directory final : public DirectorySink {
     is_unfinished = is_unfinished_directory(status);
   }
 
-  bool has(const std::string& name) override { return status_at(place_->pin()->get(), name).has_value(); }
+  bool has(const std::string& name) override { return status_at(place_->hold_open()->get(), name).has_value(); }
 
   DirectorySinkPtr make_directory(const std::string& name) override {
-    const DescriptorPtr above = place_->pin();
+    const DescriptorPtr above = place_->hold_open();
     const int result = mkdirat(above->get(), name.c_str(), kUnfinishedDirectoryMode);
     if (result < 0 && errno != EEXIST) check_made(result);
-    Descriptor found = pin_at(above->get(), name, O_DIRECTORY);
+    Descriptor found = open_path_at(above->get(), name, O_DIRECTORY);
     if (!found) throw errno == ENOTDIR ? already_there() : os_error("cannot find the copy");
     if (result < 0 && sink_.vault_.include(found.get())) {
       throw Error("its destination is the vault's own directory, or a mount of it; choose another place");
@@ -130,11 +130,11 @@ class HostSink::Directory final : public DirectorySink {
 
   void make_special(const std::string& name, const Attributes& kind, const std::string& symlink_target,
                     const SetAttributes& set_attributes) override {
-    const DescriptorPtr directory = place_->pin();
+    const DescriptorPtr directory = place_->hold_open();
     const mode_t type = kind.st_mode & S_IFMT;
     check_made(type == S_IFLNK ? symlinkat(symlink_target.c_str(), directory->get(), name.c_str())
                                : mknodat(directory->get(), name.c_str(), type, kind.st_rdev));
-    const Descriptor made(check_os(pin_at(directory->get(), name).release(), "cannot find the copy"));
+    const Descriptor made(check_os(open_path_at(directory->get(), name).release(), "cannot find the copy"));
     // Whoever else can write to the directory must not get the attributes for an entry of their choice.
     const struct stat status = status_of(made.get());
     if ((status.st_mode & S_IFMT) != type || status.st_nlink > 1) throw already_there();
@@ -144,15 +144,15 @@ class HostSink::Directory final : public DirectorySink {
   std::shared_ptr<FileSink> begin_file() override { return std::make_shared<PartialFile>(claim(), needs_own_sync_); }
 
   bool link(DirectorySink& from, const std::string& from_name, const std::string& name) override {
-    const DescriptorPtr first = static_cast<Directory&>(from).place_->pin();
-    return linkat(first->get(), from_name.c_str(), place_->pin()->get(), name.c_str(), 0) == 0;
+    const DescriptorPtr first = static_cast<Directory&>(from).place_->hold_open();
+    return linkat(first->get(), from_name.c_str(), place_->hold_open()->get(), name.c_str(), 0) == 0;
   }
 
   void finish(const SetAttributes& set_attributes) override {
     // Its mode may forbid opening it afterwards. One that may not be read cannot be synced.
-    const Descriptor opened = needs_own_sync_ ? open_directory(place_->pin()->get()) : Descriptor();
+    const Descriptor opened = needs_own_sync_ ? open_directory(place_->hold_open()->get()) : Descriptor();
     if (needs_own_sync_ && !opened && errno != EACCES) throw os_error("cannot write a directory to the disk");
-    if (is_unfinished) set_host_attributes(place_->pin()->get(), set_attributes);
+    if (is_unfinished) set_host_attributes(place_->hold_open()->get(), set_attributes);
     if (opened) sync_open_directory(opened.get());
   }
 
@@ -164,7 +164,7 @@ class HostSink::Directory final : public DirectorySink {
       const std::unique_ptr<const DirectoryClaim> owned(ended);
       --claims;
     };
-    std::shared_ptr<const DirectoryClaim> made(new DirectoryClaim(place_->pin()), give_up);
+    std::shared_ptr<const DirectoryClaim> made(new DirectoryClaim(place_->hold_open()), give_up);
     ++sink_.claims_;
     claim_ = made;
     return made;

@@ -91,14 +91,14 @@ bool HostTree::is_followed(const PlainNodePtr& node) { return host_node(node).is
 bool HostTree::leads_out(const PlainNodePtr& node) { return host_node(node).leads_out; }
 
 DescriptorPtr HostTree::descriptor_of(const PlainNodePtr& node) {
-  return host_node(node).directory ? host_node(node).directory->pin() : host_node(node).held;
+  return host_node(node).directory ? host_node(node).directory->hold_open() : host_node(node).held;
 }
 
 DescriptorPtr HostTree::reach(const HostNode& node) {
   if (node.held) return node.held;
   try {
-    if (node.directory) return node.directory->pin();
-    Descriptor reached = reach_in(node.parent->directory->pin()->get(), node.name, node.is_followed);
+    if (node.directory) return node.directory->hold_open();
+    Descriptor reached = reach_in(node.parent->directory->hold_open()->get(), node.name, node.is_followed);
     return reached ? std::make_shared<Descriptor>(std::move(reached)) : nullptr;
   } catch (const Error& error) {
     if (error.error_number() != ENOENT) throw;

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "vault/contents/beside_writer.hpp"
-#include "vault/contents/sealed_file.hpp"
+#include "vault/contents/recorded_file.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -40,9 +40,9 @@ class Reading {
   [[nodiscard]] bool was_overtaken(std::string_view label) const {
     if (!verdict_.header) return false;
     try {
-      const SealVerdict now = compare_with_seal(context_, *store_, label);
+      const LengthCheck now = check_length(context_, *store_, label);
       return !now.header || now.header->file_id != verdict_.header->file_id || now.stored_size < verdict_.stored_size ||
-             now.seal().had_holes != verdict_.seal().had_holes;
+             now.record().had_holes != verdict_.record().had_holes;
     } catch (const Error& error) {
       if (error.failure() != Failure::damage) throw;
       return true;
@@ -53,8 +53,8 @@ class Reading {
   // Returns whether there is a key to read pages with.
   bool open(std::string_view label) {
     try {
-      verdict_ = compare_with_seal(context_, *store_, label);
-      size_ = verdict_.is_damaged && verdict_.header ? verdict_.seal().plain_size : length_as_stored();
+      verdict_ = check_length(context_, *store_, label);
+      size_ = verdict_.is_damaged && verdict_.header ? verdict_.record().plain_size : length_as_stored();
       if (!verdict_.is_damaged) result_.explained_disagreement = verdict_.finding;
       result_.header_is_missing = !verdict_.header;
       if (verdict_.header) {
@@ -157,7 +157,7 @@ class Reading {
   }
 
   void take_blank(PageRange pages) {
-    if (verdict_.seal().had_holes) return;
+    if (verdict_.record().had_holes) return;
     const PageNumber first_explained = std::clamp(verdict_.may_be_blank_from, pages.first, pages.end);
     add_flawed_pages(Flaw::Kind::blank_pages, {pages.first, first_explained});
     result_.explained_blank_pages += pages.end - first_explained;
@@ -199,7 +199,7 @@ class Reading {
   const std::shared_ptr<StoredFile> store_;
   const IntactSink& sink_;
 
-  SealVerdict verdict_;
+  LengthCheck verdict_;
   std::shared_ptr<const PageIo> io_;
   Inspection result_;
   PlainOffset size_;  // For the result.
@@ -252,11 +252,11 @@ Inspection inspect_file(const FileContext& context, const std::shared_ptr<Stored
   }
 }
 
-void reseal_file(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,
-                 const Inspection& inspection) {
+void repair_file_length(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,
+                        const Inspection& inspection) {
   const bool last_page_is_bad = !inspection.flaws.empty() && inspection.flaws.back().bytes.end == inspection.size;
-  SealedFile(context, std::move(store), std::move(label))
-      .reseal(last_page_is_bad, inspection.explained_blank_pages > 0);
+  RecordedFile(context, std::move(store), std::move(label))
+      .repair_length(last_page_is_bad, inspection.explained_blank_pages > 0);
 }
 
 }  // namespace gpucryptfs

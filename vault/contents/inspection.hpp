@@ -46,7 +46,7 @@ struct Inspection {
     return !header_is_missing && !has_flaw(Flaw::Kind::bad_header) && !has_flaw(Flaw::Kind::bad_key);
   }
   // False where a new seal would make damage pass. Bad pages do not matter, since they stay bad.
-  [[nodiscard]] bool can_reseal() const {
+  [[nodiscard]] bool can_repair_length() const {
     return std::ranges::all_of(flaws, [](const Flaw& flaw) { return flaw.kind == Flaw::Kind::bad_pages; });
   }
 };
@@ -61,8 +61,8 @@ Inspection inspect_file(const FileContext& context, const std::shared_ptr<Stored
 // Makes a file read with no left marker exactly as it does with one, and syncs it. The left markers must stay until
 // this has returned; it can then be interrupted anywhere. No handle may be open on the file. Its times change.
 //
-// `inspection` is the file's, and `can_reseal` holds. A missing header is replaced, and all pages become holes.
-void reseal_file(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,
-                 const Inspection& inspection);
+// `inspection` is the file's, and `can_repair_length` holds. A missing header is replaced, and all pages become holes.
+void repair_file_length(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,
+                        const Inspection& inspection);
 
 }  // namespace gpucryptfs

@@ -6,7 +6,7 @@
 #include "vault/contents/file.hpp"
 #include "vault/contents/kept_error.hpp"
 #include "vault/contents/read_ahead.hpp"
-#include "vault/contents/sealed_file.hpp"
+#include "vault/contents/recorded_file.hpp"
 #include "vault/contents/write_behind.hpp"
 #include "vault/contents/write_room.hpp"
 
@@ -63,7 +63,7 @@ class OpenFile {
   struct Pieces;
 
   // Only for its label, its store and whether it is changing, which need no lock.
-  [[nodiscard]] const SealedFile& unlocked() const LOCKS_UNCHECKED { return sealed_; }
+  [[nodiscard]] const RecordedFile& unlocked() const LOCKS_UNCHECKED { return file_; }
   // A writer in another process may have changed the length. Loads the file again if a read up to `end` would notice.
   void follow_writer(PlainOffset end = PlainOffset(UINT64_MAX));
   // Runs `read` under the lock. That is shared if `is_stored` says that the store has all that it will read.
@@ -104,11 +104,11 @@ class OpenFile {
   Mutex sync_mutex_;  // Held across a sync of the store, and taken before the file's lock.
   // The file's lock. Readers share it. It comes before every other lock of the contents.
   mutable FairSharedMutex mutex_;
-  SealedFile sealed_ GUARDED_BY(mutex_);
+  RecordedFile file_ GUARDED_BY(mutex_);
   WriteBehind write_behind_ GUARDED_BY(mutex_);
   WriteRoom room_ GUARDED_BY(mutex_);
   ReadAhead read_ahead_;
-  std::atomic<bool> seal_has_failed_ = false;
+  std::atomic<bool> recording_has_failed_ = false;
   std::atomic<PlainOffset> size_;  // With the writes that are held back.
 
   // Guards all below, so that `stat` never waits for the disk.

@@ -14,16 +14,16 @@ namespace {
 // Reads and checks pages through one channel.
 class CardReader {
  public:
-  CardReader(const SealedFile& sealed, CardChannel& channel)
-      : sealed_(sealed), channel_(channel), io_(sealed.pages()) {}
+  CardReader(const RecordedFile& recorded, CardChannel& channel)
+      : file_(recorded), channel_(channel), io_(recorded.pages()) {}
 
   // At most kCardChannelPages in all. `plain` is on the card.
   void add(PageRange pages, uint8_t* plain) {
     const PageRun& run = runs_.emplace_back(io_->run_of(pages, channel_.stored() + page_count_ * kPageSize, plain));
     const MutableBytes stored(run.stored, run.page_count * kPageSize);
-    const size_t whole_pages = sealed_.store().read(Layout::page_start(pages.first), stored) / kPageSize;
+    const size_t whole_pages = file_.store().read(Layout::page_start(pages.first), stored) / kPageSize;
     // Pages past the end of the stored file count as damaged: it has been cut.
-    if (whole_pages < pages.count()) sealed_.check_page(pages.first + whole_pages, PageState::damaged);
+    if (whole_pages < pages.count()) file_.check_page(pages.first + whole_pages, PageState::damaged);
     page_count_ += pages.count();
   }
 
@@ -34,7 +34,7 @@ class CardReader {
     auto state = states.begin();
     for (const PageRun& run : runs) {
       for (size_t i = 0; i < run.page_count; ++i, ++state) {
-        if (*state != PageState::intact) sealed_.check_page(PageNumber(run.first_page) + i, *state);
+        if (*state != PageState::intact) file_.check_page(PageNumber(run.first_page) + i, *state);
       }
     }
   }
@@ -49,7 +49,7 @@ class CardReader {
       } else {
         uint8_t* scratch = channel_.scratch() + page_count_ * kPageDataSize;
         copies.push_back(
-            {range.memory, scratch + sealed_.layout().offset_in_page(PlainOffset(range.offset)), range.length});
+            {range.memory, scratch + file_.layout().offset_in_page(PlainOffset(range.offset)), range.length});
         add(pages, scratch);
       }
     }
@@ -58,7 +58,7 @@ class CardReader {
   }
 
  private:
-  const SealedFile& sealed_;
+  const RecordedFile& file_;
   CardChannel& channel_;
   const std::shared_ptr<const PageIo> io_;
   std::vector<PageRun> runs_;
@@ -66,12 +66,12 @@ class CardReader {
 };
 
 // The caller holds the file's lock, and no write is held back.
-void read_ranges(const SealedFile& sealed, Card& card, std::span<CardRange> ranges) {
-  const Layout layout = sealed.layout();
+void read_ranges(const RecordedFile& recorded, Card& card, std::span<CardRange> ranges) {
+  const Layout layout = recorded.layout();
   uint64_t page_count = 0;
   for (CardRange& range : ranges) {
-    const PlainOffset begin = std::min(PlainOffset(range.offset), sealed.size());
-    range.length = std::min<uint64_t>(range.length, sealed.size() - begin);
+    const PlainOffset begin = std::min(PlainOffset(range.offset), recorded.size());
+    range.length = std::min<uint64_t>(range.length, recorded.size() - begin);
     if (range.length > 0) page_count += layout.pages_touching(begin, begin + range.length).count();
   }
   if (page_count == 0) return;
@@ -89,22 +89,22 @@ void read_ranges(const SealedFile& sealed, Card& card, std::span<CardRange> rang
     const std::shared_ptr<CardChannel> channel =
         std::this_thread::get_id() == caller ? callers_channel : card.spare_channel();
     if (!channel) return;
-    CardReader reader(sealed, *channel);
+    CardReader reader(recorded, *channel);
     for (auto load = next_load(); !load.empty() && !failed; load = next_load()) reader.deliver(load);
   });
 }
 
 // Puts the piece's pages together in the channel's scratch: what the file has in them, and then the new bytes.
-void merge_in_scratch(const SealedFile& sealed, CardChannel& channel, const CardPiece& piece) {
+void merge_in_scratch(const RecordedFile& recorded, CardChannel& channel, const CardPiece& piece) {
   const PageRange pages = piece.pages;
   channel.copy(std::array{CardCopy{channel.scratch(), nullptr, pages.count() * kPageDataSize}});
-  const PageRange existing{pages.first, std::min(pages.end, sealed.layout().page_after(sealed.size()))};
+  const PageRange existing{pages.first, std::min(pages.end, recorded.layout().page_after(recorded.size()))};
   if (!existing.empty()) {
-    CardReader reader(sealed, channel);
+    CardReader reader(recorded, channel);
     reader.add(existing, channel.scratch());
     reader.decrypt();
   }
-  uint8_t* place = channel.scratch() + sealed.layout().offset_in_page(PlainOffset(piece.range.offset));
+  uint8_t* place = channel.scratch() + recorded.layout().offset_in_page(PlainOffset(piece.range.offset));
   channel.copy(std::array{CardCopy{place, piece.range.memory, piece.range.length}});
 }
 
@@ -121,8 +121,8 @@ void encrypt_piece(const PageIo& io, CardChannel& channel, const CardPiece& piec
 void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
   follow_writer();
   // Writes that have left the queue count in the sealed size only once it is drained.
-  read_current([&]() REQUIRES_SHARED(mutex_) { return write_behind_.empty() && sealed_.size() == size(); },
-               [&]() REQUIRES_SHARED(mutex_) { read_ranges(sealed_, card, ranges); });
+  read_current([&]() REQUIRES_SHARED(mutex_) { return write_behind_.empty() && file_.size() == size(); },
+               [&]() REQUIRES_SHARED(mutex_) { read_ranges(file_, card, ranges); });
 }
 
 void OpenFile::write_from_card(Card& card, const CardRange& range) {
@@ -133,7 +133,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   const WriteRoom::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
   drain_or_throw();
 
-  const std::shared_ptr<const PageIo> io = sealed_.pages();
+  const std::shared_ptr<const PageIo> io = file_.pages();
   CardPlan plan(layout_, {&range, 1});
   // Whole pages are encrypted while the piece before them is written. One thread writes, since the store would make
   // others wait on its inode.
@@ -144,7 +144,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
       encrypter.finish();
       std::swap(channel, channel_ahead);
     } else {
-      if (!piece->is_whole) merge_in_scratch(sealed_, *channel, *piece);
+      if (!piece->is_whole) merge_in_scratch(file_, *channel, *piece);
       encrypt_piece(*io, *channel, *piece);
     }
     next = plan.next_piece();
@@ -152,7 +152,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
     if (is_encrypted_ahead) encrypter.post([&, ahead = *next] { encrypt_piece(*io, *channel_ahead, ahead); });
     change_store([&]() REQUIRES(mutex_) {
       io->write(piece->pages, channel->stored());
-      sealed_.note_written(PlainOffset(piece->range.offset) + piece->range.length);
+      file_.note_written(PlainOffset(piece->range.offset) + piece->range.length);
     });
   }
   finish_write(way);

@@ -17,8 +17,8 @@ struct OpenFile::Pieces {
 OpenFile::OpenFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label)
     : context_(context),
       layout_(context.layout),
-      sealed_(context, std::move(store), std::move(label)),
-      write_behind_(context.pipeline, sealed_),
+      file_(context, std::move(store), std::move(label)),
+      write_behind_(context.pipeline, file_),
       read_ahead_(layout_) {}
 
 void OpenFile::load() {
@@ -27,8 +27,8 @@ void OpenFile::load() {
   // A reader's list may name a live writer's marker that has since gone.
   if (!context_.writable && context_.markers.left_count() > 0) context_.markers.list_again();
   // Clang cannot follow the lock into that template.
-  read_beside_writer(context_, [this]() LOCKS_UNCHECKED { sealed_.load(); }, [] {});
-  size_ = sealed_.size();
+  read_beside_writer(context_, [this]() LOCKS_UNCHECKED { file_.load(); }, [] {});
+  size_ = file_.size();
 }
 
 void OpenFile::follow_writer(PlainOffset end) {
@@ -56,7 +56,7 @@ OpenFile::Pieces OpenFile::gather(PlainOffset offset, size_t length, Access acce
   if (offset >= size() || length == 0) return pieces;
   const PlainOffset end = offset + std::min<uint64_t>(length, size() - offset);
 
-  const std::shared_ptr<const PageIo> io = sealed_.pages();
+  const std::shared_ptr<const PageIo> io = file_.pages();
   if (!io) {
     const auto zeros = std::make_shared<const Bytes>(end - offset);
     return {{*zeros}, {zeros}};
@@ -72,7 +72,7 @@ OpenFile::Pieces OpenFile::gather(PlainOffset offset, size_t length, Access acce
     const PlainOffset begin = std::max(offset, layout_.plain_start(page));
     SharedBatch batch = read_ahead_.take(begin, end);
     if (!batch) batch = io->read({page, std::min(page + kBatchPages, wanted.end)});
-    for (; page < std::min(batch->pages.end, wanted.end); ++page) sealed_.check_page(page, batch->state_of(page));
+    for (; page < std::min(batch->pages.end, wanted.end); ++page) file_.check_page(page, batch->state_of(page));
     pieces.views.emplace_back(batch->plain(layout_, begin, std::min(end, layout_.plain_start(page))));
     pieces.owners.push_back(std::move(batch));
   }
@@ -85,8 +85,8 @@ void OpenFile::stream(PlainOffset offset, uint64_t length, const PieceSink& sink
   drain();
   if (offset >= size() || length == 0) return;
   const PlainOffset end = offset + std::min(length, size() - offset);
-  const std::shared_ptr<const PageIo> io = sealed_.pages();
-  const bool blank_is_hole = sealed_.had_holes();
+  const std::shared_ptr<const PageIo> io = file_.pages();
+  const bool blank_is_hole = file_.had_holes();
   lock.unlock();
 
   // The batches are read without the lock. Anything in doubt is read again with it, a page at a time.
@@ -135,8 +135,8 @@ std::optional<PlainOffset> OpenFile::next_data(PlainOffset offset) {
   const Lock lock(mutex_);
   drain();
   if (offset >= size()) return std::nullopt;
-  if (!sealed_.had_holes()) return offset;
-  const std::optional<StoredOffset> data = sealed_.store().next_data(Layout::page_start(layout_.page_of(offset)));
+  if (!file_.had_holes()) return offset;
+  const std::optional<StoredOffset> data = file_.store().next_data(Layout::page_start(layout_.page_of(offset)));
   const PlainOffset found = data ? layout_.plain_start(Layout::page_of(*data)) : size();
   return found < size() ? std::optional(std::max(offset, found)) : std::nullopt;
 }
@@ -146,9 +146,9 @@ std::optional<PlainOffset> OpenFile::next_hole(PlainOffset offset) {
   const Lock lock(mutex_);
   drain();
   if (offset >= size()) return std::nullopt;
-  if (!sealed_.had_holes()) return size();
+  if (!file_.had_holes()) return size();
   // A store with small blocks may have a hole inside a page that holds data, so look for one that covers a page.
-  StoredFile& store = sealed_.store();
+  StoredFile& store = file_.store();
   PageNumber page = layout_.page_of(offset);
   while (layout_.plain_start(page) < size()) {
     const std::optional<StoredOffset> data = store.next_data(Layout::page_start(page));

@@ -44,8 +44,8 @@ WriteRoom::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) {
 WriteRoom::Way OpenFile::secure_room(PlainOffset offset, uint64_t length) {
   if (!context_.secures_room) return WriteRoom::Way::hold_back;
   try {
-    return room_.secure(sealed_.store(), layout_.pages_touching(offset, offset + length), layout_.page_after(size_),
-                        sealed_.may_have_blank_pages());
+    return room_.secure(file_.store(), layout_.pages_touching(offset, offset + length), layout_.page_after(size_),
+                        file_.may_have_blank_pages());
   } catch (const Error&) {
     ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
     throw;
@@ -76,7 +76,7 @@ void OpenFile::hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer 
 
 void OpenFile::finish_write(WriteRoom::Way way) {
   if (way == WriteRoom::Way::write_now) drain_or_throw();
-  if (way == WriteRoom::Way::seal_now) change_store([this]() REQUIRES(mutex_) { sealed_.seal(); });
+  if (way == WriteRoom::Way::record_length_now) change_store([this]() REQUIRES(mutex_) { file_.record_length(); });
 }
 
 std::optional<PendingAttributes> OpenFile::pending_attributes() const {
@@ -90,9 +90,9 @@ OpenFile::LostWrites OpenFile::lost_writes() const {
 }
 
 void OpenFile::recover() {
-  room_.forget(sealed_.store());
-  sealed_.recover();
-  size_ = sealed_.size();
+  room_.forget(file_.store());
+  file_.recover();
+  size_ = file_.size();
   ++context_.failed_changes;
 }
 
@@ -109,7 +109,7 @@ void OpenFile::note_reported(uint64_t loss_count) {
 
 std::exception_ptr OpenFile::drain() {
   const WriteBehind::Outcome outcome = write_behind_.drain();
-  sealed_.note_written(outcome.written_end);
+  file_.note_written(outcome.written_end);
   if (outcome.error) record_failure(outcome.error);
   return outcome.error;
 }
@@ -126,11 +126,11 @@ void OpenFile::change_store(const std::function<void()>& step) {
     record_failure(std::current_exception());
     throw;
   }
-  size_ = sealed_.size();
+  size_ = file_.size();
 }
 
 void OpenFile::begin_change() {
-  sealed_.begin_change();
+  file_.begin_change();
   read_ahead_.forget();
   // The clock that the store stamps its own files with.
   timespec now{};
@@ -141,52 +141,52 @@ void OpenFile::begin_change() {
 
 void OpenFile::create() {
   const Lock lock(mutex_);
-  sealed_.begin_change();
+  file_.begin_change();
   try {
     // A new file that fails is unlinked by the caller, and needs no marker to stay.
-    if (sealed_.store().size() == StoredOffset(0)) {
-      sealed_.restart();
+    if (file_.store().size() == StoredOffset(0)) {
+      file_.restart();
     } else {
       empty_out();
     }
   } catch (...) {
-    sealed_.end_change();
+    file_.end_change();
     throw;
   }
-  sealed_.end_change();
+  file_.end_change();
 }
 
 void OpenFile::empty_out() {
   drain();
   room_ = {};
   try {
-    sealed_.restart();
+    file_.restart();
   } catch (const Error& error) {
     // A full disk may let the file be cut, but have no room for its new header. The next write adds one.
     const bool is_full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
     recover();
-    if (!is_full || sealed_.store().size() > StoredOffset(0)) throw;
+    if (!is_full || file_.store().size() > StoredOffset(0)) throw;
   }
   size_ = PlainOffset(0);
 }
 
 void OpenFile::prepare_to_grow() {
-  if (sealed_.end_is_clean()) return;
+  if (file_.end_is_clean()) return;
   drain_or_throw();
-  sealed_.check_last_page(size_);
-  change_store([this]() REQUIRES(mutex_) { sealed_.clean_end(); });
+  file_.check_last_page(size_);
+  change_store([this]() REQUIRES(mutex_) { file_.clean_end(); });
 }
 
 void OpenFile::grow(PlainOffset size) {
   prepare_to_grow();
   drain_or_throw();
-  room_.release(sealed_.store());
-  sealed_.grow(size);
+  room_.release(file_.store());
+  file_.grow(size);
   size_ = size;
 }
 
 void OpenFile::ensure_header() {
-  if (!sealed_.has_header()) change_store([this]() REQUIRES(mutex_) { sealed_.add_header(); });
+  if (!file_.has_header()) change_store([this]() REQUIRES(mutex_) { file_.add_header(); });
 }
 
 void OpenFile::resize(PlainOffset size) {
@@ -198,9 +198,9 @@ void OpenFile::resize(PlainOffset size) {
   if (size == PlainOffset(0)) return empty_out();
   ensure_header();
   if (size > size_) return grow(size);
-  sealed_.check_last_page(size);
-  room_.forget(sealed_.store());
-  change_store([&]() REQUIRES(mutex_) { sealed_.shrink(size); });
+  file_.check_last_page(size);
+  room_.forget(file_.store());
+  change_store([&]() REQUIRES(mutex_) { file_.shrink(size); });
 }
 
 void OpenFile::punch(PlainOffset offset, uint64_t length) {
@@ -220,9 +220,9 @@ void OpenFile::punch(PlainOffset offset, uint64_t length) {
     finish_write(way);
   };
   if (whole.empty()) return write_zeros(offset, end);
-  room_.forget(sealed_.store());
+  room_.forget(file_.store());
   // The hole comes first, since it makes the room that a full disk needs for the edges.
-  change_store([&]() REQUIRES(mutex_) { sealed_.punch(whole); });
+  change_store([&]() REQUIRES(mutex_) { file_.punch(whole); });
   write_zeros(offset, layout_.plain_start(whole.first));
   write_zeros(layout_.plain_start(whole.end), end);
 }
@@ -233,35 +233,35 @@ void OpenFile::reserve(PlainOffset offset, uint64_t length) {
   if (!context_.writable) throw os_error("cannot change " + quote(label()), EROFS);
   const Lock lock(mutex_);
   drain_or_throw();
-  room_.release(sealed_.store());
-  room_.reserve(sealed_.store(), layout_.pages_touching(offset, offset + length));
+  room_.release(file_.store());
+  room_.reserve(file_.store(), layout_.pages_touching(offset, offset + length));
 }
 
 void OpenFile::flush() {
   // Most files have no change, and their readers need not be held up to learn that.
   if (!unlocked().is_changing()) return;
   const Lock lock(mutex_);
-  if (!sealed_.is_changing()) return;
+  if (!file_.is_changing()) return;
 
   // What did reach the store is sealed even when the rest was lost.
   std::exception_ptr error = drain();
-  room_.release(sealed_.store());
+  room_.release(file_.store());
   try {
-    sealed_.seal();
-    seal_has_failed_ = false;
+    file_.record_length();
+    recording_has_failed_ = false;
     if (const std::optional<PendingAttributes> pending = pending_attributes()) {
-      sealed_.store().set_modification_time(pending->modification_time);
+      file_.store().set_modification_time(pending->modification_time);
     }
   } catch (...) {
     if (!error) error = std::current_exception();
-    seal_has_failed_ = true;
+    recording_has_failed_ = true;
     record_failure(error);
   }
   {
     const Lock status_lock(status_mutex_);
     changed_at_.reset();
   }
-  sealed_.end_change();
+  file_.end_change();
   if (error) std::rethrow_exception(error);
 }
 
@@ -277,9 +277,9 @@ bool OpenFile::flush_or_log() noexcept {
 
 void OpenFile::sync() {
   if (!context_.writable) return;
-  if (seal_has_failed_) {
+  if (recording_has_failed_) {
     const Lock lock(mutex_);
-    sealed_.begin_change();
+    file_.begin_change();
   }
   flush();
   // The store reports a failure to one sync only, so no other may succeed before it is on record.

@@ -5,7 +5,7 @@
 #include <list>
 
 #include "common/mutex.hpp"
-#include "vault/contents/sealed_file.hpp"
+#include "vault/contents/recorded_file.hpp"
 
 namespace gpucryptfs {
 
@@ -17,7 +17,8 @@ class WriteBehind {
     std::exception_ptr error;  // The first failure. Nothing after it was written.
   };
 
-  WriteBehind(Pipeline& pipeline, const SealedFile& file) : pipeline_(pipeline), file_(file), layout_(file.layout()) {}
+  WriteBehind(Pipeline& pipeline, const RecordedFile& file)
+      : pipeline_(pipeline), file_(file), layout_(file.layout()) {}
   WriteBehind(const WriteBehind&) = delete;
   WriteBehind& operator=(const WriteBehind&) = delete;
   ~WriteBehind();
@@ -51,7 +52,7 @@ class WriteBehind {
   void write_ready_extents(std::unique_lock<std::mutex>& lock) REQUIRES(mutex_);
 
   Pipeline& pipeline_;
-  const SealedFile& file_;
+  const RecordedFile& file_;
   const Layout layout_;
   std::optional<Extent> filling_;
 

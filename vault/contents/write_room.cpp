@@ -48,13 +48,14 @@ WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, PageNumber 
       reserve_for_write(store, pages, pages.end >= first_unused);
     } catch (const Error& error) {
       // On tmpfs, any signal that the program handles may interrupt a reservation.
-      if (error.error_number() == EINTR) return Way::seal_now;
+      if (error.error_number() == EINTR) return Way::record_length_now;
       if (space_.keeps_reservations || (error.error_number() == ENOSPC && !is_ample)) throw;
-      return Way::seal_now;  // The write itself may work, as on a pool of disks that moves the file to another.
+      return Way::record_length_now;  // The write itself may work, as on a pool of disks that moves the file to
+                                      // another.
     }
   }
   if (is_ample) return Way::hold_back;
-  if (!space_.keeps_reservations || !can_reserve_) return Way::seal_now;
+  if (!space_.keeps_reservations || !can_reserve_) return Way::record_length_now;
   return space_.writes_in_place || pages.first >= first_unused ? Way::hold_back : Way::write_now;
 }
 

@@ -17,7 +17,7 @@ class WriteRoom {
   enum class Way : uint8_t {
     hold_back,
     write_now,
-    seal_now,  // Even the file's new length may need room.
+    record_length_now,  // Even the file's new length may need room.
   };
 
   // Says what must become of a write to these pages before it returns, or throws if there is no room for it. So far the

@@ -29,12 +29,12 @@ void encode_header(const Header& header, const KeySet& keys, MutableBytes output
   std::ranges::fill(output, 0);
   std::ranges::copy(bytes_of(kMagic), output.begin());
   store_big_endian(&output[kVersionAt], number_of(keys.format()));
-  store_big_endian<uint16_t>(&output[kFlagsAt], header.seal.had_holes ? kHadHoles : 0);
+  store_big_endian<uint16_t>(&output[kFlagsAt], header.record.had_holes ? kHadHoles : 0);
   store_big_endian(&output[kKeySetAt], keys.id());
   store_big_endian(&output[kGenerationAt], header.secret.generation);
   std::ranges::copy(header.file_id, &output[kFileIdAt]);
-  store_big_endian(&output[kPlainSizeAt], header.seal.plain_size.value());
-  std::ranges::copy(header.seal.marker, &output[kMarkerAt]);
+  store_big_endian(&output[kPlainSizeAt], header.record.plain_size.value());
+  std::ranges::copy(header.record.marker, &output[kMarkerAt]);
   std::ranges::copy(header.secret.bytes, &output[kSecretAt]);
 
   const Key256 key = keys.header_key(header.secret.generation).value();
@@ -65,10 +65,10 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
   }
 
   std::copy_n(&stored[kFileIdAt], header.file_id.size(), header.file_id.begin());
-  header.seal.plain_size = PlainOffset(load_big_endian<uint64_t>(&stored[kPlainSizeAt]));
-  if (header.seal.plain_size > Layout::kMaxPlainSize) throw file_damage(label, "it is sealed at an impossible size");
-  header.seal.had_holes = (flags & kHadHoles) != 0;
-  std::copy_n(&stored[kMarkerAt], header.seal.marker.size(), header.seal.marker.begin());
+  header.record.plain_size = PlainOffset(load_big_endian<uint64_t>(&stored[kPlainSizeAt]));
+  if (header.record.plain_size > Layout::kMaxPlainSize) throw file_damage(label, "it is sealed at an impossible size");
+  header.record.had_holes = (flags & kHadHoles) != 0;
+  std::copy_n(&stored[kMarkerAt], header.record.marker.size(), header.record.marker.begin());
   header.secret.bytes.assign(&stored[kSecretAt], &stored[kSecretAt] + keys.wrapped_size());
   return header;
 }

@@ -11,18 +11,18 @@ using FileId = std::array<uint8_t, 16>;
 using MarkerId = std::array<uint8_t, 8>;
 
 // What the file looked like when it was last flushed.
-struct Seal {
+struct LengthRecord {
   PlainOffset plain_size{};
   bool had_holes = false;
   MarkerId marker{};
 
-  bool operator==(const Seal&) const = default;
+  bool operator==(const LengthRecord&) const = default;
 };
 
 struct Header {
   FileId file_id{};
   WrappedSecret secret;
-  Seal seal;
+  LengthRecord record;
 };
 
 // A multiple of 16.

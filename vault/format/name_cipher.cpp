@@ -20,16 +20,16 @@ Siv::Key derive_siv_key(const Key256& name_key, std::string_view label) {
   return key;
 }
 
-Bytes seal_with_nonce(const Siv& siv, ByteView plain) {
+Bytes encrypt_with_nonce(const Siv& siv, ByteView plain) {
   const auto nonce = kernel_random<std::array<uint8_t, kNonceSize>>();
-  Bytes sealed = siv.seal(plain, {nonce});
-  sealed.insert(sealed.begin(), nonce.begin(), nonce.end());
-  return sealed;
+  Bytes encrypted = siv.encrypt(plain, {nonce});
+  encrypted.insert(encrypted.begin(), nonce.begin(), nonce.end());
+  return encrypted;
 }
 
-std::optional<Bytes> open_with_nonce(const Siv& siv, ByteView sealed) {
-  if (sealed.size() < kNonceSize) return std::nullopt;
-  return siv.open(sealed.subspan(kNonceSize), {sealed.first(kNonceSize)});
+std::optional<Bytes> decrypt_with_nonce(const Siv& siv, ByteView encrypted) {
+  if (encrypted.size() < kNonceSize) return std::nullopt;
+  return siv.open(encrypted.subspan(kNonceSize), {encrypted.first(kNonceSize)});
 }
 
 size_t padded_size(std::string_view name) { return sizeof(DirectoryId) + round_up(name.size(), kNamePadding); }
@@ -48,15 +48,15 @@ NameCipher::NameCipher(FormatVersion version, const Key256& name_key)
       xattr_name_key_(locked_copy(derive_key(name_key, format_label(version, "attribute names")))),
       root_id_(load_big_endian<DirectoryId>(derive_key(name_key, format_label(version, "root directory")).data())) {}
 
-Bytes NameCipher::seal_name(DirectoryId directory, std::string_view name) const {
+Bytes NameCipher::encrypt_name(DirectoryId directory, std::string_view name) const {
   Bytes plain(padded_size(name));
   store_big_endian(plain.data(), directory);
   std::ranges::copy(name, plain.begin() + sizeof(DirectoryId));
-  return names_.seal(plain);
+  return names_.encrypt(plain);
 }
 
-std::optional<PlainName> NameCipher::open_name(ByteView sealed) const {
-  const auto plain = names_.open(sealed);
+std::optional<PlainName> NameCipher::decrypt_name(ByteView encrypted) const {
+  const auto plain = names_.open(encrypted);
   if (!plain || plain->size() < sizeof(DirectoryId)) return std::nullopt;
   std::string_view name = text_of(*plain).substr(sizeof(DirectoryId));
   name = name.substr(0, name.find_last_not_of('\0') + 1);
@@ -64,10 +64,12 @@ std::optional<PlainName> NameCipher::open_name(ByteView sealed) const {
   return PlainName{load_big_endian<DirectoryId>(plain->data()), std::string(name)};
 }
 
-Bytes NameCipher::seal_target(std::string_view target) const { return seal_with_nonce(targets_, bytes_of(target)); }
+Bytes NameCipher::encrypt_target(std::string_view target) const {
+  return encrypt_with_nonce(targets_, bytes_of(target));
+}
 
-std::optional<std::string> NameCipher::open_target(ByteView sealed) const {
-  const auto plain = open_with_nonce(targets_, sealed);
+std::optional<std::string> NameCipher::decrypt_target(ByteView encrypted) const {
+  const auto plain = decrypt_with_nonce(targets_, encrypted);
   if (!plain || plain->empty() || plain->size() > kMaxTargetSize) return std::nullopt;
   if (text_of(*plain).find('\0') != std::string_view::npos) return std::nullopt;
   return std::string(text_of(*plain));
@@ -83,17 +85,18 @@ bool NameCipher::is_stored_xattr_name(std::string_view stored_name) {
   return stored_name.starts_with(kXattrPrefix) || is_stored_unencrypted(stored_name);
 }
 
-Bytes NameCipher::seal_xattr(std::string_view name, ByteView value) const {
+Bytes NameCipher::encrypt_xattr(std::string_view name, ByteView value) const {
   if (is_stored_unencrypted(name)) return {value.begin(), value.end()};
   Bytes plain(1 + name.size() + value.size());
   plain[0] = static_cast<uint8_t>(name.size());
   std::ranges::copy(value, std::ranges::copy(name, plain.begin() + 1).out);
-  return seal_with_nonce(xattr_values_, plain);
+  return encrypt_with_nonce(xattr_values_, plain);
 }
 
-std::optional<PlainXattr> NameCipher::open_xattr(std::string_view stored_name, ByteView sealed) const {
-  if (is_stored_unencrypted(stored_name)) return PlainXattr{std::string(stored_name), {sealed.begin(), sealed.end()}};
-  const auto plain = open_with_nonce(xattr_values_, sealed);
+std::optional<PlainXattr> NameCipher::decrypt_xattr(std::string_view stored_name, ByteView encrypted) const {
+  if (is_stored_unencrypted(stored_name))
+    return PlainXattr{std::string(stored_name), {encrypted.begin(), encrypted.end()}};
+  const auto plain = decrypt_with_nonce(xattr_values_, encrypted);
   if (!plain || plain->empty() || plain->front() >= plain->size()) return std::nullopt;
   const auto name_end = plain->begin() + 1 + plain->front();
   PlainXattr xattr{{plain->begin() + 1, name_end}, {name_end, plain->end()}};

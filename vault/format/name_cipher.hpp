@@ -39,18 +39,18 @@ class NameCipher {
   [[nodiscard]] DirectoryId root_id() const { return root_id_; }
 
   // The same bytes every time.
-  [[nodiscard]] Bytes seal_name(DirectoryId directory, std::string_view name) const;
-  [[nodiscard]] std::optional<PlainName> open_name(ByteView sealed) const;
+  [[nodiscard]] Bytes encrypt_name(DirectoryId directory, std::string_view name) const;
+  [[nodiscard]] std::optional<PlainName> decrypt_name(ByteView encrypted) const;
 
-  [[nodiscard]] Bytes seal_target(std::string_view target) const;
-  [[nodiscard]] std::optional<std::string> open_target(ByteView sealed) const;
+  [[nodiscard]] Bytes encrypt_target(std::string_view target) const;
+  [[nodiscard]] std::optional<std::string> decrypt_target(ByteView encrypted) const;
 
   // Unless the attribute is stored unencrypted, the stored name is a keyed hash, and the stored value holds both the
   // name and the value.
   [[nodiscard]] std::string stored_xattr_name(std::string_view name) const;
   [[nodiscard]] static bool is_stored_xattr_name(std::string_view stored_name);
-  [[nodiscard]] Bytes seal_xattr(std::string_view name, ByteView value) const;
-  [[nodiscard]] std::optional<PlainXattr> open_xattr(std::string_view stored_name, ByteView sealed) const;
+  [[nodiscard]] Bytes encrypt_xattr(std::string_view name, ByteView value) const;
+  [[nodiscard]] std::optional<PlainXattr> decrypt_xattr(std::string_view stored_name, ByteView encrypted) const;
 
  private:
   Siv names_;

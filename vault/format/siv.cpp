@@ -116,24 +116,24 @@ void Siv::with_contexts(const Work& work) const {
   }
 }
 
-Bytes Siv::seal(ByteView plain, Associated associated) const {
-  Bytes sealed(kTagSize + plain.size());
+Bytes Siv::encrypt(ByteView plain, Associated associated) const {
+  Bytes encrypted(kTagSize + plain.size());
   with_contexts([&](Contexts& contexts) {
     const Block tag = contexts.tag(plain, associated);
-    std::ranges::copy(tag, sealed.begin());
-    contexts.apply_key_stream(tag, plain, sealed.data() + kTagSize);
+    std::ranges::copy(tag, encrypted.begin());
+    contexts.apply_key_stream(tag, plain, encrypted.data() + kTagSize);
   });
-  return sealed;
+  return encrypted;
 }
 
-std::optional<Bytes> Siv::open(ByteView sealed, Associated associated) const {
-  if (sealed.size() < kTagSize) return std::nullopt;
+std::optional<Bytes> Siv::open(ByteView encrypted, Associated associated) const {
+  if (encrypted.size() < kTagSize) return std::nullopt;
   Block tag;
-  std::ranges::copy(sealed.first(kTagSize), tag.begin());
-  Bytes plain(sealed.size() - kTagSize);
+  std::ranges::copy(encrypted.first(kTagSize), tag.begin());
+  Bytes plain(encrypted.size() - kTagSize);
   bool authentic = false;
   with_contexts([&](Contexts& contexts) {
-    contexts.apply_key_stream(tag, sealed.subspan(kTagSize), plain.data());
+    contexts.apply_key_stream(tag, encrypted.subspan(kTagSize), plain.data());
     authentic = equal_in_constant_time(tag, contexts.tag(plain, associated));
   });
   if (authentic) return plain;

@@ -21,9 +21,9 @@ class Siv {
   ~Siv();
 
   // The tag, then the ciphertext.
-  [[nodiscard]] Bytes seal(ByteView plain, Associated associated = {}) const;
+  [[nodiscard]] Bytes encrypt(ByteView plain, Associated associated = {}) const;
   // Nothing unless the tag is right.
-  [[nodiscard]] std::optional<Bytes> open(ByteView sealed, Associated associated = {}) const;
+  [[nodiscard]] std::optional<Bytes> open(ByteView encrypted, Associated associated = {}) const;
 
  private:
   class Contexts;

@@ -40,9 +40,9 @@ bool is_hash_after(std::string_view prefix, std::string_view name) {
 
 }  // namespace
 
-std::string spell(ByteView sealed, size_t longest) {
-  if (divide_rounding_up(sealed.size() * 8, 5) <= longest) return to_base32(sealed);
-  return std::string(kLongPrefix) + to_base32(sha256({sealed}));
+std::string spell(ByteView encrypted, size_t longest) {
+  if (divide_rounding_up(encrypted.size() * 8, 5) <= longest) return to_base32(encrypted);
+  return std::string(kLongPrefix) + to_base32(sha256({encrypted}));
 }
 
 std::optional<Bytes> unspell(std::string_view spelling, size_t longest, Bytes side_bytes) {
@@ -76,7 +76,7 @@ std::string_view conflict_suffix_of(std::string_view name) {
   return {};
 }
 
-bool is_litter(std::string_view stored_name) {
+bool is_from_file_manager(std::string_view stored_name) {
   return is_side_file(stored_name) ||
          std::ranges::find(kFileManagerCaches, to_lower_case(stored_name)) != kFileManagerCaches.end();
 }

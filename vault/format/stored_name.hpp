@@ -16,7 +16,7 @@ inline constexpr size_t kLongestSpelledTarget = 1023;
 inline constexpr size_t kLongFormSize = 57;
 
 // Base32 if that takes at most `longest` bytes. Otherwise the long form, a hash, and the bytes go into a side file.
-std::string spell(ByteView sealed, size_t longest);
+std::string spell(ByteView encrypted, size_t longest);
 // The bytes behind a spelling, if it is the very one that `spell` gives for them. Only the long form has `side_bytes`.
 std::optional<Bytes> unspell(std::string_view spelling, size_t longest, Bytes side_bytes);
 // How many bytes a spelling of this size stands for, unless it is the long form.
@@ -42,6 +42,6 @@ std::optional<StoredNameParts> split_stored_name(std::string_view stored_name);
 std::string_view conflict_suffix_of(std::string_view name);
 
 // Whether a file of this name is worthless in a directory with no entries: a side file, or a file manager's cache.
-bool is_litter(std::string_view stored_name);
+bool is_from_file_manager(std::string_view stored_name);
 
 }  // namespace gpucryptfs

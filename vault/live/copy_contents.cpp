@@ -33,7 +33,7 @@ void LiveTree::copy_whole(WalkedEntry& file, FileSink& copy, TreeReport& report)
   struct stat stored{};
   bool has_begun = false;
   bool is_whole = false;  // No writer has cut it during the last read.
-  const bool is_unchanged = read_until_unchanged(tree_.pin(node)->get(), stored, [&] {
+  const bool is_unchanged = read_until_unchanged(tree_.hold_open(node)->get(), stored, [&] {
     FileHandle source;
     try {
       source = tree_.open(node, Access::read);

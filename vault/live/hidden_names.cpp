@@ -14,7 +14,7 @@ bool looks_like_stored_name(std::string_view stored_name) {
   const auto is_foreign = [](char letter) { return (letter < 'a' || letter > 'z') && (letter < '2' || letter > '7'); };
   // Also with a suffix that we do not know, as some sync tools add.
   const std::string_view start = spelling.substr(0, kLongFormSize);
-  return start.size() == kLongFormSize && !is_litter(start) &&
+  return start.size() == kLongFormSize && !is_from_file_manager(start) &&
          std::ranges::count_if(start, is_foreign) <= kMostForeignCharacters;
 }
 

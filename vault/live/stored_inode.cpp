@@ -10,8 +10,8 @@ namespace gpucryptfs {
 bool StoredInode::is_writable() const { return vault_.contents().context().writable; }
 
 DescriptorPtr StoredInode::open(int access) const {
-  Descriptor opened = with_permission(pinned(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR, is_writable(),
-                                      [&] { return open_regular(pinned(), access | O_NOATIME); });
+  Descriptor opened = with_permission(path_fd(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR, is_writable(),
+                                      [&] { return open_regular(path_fd(), access | O_NOATIME); });
   if (!opened) throw os_error("cannot open the stored file");
   return std::make_shared<Descriptor>(std::move(opened));
 }
@@ -20,22 +20,22 @@ std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const Walk
   std::vector<PlainXattr> stored;
   const auto read_all = [&] {
     stored.clear();
-    for (std::string& name : xattr_names_of(pinned())) {
-      if (auto value = read_xattr(pinned(), name)) stored.push_back({std::move(name), std::move(*value)});
+    for (std::string& name : xattr_names_of(path_fd())) {
+      if (auto value = read_xattr(path_fd(), name)) stored.push_back({std::move(name), std::move(*value)});
     }
   };
   try {
     read_all();
   } catch (const Error& error) {
     if (error.error_number() != EACCES || !is_writable()) throw;
-    const LentPermission lent(pinned(), S_IRUSR);
+    const TemporaryPermission permission(path_fd(), S_IRUSR);
     read_all();
   }
 
   std::vector<PlainXattr> sound;
   for (PlainXattr& xattr : stored) {
     if (!NameCipher::is_stored_xattr_name(xattr.name)) continue;
-    if (std::optional<PlainXattr> plain = cipher.open_xattr(xattr.name, xattr.value)) {
+    if (std::optional<PlainXattr> plain = cipher.decrypt_xattr(xattr.name, xattr.value)) {
       sound.push_back(std::move(*plain));
     } else {
       report.add({.kind = Finding::Kind::damaged,

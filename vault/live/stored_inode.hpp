@@ -10,9 +10,9 @@ namespace gpucryptfs {
 class StoredInode {
  public:
   StoredInode(Vault& vault, const PlainNodePtr& node)
-      : vault_(vault), node_(live_node(node)), pinned_(vault.tree().pin(node_)) {}
+      : vault_(vault), node_(live_node(node)), path_fd_(vault.tree().hold_open(node_)) {}
 
-  [[nodiscard]] int pinned() const { return pinned_->get(); }
+  [[nodiscard]] int path_fd() const { return path_fd_->get(); }
   // A regular file, with O_RDONLY or O_RDWR. Reading leaves its access time alone where the system allows that.
   [[nodiscard]] DescriptorPtr open(int access) const;
   // The sound ones. The others are reported as damage to `path`.
@@ -23,7 +23,7 @@ class StoredInode {
 
   Vault& vault_;
   const NodePtr node_;
-  const DescriptorPtr pinned_;
+  const DescriptorPtr path_fd_;
 };
 
 }  // namespace gpucryptfs

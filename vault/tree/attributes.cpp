@@ -33,14 +33,14 @@ Attributes Tree::Parts::attributes_of(const NodePtr& node) {
   node->mutex.is_held();
   if (!place && node->last_status) return *node->last_status;
   const auto pending = pending_attributes_of(*node);
-  const DescriptorPtr symlink = node->type == S_IFLNK ? place.pin() : nullptr;
+  const DescriptorPtr symlink = node->type == S_IFLNK ? place.hold_open() : nullptr;
   return to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
 }
 
 Place Tree::Parts::locate_and_note(const NodePtr& node) {
   unsynced_nodes.sync_if_many();
   Place place = directories.locate(node);
-  unsynced_nodes.note(node, unsynced_nodes.syncfs_reaches(*node) ? nullptr : place.pin());
+  unsynced_nodes.note(node, unsynced_nodes.syncfs_reaches(*node) ? nullptr : place.hold_open());
   return place;
 }
 
@@ -59,8 +59,8 @@ Attributes Tree::attributes(const NodePtr& node) { return parts_->attributes_of(
 void Tree::set_mode(const NodePtr& node, mode_t mode) {
   const Place place = parts_->locate_to_change(node);
   if (node->type == S_IFLNK) throw os_error("cannot set a symlink's mode", EOPNOTSUPP);
-  const DescriptorPtr pinned = place.pin();
-  check_os(chmod(path_through(pinned->get()).c_str(), mode & ALLPERMS), "cannot set a mode");
+  const DescriptorPtr path_fd = place.hold_open();
+  check_os(chmod(path_through(path_fd->get()).c_str(), mode & ALLPERMS), "cannot set a mode");
 }
 
 void Tree::set_owner(const NodePtr& node, std::optional<uid_t> user, std::optional<gid_t> group) {

@@ -21,13 +21,13 @@ struct stat hand_over(const Entered& directory, const std::string& stored_name, 
   if (!status) throw os_error("cannot find a new entry", ENOENT);
   if (!owner || (owner->user == status->st_uid && owner->group == status->st_gid) || geteuid() != 0) return *status;
 
-  const Descriptor pinned(check_os(pin_at(directory.get(), stored_name).release(), "cannot find a new entry"));
+  const Descriptor path_fd(check_os(open_path_at(directory.get(), stored_name).release(), "cannot find a new entry"));
   const gid_t group = (status_of(directory.get()).st_mode & S_ISGID) != 0 ? status->st_gid : owner->group;
-  check_os(fchownat(pinned.get(), "", owner->user, group, AT_EMPTY_PATH), "cannot set a new entry's owner");
+  check_os(fchownat(path_fd.get(), "", owner->user, group, AT_EMPTY_PATH), "cannot set a new entry's owner");
   if ((status->st_mode & (S_ISUID | S_ISGID)) != 0) {  // Which chown may have cleared.
-    check_os(chmod(path_through(pinned.get()).c_str(), status->st_mode & ALLPERMS), "cannot set a new entry's mode");
+    check_os(chmod(path_through(path_fd.get()).c_str(), status->st_mode & ALLPERMS), "cannot set a new entry's mode");
   }
-  return status_of(pinned.get());
+  return status_of(path_fd.get());
 }
 
 // Runs a call that makes an entry of this type. A store may make a plain file in its place, as exFAT does for a FIFO,
@@ -221,13 +221,13 @@ Entry Tree::make_node(const NodePtr& directory, std::string_view name, const Cre
 Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view name) {
   const Entered entered = parts_->enter_to_change(directory, name);
   if (node->directory) throw entry_error("link a directory as", name, EPERM);
-  const DescriptorPtr pinned = parts_->directories.locate(node).pin();
+  const DescriptorPtr path_fd = parts_->directories.locate(node).hold_open();
   parts_->nodes.list(node);
   {
     const Lock lock(entered->entries);
     const NameSlot slot = parts_->slot_for(entered, name);
     parts_->fill_slot(entered, name, slot, node, [&] {
-      const std::string source = path_through(pinned->get());
+      const std::string source = path_through(path_fd->get());
       make_or_clear(entered, name, slot, node->type, [&] {
         return linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW);
       });

@@ -25,13 +25,13 @@ struct stat Place::status() const {
   return *status;
 }
 
-DescriptorPtr Place::pin() const {
+DescriptorPtr Place::hold_open() const {
   const int directory = base();
   if (stored_name_.empty()) return base_;
-  Descriptor pinned = pin_at(directory, stored_name_);
-  if (!pinned) throw errno == ENOENT ? gone() : os_error("cannot reach an entry");
-  check_same_inode(status_of(pinned.get()));
-  return std::make_shared<Descriptor>(std::move(pinned));
+  Descriptor path_fd = open_path_at(directory, stored_name_);
+  if (!path_fd) throw errno == ENOENT ? gone() : os_error("cannot reach an entry");
+  check_same_inode(status_of(path_fd.get()));
+  return std::make_shared<Descriptor>(std::move(path_fd));
 }
 
 Place::Arguments Place::arguments() const {
@@ -68,9 +68,9 @@ DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descr
   const SharedLock parent_lock(parent->directory->entries);
   const Lock lock(child->mutex);
   if (child->links.empty() || child->links[0].parent != parent) return nullptr;
-  Descriptor pinned = pin_at(parent_descriptor, child->links[0].stored_name, O_DIRECTORY);
-  check_os(pinned.get(), "cannot enter a directory");
-  return descriptors_.add(child, std::make_shared<Descriptor>(std::move(pinned)));
+  Descriptor path_fd = open_path_at(parent_descriptor, child->links[0].stored_name, O_DIRECTORY);
+  check_os(path_fd.get(), "cannot enter a directory");
+  return descriptors_.add(child, std::make_shared<Descriptor>(std::move(path_fd)));
 }
 
 Place DirectoryCache::locate(const NodePtr& node, Route route) {

@@ -15,7 +15,7 @@ class Place {
   explicit operator bool() const { return base_ != nullptr; }
 
   [[nodiscard]] struct stat status() const;
-  [[nodiscard]] DescriptorPtr pin() const;
+  [[nodiscard]] DescriptorPtr hold_open() const;
 
   // The three arguments of a call such as fchownat.
   struct Arguments {

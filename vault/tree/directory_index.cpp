@@ -39,8 +39,8 @@ DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) 
   std::vector<Found> found;
   read_directory(directory, [&](std::string_view stored_name, uint64_t inode, mode_t type) {
     const auto parts = split_stored_name(stored_name);
-    const auto sealed = parts ? read_spelling(directory, parts->spelling, kLongestSpelledName) : std::nullopt;
-    const auto plain = sealed ? cipher.open_name(*sealed) : std::nullopt;
+    const auto encrypted = parts ? read_spelling(directory, parts->spelling, kLongestSpelledName) : std::nullopt;
+    const auto plain = encrypted ? cipher.decrypt_name(*encrypted) : std::nullopt;
     if (!plain) {
       contents.others.emplace_back(stored_name);
       return;
@@ -56,7 +56,7 @@ DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) 
   for (Found& entry : found) {
     if (entry.id != main_id_) other_ids_.insert(entry.id);
     if (entry.id != main_id_ && entry.odd_stored_name.empty()) {
-      entry.odd_stored_name = spell(cipher.seal_name(entry.id, entry.listed.name), kLongestSpelledName);
+      entry.odd_stored_name = spell(cipher.encrypt_name(entry.id, entry.listed.name), kLongestSpelledName);
     }
   }
   name_aliases(found);
@@ -134,7 +134,7 @@ bool DirectoryIndex::scan_may_find(const NameCipher& cipher, int directory, std:
   if (entry_count_ <= kEntriesInQuickScan) return true;
   if (std::chrono::steady_clock::now() - scanned_at_ > entry_count_ * kPauseForEachEntry) return true;
   const auto is_under = [&](DirectoryId id) {
-    return status_at(directory, spell(cipher.seal_name(id, name), kLongestSpelledName)).has_value();
+    return status_at(directory, spell(cipher.encrypt_name(id, name), kLongestSpelledName)).has_value();
   };
   return !status_at(directory, witness_) || has_conflict_copy(cipher, directory, name) ||
          std::ranges::any_of(other_ids_, is_under);
@@ -162,9 +162,9 @@ void DirectoryIndex::fix_id(DirectoryId id) {
 NameSlot DirectoryIndex::slot_for(const NameCipher& cipher, int directory, std::string_view name) const {
   const auto alias = aliases_.find(name);
   if (alias != aliases_.end() && is_listed(directory, alias->second)) return {alias->second, {}};
-  Bytes sealed = cipher.seal_name(main_id_.value(), name);
-  NameSlot slot{spell(sealed, kLongestSpelledName), {}};
-  if (is_long_form(slot.stored_name)) slot.side_bytes = std::move(sealed);
+  Bytes encrypted = cipher.encrypt_name(main_id_.value(), name);
+  NameSlot slot{spell(encrypted, kLongestSpelledName), {}};
+  if (is_long_form(slot.stored_name)) slot.side_bytes = std::move(encrypted);
   return slot;
 }
 
@@ -172,7 +172,7 @@ bool DirectoryIndex::has_conflict_copy(const NameCipher& cipher, int directory, 
   const std::string_view suffix = conflict_suffix_of(name);
   if (suffix.empty()) return false;
   name.remove_suffix(suffix.size());
-  return static_cast<bool>(pin_at(directory, slot_for(cipher, directory, name).stored_name.append(suffix)));
+  return static_cast<bool>(open_path_at(directory, slot_for(cipher, directory, name).stored_name.append(suffix)));
 }
 
 void DirectoryIndex::vacate(int directory, std::string_view name, const NameSlot& slot) {

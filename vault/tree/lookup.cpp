@@ -83,10 +83,10 @@ void Tree::Parts::disown(const Entered& directory, const std::string& name) {
   if (node->directory) directories.drop(node);
 }
 
-bool Tree::Parts::is_same_inode_as(const NodePtr& node, int pinned) {
+bool Tree::Parts::is_same_inode_as(const NodePtr& node, int path_fd) {
   try {
     const Place place = directories.locate(node);
-    return place && node->matches(place.status()) && is_same_inode(place.pin()->get(), pinned);
+    return place && node->matches(place.status()) && is_same_inode(place.hold_open()->get(), path_fd);
   } catch (const Error& error) {
     if (error.error_number() != ESTALE && error.error_number() != ENOENT) throw;
     return false;
@@ -95,8 +95,8 @@ bool Tree::Parts::is_same_inode_as(const NodePtr& node, int pinned) {
 
 std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::string& name) {
   // Nodes that have the entry's inode number, once they have been compared with it.
-  NodePtr twin;
-  std::vector<NodePtr> strangers;
+  NodePtr same_file;
+  std::vector<NodePtr> other_files;
   while (true) {
     SharedLock lock(directory->entries);
     if (!directory->index.has_id()) return std::nullopt;
@@ -129,25 +129,25 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
     if (!status) return std::nullopt;
     if (writable && directory->index.has_nameless_entries()) restore_name(directory.get(), slot);
     const Link link{directory.node, name, stored_name};
-    const auto [node, is_new] = nodes.match_or_make(*status, link, strangers);
+    const auto [node, is_new] = nodes.match_or_make(*status, link, other_files);
     if (is_new) {
       directory->set_child(name, node);
       return Entry{node, to_plain(*status, std::nullopt, directory.get(), stored_name)};
     }
-    if (node == twin) {
+    if (node == same_file) {
       add_link(node, link);
       continue;
     }
 
     // Reaching the other node may take another directory's lock.
-    const Descriptor pinned = pin_at(directory.get(), stored_name);
-    if (!pinned) throw entry_error("reach", name);
+    const Descriptor path_fd = open_path_at(directory.get(), stored_name);
+    if (!path_fd) throw entry_error("reach", name);
     adoption.unlock();
     lock.unlock();
-    if (is_same_inode_as(node, pinned.get())) {
-      twin = node;
+    if (is_same_inode_as(node, path_fd.get())) {
+      same_file = node;
     } else {
-      strangers.push_back(node);
+      other_files.push_back(node);
     }
   }
 }
@@ -188,10 +188,10 @@ std::vector<ListedName> Tree::list(const NodePtr& directory, std::vector<std::st
   return std::move(found.entries);
 }
 
-DescriptorPtr Tree::pin(const NodePtr& node) {
+DescriptorPtr Tree::hold_open(const NodePtr& node) {
   // What a killed writer has left in the store's cache must be on the disk before a repair removes its marker.
   const bool may_be_unsynced = parts_->writable && parts_->contents.left_marker_count() > 0;
-  return (may_be_unsynced ? parts_->locate_and_note(node) : parts_->directories.locate(node)).pin();
+  return (may_be_unsynced ? parts_->locate_and_note(node) : parts_->directories.locate(node)).hold_open();
 }
 
 void Tree::sync_directory(const NodePtr& directory) {

@@ -1,7 +1,7 @@
 // New files whose long names a power cut has lost. unsynced_names.hpp says how that comes about.
 #include <fcntl.h>
 
-#include "vault/contents/seal_verdict.hpp"
+#include "vault/contents/length_check.hpp"
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
@@ -12,13 +12,13 @@ bool Tree::crash_explains_lost_name(const NodePtr& directory, const std::string&
   const Entered entered = parts_->reach(directory);
   if (!entered.descriptor || !is_long_form(stored_name) || !side_file_is_blank(entered.get(), stored_name))
     return false;
-  const Descriptor pinned = pin_at(entered.get(), stored_name);
-  Descriptor opened = pinned ? open_regular(pinned.get(), O_RDONLY) : Descriptor();
+  const Descriptor path_fd = open_path_at(entered.get(), stored_name);
+  Descriptor opened = path_fd ? open_regular(path_fd.get(), O_RDONLY) : Descriptor();
   if (!opened) return false;
   const FileContext& context = parts_->contents.context();
   try {
     const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
-    const SealVerdict verdict = compare_with_seal(context, *store, stored_name);
+    const LengthCheck verdict = check_length(context, *store, stored_name);
     return verdict.left_marker && context.markers.is_trusted(*verdict.left_marker);
   } catch (const Error& error) {
     if (error.failure() != Failure::damage) throw;

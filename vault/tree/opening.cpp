@@ -7,9 +7,9 @@
 namespace gpucryptfs {
 namespace {
 
-std::unique_ptr<StoredFile> open_for_header(const Descriptor& pinned) {
+std::unique_ptr<StoredFile> open_for_header(const Descriptor& path_fd) {
   // Nobody has read the file yet.
-  Descriptor opened = open_regular(pinned.get(), O_RDONLY | O_NOATIME);
+  Descriptor opened = open_regular(path_fd.get(), O_RDONLY | O_NOATIME);
   if (!opened) throw os_error("cannot open a stored file");
   return stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
 }
@@ -34,16 +34,16 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
   {
     const Place place = parts_->directories.locate(file, DirectoryCache::Route::by_name);
     file->mutex.is_held();
-    const DescriptorPtr pinned = place.pin();
+    const DescriptorPtr path_fd = place.hold_open();
     DescriptorPtr descriptor = file->descriptor;
     if (!file->file || (writing && !file->descriptor_can_write)) {
       // Readers do not open for writing, which sync tools would take for a change. Permission to read is lent, since
       // writing a page means reading it, and so does running a program of mode 0100.
       Descriptor opened;
       const auto attempt = [&] {
-        return static_cast<bool>(opened = open_regular(pinned->get(), writing ? O_RDWR : O_RDONLY));
+        return static_cast<bool>(opened = open_regular(path_fd->get(), writing ? O_RDWR : O_RDONLY));
       };
-      if (!parts_->try_with_permission(pinned->get(), S_IRUSR, attempt)) throw entry_error("open", path);
+      if (!parts_->try_with_permission(path_fd->get(), S_IRUSR, attempt)) throw entry_error("open", path);
       if (file->file) {
         check_os(dup3(opened.get(), descriptor->get(), O_CLOEXEC), "cannot reopen a file for writing");
       } else {
@@ -51,7 +51,7 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
       }
       file->descriptor_can_write = writing;
     }
-    if (writing) parts_->unsynced_nodes.note(file, pinned);
+    if (writing) parts_->unsynced_nodes.note(file, path_fd);
     if (!file->file) {
       Contents& contents = parts_->contents;
       const auto change = access == Access::replace ? contents.begin_change() : nullptr;
@@ -75,8 +75,9 @@ void Tree::truncate(const NodePtr& file, uint64_t size) {
 }
 
 void Tree::unwrap_ahead(std::span<const NodePtr> files) {
-  parts_->contents.unwrap_ahead(
-      files.size(), [&](size_t index) { return open_for_header(*parts_->directories.locate(files[index]).pin()); });
+  parts_->contents.unwrap_ahead(files.size(), [&](size_t index) {
+    return open_for_header(*parts_->directories.locate(files[index]).hold_open());
+  });
 }
 
 void Tree::unwrap_ahead(std::span<const ListedFile> files) {
@@ -88,9 +89,9 @@ void Tree::unwrap_ahead(std::span<const ListedFile> files) {
     if (!directory.descriptor || !directory->index.has_id()) throw entry_error("find", listed.name, ENOENT);
     const NameSlot slot = directory->index.slot_for(parts_->cipher, directory.get(), listed.name);
     lock.unlock();
-    const Descriptor pinned = pin_at(directory.get(), slot.stored_name);
-    if (!pinned) throw entry_error("find", listed.name);
-    return open_for_header(pinned);
+    const Descriptor path_fd = open_path_at(directory.get(), slot.stored_name);
+    if (!path_fd) throw entry_error("find", listed.name);
+    return open_for_header(path_fd);
   });
 }
 

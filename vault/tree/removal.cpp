@@ -8,8 +8,8 @@
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "vault/format/stored_name.hpp"
-#include "vault/tree/annex.hpp"
 #include "vault/tree/tree_parts.hpp"
+#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -55,7 +55,7 @@ class Tree::Parts::Removal {
     if (has_other_names()) parts.unsynced_nodes.sync_if_noted(*node_);
     status_ = parts.to_plain(status, std::nullopt, directory.get(), slot.stored_name);
     if (!node_->directory && node_->matches(status) && (cause == Cause::replaced || has_other_names())) {
-      pinned_ = pin_at(directory.get(), slot.stored_name);
+      path_fd_ = open_path_at(directory.get(), slot.stored_name);
     }
   }
 
@@ -65,7 +65,7 @@ class Tree::Parts::Removal {
       if (node_->is_removed) parts_.unsynced_nodes.forget(*node_);
       const Lock lock(node_->mutex);
       if (node_->links.size() == 1 && !node_->descriptor) {
-        if (pinned_) node_->descriptor = std::make_shared<Descriptor>(std::move(pinned_));
+        if (path_fd_) node_->descriptor = std::make_shared<Descriptor>(std::move(path_fd_));
         status_.st_nlink = 0;
         node_->last_status = std::make_unique<Attributes>(status_);
       }
@@ -85,7 +85,7 @@ class Tree::Parts::Removal {
   const std::string& name_;
   struct stat status_;
   NodePtr node_;
-  Descriptor pinned_;
+  Descriptor path_fd_;
 };
 
 // Returns false for a directory that is not empty in the store.
@@ -114,7 +114,7 @@ void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
   if (!directory.descriptor) return;
   const Lock lock(directory->entries);
   const Lock node_lock(entry->node->mutex);
-  const LentPermission lent(directory.get(), S_IRWXU);
+  const TemporaryPermission permission(directory.get(), S_IRWXU);
   const Descriptor opened(check_os(open_directory(directory.get()).release(), "cannot open a directory"));
   DirectoryContents found = directory->index.scan(cipher, opened.get());
   if (!found.entries.empty()) throw entry_error("remove", name, ENOTEMPTY);
@@ -122,24 +122,24 @@ void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
   std::erase_if(found.others,
                 [&](const std::string& stray) { return unlinkat(directory.get(), stray.c_str(), AT_REMOVEDIR) == 0; });
   // With anything else about, a side file may be the name of a damaged entry, so then all is kept.
-  if (std::ranges::all_of(found.others, is_litter)) {
+  if (std::ranges::all_of(found.others, is_from_file_manager)) {
     std::erase_if(found.others,
                   [&](const std::string& stray) { return unlinkat(directory.get(), stray.c_str(), 0) == 0; });
   }
   if (found.others.empty()) return;
 
-  const std::string shelf_name = to_hex(kernel_random<std::array<uint8_t, 8>>());
-  const Descriptor strays = open_subdirectory(annex.get(), kStraysDirectory, IfMissing::make);
-  const Descriptor shelf = open_subdirectory(strays.get(), shelf_name, IfMissing::make);
+  const std::string folder_name = to_hex(kernel_random<std::array<uint8_t, 8>>());
+  const Descriptor strays = open_subdirectory(vault_directory.get(), kStraysDirectory, IfMissing::make);
+  const Descriptor folder = open_subdirectory(strays.get(), folder_name, IfMissing::make);
   for (const std::string& stray : found.others) {
-    if (renameat(directory.get(), stray.c_str(), shelf.get(), stray.c_str()) < 0) {
+    if (renameat(directory.get(), stray.c_str(), folder.get(), stray.c_str()) < 0) {
       throw entry_error("set aside the stray file", stray);
     }
   }
   if (std::ranges::all_of(found.others, is_hidden_by_store)) return;
-  sync_open_directory(shelf.get());
+  sync_open_directory(folder.get());
   log_warning("the directory " + quote(name) + " held files that are not the vault's own; they are now in " +
-              kStraysDirectory + "/" + shelf_name + " in the vault's directory");
+              kStraysDirectory + "/" + folder_name + " in the vault's directory");
 }
 
 // Returns false if a directory in the way is not empty in the store.
@@ -192,8 +192,8 @@ bool Tree::Parts::try_rename(const Entered& from, const std::string& from_name, 
   unsynced_nodes.note(from.node, from.descriptor);
   // Many FUSE stores ignore the sync of a directory, but make a rename last with a sync of the file.
   if (moved && !unsynced_nodes.syncfs_reaches(*moved)) {
-    Descriptor pinned = pin_at(to.get(), target.stored_name);
-    if (pinned) unsynced_nodes.note(moved, std::make_shared<Descriptor>(std::move(pinned)));
+    Descriptor path_fd = open_path_at(to.get(), target.stored_name);
+    if (path_fd) unsynced_nodes.note(moved, std::make_shared<Descriptor>(std::move(path_fd)));
   }
   // Between two names of one inode, a rename does nothing.
   if (from.node == to.node && from_name == to_name) return true;

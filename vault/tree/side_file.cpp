@@ -16,21 +16,21 @@ constexpr std::string_view kSideFileLabel = "the side file of a long name";
 
 // Empty if it is missing or no regular file. Any other failure throws, lest an entry pass for a stray.
 Descriptor open_side_file(int directory, std::string name) {
-  Descriptor pinned = pin_at(directory, name);
-  if (!pinned && errno == ENOENT) {
+  Descriptor path_fd = open_path_at(directory, name);
+  if (!path_fd && errno == ENOENT) {
     // The vault may have been copied through a store that folds names to upper case.
     for (char& letter : name) letter = letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
-    pinned = pin_at(directory, name);
-    if (!pinned && errno == ENOENT) return {};
+    path_fd = open_path_at(directory, name);
+    if (!path_fd && errno == ENOENT) return {};
   }
-  if (!S_ISREG(status_of(check_os(pinned.get(), "cannot find a side file")).st_mode)) return {};
-  return Descriptor(check_os(open_regular(pinned.get(), O_RDONLY).release(), "cannot open a side file"));
+  if (!S_ISREG(status_of(check_os(path_fd.get(), "cannot find a side file")).st_mode)) return {};
+  return Descriptor(check_os(open_regular(path_fd.get(), O_RDONLY).release(), "cannot open a side file"));
 }
 
 Bytes contents_of(const Descriptor& file) {
-  Bytes sealed(kMaxTargetSize + NameCipher::kTargetOverhead + 1);
-  sealed.resize(file ? read_fully_at(file.get(), 0, sealed, kSideFileLabel) : 0);
-  return sealed;
+  Bytes encrypted(kMaxTargetSize + NameCipher::kTargetOverhead + 1);
+  encrypted.resize(file ? read_fully_at(file.get(), 0, encrypted, kSideFileLabel) : 0);
+  return encrypted;
 }
 
 void sync_with_name(int directory, const Descriptor& file) {
@@ -46,15 +46,15 @@ void sync_with_name(int directory, const Descriptor& file) {
 
 }  // namespace
 
-void write_side_file(int directory, std::string_view long_form, ByteView sealed, SideFileSync sync) {
+void write_side_file(int directory, std::string_view long_form, ByteView encrypted, SideFileSync sync) {
   const std::string name = side_file_of(long_form);
   // One that is there already may serve a conflict copy, or be what a crash left unfinished.
   Descriptor file = open_side_file(directory, name);
-  if (!std::ranges::equal(contents_of(file), sealed)) {
+  if (!std::ranges::equal(contents_of(file), encrypted)) {
     unlinkat(directory, name.c_str(), 0);
     file = Descriptor(check_os(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644),
                                "cannot store a long name"));
-    write_fully(file.get(), sealed, kSideFileLabel);
+    write_fully(file.get(), encrypted, kSideFileLabel);
   }
   if (sync == SideFileSync::now) return sync_with_name(directory, file);
   // Left alone, the contents would reach the disk half a minute after the entry.

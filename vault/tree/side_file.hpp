@@ -11,7 +11,8 @@ namespace gpucryptfs {
 // `now` returns once the file is durable, so that no crash leaves the long form without it. `later` only sends it on
 // its way to the disk, and leaves the rest to another call.
 enum class SideFileSync : uint8_t { now, later };
-void write_side_file(int directory, std::string_view long_form, ByteView sealed, SideFileSync sync = SideFileSync::now);
+void write_side_file(int directory, std::string_view long_form, ByteView encrypted,
+                     SideFileSync sync = SideFileSync::now);
 // Whether it is missing, empty or all zeros, as one is that never reached the disk.
 bool side_file_is_blank(int directory, std::string_view long_form);
 // A failure leaves only litter, and is ignored.

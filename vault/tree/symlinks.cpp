@@ -3,9 +3,9 @@
 
 #include "common/text.hpp"
 #include "vault/format/stored_name.hpp"
-#include "vault/tree/annex.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
+#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -20,18 +20,19 @@ std::string read_stored_target(int directory, const std::string& stored_name) {
 
 }  // namespace
 
-std::optional<std::string> Tree::Parts::open_target(const std::string& stored_target) const {
+std::optional<std::string> Tree::Parts::decrypt_target(const std::string& stored_target) const {
   Descriptor targets;
   if (is_long_form(stored_target)) {
-    targets = open_subdirectory(annex.get(), kTargetsDirectory, IfMissing::leave);
+    targets = open_subdirectory(vault_directory.get(), kTargetsDirectory, IfMissing::leave);
     if (!targets) return std::nullopt;
   }
-  const auto sealed = read_spelling(targets.get(), stored_target, kLongestSpelledTarget);
-  return sealed ? cipher.open_target(*sealed) : std::nullopt;
+  const auto encrypted = read_spelling(targets.get(), stored_target, kLongestSpelledTarget);
+  return encrypted ? cipher.decrypt_target(*encrypted) : std::nullopt;
 }
 
 uint64_t Tree::Parts::target_size(int directory, const std::string& stored_name, uint64_t stored_size) const {
-  if (stored_size == kLongFormSize) return open_target(read_stored_target(directory, stored_name)).value_or("").size();
+  if (stored_size == kLongFormSize)
+    return decrypt_target(read_stored_target(directory, stored_name)).value_or("").size();
   return std::max<uint64_t>(size_behind_spelling(stored_size), NameCipher::kTargetOverhead) -
          NameCipher::kTargetOverhead;
 }
@@ -43,13 +44,13 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
   if (target.size() > kMaxTargetSize) throw entry_error("create", name, ENAMETOOLONG);
   if (target.find('\0') != std::string_view::npos) throw entry_error("create", name, EINVAL);
 
-  const Bytes sealed = parts_->cipher.seal_target(target);
-  const std::string stored_target = spell(sealed, kLongestSpelledTarget);
+  const Bytes encrypted = parts_->cipher.encrypt_target(target);
+  const std::string stored_target = spell(encrypted, kLongestSpelledTarget);
   Descriptor targets;
   try {
     if (is_long_form(stored_target)) {
-      targets = open_subdirectory(parts_->annex.get(), kTargetsDirectory, IfMissing::make);
-      write_side_file(targets.get(), stored_target, sealed);
+      targets = open_subdirectory(parts_->vault_directory.get(), kTargetsDirectory, IfMissing::make);
+      write_side_file(targets.get(), stored_target, encrypted);
     }
     return parts_->make_entry(directory, name, {.mode = S_IFLNK, .owner = owner},
                               [&](int parent, const char* stored_name, mode_t /*mode*/) {
@@ -63,8 +64,8 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
 
 std::string Tree::read_symlink(const NodePtr& symlink) {
   if (symlink->type != S_IFLNK) throw entry_error("read as a symlink", path_of(symlink), EINVAL);
-  const DescriptorPtr pinned = parts_->directories.locate(symlink).pin();
-  if (auto target = parts_->open_target(read_stored_target(pinned->get(), ""))) return std::move(*target);
+  const DescriptorPtr path_fd = parts_->directories.locate(symlink).hold_open();
+  if (auto target = parts_->decrypt_target(read_stored_target(path_fd->get(), ""))) return std::move(*target);
   throw damage_error("the symlink " + quote(path_of(symlink)) + " is damaged; remove it, or restore it from a backup");
 }
 

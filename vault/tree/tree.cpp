@@ -44,17 +44,18 @@ void check_name(std::string_view name) {
 }
 
 Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory,
-                   Descriptor annex_directory, const TreeOptions& options)
+                   Descriptor its_vault_directory, const TreeOptions& options)
     : contents(file_contents),
       cipher(contents.context().keys.format(), name_key),
-      annex(std::move(annex_directory)),
+      vault_directory(std::move(its_vault_directory)),
       writable(options.writable),
-      may_defer_names(has_unique_numbers(annex.get())),
+      may_defer_names(has_unique_numbers(vault_directory.get())),
       directories(std::min(options.cached_directories, descriptors_to_spare())),
       unsynced_names(contents.context().markers),
-      unsynced_nodes(contents.context().markers, annex.get(), std::min(kMostUnsyncedNodes, descriptors_to_spare() / 4)),
-      inode_numbers(status_of(root_directory ? root_directory.get() : annex.get()).st_dev) {
-  const struct stat status = status_of(root_directory ? root_directory.get() : annex.get());
+      unsynced_nodes(contents.context().markers, vault_directory.get(),
+                     std::min(kMostUnsyncedNodes, descriptors_to_spare() / 4)),
+      inode_numbers(status_of(root_directory ? root_directory.get() : vault_directory.get()).st_dev) {
+  const struct stat status = status_of(root_directory ? root_directory.get() : vault_directory.get());
   root = nodes.make(status);
   root->directory->index.fix_id(cipher.root_id());
   if (root_directory) {
@@ -68,8 +69,9 @@ void Tree::Parts::check_writable() const {
   if (!writable) throw os_error("cannot change a vault that was not opened as writable", EROFS);
 }
 
-Tree::Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor annex, const TreeOptions& options)
-    : parts_(std::make_unique<Parts>(contents, name_key, std::move(root), std::move(annex), options)) {}
+Tree::Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor vault_directory,
+           const TreeOptions& options)
+    : parts_(std::make_unique<Parts>(contents, name_key, std::move(root), std::move(vault_directory), options)) {}
 
 Tree::~Tree() = default;
 
@@ -95,7 +97,7 @@ uint64_t Tree::inode_number_of(const NodePtr& directory, const ListedName& liste
 
 struct statvfs Tree::space() {
   struct statvfs status{};
-  check_os(fstatvfs(parts_->annex.get(), &status), "cannot examine the vault's filesystem");
+  check_os(fstatvfs(parts_->vault_directory.get(), &status), "cannot examine the vault's filesystem");
   status.f_namemax = kMaxNameSize;
   return status;
 }

@@ -62,9 +62,10 @@ struct TreeOptions {
 // call of the same purpose would give. Checking a caller's permissions is left to the kernel's side of a mount.
 class Tree {
  public:
-  // `root` is the stored root, and `annex` the directory that holds it, where long symlink targets and strays go.
-  // With no `root` the tree is empty, and must not be writable.
-  Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor annex, const TreeOptions& options);
+  // `root` is the stored root, and `vault_directory` the directory that holds it, where long symlink targets and strays
+  // go. With no `root` the tree is empty, and must not be writable.
+  Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor vault_directory,
+       const TreeOptions& options);
   Tree(const Tree&) = delete;
   Tree& operator=(const Tree&) = delete;
   ~Tree();
@@ -86,7 +87,7 @@ class Tree {
   // Gives such a file a made-up name, and returns it. The directory keeps its times.
   std::string replace_lost_name(const NodePtr& directory, const std::string& stored_name);
   // An O_PATH descriptor of the stored inode, for checking and repair.
-  std::shared_ptr<const Descriptor> pin(const NodePtr& node);
+  std::shared_ptr<const Descriptor> hold_open(const NodePtr& node);
   // Unwraps the keys of these files in one batch, for a scan. Those that cannot be opened are passed over.
   void unwrap_ahead(std::span<const NodePtr> files);
   // The same without making a node for each.

@@ -28,7 +28,7 @@ struct Entered {
 };
 
 struct Tree::Parts {
-  Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory, Descriptor annex_directory,
+  Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory, Descriptor its_vault_directory,
         const TreeOptions& options);
 
   void check_writable() const;
@@ -36,8 +36,8 @@ struct Tree::Parts {
   // Calls `attempt`, which returns whether it worked. After EACCES a writer lends `bits` and calls it again.
   // Needs the node's mutex.
   template <typename Attempt>
-  bool try_with_permission(int pinned, mode_t bits, Attempt attempt) const {
-    return with_permission(pinned, bits, writable, attempt);
+  bool try_with_permission(int path_fd, mode_t bits, Attempt attempt) const {
+    return with_permission(path_fd, bits, writable, attempt);
   }
 
   // lookup.cpp. The descriptor is null if the directory is gone, and `enter_to_change` then throws.
@@ -46,7 +46,7 @@ struct Tree::Parts {
   Entered enter_to_change(const NodePtr& directory, std::string_view name);
   Descriptor open_for_listing(const Entered& directory) const;
   std::optional<Entry> find(const Entered& directory, const std::string& name);
-  bool is_same_inode_as(const NodePtr& node, int pinned);
+  bool is_same_inode_as(const NodePtr& node, int path_fd);
   void disown(const Entered& directory, const std::string& name) REQUIRES_SHARED(directory->entries);
   DirectoryContents scan(const Entered& directory) const REQUIRES(directory->entries);
   NameSlot slot_for(const Entered& directory, std::string_view name) const REQUIRES(directory->entries);
@@ -75,7 +75,7 @@ struct Tree::Parts {
   void clear_strays(const Entered& parent, const std::string& name);
 
   // symlinks.cpp. A stored target is what the store's own symlink holds.
-  std::optional<std::string> open_target(const std::string& stored_target) const;
+  std::optional<std::string> decrypt_target(const std::string& stored_target) const;
   uint64_t target_size(int directory, const std::string& stored_name, uint64_t stored_size) const;
 
   // attributes.cpp. The inode is `stored_name` in `directory`, or with no name the descriptor itself.
@@ -87,13 +87,13 @@ struct Tree::Parts {
   Place locate_and_note(const NodePtr& node);
 
   // xattrs.cpp. The first also needs the node's mutex.
-  std::vector<std::string> xattr_names(int pinned) const;
-  void check_room_in_xattr_list(Node& node, int pinned, std::string_view name, const std::string& stored_name) const
+  std::vector<std::string> xattr_names(int path_fd) const;
+  void check_room_in_xattr_list(Node& node, int path_fd, std::string_view name, const std::string& stored_name) const
       REQUIRES(node.mutex);
 
   Contents& contents;
   const NameCipher cipher;
-  const Descriptor annex;
+  const Descriptor vault_directory;
   const bool writable;
   // On other stores an inode number may not stand for one file.
   const bool may_defer_names;

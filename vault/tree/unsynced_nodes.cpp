@@ -14,11 +14,11 @@ namespace {
 // Syncs that wait side by side share one commit of the store's journal, and one trip over the network.
 constexpr size_t kMostSyncsAtOnce = 16;
 
-Descriptor open_to_sync(const Node& node, int pinned) {
-  if (node.directory) return open_directory(pinned);
+Descriptor open_to_sync(const Node& node, int path_fd) {
+  if (node.directory) return open_directory(path_fd);
   // An SMB share ignores the sync of a file that is open only for reading.
-  Descriptor opened = open_regular(pinned, O_RDWR);
-  return opened ? std::move(opened) : open_regular(pinned, O_RDONLY);
+  Descriptor opened = open_regular(path_fd, O_RDWR);
+  return opened ? std::move(opened) : open_regular(path_fd, O_RDONLY);
 }
 
 }  // namespace
@@ -41,8 +41,8 @@ void UnsyncedNodes::note(const NodePtr& node, const DescriptorPtr& inode) {
   ++newly_noted_;
   if (node->directory) return;
   // A file that stayed open would not be uploaded by a caching store.
-  Descriptor pinned(open(path_through(inode->get()).c_str(), O_PATH | O_CLOEXEC));
-  if (pinned) entry->second.pinned = std::make_shared<Descriptor>(std::move(pinned));
+  Descriptor path_fd(open(path_through(inode->get()).c_str(), O_PATH | O_CLOEXEC));
+  if (path_fd) entry->second.path_fd = std::make_shared<Descriptor>(std::move(path_fd));
 }
 
 void UnsyncedNodes::forget(const Node& removed) {
@@ -109,10 +109,10 @@ void UnsyncedNodes::sync_one(const Noted& noted) {
     has_changed_ = true;
     by_id_.try_emplace(node.id, noted);
   }
-  Descriptor opened = open_to_sync(node, noted.pinned->get());
+  Descriptor opened = open_to_sync(node, noted.path_fd->get());
   if (!opened && errno == EACCES) {
-    const LentPermission lent(noted.pinned->get(), S_IRUSR);
-    opened = open_to_sync(node, noted.pinned->get());
+    const TemporaryPermission permission(noted.path_fd->get(), S_IRUSR);
+    opened = open_to_sync(node, noted.path_fd->get());
   }
   check_os(opened.get(), "cannot open an entry to sync it");
   node_lock.unlock();

@@ -32,7 +32,7 @@ class UnsyncedNodes {
  private:
   struct Noted {
     NodePtr node;
-    DescriptorPtr pinned;  // It follows renames, and keeps the store from renumbering the inode.
+    DescriptorPtr path_fd;  // It follows renames, and keeps the store from renumbering the inode.
   };
 
   void sync_or_log();

@@ -31,8 +31,8 @@ bool read_into(Bytes& bytes, Call call) {
   return false;
 }
 
-bool read_stored(int pinned, const std::string& stored_name, Bytes& value) {
-  const std::string path = path_through(pinned);
+bool read_stored(int path_fd, const std::string& stored_name, Bytes& value) {
+  const std::string path = path_through(path_fd);
   return read_into(
       value, [&](char* buffer, size_t size) { return getxattr(path.c_str(), stored_name.c_str(), buffer, size); });
 }
@@ -57,15 +57,15 @@ std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name)
   {
     const Place place = parts_->directories.locate(node);
     if (!place) return std::nullopt;
-    const DescriptorPtr pinned = place.pin();
-    if (!parts_->try_with_permission(pinned->get(), S_IRUSR,
-                                     [&] { return read_stored(pinned->get(), stored_name, stored); })) {
+    const DescriptorPtr path_fd = place.hold_open();
+    if (!parts_->try_with_permission(path_fd->get(), S_IRUSR,
+                                     [&] { return read_stored(path_fd->get(), stored_name, stored); })) {
       if (!means_absent(errno)) throw entry_error("read the attribute", name);
       if (name == kCapability && parts_->writable) node->lacks_capability = true;
       return std::nullopt;
     }
   }
-  if (auto xattr = parts_->cipher.open_xattr(stored_name, stored)) return std::move(xattr->value);
+  if (auto xattr = parts_->cipher.decrypt_xattr(stored_name, stored)) return std::move(xattr->value);
   throw damage_error("the attribute " + quote(name) + " of " + quote(path_of(node)) +
                      " is damaged; set it again or remove it");
 }
@@ -74,12 +74,12 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   parts_->check_writable();
   check_xattr_name(name);
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
-  const Bytes stored = parts_->cipher.seal_xattr(name, value);
+  const Bytes stored = parts_->cipher.encrypt_xattr(name, value);
   const Place place = parts_->locate_and_note(node);
   node->mutex.is_held();
-  const DescriptorPtr pinned = place.pin();
-  const std::string path = path_through(pinned->get());
-  if ((flags & XATTR_REPLACE) == 0) parts_->check_room_in_xattr_list(*node, pinned->get(), name, stored_name);
+  const DescriptorPtr path_fd = place.hold_open();
+  const std::string path = path_through(path_fd->get());
+  if ((flags & XATTR_REPLACE) == 0) parts_->check_room_in_xattr_list(*node, path_fd->get(), name, stored_name);
   if (name == kCapability) node->lacks_capability = false;
   node->has_default_acl.reset();
   if (setxattr(path.c_str(), stored_name.c_str(), stored.data(), stored.size(), flags) < 0) {
@@ -95,25 +95,25 @@ void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
   const Place place = parts_->locate_and_note(node);
   node->mutex.is_held();
-  const DescriptorPtr pinned = place.pin();
-  const std::string path = path_through(pinned->get());
+  const DescriptorPtr path_fd = place.hold_open();
+  const std::string path = path_through(path_fd->get());
   node->has_default_acl.reset();
   if (removexattr(path.c_str(), stored_name.c_str()) < 0) throw entry_error("remove the attribute", name);
 }
 
 std::vector<std::string> Tree::list_xattrs(const NodePtr& node) {
   const Place place = parts_->directories.locate(node);
-  return place ? parts_->xattr_names(place.pin()->get()) : std::vector<std::string>();
+  return place ? parts_->xattr_names(place.hold_open()->get()) : std::vector<std::string>();
 }
 
 // The store takes any number of attributes, but the kernel lists neither stored nor plain names beyond its limit.
-void Tree::Parts::check_room_in_xattr_list(Node& node, int pinned, std::string_view name,
+void Tree::Parts::check_room_in_xattr_list(Node& node, int path_fd, std::string_view name,
                                            const std::string& stored_name) const {
   // The rest is for names that only root sees, or that the store adds.
   constexpr size_t kLongestList = XATTR_LIST_MAX - 512;
   // Stored names that take no more than this cannot stand for too many plain ones.
   constexpr ssize_t kShortStoredList = 4 * kKiB;
-  const std::string path = path_through(pinned);
+  const std::string path = path_through(path_fd);
   const ssize_t stored_size = listxattr(path.c_str(), nullptr, 0);
   if (stored_size < kShortStoredList) {
     node.xattr_list_bound = 0;
@@ -124,7 +124,7 @@ void Tree::Parts::check_room_in_xattr_list(Node& node, int pinned, std::string_v
   const auto fits = [](size_t list_size, std::string_view added) { return list_size + added.size() < kLongestList; };
   if (!fits(stored_size, stored_name)) throw entry_error("set the attribute", name, ENOSPC);
   if (node.xattr_list_bound == 0 || !fits(node.xattr_list_bound, name)) {
-    const std::vector<std::string> names = xattr_names(pinned);
+    const std::vector<std::string> names = xattr_names(path_fd);
     node.xattr_list_bound = 0;
     for (const std::string& other : names) node.xattr_list_bound += other.size() + 1;
   }
@@ -132,8 +132,8 @@ void Tree::Parts::check_room_in_xattr_list(Node& node, int pinned, std::string_v
   node.xattr_list_bound += name.size() + 1;
 }
 
-std::vector<std::string> Tree::Parts::xattr_names(int pinned) const {
-  const std::string path = path_through(pinned);
+std::vector<std::string> Tree::Parts::xattr_names(int path_fd) const {
+  const std::string path = path_through(path_fd);
   Bytes list;
   if (!read_into(list, [&](char* buffer, size_t size) { return listxattr(path.c_str(), buffer, size); })) {
     if (means_absent(errno)) return {};
@@ -147,11 +147,11 @@ std::vector<std::string> Tree::Parts::xattr_names(int pinned) const {
     if (is_stored_unencrypted(stored_name)) names.push_back(stored_name);
     if (is_stored_unencrypted(stored_name) || !NameCipher::is_stored_xattr_name(stored_name)) continue;
     Bytes stored;
-    if (!try_with_permission(pinned, S_IRUSR, [&] { return read_stored(pinned, stored_name, stored); })) {
+    if (!try_with_permission(path_fd, S_IRUSR, [&] { return read_stored(path_fd, stored_name, stored); })) {
       if (means_absent(errno)) continue;
       throw os_error("cannot list attributes");
     }
-    if (auto xattr = cipher.open_xattr(stored_name, stored)) names.push_back(std::move(xattr->name));
+    if (auto xattr = cipher.decrypt_xattr(stored_name, stored)) names.push_back(std::move(xattr->name));
   }
   return names;
 }

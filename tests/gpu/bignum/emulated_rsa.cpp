@@ -109,15 +109,15 @@ class EmulatedRsa final : public RsaEngine {
  public:
   EmulatedRsa(PageCipher& cipher, KernelChoice choice) : cipher_(cipher), choice_(choice) {}
 
-  std::vector<SealedRsaKey> generate_batch(size_t bits, size_t count, const Key256& sealing_key) override {
-    return make_cpu_rsa(cipher_)->generate_batch(bits, count, sealing_key);
+  std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
+    return make_cpu_rsa(cipher_)->generate_batch(bits, count, private_page_key);
   }
 
-  std::unique_ptr<RsaPrivateKey> unseal(const SealedRsaKey& key, const Key256& sealing_key) override {
+  std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) override {
     auto unsealed = std::make_unique<EmulatedPrivateKey>();
     unsealed->choice = choice_;
     unsealed->public_key = key.public_key;
-    unseal_rsa_key(cipher_, key, sealing_key, unsealed->crt_values.data());
+    decrypt_rsa_key(cipher_, key, private_page_key, unsealed->crt_values.data());
     return unsealed;
   }
 

@@ -84,8 +84,12 @@ class RsaFixture : public testing::TestWithParam<Setting> {
   static size_t bits() { return GetParam().bits; }
   static size_t size() { return bits() / 8; }
 
-  SealedRsaKey seal(const TestKey& key) { return seal_rsa_key(*cipher_, key.public_key, key.crt_values, sealing_key_); }
-  std::unique_ptr<RsaPrivateKey> unsealed(const TestKey& key) { return engine_->unseal(seal(key), sealing_key_); }
+  EncryptedRsaKey encrypt(const TestKey& key) {
+    return encrypt_rsa_key(*cipher_, key.public_key, key.crt_values, private_page_key_);
+  }
+  std::unique_ptr<RsaPrivateKey> unsealed(const TestKey& key) {
+    return engine_->decrypt_key(encrypt(key), private_page_key_);
+  }
 
   Results apply(const RsaPublicKey& key, ByteView inputs) {
     Results results(inputs, size());
@@ -105,7 +109,7 @@ class RsaFixture : public testing::TestWithParam<Setting> {
     EXPECT_TRUE(std::ranges::equal(public_powers(key.public_key, results.outputs), inputs));
   }
 
-  const Key256 sealing_key_{seeded_bytes(Key256::size(), 1)};
+  const Key256 private_page_key_{seeded_bytes(Key256::size(), 1)};
   std::unique_ptr<PageCipher> cipher_ = make_cpu_page_cipher();
   std::optional<Engine> gpu_;
   std::unique_ptr<RsaEngine> on_host_;
@@ -214,20 +218,22 @@ TEST_P(RsaBehaviour, AMismatchedKeyFailsTheCheckAndReleasesNothing) {
 }
 
 TEST_P(RsaBehaviour, RefusesAWrongSealingKeyAndADamagedPage) {
-  SealedRsaKey key = seal(test_key(bits()));
-  const auto failure = [&](const Key256& with) { return error_from([&] { engine_->unseal(key, with); }).failure(); };
+  EncryptedRsaKey key = encrypt(test_key(bits()));
+  const auto failure = [&](const Key256& with) {
+    return error_from([&] { engine_->decrypt_key(key, with); }).failure();
+  };
   EXPECT_EQ(failure(Key256{}), Failure::damage);
   key.private_page[100] ^= 1;
-  EXPECT_EQ(failure(sealing_key_), Failure::damage);
+  EXPECT_EQ(failure(private_page_key_), Failure::damage);
   key.private_page.assign(kPageSize, 0);
-  EXPECT_EQ(failure(sealing_key_), Failure::damage);
+  EXPECT_EQ(failure(private_page_key_), Failure::damage);
   key.private_page.pop_back();
-  EXPECT_EQ(failure(sealing_key_), Failure::damage);
+  EXPECT_EQ(failure(private_page_key_), Failure::damage);
 }
 
 TEST_P(RsaBehaviour, RefusesWhatCannotBeAKeyOrABatch) {
   for (const size_t wrong : {0, 1024, 2056, 9216}) {
-    EXPECT_EQ(error_from([&] { engine_->generate(wrong, sealing_key_); }).failure(), Failure::usage);
+    EXPECT_EQ(error_from([&] { engine_->generate(wrong, private_page_key_); }).failure(), Failure::usage);
     EXPECT_EQ(error_from([&] { apply({Bytes(wrong / 8, 0xff)}, {}); }).failure(), Failure::usage);
   }
   EXPECT_EQ(error_from([&] { apply({Bytes(size(), 0xfe)}, {}); }).failure(), Failure::damage);
@@ -244,12 +250,12 @@ INSTANTIATE_TEST_SUITE_P(All, RsaService, testing::Values(Setting{Runner::openss
                          name_of);
 
 TEST_P(RsaService, AGeneratedKeyWorksHereAndWithOpenSsl) {
-  const SealedRsaKey key = engine_->generate(bits(), sealing_key_);
+  const EncryptedRsaKey key = engine_->generate(bits(), private_page_key_);
   ASSERT_EQ(key.public_key.bits(), bits());
   const Bytes plain = awkward_inputs(key.public_key, 6);
   const Bytes raised = apply(key.public_key, plain).outputs;
-  EXPECT_EQ(apply(*engine_->unseal(key, sealing_key_), raised).outputs, plain);
-  EXPECT_EQ(apply(*make_cpu_rsa(*cipher_)->unseal(key, sealing_key_), raised).outputs, plain);
+  EXPECT_EQ(apply(*engine_->decrypt_key(key, private_page_key_), raised).outputs, plain);
+  EXPECT_EQ(apply(*make_cpu_rsa(*cipher_)->decrypt_key(key, private_page_key_), raised).outputs, plain);
 }
 
 TEST_P(RsaService, ThreadsShareAKey) {

@@ -83,13 +83,15 @@ struct EmulatedCard final : KeygenCard {
 
 class EmulatedKeygen : public testing::Test {
  protected:
-  std::vector<SealedRsaKey> generate(size_t count) {
-    return generate_rsa_keys(card, *make_cpu_page_cipher(), count, sealing_key);
+  std::vector<EncryptedRsaKey> generate(size_t count) {
+    return generate_rsa_keys(card, *make_cpu_page_cipher(), count, private_page_key);
   }
-  std::array<Big, 2> primes_of_one_key() { return expect_sound_key(generate(1).at(0), 2 * kPrimeBits, sealing_key); }
+  std::array<Big, 2> primes_of_one_key() {
+    return expect_sound_key(generate(1).at(0), 2 * kPrimeBits, private_page_key);
+  }
 
   EmulatedCard card;
-  Key256 sealing_key{seeded_bytes(32, 1)};
+  Key256 private_page_key{seeded_bytes(32, 1)};
 };
 
 TEST_F(EmulatedKeygen, MakesSoundKeysOverSeveralLots) {
@@ -97,8 +99,9 @@ TEST_F(EmulatedKeygen, MakesSoundKeysOverSeveralLots) {
   const auto keys = generate(3);
   ASSERT_EQ(keys.size(), 3);
   std::set<Bytes> primes;
-  for (const SealedRsaKey& key : keys) {
-    for (const Big& prime : expect_sound_key(key, 2 * kPrimeBits, sealing_key)) primes.insert(prime.bytes(kPrimeSize));
+  for (const EncryptedRsaKey& key : keys) {
+    for (const Big& prime : expect_sound_key(key, 2 * kPrimeBits, private_page_key))
+      primes.insert(prime.bytes(kPrimeSize));
   }
   EXPECT_EQ(primes.size(), 6);
 }
@@ -281,14 +284,14 @@ INSTANTIATE_TEST_SUITE_P(All, GpuKeygen,
 TEST_P(GpuKeygen, MakesSoundKeys) {
   SKIP_UNLESS_GPU();
   const auto [bits, count] = GetParam();
-  const Key256 sealing_key(seeded_bytes(32, 1));
+  const Key256 private_page_key(seeded_bytes(32, 1));
   Engine engine({.choice = EngineChoice::gpu});
-  const auto keys = engine.rsa().generate_batch(bits, count, sealing_key);
+  const auto keys = engine.rsa().generate_batch(bits, count, private_page_key);
   ASSERT_EQ(keys.size(), count);
   std::set<Bytes> moduli;
-  for (const SealedRsaKey& key : keys) moduli.insert(key.public_key.modulus);
+  for (const EncryptedRsaKey& key : keys) moduli.insert(key.public_key.modulus);
   EXPECT_EQ(moduli.size(), count);
-  for (size_t i = 0; i < count; i += 1 + count / 20) expect_sound_key(keys[i], bits, sealing_key);
+  for (size_t i = 0; i < count; i += 1 + count / 20) expect_sound_key(keys[i], bits, private_page_key);
 }
 
 }  // namespace

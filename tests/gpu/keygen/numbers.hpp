@@ -69,10 +69,10 @@ inline Big next_prime(Big start, const Big& step) {
 }
 
 // Opens a key on the host, checks all that FIPS 186-5 asks of it, and returns its primes.
-inline std::array<Big, 2> expect_sound_key(const SealedRsaKey& key, size_t bits, const Key256& sealing_key) {
+inline std::array<Big, 2> expect_sound_key(const EncryptedRsaKey& key, size_t bits, const Key256& private_page_key) {
   Bytes stored = key.private_page;
   Bytes plain(kPageDataSize);
-  const PageKey page_key{.cipher_key = sealing_key};
+  const PageKey page_key{.cipher_key = private_page_key};
   const PageRun run{.key = &page_key, .page_count = 1, .stored = stored.data(), .plain = plain.data()};
   PageState state = PageState::damaged;
   make_cpu_page_cipher()->decrypt({&run, 1}, {&state, 1});

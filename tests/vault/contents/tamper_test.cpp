@@ -54,10 +54,10 @@ TEST_F(TamperTest, EveryOtherLengthShows) {
 }
 
 TEST_F(TamperTest, MovedForeignAndZeroedPagesShow) {
-  const Bytes twin = store(plain);
+  const Bytes same_file = store(plain);
   EXPECT_TRUE(shows_damage(with_page(with_page(stored, 1, stored, 2), 2, stored, 1)));
   for (size_t page = 0; page < 4; ++page) {
-    EXPECT_TRUE(shows_damage(with_page(stored, page, twin, page))) << page;
+    EXPECT_TRUE(shows_damage(with_page(stored, page, same_file, page))) << page;
     EXPECT_TRUE(shows_damage(with_page(stored, page, zeros, 0))) << page;
   }
 }
@@ -77,7 +77,7 @@ TEST_F(TamperTest, AForgedHeaderNeverReachesThePrivateKey) {
 TEST_F(TamperTest, ASealPastTheLargestSizeIsDamage) {
   Bytes place(stored.begin(), stored.begin() + static_cast<ptrdiff_t>(header_size(keys)));
   Header header = decode_header(place, keys, "file");
-  header.seal.plain_size = Layout::kMaxPlainSize + 1;
+  header.record.plain_size = Layout::kMaxPlainSize + 1;
   encode_header(header, keys, place);
   EXPECT_EQ(error_from([&] { decode_header(place, keys, "file"); }).failure(), Failure::damage);
 }

@@ -12,17 +12,17 @@ namespace {
 Bytes seal_with_openssl(const Siv::Key& key, ByteView plain, Siv::Associated associated) {
   const auto cipher = own<EVP_CIPHER_free>(EVP_CIPHER_fetch(nullptr, "AES-256-SIV", nullptr), "find SIV");
   const auto context = own<EVP_CIPHER_CTX_free>(EVP_CIPHER_CTX_new(), "seal");
-  Bytes sealed(Siv::kTagSize + plain.size());
+  Bytes encrypted(Siv::kTagSize + plain.size());
   int length = 0;
   const auto feed = [&](uint8_t* output, ByteView input) {
     check_openssl(EVP_EncryptUpdate(context.get(), output, &length, input.data(), std::ssize(input)), "seal");
   };
   check_openssl(EVP_EncryptInit_ex2(context.get(), cipher.get(), key.data(), nullptr, nullptr), "seal");
   for (const ByteView part : associated) feed(nullptr, part);
-  feed(sealed.data() + Siv::kTagSize, plain);
-  check_openssl(EVP_EncryptFinal_ex(context.get(), sealed.data(), &length), "seal");
-  check_openssl(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_GET_TAG, Siv::kTagSize, sealed.data()), "seal");
-  return sealed;
+  feed(encrypted.data() + Siv::kTagSize, plain);
+  check_openssl(EVP_EncryptFinal_ex(context.get(), encrypted.data(), &length), "seal");
+  check_openssl(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_GET_TAG, Siv::kTagSize, encrypted.data()), "seal");
+  return encrypted;
 }
 
 Key256 counting_key() {
@@ -37,8 +37,8 @@ TEST(Siv, AgreesWithOpenSslAtEveryLength) {
     const Siv siv(key);
     const Bytes plain = seeded_bytes(size, 1);
     const Bytes nonce = seeded_bytes(16, size);
-    ASSERT_EQ(siv.seal(plain), seal_with_openssl(key, plain, {})) << size;
-    ASSERT_EQ(siv.seal(plain, {nonce}), seal_with_openssl(key, plain, {nonce})) << size;
+    ASSERT_EQ(siv.encrypt(plain), seal_with_openssl(key, plain, {})) << size;
+    ASSERT_EQ(siv.encrypt(plain, {nonce}), seal_with_openssl(key, plain, {nonce})) << size;
     ASSERT_EQ(siv.open(seal_with_openssl(key, plain, {plain, nonce}), {plain, nonce}), plain) << size;
   }
 }
@@ -47,14 +47,14 @@ TEST(Siv, RefusesEveryFlippedBitAndEveryCut) {
   const Siv siv(Siv::Key(seeded_bytes(Siv::Key::size(), 1)));
   for (const size_t size : {0, 5, 40}) {
     const Bytes plain = seeded_bytes(size, 2);
-    const Bytes sealed = siv.seal(plain);
-    EXPECT_EQ(siv.open(sealed), plain);
-    EXPECT_FALSE(siv.open(sealed, {bytes_of("other")}));
-    for (size_t bit = 0; bit < sealed.size() * 8; ++bit) {
-      Bytes changed = sealed;
+    const Bytes encrypted = siv.encrypt(plain);
+    EXPECT_EQ(siv.open(encrypted), plain);
+    EXPECT_FALSE(siv.open(encrypted, {bytes_of("other")}));
+    for (size_t bit = 0; bit < encrypted.size() * 8; ++bit) {
+      Bytes changed = encrypted;
       changed[bit / 8] ^= 1U << bit % 8;
       ASSERT_FALSE(siv.open(changed)) << bit;
-      ASSERT_FALSE(siv.open(ByteView(sealed).first(bit / 8))) << bit;
+      ASSERT_FALSE(siv.open(ByteView(encrypted).first(bit / 8))) << bit;
     }
   }
 }
@@ -63,28 +63,28 @@ TEST(Siv, RefusesEveryFlippedBitAndEveryCut) {
 TEST(NameCipher, GivesTheFrozenSpellings) {
   const NameCipher cipher(FormatVersion::v1, counting_key());
   const auto stored = [&](const std::string& name) {
-    return spell(cipher.seal_name(cipher.root_id(), name), kLongestSpelledName);
+    return spell(cipher.encrypt_name(cipher.root_id(), name), kLongestSpelledName);
   };
   EXPECT_EQ(cipher.root_id(), 0x859ac95573134461U);
   EXPECT_EQ(stored("hello.txt"), "kppg27bzdeb3nyodj3h26sfngpnxxrxy4liq6yegfeoj5725afbahkwo7pn6ybj3");
   EXPECT_EQ(stored(std::string(49, 'x')), "long-msigswe5af5nzj7bzsb4n5uyk2i3wrz63i2mhl2tnwhgt6hrvjzq");
   EXPECT_EQ(cipher.stored_xattr_name("user.colour"), "user.gpucryptfs.ywcys2m64r4kzkc7ezygkrvr");
-  EXPECT_EQ(cipher.open_target(from_base32("aaaqeayeaudaocajbifqydiob6n7ujbwf5bo4mmzzp3ha34ida2ju7pq2u").value()),
+  EXPECT_EQ(cipher.decrypt_target(from_base32("aaaqeayeaudaocajbifqydiob6n7ujbwf5bo4mmzzp3ha34ida2ju7pq2u").value()),
             "../a");
   const Bytes value =
       hex("000102030405060708090a0b0c0d0e0f84eb969152d099dbbf477ec3d0f459268fb6277d743a18dca41f3718cdb578");
-  EXPECT_EQ(text_of(cipher.open_xattr(cipher.stored_xattr_name("user.colour"), value).value().value), "red");
+  EXPECT_EQ(text_of(cipher.decrypt_xattr(cipher.stored_xattr_name("user.colour"), value).value().value), "red");
 }
 
 TEST(NameCipher, NamesOfEveryLengthComeBackAndFitASmallStore) {
   const NameCipher cipher(FormatVersion::v1, counting_key());
   for (size_t size = 1; size <= kMaxNameSize; ++size) {
     const std::string name(size, '\xe9');
-    const Bytes sealed = cipher.seal_name(7, name);
-    EXPECT_NE(sealed, cipher.seal_name(8, name));
-    EXPECT_EQ(cipher.open_name(sealed).value().name, name);
-    EXPECT_EQ(cipher.open_name(sealed).value().directory, 7U);
-    const std::string spelling = spell(sealed, kLongestSpelledName);
+    const Bytes encrypted = cipher.encrypt_name(7, name);
+    EXPECT_NE(encrypted, cipher.encrypt_name(8, name));
+    EXPECT_EQ(cipher.decrypt_name(encrypted).value().name, name);
+    EXPECT_EQ(cipher.decrypt_name(encrypted).value().directory, 7U);
+    const std::string spelling = spell(encrypted, kLongestSpelledName);
     EXPECT_EQ(is_long_form(spelling), size > 48);
     EXPECT_LE((spelling + " (conflicted copy)").size(), 143U);
   }
@@ -93,7 +93,7 @@ TEST(NameCipher, NamesOfEveryLengthComeBackAndFitASmallStore) {
 TEST(NameCipher, RefusesAuthenticNamesThatNoDirectoryCanHold) {
   const NameCipher cipher(FormatVersion::v1, counting_key());
   for (const std::string& name : std::vector<std::string>{"", ".", "..", "a/b", {"a\0b", 3}, std::string(256, 'x')}) {
-    EXPECT_FALSE(cipher.open_name(cipher.seal_name(1, name))) << quote(name);
+    EXPECT_FALSE(cipher.decrypt_name(cipher.encrypt_name(1, name))) << quote(name);
   }
 }
 
@@ -102,31 +102,31 @@ TEST(NameCipher, OnlyTheTwoAclsAreStoredUnencrypted) {
   const Bytes value{1, 2, 3};
   for (const char* name : {kAccessAclName, kDefaultAclName}) {
     EXPECT_EQ(cipher.stored_xattr_name(name), name);
-    EXPECT_EQ(cipher.seal_xattr(name, value), value);
-    EXPECT_EQ(cipher.open_xattr(name, value).value().value, value);
+    EXPECT_EQ(cipher.encrypt_xattr(name, value), value);
+    EXPECT_EQ(cipher.decrypt_xattr(name, value).value().value, value);
   }
   EXPECT_FALSE(NameCipher::is_stored_xattr_name("system.posix_acl_other"));
-  EXPECT_FALSE(cipher.open_xattr("system.posix_acl_other", value));
+  EXPECT_FALSE(cipher.decrypt_xattr("system.posix_acl_other", value));
 }
 
 TEST(StoredName, ALongFormNeedsItsOwnSideFile) {
-  const Bytes sealed(200, 7);
-  const std::string long_form = spell(sealed, kLongestSpelledName);
-  EXPECT_EQ(unspell(long_form, kLongestSpelledName, sealed), sealed);
+  const Bytes encrypted(200, 7);
+  const std::string long_form = spell(encrypted, kLongestSpelledName);
+  EXPECT_EQ(unspell(long_form, kLongestSpelledName, encrypted), encrypted);
   EXPECT_FALSE(unspell(long_form, kLongestSpelledName, Bytes(200, 8)));
   EXPECT_FALSE(unspell(long_form, kLongestSpelledName, {}));
-  EXPECT_EQ(unspell(spell(sealed, kLongestSpelledTarget), kLongestSpelledTarget, {}), sealed);
-  EXPECT_FALSE(unspell(spell(sealed, kLongestSpelledTarget), kLongestSpelledName, {}));
+  EXPECT_EQ(unspell(spell(encrypted, kLongestSpelledTarget), kLongestSpelledTarget, {}), encrypted);
+  EXPECT_FALSE(unspell(spell(encrypted, kLongestSpelledTarget), kLongestSpelledName, {}));
 }
 
 TEST(NameCipher, TargetsAndAttributesAreRandomisedAndKeptApart) {
   const NameCipher cipher(FormatVersion::v1, counting_key());
-  EXPECT_NE(cipher.seal_target("a"), cipher.seal_target("a"));
-  const Bytes sealed = cipher.seal_xattr("user.a", {});
-  EXPECT_NE(sealed, cipher.seal_xattr("user.a", {}));
-  EXPECT_EQ(cipher.open_xattr(cipher.stored_xattr_name("user.a"), sealed).value().name, "user.a");
-  EXPECT_FALSE(cipher.open_xattr(cipher.stored_xattr_name("user.b"), sealed));
-  EXPECT_FALSE(cipher.open_target(sealed));
+  EXPECT_NE(cipher.encrypt_target("a"), cipher.encrypt_target("a"));
+  const Bytes encrypted = cipher.encrypt_xattr("user.a", {});
+  EXPECT_NE(encrypted, cipher.encrypt_xattr("user.a", {}));
+  EXPECT_EQ(cipher.decrypt_xattr(cipher.stored_xattr_name("user.a"), encrypted).value().name, "user.a");
+  EXPECT_FALSE(cipher.decrypt_xattr(cipher.stored_xattr_name("user.b"), encrypted));
+  EXPECT_FALSE(cipher.decrypt_target(encrypted));
 }
 
 TEST(StoredName, TellsConflictSuffixesFromStrays) {

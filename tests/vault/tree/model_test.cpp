@@ -147,8 +147,8 @@ INSTANTIATE_TEST_SUITE_P(Seeds, ModelTest, testing::Values(1, 2, 3));
 // Nothing here removes a name, so whatever the renames do, each node must stay in reach and be itself.
 TEST_F(TreeTest, NodesStayInReachWhileOtherThreadsRename) {
   constexpr size_t kCount = 6;
-  const auto pinned = [&](const char* name) { return Descriptor(open((vault_path / name).c_str(), O_PATH)); };
-  Tree tight(vault->contents(), vault->keys().name_key(), pinned("tree"), pinned("."),
+  const auto path_fd = [&](const char* name) { return Descriptor(open((vault_path / name).c_str(), O_PATH)); };
+  Tree tight(vault->contents(), vault->keys().name_key(), path_fd("tree"), path_fd("."),
              {.writable = true, .cached_directories = 2});
   std::vector<NodePtr> directories{tight.root()};
   std::vector<NodePtr> files;

@@ -184,8 +184,8 @@ TEST_F(TreeTest, StraysThatMayMatterAreSetAside) {
   make_directory("d");
   write_file(stored("d") / "thesis.txt", bytes_of("years of work"));
   tree().remove_directory(tree().root(), "d");
-  const fs::path shelf = fs::directory_iterator(vault_path / "strays")->path();
-  EXPECT_EQ(text_of(read_file(shelf / "thesis.txt")), "years of work");
+  const fs::path folder = fs::directory_iterator(vault_path / "strays")->path();
+  EXPECT_EQ(text_of(read_file(folder / "thesis.txt")), "years of work");
 }
 
 TEST_F(TreeTest, PlantedSymlinksAndFifosAreNeitherFollowedNorOpened) {
@@ -224,12 +224,12 @@ TEST_F(TreeTest, FilesAreToldApartWithoutTheirInodeNumbers) {
   put("a", "same");
   put("b", "same");
   tree().link(node("a"), tree().root(), "link");
-  const auto pin = [&](const char* name) { return pin_at(AT_FDCWD, stored(name)); };
-  EXPECT_TRUE(looks_like_same_inode(pin("a").get(), pin("link").get()));
-  EXPECT_FALSE(looks_like_same_inode(pin("a").get(), pin("b").get()));
+  const auto hold_open = [&](const char* name) { return open_path_at(AT_FDCWD, stored(name)); };
+  EXPECT_TRUE(looks_like_same_inode(hold_open("a").get(), hold_open("link").get()));
+  EXPECT_FALSE(looks_like_same_inode(hold_open("a").get(), hold_open("b").get()));
 
   NodeTable table;
-  struct stat status = status_of(pin("b").get());
+  struct stat status = status_of(hold_open("b").get());
   const auto match = [&](std::span<const NodePtr> others) {
     return table.match_or_make(status, {tree().root(), "name", "stored"}, others).node;
   };

@@ -33,21 +33,21 @@ class ForgetCommand final : public BackupsCommand {
     }
     const Backups backups = open_backups();
     report_on("freeing space", [&](TreeReport& report, Facts& facts) {
-      std::vector<SnapshotPlace> doomed;
+      std::vector<SnapshotPlace> to_remove;
       if (has_rules) {
         std::vector<SnapshotHead> heads = list_snapshots(backups, report);
         find_sources_without_data(backups, heads);
-        doomed = expired_snapshots(heads, rules_, replacement_test(backups, report), report);
+        to_remove = expired_snapshots(heads, rules_, replacement_test(backups, report), report);
       }
-      for (const std::string& wanted : named_) doomed.push_back(find_snapshot(backups, wanted));
+      for (const std::string& wanted : named_) to_remove.push_back(find_snapshot(backups, wanted));
       freeing_.keys_of_other_hosts = keys_of_other_hosts(backups, host_name());
-      if (!dry_run_) remove_snapshots(backups, doomed);
+      if (!dry_run_) remove_snapshots(backups, to_remove);
       const FreedSpace space = dry_run_ ? FreedSpace() : free_space(backups, freeing_, report);
       const uint64_t freed = space.bytes_deleted - std::min(space.bytes_deleted, space.bytes_copied);
 
       std::vector<Facts> items;
       std::string text;
-      for (const SnapshotPlace& snapshot : doomed) {
+      for (const SnapshotPlace& snapshot : to_remove) {
         items.emplace_back().text("id", snapshot.name);
         text += fmt::format("{} {}\n", dry_run_ ? "would remove" : "removed", short_id(snapshot.name));
       }

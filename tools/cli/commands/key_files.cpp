@@ -54,9 +54,9 @@ bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256&
   bool has_entries = false;
   for (const std::string& name : list_directory(root.get(), "the vault's root")) {
     const std::optional<StoredNameParts> parts = split_stored_name(name);
-    const auto sealed = parts ? read_spelling(root.get(), parts->spelling, kLongestSpelledName) : std::nullopt;
-    if (!sealed || sealed->size() <= Siv::kTagSize + sizeof(DirectoryId)) continue;
-    if (cipher.open_name(*sealed)) return false;
+    const auto encrypted = parts ? read_spelling(root.get(), parts->spelling, kLongestSpelledName) : std::nullopt;
+    if (!encrypted || encrypted->size() <= Siv::kTagSize + sizeof(DirectoryId)) continue;
+    if (cipher.decrypt_name(*encrypted)) return false;
     has_entries = true;
   }
   return has_entries;

@@ -35,8 +35,8 @@ class RsaKeygenCommand final : public Command {
     }
     Engine engine(engine_.options());
     engine.start_gpu();
-    const auto sealing_key = locked_copy(kernel_random<Key256>());
-    write_private_file(*path_, format_private_pem(engine.rsa().generate(bits_, *sealing_key), *sealing_key));
+    const auto private_page_key = locked_copy(kernel_random<Key256>());
+    write_private_file(*path_, format_private_pem(engine.rsa().generate(bits_, *private_page_key), *private_page_key));
   }
 
  private:
@@ -96,8 +96,8 @@ class RsaDecryptCommand final : public RsaMessageCommand {
       : RsaMessageCommand(arguments, "A private key, in PEM or DER (required)") {}
 
   void run() override {
-    const auto sealing_key = locked_copy(kernel_random<Key256>());
-    const SealedRsaKey key = parse_private_pem(read_key(), key_path(), *sealing_key);
+    const auto private_page_key = locked_copy(kernel_random<Key256>());
+    const EncryptedRsaKey key = parse_private_pem(read_key(), key_path(), *private_page_key);
     const size_t size = key.public_key.size();
     const auto ciphertext = read_at_most<LockedBytes>(STDIN_FILENO, size + 1, "standard input");
     if (ciphertext.size() != size) {
@@ -106,7 +106,7 @@ class RsaDecryptCommand final : public RsaMessageCommand {
                       ciphertext.size() < size ? "short" : "long", key.public_key.bits(), size));
     }
     Engine engine(engine_options());
-    const auto messages = oaep_decrypt(*engine.rsa().unseal(key, *sealing_key), size, ciphertext);
+    const auto messages = oaep_decrypt(*engine.rsa().decrypt_key(key, *private_page_key), size, ciphertext);
     // Which of these it is must stay hidden, or an attacker could decrypt by asking.
     if (!messages.front()) {
       throw damage_error("cannot decrypt: the ciphertext is damaged, is for another key, or is not OAEP with SHA-256");

@@ -5,16 +5,16 @@
 #include <atomic>
 
 #include "common/mutex.hpp"
+#include "vault/contents/length_check.hpp"
 #include "vault/contents/page_io.hpp"
-#include "vault/contents/seal_verdict.hpp"
 
 namespace gpucryptfs {
 
 // The caller holds the file's lock: exclusively, but for the const members. It holds no write back when it calls
 // anything that changes the store, and calls `recover` when that throws.
-class SealedFile {
+class RecordedFile {
  public:
-  SealedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
+  RecordedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
 
   // Reads the header and compares the file with its seal. Throws damage that no marker explains.
   void load();
@@ -58,18 +58,18 @@ class SealedFile {
   void shrink(PlainOffset size);
   void punch(PageRange range);
   // Brings the stored size and the header up to date.
-  void seal();
+  void record_length();
   // For repair, in place of `load`: makes the file read with no left marker as it does with one, and syncs it.
-  void reseal(bool last_page_is_bad, bool has_blank_pages);
+  void repair_length(bool last_page_is_bad, bool has_blank_pages);
   // Takes the store as it is after a failure, under a marker that stays.
   void recover() noexcept;
-  // Comes after `seal` or `recover`.
+  // Comes after `record_length` or `recover`.
   void end_change();
 
  private:
   void warn_once(std::string_view finding) const;
   void write_new_header(FreshSecret fresh);
-  void write_seal();
+  void write_length_record();
   bool clear_padding();
 
   const FileContext& context_;

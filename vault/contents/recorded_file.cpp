@@ -1,4 +1,4 @@
-#include "vault/contents/sealed_file.hpp"
+#include "vault/contents/recorded_file.hpp"
 
 #include <fmt/core.h>
 
@@ -14,36 +14,36 @@ constexpr StoredPage kZeroPage{};
 
 }  // namespace
 
-SealedFile::SealedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label)
+RecordedFile::RecordedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label)
     : context_(context), layout_(context.layout), store_(std::move(store)), label_(std::move(label)) {}
 
-void SealedFile::load() {
-  SealVerdict verdict = compare_with_seal(context_, *store_, label_);
+void RecordedFile::load() {
+  LengthCheck verdict = check_length(context_, *store_, label_);
   if (verdict.is_damaged) throw file_damage(label_, verdict.finding);
   if (!verdict.finding.empty()) warn_once(verdict.finding);
 
   if (!verdict.header || !header_ || verdict.header->file_id != header_->file_id) pages_.reset();
-  had_holes_ = verdict.seal().had_holes;
+  had_holes_ = verdict.record().had_holes;
   header_ = std::move(verdict.header);
   size_ = layout_.plain_size(verdict.stored_size);
   left_marker_ = verdict.left_marker;
   may_be_blank_from_ = verdict.may_be_blank_from;
 }
 
-void SealedFile::warn_once(std::string_view finding) const {
+void RecordedFile::warn_once(std::string_view finding) const {
   if (has_warned_.exchange(true)) return;
   log_warning(
       fmt::format("{}: {}; a marker shows that a write was interrupted or is under way", quote(label_), finding));
 }
 
-std::shared_ptr<const PageIo> SealedFile::pages() const {
+std::shared_ptr<const PageIo> RecordedFile::pages() const {
   const Lock lock(key_mutex_);
   if (!pages_ && header_)
     pages_ = PageIo::make(context_, store_, context_.keys.unwrap(header_->secret), header_->file_id);
   return pages_;
 }
 
-void SealedFile::check_page(PageNumber page, PageState state) const {
+void RecordedFile::check_page(PageNumber page, PageState state) const {
   if (state == PageState::intact || (state == PageState::blank && had_holes_)) return;
   const std::string finding =
       fmt::format("bytes {} to {} {}", layout_.plain_start(page).value(), layout_.plain_start(page + 1).value() - 1,
@@ -52,17 +52,17 @@ void SealedFile::check_page(PageNumber page, PageState state) const {
   warn_once(finding);
 }
 
-void SealedFile::read_page(PageNumber page, MutableBytes plain) const {
+void RecordedFile::read_page(PageNumber page, MutableBytes plain) const {
   const SharedBatch batch = pages()->read({page, page + 1});
   check_page(page, batch->state_of(page));
   std::copy_n(batch->buffer.plain, plain.size(), plain.begin());
 }
 
-void SealedFile::check_last_page(PlainOffset size) const {
+void RecordedFile::check_last_page(PlainOffset size) const {
   if (layout_.offset_in_page(size) > 0) read_page(layout_.page_of(size), {});
 }
 
-void SealedFile::begin_change() {
+void RecordedFile::begin_change() {
   if (marker_) return;
   if (!context_.writable) throw os_error("cannot change " + quote(label_), EROFS);
   is_changing_ = true;  // First, so that whoever retires the marker finds this file.
@@ -75,28 +75,28 @@ void SealedFile::begin_change() {
   context_.housekeeper.schedule();
 }
 
-void SealedFile::end_change() {
+void RecordedFile::end_change() {
   is_changing_ = false;
   marker_.reset();
 }
 
-void SealedFile::write_new_header(FreshSecret fresh) {
+void RecordedFile::write_new_header(FreshSecret fresh) {
   Header header{.file_id = kernel_random<FileId>(),
                 .secret = std::move(fresh.wrapped),
-                .seal = {.plain_size = size_, .had_holes = size_ > PlainOffset(0), .marker = *marker_}};
+                .record = {.plain_size = size_, .had_holes = size_ > PlainOffset(0), .marker = *marker_}};
   StoredPage first_page{};
   encode_header(header, context_.keys, MutableBytes(first_page).first(layout_.header_size()));
   store_->write(StoredOffset(0), first_page);
 
   header_ = std::move(header);
   pages_ = PageIo::make(context_, store_, fresh.secret, header_->file_id);
-  had_holes_ = header_->seal.had_holes;
+  had_holes_ = header_->record.had_holes;
   holes_flag_is_synced_ = false;
   left_marker_.reset();
   may_be_blank_from_ = kNoPage;
 }
 
-void SealedFile::restart() {
+void RecordedFile::restart() {
   FreshSecret fresh = context_.keys.take_fresh_secret();  // First, so that a failing GPU costs no contents.
   if (store_->size() > StoredOffset(0)) store_->set_size(StoredOffset(0));
   header_.reset();
@@ -107,7 +107,7 @@ void SealedFile::restart() {
 }
 
 // Whatever pages the file has are under a key that went with its header, so they go before a new one comes.
-void SealedFile::add_header() {
+void RecordedFile::add_header() {
   if (size_ == PlainOffset(0)) return restart();
   const uint64_t length = store_->size().value();
   store_->wait_for_writeback(StoredOffset(0), length);
@@ -117,7 +117,7 @@ void SealedFile::add_header() {
   clean_end();
 }
 
-bool SealedFile::clear_padding() {
+bool RecordedFile::clear_padding() {
   const PageNumber page = layout_.page_of(size_);
   const size_t in_use = size_ - layout_.plain_start(page);
   if (in_use == 0) return false;
@@ -131,7 +131,7 @@ bool SealedFile::clear_padding() {
   return true;
 }
 
-void SealedFile::clean_end() {
+void RecordedFile::clean_end() {
   const bool had_padding = clear_padding();
   const PageNumber tail_page = layout_.page_after(size_);
   const size_t stale_size = stale_tail_size(context_, *store_, tail_page);
@@ -141,25 +141,25 @@ void SealedFile::clean_end() {
   end_is_clean_ = true;
 }
 
-void SealedFile::grow(PlainOffset size) {
+void RecordedFile::grow(PlainOffset size) {
   store_->set_size(layout_.stored_size(size));
   had_holes_ |= layout_.page_after(size) > layout_.page_after(size_);
   size_ = size;
 }
 
-void SealedFile::shrink(PlainOffset size) {
+void RecordedFile::shrink(PlainOffset size) {
   size_ = size;
   end_is_clean_ = false;
   // Only a seal that names a marker explains a shorter file, so it reaches the disk first.
-  write_seal();
+  write_length_record();
   store_->sync();
   clean_end();
 }
 
-void SealedFile::punch(PageRange range) {
+void RecordedFile::punch(PageRange range) {
   if (!holes_flag_is_synced_) {
     had_holes_ = true;
-    write_seal();
+    write_length_record();
     store_->sync();
     holes_flag_is_synced_ = true;
   }
@@ -172,9 +172,9 @@ void SealedFile::punch(PageRange range) {
   store_->punch(Layout::page_start(range.first), range.count() * kPageSize);
 }
 
-void SealedFile::write_seal() {
+void RecordedFile::write_length_record() {
   Header header = *header_;
-  header.seal = {.plain_size = size_, .had_holes = had_holes_, .marker = left_marker_.value_or(*marker_)};
+  header.record = {.plain_size = size_, .had_holes = had_holes_, .marker = left_marker_.value_or(*marker_)};
   StoredPage room;
   const MutableBytes stored = MutableBytes(room).first(layout_.header_size());
   encode_header(header, context_.keys, stored);
@@ -182,15 +182,15 @@ void SealedFile::write_seal() {
   header_ = std::move(header);
 }
 
-void SealedFile::seal() {
+void RecordedFile::record_length() {
   if (!header_) return;
   if (store_->size() < layout_.stored_size(size_)) store_->set_size(layout_.stored_size(size_));
   // Pages that were only overwritten need no marker, so their file keeps its seal.
-  const Seal& stored = header_->seal;
-  if (stored != Seal{size_, had_holes_, left_marker_.value_or(stored.marker)}) write_seal();
+  const LengthRecord& stored = header_->record;
+  if (stored != LengthRecord{size_, had_holes_, left_marker_.value_or(stored.marker)}) write_length_record();
 }
 
-void SealedFile::reseal(bool last_page_is_bad, bool has_blank_pages) {
+void RecordedFile::repair_length(bool last_page_is_bad, bool has_blank_pages) {
   has_warned_ = true;  // The caller reports what the marker explains.
   load();
   begin_change();
@@ -198,11 +198,11 @@ void SealedFile::reseal(bool last_page_is_bad, bool has_blank_pages) {
   // The padding of a bad last page cannot be cleaned, but nor can the file grow over it.
   if (!last_page_is_bad || layout_.offset_in_page(size_) == 0) clean_end();
   had_holes_ |= has_blank_pages;
-  seal();
+  record_length();
   store_->sync();
 }
 
-void SealedFile::recover() noexcept {
+void RecordedFile::recover() noexcept {
   end_is_clean_ = holes_flag_is_synced_ = false;
   try {
     begin_change();

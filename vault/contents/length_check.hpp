@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-struct SealVerdict {
+struct LengthCheck {
   std::optional<Header> header;  // Nothing if it is missing.
   StoredOffset stored_size;
   std::string finding;      // How the file disagrees with its seal, if it does.
@@ -15,11 +15,11 @@ struct SealVerdict {
   std::optional<MarkerId> left_marker;
   PageNumber may_be_blank_from = kNoPage;
 
-  [[nodiscard]] Seal seal() const { return header ? header->seal : Seal{}; }
+  [[nodiscard]] LengthRecord record() const { return header ? header->record : LengthRecord{}; }
 };
 
 // Throws a damage error, which names `label`, only for a header that fails its check.
-SealVerdict compare_with_seal(const FileContext& context, StoredFile& store, std::string_view label);
+LengthCheck check_length(const FileContext& context, StoredFile& store, std::string_view label);
 
 // The tail lies at the start of this page, the first that is not in use. Part of a page that a crash has left there
 // would be a bad tag once the file has grown over it. Returns how many bytes must be zeroed to rule that out.

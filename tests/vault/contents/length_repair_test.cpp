@@ -45,7 +45,7 @@ TEST_F(ResealTest, AFileReadsTheSameAtEveryPowerCutAndThenWithNoMarker) {
       if (call != SimulatedDisk::Call::read) images.push_back(disk.after_power_cut(at_random));
     });
     if (inspection.needs_marker() || inspection.has_stale_end) {
-      reseal_file(repairer->context(), disk.open(), "file", inspection);
+      repair_file_length(repairer->context(), disk.open(), "file", inspection);
     }
     disk.set_hook({});
     EXPECT_EQ(disk.unguarded_rewrites(), 0U) << round;

@@ -1,40 +1,40 @@
-#include "vault/contents/seal_verdict.hpp"
+#include "vault/contents/length_check.hpp"
 
 #include <fmt/core.h>
 
 namespace gpucryptfs {
 
-SealVerdict compare_with_seal(const FileContext& context, StoredFile& store, std::string_view label) {
+LengthCheck check_length(const FileContext& context, StoredFile& store, std::string_view label) {
   const Layout& layout = context.layout;
   std::array<uint8_t, kPageSize> first_page{};
   store.read(StoredOffset(0), first_page);
-  SealVerdict verdict{.stored_size = store.size()};
+  LengthCheck verdict{.stored_size = store.size()};
   const ByteView stored_header = ByteView(first_page).first(layout.header_size());
   if (verdict.stored_size >= StoredOffset(kPageSize) && !is_all_zero(stored_header)) {
     verdict.header = decode_header(stored_header, context.keys, label);
   }
 
-  const Seal seal = verdict.seal();
-  const StoredOffset sealed_size = layout.stored_size(seal.plain_size);
+  const LengthRecord record = verdict.record();
+  const StoredOffset recorded_size = layout.stored_size(record.plain_size);
   if (!verdict.header) {
     verdict.finding = "its header is missing";
-  } else if (verdict.stored_size != sealed_size) {
-    verdict.finding =
-        fmt::format("it is stored in {} bytes, but was sealed at {}", verdict.stored_size.value(), sealed_size.value());
-  } else if (seal.plain_size == PlainOffset(0) && !is_all_zero(ByteView(first_page).subspan(stored_header.size()))) {
+  } else if (verdict.stored_size != recorded_size) {
+    verdict.finding = fmt::format("it is stored in {} bytes, but was sealed at {}", verdict.stored_size.value(),
+                                  recorded_size.value());
+  } else if (record.plain_size == PlainOffset(0) && !is_all_zero(ByteView(first_page).subspan(stored_header.size()))) {
     verdict.finding = "it was sealed empty, but holds data";
   }
 
   // Also if we are strict and do not trust it: it must go on explaining the file to others.
-  if (verdict.header && context.markers.is_left(seal.marker)) verdict.left_marker = seal.marker;
+  if (verdict.header && context.markers.is_left(record.marker)) verdict.left_marker = record.marker;
   if (verdict.left_marker && context.markers.is_trusted(*verdict.left_marker)) {
     verdict.may_be_blank_from = kFirstPage;
   } else if (!verdict.finding.empty()) {
     const std::optional<MarkerId> any = context.markers.any_trusted();
-    verdict.is_damaged = !any || (verdict.header && verdict.stored_size < sealed_size);
+    verdict.is_damaged = !any || (verdict.header && verdict.stored_size < recorded_size);
     if (verdict.is_damaged) return verdict;
     if (!verdict.left_marker) verdict.left_marker = any;
-    verdict.may_be_blank_from = layout.page_after(seal.plain_size);
+    verdict.may_be_blank_from = layout.page_after(record.plain_size);
   }
   return verdict;
 }
