@@ -10,9 +10,9 @@
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "common/memory_gauge.hpp"
-#include "daemon/fuse/mappings.hpp"
 #include "daemon/process/status.hpp"
 #include "daemon/supervisor.hpp"
+#include "keywrap/cipher_names.hpp"
 #include "keywrap/tree_key_set.hpp"
 #include "vault/contents/file_context.hpp"
 
@@ -68,7 +68,11 @@ Shown open_shown(const MountRequest& request, const MountOptions& options, Engin
     shown.tree = std::make_unique<LiveTree>(*shown.vault);
     shown.opens_need_rsa = !access.config().settings.fast_open;
   }
-  status.describe_keys(access.config());
+  const Config& config = access.config();
+  status.cipher = name_of(config.settings.cipher);
+  status.rsa_bits = config.settings.rsa_bits;
+  status.key_generation = config.generations.back().number;
+  status.key_fingerprint = fingerprint_of(config.generations.back().rsa.public_key);
   return shown;
 }
 
@@ -123,10 +127,9 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
     };
     {
       Session session(fs, vault_path, mount_point);
-      fs.kernel_reads_far_ahead = session.reads_far_ahead();
-      const Supervisor supervisor(options.idle_limit, fs.last_use, session, channel);
+      const Supervisor supervisor(fs, session, channel);
       ready();
-      session.serve(fs.pipeline, std::chrono::microseconds(options.poll_us), [&] { save_mappings(fs, session); });
+      session.serve();
     }
     fs.close_files();
   });

@@ -7,10 +7,8 @@
 
 namespace gpucryptfs {
 
-Supervisor::Supervisor(std::optional<std::chrono::seconds> idle_limit, const LastUse& last_use, const Session& session,
-                       ClosingChannel& channel)
-    : idle_limit_(idle_limit),
-      last_use_(last_use),
+Supervisor::Supervisor(const Filesystem& fs, const Session& session, ClosingChannel& channel)
+    : fs_(fs),
       session_(session),
       channel_(channel),
       stop_(check_os(eventfd(0, EFD_CLOEXEC), "cannot make an event")),
@@ -24,14 +22,14 @@ Supervisor::~Supervisor() {
 }
 
 void Supervisor::run() {
-  std::optional<std::chrono::milliseconds> patience = idle_limit_;
+  std::optional<std::chrono::milliseconds> patience = fs_.options.idle_limit;
   while (channel_.attend(stop_.get(), patience, [this] { return session_.connected(); })) {
-    if (idle_limit_) patience = unmount_if_idle(*idle_limit_);
+    if (fs_.options.idle_limit) patience = unmount_if_idle(*fs_.options.idle_limit);
   }
 }
 
 std::chrono::milliseconds Supervisor::unmount_if_idle(std::chrono::seconds limit) {
-  const auto left = last_use_.load() + limit - std::chrono::steady_clock::now();
+  const auto left = fs_.last_use.load() + limit - std::chrono::steady_clock::now();
   if (left.count() > 0) return std::chrono::ceil<std::chrono::milliseconds>(left);
   if (!session_.on_mount_point()) return limit;
 

@@ -10,10 +10,7 @@ namespace gpucryptfs {
 // A thread that, while a session lasts, attends the closing channel and unmounts an idle mount. It sleeps otherwise.
 class Supervisor {
  public:
-  using LastUse = std::atomic<std::chrono::steady_clock::time_point>;
-
-  Supervisor(std::optional<std::chrono::seconds> idle_limit, const LastUse& last_use, const Session& session,
-             ClosingChannel& channel);
+  Supervisor(const Filesystem& fs, const Session& session, ClosingChannel& channel);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
@@ -23,8 +20,7 @@ class Supervisor {
   // Returns how long to wait before trying again.
   std::chrono::milliseconds unmount_if_idle(std::chrono::seconds limit);
 
-  const std::optional<std::chrono::seconds> idle_limit_;
-  const LastUse& last_use_;
+  const Filesystem& fs_;
   const Session& session_;
   ClosingChannel& channel_;
   Descriptor stop_;

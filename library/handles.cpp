@@ -19,19 +19,6 @@ gpucryptfs_status record(gpucryptfs_status status, const char* message, int numb
   return status;
 }
 
-gpucryptfs_status status_for(Failure failure) {
-  switch (failure) {
-    case Failure::usage:
-      return GPUCRYPTFS_ERROR_USAGE;
-    case Failure::damage:
-      return GPUCRYPTFS_ERROR_DAMAGE;
-    case Failure::wrong_key:
-      return GPUCRYPTFS_ERROR_WRONG_KEY;
-    default:
-      return GPUCRYPTFS_ERROR_SYSTEM;
-  }
-}
-
 // A kernel that ran past an allocation would end the process's use of CUDA. Asking the driver costs more than a small
 // range does, so it is asked only when a range leaves the allocation before.
 int card_holding(std::span<const CardRange> ranges) {
@@ -81,7 +68,9 @@ gpucryptfs_status status_of_exception() noexcept {
   } catch (const GpuError& error) {
     return record(GPUCRYPTFS_ERROR_GPU, error.what(), EIO);
   } catch (const Error& error) {
-    return record(status_for(error.failure()), error.what(), error.error_number());
+    // The statuses have the values of the program's exit statuses, but none says "done in part".
+    const Failure failure = error.failure() == Failure::partial ? Failure::failed : error.failure();
+    return record(static_cast<gpucryptfs_status>(failure), error.what(), error.error_number());
   } catch (const std::bad_alloc&) {
     return record(GPUCRYPTFS_ERROR_SYSTEM, "out of memory", ENOMEM);
   } catch (const std::invalid_argument& error) {

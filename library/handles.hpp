@@ -3,9 +3,6 @@
 
 #include <unistd.h>
 
-#include <map>
-#include <mutex>
-
 #include "common/error.hpp"
 #include "common/key_traces.hpp"
 #include "common/locked_memory.hpp"

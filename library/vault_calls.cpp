@@ -6,6 +6,7 @@
 #include "common/text.hpp"
 #include "keywrap/unlock.hpp"
 #include "library/handles.hpp"
+#include "trees/xattr_list.hpp"
 #include "vault/vault_access.hpp"
 
 using namespace gpucryptfs;
@@ -141,15 +142,14 @@ gpucryptfs_status gpucryptfs_rename(gpucryptfs_vault* vault, const char* from, c
 
 gpucryptfs_status gpucryptfs_copy_access(gpucryptfs_vault* vault, const char* from, const char* to) {
   return as_status([&] {
-    constexpr std::string_view kAcl = "system.posix_acl_access";
     Tree& tree = tree_of(vault);
     const Entry model = tree.resolve(not_null(from, "from"));
     const NodePtr node = tree.resolve(not_null(to, "to")).node;
     const bool same_group = take_owner(tree, node, model.attributes);
-    if (const auto acl = tree.get_xattr(model.node, kAcl); acl && same_group) {
-      tree.set_xattr(node, kAcl, *acl);
-    } else if (tree.get_xattr(node, kAcl)) {
-      tree.remove_xattr(node, kAcl);
+    if (const auto acl = tree.get_xattr(model.node, kAccessAclName); acl && same_group) {
+      tree.set_xattr(node, kAccessAclName, *acl);
+    } else if (tree.get_xattr(node, kAccessAclName)) {
+      tree.remove_xattr(node, kAccessAclName);
     }
     // Some stores have one mode for all files, and refuse to set any.
     const mode_t mode = model.attributes.st_mode & (same_group ? 0777U : 0707U);

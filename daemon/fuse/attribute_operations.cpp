@@ -59,7 +59,7 @@ void on_setattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, struct st
   }
   if (has(FUSE_SET_ATTR_MODE)) {
     fs.live().set_mode(live_node(inode->node), wanted->st_mode & ALLPERMS);
-    inode->set_id = (wanted->st_mode & (S_ISUID | S_ISGID)) != 0;
+    inode->note_mode(wanted->st_mode);
   }
   if (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) {
     fs.live().set_times(live_node(inode->node), time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),

@@ -69,10 +69,6 @@ void remove_handle(Filesystem& fs, const fuse_file_info& info) {
   opened->inode->cache.closed(opened->file->size());
 }
 
-void note_mode(Inode& inode, const Attributes& attributes) {
-  inode.set_id = (attributes.st_mode & (S_ISUID | S_ISGID)) != 0;
-}
-
 bool is_root(fuse_req_t request) { return fuse_req_ctx(request)->uid == 0; }
 
 Access access_for(int flags) {
@@ -92,7 +88,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   if (access != Access::replace && inode->cache.is_news_to_kernel(attributes.st_size, file->losses_before_opening())) {
     throw os_error("cannot open a file that has changed", ESTALE);
   }
-  note_mode(*inode, attributes);
+  inode->note_mode(attributes.st_mode);
   if (access == Access::replace && inode->set_id && (Request::current().must_clear_set_id() || !is_root(request))) {
     fs.clear_set_id_bits(*inode);
   }
@@ -114,7 +110,7 @@ void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char
   CreatedFile created = fs.live().create(fs.live_node_at(parent), name, creation_by(request, mode));
   std::shared_ptr<Inode> inode = fs.inodes.remember(plain_entry(created.entry));
   const fuse_entry_param description = fs.describe(*inode, created.entry.attributes);
-  note_mode(*inode, description.attr);
+  inode->note_mode(description.attr.st_mode);
   add_handle(fs, std::move(inode), shared_file(std::move(created.file)), description.attr, *info);
   if (fuse_reply_create(request, &description, info) != 0) {
     remove_handle(fs, *info);

@@ -19,10 +19,8 @@ std::shared_ptr<Inode> InodeTable::remember(const PlainEntry& entry) {
   const Lock lock(mutex_);
   auto found = known_.find(entry.node->id);
   if (found == known_.end()) {
-    found =
-        known_
-            .emplace(entry.node->id, Known{std::make_shared<Inode>(entry.node, shown_numbers_.take(entry), read_only_)})
-            .first;
+    auto inode = std::make_shared<Inode>(entry.node, shown_numbers_.take(entry), read_only_);
+    found = known_.emplace(entry.node->id, Known{std::move(inode)}).first;
     ++new_since_choice_;
   }
   ++found->second.lookups;

@@ -15,6 +15,7 @@ struct Inode {
 
   // Call with all attributes that go to the kernel.
   Attributes report(Attributes attributes);
+  void note_mode(mode_t mode) { set_id = (mode & (S_ISUID | S_ISGID)) != 0; }
 
   const PlainNodePtr node;
   const ino_t shown_number;

@@ -1,7 +1,7 @@
-#include "daemon/fuse/mappings.hpp"
-
+// Saves what programs have changed in shared mappings, which only the kernel holds.
 #include <set>
 
+#include "daemon/fuse/session.hpp"
 #include "daemon/process/outcome.hpp"
 #include "daemon/process/program.hpp"
 
@@ -26,20 +26,20 @@ bool sync_by_path(Filesystem& fs, const Session& session, std::span<const PlainN
 
 }  // namespace
 
-void save_mappings(Filesystem& fs, const Session& session) {
+void Session::save_mappings() const {
   std::set<PlainNodePtr> mappable;
-  for (const std::shared_ptr<OpenedFile>& opened : fs.files.all()) {
+  for (const std::shared_ptr<OpenedFile>& opened : fs_.files.all()) {
     if (opened->may_be_mapped && !opened->inode->node->is_removed) mappable.insert(opened->inode->node);
   }
-  const uint64_t failures_before = fs.failed_mapped_writes;
+  const uint64_t failures_before = fs_.failed_mapped_writes;
   const std::vector<PlainNodePtr> files(mappable.begin(), mappable.end());
   for (size_t first = 0; first < files.size(); first += kFilesForOneProgram) {
     const auto some = std::span(files).subspan(first, std::min(kFilesForOneProgram, files.size() - first));
-    if (sync_by_path(fs, session, some)) continue;
+    if (sync_by_path(fs_, *this, some)) continue;
     // No path leads there, as after a lazy unmount. The kernel also writes a file's pages before it drops them.
-    for (const PlainNodePtr& file : some) fuse_lowlevel_notify_inval_inode(fs.session, file->id, 0, 0);
+    for (const PlainNodePtr& file : some) fuse_lowlevel_notify_inval_inode(fs_.session, file->id, 0, 0);
   }
-  if (fs.failed_mapped_writes != failures_before)
+  if (fs_.failed_mapped_writes != failures_before)
     throw Error("changes to a mapped file could not be written, and were lost");
 }
 

@@ -59,7 +59,7 @@ class RequestLoop {
     pthread_sigmask(SIG_SETMASK, &usual, nullptr);
     std::array stopping{pollfd{.fd = stop_.get(), .events = POLLIN}, pollfd{.fd = signalled, .events = POLLIN}};
     while (poll(stopping.data(), stopping.size(), -1) <= 0) continue;
-    const Outcome failure = on_signal && !stopped_ ? outcome_of([&] { on_signal(); }) : std::nullopt;
+    const Outcome failure = stopped_ ? std::nullopt : outcome_of(on_signal);
 
     stop(0);
     Lock lock(threads_mutex_);

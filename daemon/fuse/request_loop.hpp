@@ -21,8 +21,8 @@ inline constexpr unsigned kBackgroundRequests = 1024;
 
 inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
-// Returns when the filesystem is unmounted, or a stop signal has come and `on_signal` has returned. That and `pipeline`
-// may be null.
+// Returns when the filesystem is unmounted, or a stop signal has come and `on_signal` has returned. Requests are
+// received into the buffers of `pipeline`, unless it is null.
 void serve_requests(fuse_session* session, Pipeline* pipeline, std::chrono::microseconds poll_time,
                     const std::function<void()>& on_signal);
 

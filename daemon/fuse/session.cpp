@@ -98,7 +98,8 @@ void log_for_libfuse(fuse_log_level level, const char* format, va_list arguments
 }  // namespace
 
 Session::Session(Filesystem& fs, const std::filesystem::path& vault, const std::filesystem::path& mount_point)
-    : session_(new_session(fs, kernel_options(fs.options, vault)), end_session),
+    : fs_(fs),
+      session_(new_session(fs, kernel_options(fs.options, vault)), end_session),
       entry_{.vault = vault, .mount_point = mount_point} {
   fs.session = session_.get();
   check_nothing_hidden(mount_point, fs.options);  // Again, since a prompt may have taken long.
@@ -113,7 +114,7 @@ Session::Session(Filesystem& fs, const std::filesystem::path& vault, const std::
     throw;
   }
   std::ofstream read_ahead(fmt::format("/sys/class/bdi/{}/read_ahead_kb", entry_.device));
-  reads_far_ahead_ = (read_ahead << kReadAheadKiB << std::flush).good();
+  fs.kernel_reads_far_ahead = (read_ahead << kReadAheadKiB << std::flush).good();
 }
 
 Session::~Session() {
@@ -159,8 +160,9 @@ void Session::answer_first_request() {
   if (fuse_session_exited(session_.get()) != 0) throw Error("the mount was ended as it started");
 }
 
-void Session::serve(Pipeline* pipeline, std::chrono::microseconds poll_time, const std::function<void()>& on_signal) {
-  serve_requests(session_.get(), pipeline, poll_time, on_signal);
+void Session::serve() {
+  serve_requests(session_.get(), fs_.pipeline, std::chrono::microseconds(fs_.options.poll_us),
+                 [this] { save_mappings(); });
 }
 
 bool Session::connected() const {

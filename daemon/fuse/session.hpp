@@ -3,7 +3,6 @@
 
 #include "daemon/fuse/filesystem.hpp"
 #include "daemon/process/mount_point.hpp"
-#include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
 
@@ -17,14 +16,10 @@ class Session {
   // Unmounts if need be. Those signals are ignored from then on, so that none cuts short the closing of the vault.
   ~Session();
 
-  // Answers requests until the last mount of this filesystem is gone, or one of those signals arrives. They are
-  // received into the buffers of `pipeline`, if there is one. After a signal, they are still answered while `on_signal`
-  // runs.
-  void serve(Pipeline* pipeline, std::chrono::microseconds poll_time, const std::function<void()>& on_signal);
+  // Answers requests until the last mount of this filesystem is gone, or one of those signals arrives.
+  void serve();
 
   // These are thread-safe.
-  // Whether the kernel keeps several of its largest requests ahead of a cached reader.
-  [[nodiscard]] bool reads_far_ahead() const { return reads_far_ahead_; }
   [[nodiscard]] bool connected() const;
   // False after a lazy unmount, when the path may lead to something else.
   [[nodiscard]] bool on_mount_point() const;
@@ -33,10 +28,13 @@ class Session {
  private:
   void mount();
   void answer_first_request();
+  // Has the kernel send what programs have changed in shared mappings, before a mount ends while it is in use. Other
+  // threads must be answering requests. Throws if some of it could not be written.
+  void save_mappings() const;
 
+  Filesystem& fs_;
   std::unique_ptr<fuse_session, void (*)(fuse_session*)> session_;
   VaultMount entry_;
-  bool reads_far_ahead_ = false;
 };
 
 }  // namespace gpucryptfs

@@ -45,10 +45,8 @@ bool take_question(const Descriptor& client) {
 
 }  // namespace
 
-ClosingChannel::ClosingChannel() : listener_(new_socket(SOCK_NONBLOCK)) {
-  std::array<uint8_t, 16> name{};
-  fill_from_kernel(name);
-  address_ = "gpucryptfs/" + to_hex(name);
+ClosingChannel::ClosingChannel()
+    : address_("gpucryptfs/" + to_hex(kernel_random<std::array<uint8_t, 16>>())), listener_(new_socket(SOCK_NONBLOCK)) {
   check_os(use_address(bind, listener_, address_), "cannot name a socket");
   check_os(listen(listener_.get(), SOMAXCONN), "cannot listen on a socket");
 }

@@ -9,8 +9,6 @@
 
 namespace gpucryptfs {
 
-inline constexpr std::chrono::microseconds kDefaultPollTime{50};
-
 // Whether this kernel drops a file's cached pages beneath a direct write, both before and after it. Linux does from
 // 6.18.3 on (commit b359af8275a9). The daemon cannot do it instead: one request would wait for another, and a daemon
 // that was killed just then would hang.
@@ -36,7 +34,7 @@ struct MountOptions {
   uint32_t cached_keys = 1048576;
   uint32_t cached_directories = 1024;
   // How long it polls for the next request after a small one.
-  uint32_t poll_us = kDefaultPollTime.count();
+  uint32_t poll_us = 50;
   // After so many seconds with no work for the GPU, `auto` gives it back.
   uint32_t gpu_idle = placement::kMountIdleTime.count();
   // Unmount after this long with no use.

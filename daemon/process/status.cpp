@@ -7,8 +7,6 @@
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "keywrap/cipher_names.hpp"
-#include "keywrap/config_file.hpp"
 
 namespace gpucryptfs {
 
@@ -19,13 +17,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EngineReport, choice, gpu_name, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MountStatus, process_id, read_only, direct_writes, cipher, rsa_bits,
                                                 key_generation, key_fingerprint, engine, left_markers, cached_inodes,
                                                 peak_buffer_bytes, peak_gpu_bytes, closing_address)
-
-void MountStatus::describe_keys(const Config& config) {
-  cipher = name_of(config.settings.cipher);
-  rsa_bits = config.settings.rsa_bits;
-  key_generation = config.generations.back().number;
-  key_fingerprint = fingerprint_of(config.generations.back().rsa.public_key);
-}
 
 std::string encode_status(const MountStatus& status) {
   return nlohmann::json(status).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

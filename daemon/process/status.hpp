@@ -10,11 +10,7 @@
 
 namespace gpucryptfs {
 
-struct Config;
-
 struct MountStatus {
-  void describe_keys(const Config& config);
-
   uint32_t process_id = 0;
   bool read_only = false;
   bool direct_writes = false;

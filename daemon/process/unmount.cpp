@@ -17,15 +17,6 @@ Error busy_error(const std::filesystem::path& mount_point) {
                Failure::failed, EBUSY);
 }
 
-void detach_through_helper(const std::filesystem::path& mount_point, Detach how) {
-  Program helper({"fusermount3", how == Detach::lazily ? "-uz" : "-u", "--", mount_point});
-  if (helper.wait_for(std::chrono::minutes(1)) == 0) return;
-  // It sets no locale, and has one exit status for every failure.
-  const std::string complaint = helper.errors().first_line();
-  if (complaint.ends_with("busy")) throw busy_error(mount_point);
-  throw Error(fmt::format("cannot unmount {} ({})", quote(mount_point.native()), complaint));
-}
-
 }  // namespace
 
 void detach_mount(const std::filesystem::path& mount_point, Detach how) {
@@ -33,7 +24,13 @@ void detach_mount(const std::filesystem::path& mount_point, Detach how) {
   const int error_number = errno;
   if (error_number == EBUSY) throw busy_error(mount_point);
   if (error_number != EPERM) throw os_error("cannot unmount " + quote(mount_point.native()), error_number);
-  detach_through_helper(mount_point, how);
+
+  Program helper({"fusermount3", how == Detach::lazily ? "-uz" : "-u", "--", mount_point});
+  if (helper.wait_for(std::chrono::minutes(1)) == 0) return;
+  // It sets no locale, and has one exit status for every failure.
+  const std::string complaint = helper.errors().first_line();
+  if (complaint.ends_with("busy")) throw busy_error(mount_point);
+  throw Error(fmt::format("cannot unmount {} ({})", quote(mount_point.native()), complaint));
 }
 
 void unmount_vault(const std::filesystem::path& mount_point) {

@@ -20,13 +20,6 @@ Number take_number(std::string_view& text) {
   return number;
 }
 
-uint32_t parse_number(std::string_view text) {
-  std::string_view rest = text;
-  const auto number = take_number<uint32_t>(rest);
-  if (!rest.empty()) throw usage_error(quote(text) + " is not a whole number");
-  return number;
-}
-
 uint64_t parse_size(std::string_view text) {
   std::string_view unit = text;
   const auto count = take_number<uint64_t>(unit);
@@ -41,6 +34,13 @@ uint64_t parse_size(std::string_view text) {
 }
 
 }  // namespace
+
+uint32_t parse_number(std::string_view text) {
+  std::string_view rest = text;
+  const auto number = take_number<uint32_t>(rest);
+  if (!rest.empty()) throw usage_error(quote(text) + " is not a whole number");
+  return number;
+}
 
 void Arguments::positional(const std::string& name, std::string& target, const std::string& help) {
   text(name, "", target, help);
@@ -68,6 +68,11 @@ void Arguments::action(const std::string& names, std::function<void()> act, cons
 void Arguments::family(const std::string& pattern, std::function<bool(std::string_view)> take,
                        const std::string& help) {
   parameters.push_back({.names = pattern, .help = help, .take_name = std::move(take)});
+}
+
+void Arguments::list(const std::string& names, const std::string& placeholder, std::vector<std::string>& target,
+                     const std::string& help) {
+  option(names, placeholder, [&target](const std::string& value) { target.push_back(value); }, help);
 }
 
 void Arguments::number(const std::string& names, const std::string& placeholder, uint32_t& target,

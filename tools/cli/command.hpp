@@ -1,4 +1,4 @@
-// How a command joins the program. Each is a class in a file of its own under commands/, which ends with
+// How a command joins the program. Each is a class in a file under commands/, which ends with
 //
 //   const Registered<CatCommand> cat_command({.name = "cat", .summary = "...", .example = "gpucryptfs cat ..."});
 //
@@ -6,15 +6,18 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <map>
 #include "common/locked_memory.hpp"
 
 namespace gpucryptfs {
+
+// Takes decimal digits with no sign, and throws a usage error for anything else.
+uint32_t parse_number(std::string_view text);
 
 // One option or positional argument.
 struct Parameter {
@@ -49,7 +52,9 @@ class Arguments {
   void text(const std::string& names, const std::string& placeholder, Text& target, const std::string& help) {
     option(names, placeholder, [&target](const std::string& value) { target = value; }, help);
   }
-  // Decimal, with no sign.
+  // For an option that may be repeated, or for the remaining positional arguments.
+  void list(const std::string& names, const std::string& placeholder, std::vector<std::string>& target,
+            const std::string& help);
   void number(const std::string& names, const std::string& placeholder, uint32_t& target, const std::string& help);
   // A number of bytes, which may end in K, M, G or T for a power of 1024.
   void size(const std::string& names, uint64_t& target, const std::string& help);
@@ -70,6 +75,9 @@ class Command : public InLockedMemory {
 
   // Every exit status but 0 comes from a thrown Error.
   virtual void run() = 0;
+
+ protected:
+  bool json_ = false;  // For the commands that take --json.
 };
 
 struct CommandHelp {

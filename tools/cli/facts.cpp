@@ -1,10 +1,9 @@
 #include "tools/cli/facts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
-#include <fmt/ranges.h>
 #include "common/text.hpp"
 
 namespace gpucryptfs {

@@ -1,10 +1,9 @@
-#include "tools/cli/openssl_arguments.hpp"
-
 #include <fmt/core.h>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/parser.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -7,7 +7,6 @@
 #include "common/error.hpp"
 #include "common/format_version.hpp"
 #include "common/text.hpp"
-#include "tools/cli/openssl_arguments.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/suggestion.hpp"
 
@@ -43,20 +42,16 @@ void add_parameter(CLI::App& parser, const Parameter& parameter) {
   if (parameter.positional()) added->expected(1, -1)->allow_extra_args();
 }
 
-std::string summary_of_group(const std::string& group) {
-  static const std::map<std::string, std::string> summaries{
+CLI::App& add_parser(CLI::App& program, const CommandHelp& help) {
+  static const std::map<std::string, std::string> group_summaries{
       {"key", "List, change, export and rotate a vault's passwords and keys"},
       {"rsa", "Make an RSA key, or encrypt or decrypt a short message with one"}};
-  return summaries.at(group);
-}
-
-CLI::App& add_parser(CLI::App& program, const CommandHelp& help) {
   CLI::App* parent = &program;
   std::string name = help.name;
   if (const size_t space = name.find(' '); space != std::string::npos) {
     const std::string group = name.substr(0, space);
     const auto known = program.get_subcommands([&](CLI::App* other) { return other->get_name() == group; });
-    parent = known.empty() ? program.add_subcommand(group, summary_of_group(group)) : known.front();
+    parent = known.empty() ? program.add_subcommand(group, group_summaries.at(group)) : known.front();
     if (known.empty()) parent->footer(std::string("Example:\n  ") + help.example);
     name.erase(0, space + 1);
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+
 #include "common/text.hpp"
 
 namespace gpucryptfs {
@@ -45,16 +46,6 @@ Progress::Progress(std::string label, std::optional<uint64_t> total_bytes)
       total_bytes_(total_bytes),
       next_draw_(start_ + kQuietTime) {}
 
-void Progress::add_bytes(uint64_t count) {
-  bytes_ += count;
-  draw_if_due();
-}
-
-void Progress::add_files(uint64_t count) {
-  files_ += count;
-  draw_if_due();
-}
-
 void Progress::erase() {
   const Lock lock(mutex_);
   if (drawn_) replace_line("");
@@ -62,8 +53,10 @@ void Progress::erase() {
   next_draw_ = std::max(next_draw_, Clock::now() + kDrawInterval);
 }
 
-void Progress::draw_if_due() {
+void Progress::add(uint64_t bytes, uint64_t files) {
   if (!on_terminal_) return;
+  if (bytes > 0) bytes_ += bytes;
+  if (files > 0) files_ += files;
   const Lock lock(mutex_, std::try_to_lock);
   const Clock::time_point now = Clock::now();
   if (!lock || now < next_draw_) return;

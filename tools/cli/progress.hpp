@@ -21,16 +21,14 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase(); }
 
-  void add_bytes(uint64_t count);
   // Files are shown once there is one.
-  void add_files(uint64_t count = 1);
+  void add(uint64_t bytes, uint64_t files = 0);
   // Call it before printing a message. The bar comes back by itself.
   void erase();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void draw_if_due();
   [[nodiscard]] std::string line(double seconds) const;
 
   const std::string label_;

@@ -2,7 +2,6 @@
 
 #include <regex.h>
 
-#include <charconv>
 #include <map>
 #include <vector>
 
@@ -23,12 +22,6 @@ std::vector<std::string> groups_in(const std::string& text, const std::string& p
   groups.reserve(found.size());
   for (const auto& [start, end] : found) groups.push_back(start < 0 ? "" : text.substr(start, end - start));
   return groups;
-}
-
-int number_or_zero(std::string_view digits) {
-  int number = 0;
-  std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  return number;
 }
 
 auto fields_of_time(const tm& time) {
@@ -60,7 +53,7 @@ timespec parse_time(const std::string& text) {
     throw usage_error(quote(text) + " is not a time such as 2026-01-31, '2026-01-31 23:59' or 2026-01-31T23:59:00Z");
   }
 
-  const auto number = [&](Group group) { return number_or_zero(groups[group]); };
+  const auto number = [&](Group group) { return to_number<int>(groups[group]).value_or(0); };
   const tm typed{.tm_sec = number(second),
                  .tm_min = number(minute),
                  .tm_hour = number(hour),
@@ -91,7 +84,7 @@ time_t parse_delay(const std::string& text) {
   static const std::map<std::string, time_t> units{{"s", 1}, {"min", 60}, {"h", 3600}, {"d", kDay}};
   if (text == "0") return 0;
   if (const auto groups = groups_in(text, "([0-9]{1,9})([a-z]+)"); !groups.empty() && units.contains(groups[2])) {
-    const time_t seconds = number_or_zero(groups[1]) * units.at(groups[2]);
+    const time_t seconds = std::stoi(groups[1]) * units.at(groups[2]);
     if (seconds <= 365 * kDay) return seconds;
   }
   throw usage_error(quote(text) + " is not a delay; give 0, or up to 365 days with a unit, as 90s, 30min, 12h or 7d");

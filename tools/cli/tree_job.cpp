@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "common/log.hpp"
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"
 
@@ -47,8 +48,6 @@ std::string entries_with(const std::vector<Finding>& findings, Kind kind) {
 
 }  // namespace
 
-TreeJob::TreeJob(const std::string& doing) : progress_(doing), report_(shown_in(progress_)) {}
-
 void TreeJob::run(const std::function<void(TreeReport&)>& work, bool as_json, std::string_view done,
                   std::string_view advice_on_damage) {
   try {
@@ -90,11 +89,26 @@ void TreeJob::print_report(bool as_json, std::string_view done) {
   }
 }
 
-TreeReport::Listener shown_in(Progress& progress) {
-  return [&progress](uint64_t bytes, uint64_t files) {
-    if (bytes > 0) progress.add_bytes(bytes);
-    if (files > 0) progress.add_files(files);
+void TreeJob::summarize(bool as_json, std::string_view advice_on_damage,
+                        const std::function<std::string(TreeReport&, Facts&)>& work) {
+  const auto log_findings = [&] {
+    progress_.erase();
+    for (const Finding& finding : report_.findings()) {
+      (finding.kind == Kind::note ? log_note : log_warning)(describe(finding));
+    }
   };
+  Facts facts;
+  std::string text;
+  try {
+    text = work(report_, facts);
+  } catch (const Error&) {
+    log_findings();
+    throw;
+  }
+  log_findings();
+  add_troubles(facts, report_.findings());
+  print(as_json ? facts.as_json() : text);
+  throw_if_troubled(report_.findings(), advice_on_damage);
 }
 
 std::string describe(const Finding& finding) {

@@ -7,15 +7,22 @@
 
 namespace gpucryptfs {
 
+inline constexpr std::string_view kAdviceOnDamagedBackups = "run 'gpucryptfs fsck --repair', then back up again";
+
 class TreeJob {
  public:
   // `doing` labels the progress line, as "checking".
-  explicit TreeJob(const std::string& doing);
+  explicit TreeJob(const std::string& doing) : progress_(doing) {}
 
   // Prints the findings and the counts, where `done` is as "checked". Then throws as `throw_if_troubled`. If `work`
   // throws, what it has found until then is still printed.
   void run(const std::function<void(TreeReport&)>& work, bool as_json, std::string_view done,
            std::string_view advice_on_damage);
+
+  // For a command with a summary of its own. `work` adds that to the facts, and returns the same as text. This logs the
+  // findings, prints one of the two, and throws as `throw_if_troubled`.
+  void summarize(bool as_json, std::string_view advice_on_damage,
+                 const std::function<std::string(TreeReport&, Facts&)>& work);
 
   struct Count {
     uint64_t number;
@@ -29,12 +36,9 @@ class TreeJob {
   void print_report(bool as_json, std::string_view done);
 
   Progress progress_;
-  TreeReport report_;
+  TreeReport report_{[this](uint64_t bytes, uint64_t files) { progress_.add(bytes, files); }};
   std::vector<Count> other_counts_;
 };
-
-// For a report whose work is to show in `progress`.
-TreeReport::Listener shown_in(Progress& progress);
 
 // One line, with no line end.
 std::string describe(const Finding& finding);

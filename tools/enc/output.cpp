@@ -130,8 +130,8 @@ void Output::write_mapped(uint64_t offset, ByteView data) {
     return;
   }
   std::memcpy(&mapping_[offset], data.data(), data.size());
-  madvise(pages.data(), pages.size(),
-          MADV_DONTNEED);  // The file keeps them. Otherwise one thread unmaps all at the end.
+  // The file keeps the pages. Without this, one thread would have to unmap them all at the end.
+  madvise(pages.data(), pages.size(), MADV_DONTNEED);
 }
 
 // A pipe that we inherit may be non-blocking.

@@ -186,7 +186,7 @@ class Transformer {
     if (chunk.offset == 0) output_.write(0, keying_.header);
     const uint64_t offset = std::max(chunk.offset, settings_.offset) - settings_.offset;
     output_.write(keying_.header.size() + offset, chunk.result);
-    if (progress_) progress_->add_bytes(chunk.result.size());
+    if (progress_) progress_->add(chunk.result.size());
   }
 
   void check_input_size(uint64_t size) const {

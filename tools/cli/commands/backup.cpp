@@ -4,10 +4,11 @@
 #include "backup/save/save.hpp"
 #include "common/machine.hpp"
 #include "common/text.hpp"
-#include "tools/cli/backups_command.hpp"
 #include "tools/cli/pattern_file.hpp"
 #include "tools/cli/symlink_options.hpp"
 #include "tools/cli/time_text.hpp"
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -21,16 +22,16 @@ std::filesystem::path default_cache_directory() {
   return variable("HOME").is_absolute() ? variable("HOME") / ".cache/gpucryptfs" : "";
 }
 
-class BackupCommand final : public BackupsCommand {
+class BackupCommand final : public VaultCommand {
  public:
-  explicit BackupCommand(Arguments& arguments) : BackupsCommand(arguments), symlinks_(arguments) {
-    add_list(arguments, "SOURCE", "", request_.sources, "The files and directories to save");
+  explicit BackupCommand(Arguments& arguments) : VaultCommand(arguments), symlinks_(arguments) {
+    arguments.list("SOURCE", "", request_.sources, "The files and directories to save");
     arguments.text("--write-key", "FILE", key_file_, "Use this write-only key, and no password");
     arguments.option(
         "-e,--exclude", "PATTERN", [this](const std::string& text) { request_.excludes.push_back({text}); },
         "Leave out what matches; may be repeated");
-    add_list(arguments, "--exclude-file", "FILE", exclude_files_, "Take such patterns from the lines of a file");
-    add_list(arguments, "--tag", "TAG", request_.tags, "Label the snapshot; may be repeated");
+    arguments.list("--exclude-file", "FILE", exclude_files_, "Take such patterns from the lines of a file");
+    arguments.list("--tag", "TAG", request_.tags, "Label the snapshot; may be repeated");
     arguments.flag("--stdin", stdin_, "Save standard input as a file");
     arguments.flag("--stdin-from-command", runs_command_,
                    "Run the command after '--', and save its output as a file if it succeeds");
@@ -42,6 +43,7 @@ class BackupCommand final : public BackupsCommand {
         "The snapshot's time in ISO 8601, as 2026-01-31T23:59 (default: now)");
     arguments.flag("--no-cache", no_cache_, "Read every file, and keep no cache");
     arguments.flag("-n,--dry-run", request_.dry_run, "Report what would be saved, and write nothing");
+    arguments.json_flag(json_);
   }
 
   void run() override {
@@ -51,7 +53,7 @@ class BackupCommand final : public BackupsCommand {
     if (key_file_) check_write_only_key(vault_path_, key);
     clock_gettime(CLOCK_REALTIME, &request_.time);
     request_.time = time_.value_or(request_.time);
-    report_on("backing up", [&](TreeReport& report, Facts& facts) {
+    TreeJob("backing up").summarize(json_, kAdviceOnDamagedBackups, [&](TreeReport& report, Facts& facts) {
       const BackupSummary summary = save_backup(engine(), vault_path_, key, request_, report);
       const EntryCounts counts = report.counts();
       request_.dry_run ? facts.none("snapshot") : facts.text("snapshot", summary.snapshot);

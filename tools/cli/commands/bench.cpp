@@ -115,7 +115,6 @@ class BenchCommand final : public Command {
   std::optional<std::string> directory_;
   std::optional<std::string> source_;
   bool verbose_ = false;
-  bool json_ = false;
 };
 
 const Registered<BenchCommand> bench_command({.name = "bench",

@@ -57,7 +57,6 @@ class DoctorCommand final : public Command {
  private:
   EngineOption engine_;
   std::string vault_;
-  bool json_ = false;
 };
 
 const Registered<DoctorCommand> doctor_command(

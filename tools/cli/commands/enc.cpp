@@ -1,9 +1,8 @@
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-#include <fmt/ranges.h>
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"

@@ -27,7 +27,6 @@ class ExportCommand final : public VaultCommand {
   std::string path_;
   std::string destination_;
   ExportOptions options_;
-  bool json_ = false;
 };
 
 const Registered<ExportCommand> export_command(

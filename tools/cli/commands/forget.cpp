@@ -2,17 +2,19 @@
 
 #include "backup/prune/prune.hpp"
 #include "backup/prune/retention.hpp"
+#include "backup/repository/labels.hpp"
 #include "common/machine.hpp"
-#include "tools/cli/backups_command.hpp"
 #include "tools/cli/time_text.hpp"
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-class ForgetCommand final : public BackupsCommand {
+class ForgetCommand final : public VaultCommand {
  public:
-  explicit ForgetCommand(Arguments& arguments) : BackupsCommand(arguments) {
-    add_list(arguments, "SNAPSHOT", "", named_, "The snapshots to remove, in place of rules");
+  explicit ForgetCommand(Arguments& arguments) : VaultCommand(arguments) {
+    arguments.list("SNAPSHOT", "", named_, "The snapshots to remove, in place of rules");
     arguments.number("--keep-last", "N", rules_.last, "Keep the N newest snapshots");
     arguments.number("--keep-daily", "N", rules_.daily, "Keep the newest of each of the last N days that have one");
     arguments.number("--keep-weekly", "N", rules_.weekly, "The same for weeks");
@@ -23,6 +25,7 @@ class ForgetCommand final : public BackupsCommand {
         "Keep unused packs this long, as 0 or 12h, for backups that do not show yet (default: 1d if the vault seems "
         "shared, else 0)");
     arguments.flag("-n,--dry-run", dry_run_, "Report what would be removed, and change nothing");
+    arguments.json_flag(json_);
   }
 
   void run() override {
@@ -32,7 +35,7 @@ class ForgetCommand final : public BackupsCommand {
       throw usage_error("nothing to forget; name snapshots, or give a --keep rule above 0");
     }
     const Backups backups = open_backups();
-    report_on("freeing space", [&](TreeReport& report, Facts& facts) {
+    TreeJob("freeing space").summarize(json_, kAdviceOnDamagedBackups, [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> to_remove;
       if (has_rules) {
         std::vector<SnapshotHead> heads = list_snapshots(backups, report);

@@ -34,7 +34,6 @@ class FsckCommand final : public VaultCommand {
 
  private:
   bool repair_ = false;
-  bool json_ = false;
 };
 
 const Registered<FsckCommand> fsck_command(

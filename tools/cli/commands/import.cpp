@@ -33,7 +33,6 @@ class ImportCommand final : public VaultCommand {
   SymlinkOptions symlinks_;
   std::string source_;
   std::string path_;
-  bool json_ = false;
 };
 
 const Registered<ImportCommand> import_command({.name = "import",

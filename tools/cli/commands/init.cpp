@@ -103,7 +103,6 @@ class InitCommand final : public Command {
   NewKeys keys_;
   bool fast_open_ = false;
   bool no_fast_open_ = false;
-  bool json_ = false;
 };
 
 const Registered<InitCommand> init_command({.name = "init",

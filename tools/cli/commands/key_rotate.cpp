@@ -34,9 +34,8 @@ class RotateCommand final : public VaultCommand {
  public:
   explicit RotateCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.flag("--adopt", adopt_, "Make no new keys, but trust and rewrap files that are under retired ones");
-    arguments.option(
-        "--revoke", "ID", [this](const std::string& id) { revoked_.push_back(id); },
-        "Accept nothing more from the write-only key with this id, as after its theft; may be repeated");
+    arguments.list("--revoke", "ID", revoked_,
+                   "Accept nothing more from the write-only key with this id, as after its theft; may be repeated");
     arguments.json_flag(json_);
   }
 
@@ -51,7 +50,7 @@ class RotateCommand final : public VaultCommand {
     if (rotation.makes_new_keys() && unlock_.prompts()) ask(rotation.losses());
 
     Progress progress("rotating");
-    TreeReport report([&](uint64_t /*bytes*/, uint64_t files) { progress.add_files(files); });
+    TreeReport report([&](uint64_t /*bytes*/, uint64_t files) { progress.add(0, files); });
     const auto log_findings = [&] {
       progress.erase();
       for (const Finding& finding : report.findings()) log_warning(describe(finding));
@@ -122,7 +121,6 @@ class RotateCommand final : public VaultCommand {
 
   std::vector<std::string> revoked_;
   bool adopt_ = false;
-  bool json_ = false;
 };
 
 const Registered<RotateCommand> rotate_command({.name = "key rotate",

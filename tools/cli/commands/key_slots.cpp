@@ -16,17 +16,12 @@
 namespace gpucryptfs {
 namespace {
 
-uint32_t number_in(const std::string& text) {
-  if (const std::optional<uint32_t> number = to_number<uint32_t>(text)) return *number;
-  throw usage_error(quote(text) + " is not a number");
-}
-
 // A password that a command is to set, and what a guess at it costs.
 class NewPassword {
  public:
   NewPassword(Arguments& arguments, const std::string& usual_memory) : source_(arguments, PasswordOptions::Second{}) {
     const auto take_memory = [this](const std::string& text) {
-      memory_mib_ = number_in(text);
+      memory_mib_ = parse_number(text);
       check_password_cost(cost());
     };
     arguments.option("--kdf-memory", "MIB", take_memory,
@@ -101,7 +96,6 @@ class ListCommand final : public Command {
 
  private:
   std::string path_;
-  bool json_ = false;
 };
 
 class AddCommand final : public SlotCommand {
@@ -146,7 +140,6 @@ class AddCommand final : public SlotCommand {
 
   NewPassword password_;
   bool recovery_key_ = false;
-  bool json_ = false;
 };
 
 class RemoveCommand final : public SlotCommand {
@@ -157,7 +150,7 @@ class RemoveCommand final : public SlotCommand {
   }
 
   void run() override {
-    const uint32_t id = number_in(slot_);
+    const uint32_t id = parse_number(slot_);
     Config& config = config_to_change();
     check_removable(config, id);
     access().unlock();
@@ -174,14 +167,13 @@ class RemoveCommand final : public SlotCommand {
 
  private:
   std::string slot_;
-  bool json_ = false;
 };
 
 class PasswdCommand final : public SlotCommand {
  public:
   explicit PasswdCommand(Arguments& arguments) : SlotCommand(arguments), password_(arguments, "as it was") {
     arguments.option(
-        "--slot", "N", [this](const std::string& text) { slot_ = number_in(text); },
+        "--slot", "N", [this](const std::string& text) { slot_ = parse_number(text); },
         "The slot to change (default: the one that the password opens, or the only password)");
     arguments.json_flag(json_);
   }
@@ -213,7 +205,6 @@ class PasswdCommand final : public SlotCommand {
   NewPassword password_;
   Credential credential_;
   std::optional<uint32_t> slot_;
-  bool json_ = false;
 };
 
 const Registered<ListCommand> list_command({.name = "key list",

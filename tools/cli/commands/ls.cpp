@@ -96,7 +96,6 @@ class LsCommand final : public VaultCommand {
   std::optional<std::string> snapshot_;
   bool long_ = false;
   bool recursive_ = false;
-  bool json_ = false;
   std::string lines_;
   std::vector<Facts> entries_;
 };

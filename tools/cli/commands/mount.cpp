@@ -1,4 +1,5 @@
-#include "daemon/process/service_manager.hpp"
+// mount and unmount.
+#include "daemon/process/unmount.hpp"
 #include "daemon/serve.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/engine_option.hpp"
@@ -50,9 +51,24 @@ class MountCommand final : public Command {
   bool foreground_ = false;
 };
 
+class UnmountCommand final : public Command {
+ public:
+  explicit UnmountCommand(Arguments& arguments) {
+    arguments.positional("MOUNTPOINT", mount_point_, "Where the vault is mounted");
+  }
+
+  void run() override { unmount_vault(mount_point_); }
+
+ private:
+  std::string mount_point_;
+};
+
 const Registered<MountCommand> mount_command({.name = "mount",
                                               .summary = "Show a vault's plain files in a directory",
                                               .example = "gpucryptfs mount vault plain --idle 30m"});
+const Registered<UnmountCommand> unmount_command({.name = "unmount",
+                                                  .summary = "Unmount a vault, and wait until it is safely closed",
+                                                  .example = "gpucryptfs unmount plain"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -1,15 +1,17 @@
 #include "backup/snapshot/restore.hpp"
-#include "tools/cli/backups_command.hpp"
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-class RestoreCommand final : public BackupsCommand {
+class RestoreCommand final : public VaultCommand {
  public:
-  explicit RestoreCommand(Arguments& arguments) : BackupsCommand(arguments) {
+  explicit RestoreCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.positional("SNAPSHOT", snapshot_, "The start of a snapshot's id, or 'latest'");
     arguments.positional("DEST", destination_, "The directory to restore into; it is made if it is missing");
-    add_list(arguments, "-i,--include", "PATH", paths_, "Only this path, from a source's last name; may be repeated");
+    arguments.list("-i,--include", "PATH", paths_, "Only this path, from a source's last name; may be repeated");
+    arguments.json_flag(json_);
   }
 
   void run() override {

@@ -64,9 +64,6 @@ class RsaMessageCommand : public Command {
     return text;
   }
 
-  [[nodiscard]] EngineOptions engine_options() const { return engine_.options(); }
-
- private:
   EngineOption engine_;
   std::optional<std::string> path_;
 };
@@ -85,7 +82,7 @@ class RsaEncryptCommand final : public RsaMessageCommand {
           fmt::format("the message is too long: RSA-{} takes {} bytes at most; encrypt a key for it instead",
                       key.bits(), capacity));
     }
-    Engine engine(engine_options());
+    Engine engine(engine_.options());
     print(text_of(oaep_encrypt(engine.rsa(), key, std::array{ByteView(message)})));
   }
 };
@@ -105,7 +102,7 @@ class RsaDecryptCommand final : public RsaMessageCommand {
           fmt::format("the ciphertext is too {}: one for RSA-{} has {} bytes; check the input and the key",
                       ciphertext.size() < size ? "short" : "long", key.public_key.bits(), size));
     }
-    Engine engine(engine_options());
+    Engine engine(engine_.options());
     const auto messages = oaep_decrypt(*engine.rsa().decrypt_key(key, *private_page_key), size, ciphertext);
     // Which of these it is must stay hidden, or an attacker could decrypt by asking.
     if (!messages.front()) {

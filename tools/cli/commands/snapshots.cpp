@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
+#include "backup/repository/labels.hpp"
 #include "common/text.hpp"
-#include "tools/cli/backups_command.hpp"
+#include "tools/cli/tree_job.hpp"
+#include "tools/cli/vault_command.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -12,13 +14,13 @@ std::vector<Facts> facts_of(const char* key, const std::vector<std::string>& tex
   return items;
 }
 
-class SnapshotsCommand final : public BackupsCommand {
+class SnapshotsCommand final : public VaultCommand {
  public:
-  explicit SnapshotsCommand(Arguments& arguments) : BackupsCommand(arguments) {}
+  explicit SnapshotsCommand(Arguments& arguments) : VaultCommand(arguments) { arguments.json_flag(json_); }
 
   void run() override {
     const Backups backups = open_backups();
-    report_on("listing", [&](TreeReport& report, Facts& facts) {
+    TreeJob("listing").summarize(json_, kAdviceOnDamagedBackups, [&](TreeReport& report, Facts& facts) {
       std::vector<Facts> items;
       std::string text;
       for (const SnapshotHead& head : list_snapshots(backups, report)) {
