@@ -1,6 +1,7 @@
 // AES in the standard modes (SP 800-38A and 800-38D), on batches of whole messages. Padding is the caller's.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "common/bytes.hpp"
@@ -75,4 +76,15 @@ inline void transform(MessageCipher& cipher, Direction direction, std::span<cons
 }
 
 }  // namespace aes
+
+// The plain bytes that one side has encrypted and decrypted. Thread-safe.
+struct BytesDone {
+  void add(aes::Direction direction, uint64_t size) {
+    (direction == aes::Direction::encrypt ? encrypted : decrypted) += size;
+  }
+
+  std::atomic<uint64_t> encrypted = 0;
+  std::atomic<uint64_t> decrypted = 0;
+};
+
 }  // namespace gpucryptfs

@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "common/secret.hpp"
-#include "crypto/modular_operation.hpp"
 
 namespace gpucryptfs {
 
@@ -20,6 +19,16 @@ struct Moduli {
   ByteView numbers;
 
   [[nodiscard]] size_t size() const { return divide_rounding_up(bits, 8); }
+};
+
+enum class ModularOperation : uint8_t {
+  multiply,  // left * right
+  power,     // left ^ right. The exponent is any number of up to `bits` bits, rounded up to whole bytes.
+  invert,    // 1 / left, or 0 if there is none.
+  witness,   // One round of Miller-Rabin on the modulus, to the base `left`: 1 if it passes, else 0.
+  // These take even moduli too.
+  barrett_multiply,
+  barrett_power,
 };
 
 enum class Reduction : uint8_t {

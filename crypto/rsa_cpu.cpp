@@ -1,8 +1,6 @@
 #include "crypto/rsa.hpp"
 
-#include <openssl/bn.h>
 #include <openssl/err.h>
-#include <openssl/evp.h>
 #include <openssl/rsa.h>
 
 #include "common/key_traces.hpp"
@@ -12,27 +10,6 @@
 
 namespace gpucryptfs {
 namespace {
-
-// Unpadded, for one thread.
-class PublicOperation {
- public:
-  explicit PublicOperation(const OpenSslKey& key)
-      : context_(own<EVP_PKEY_CTX_free>(EVP_PKEY_CTX_new_from_pkey(nullptr, key.get(), nullptr), kAction)) {
-    check_openssl(EVP_PKEY_encrypt_init(context_.get()), kAction);
-    check_openssl(EVP_PKEY_CTX_set_rsa_padding(context_.get(), RSA_NO_PADDING), kAction);
-  }
-
-  [[nodiscard]] bool apply(ByteView input, MutableBytes output) const {
-    size_t size = output.size();
-    if (EVP_PKEY_encrypt(context_.get(), output.data(), &size, input.data(), input.size()) > 0) return true;
-    ERR_clear_error();
-    return false;
-  }
-
- private:
-  static constexpr std::string_view kAction = "cannot start an RSA operation";
-  Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context_;
-};
 
 // Calls `apply(input, output)`, which says whether it worked, for each input that is in range.
 template <typename Apply>
@@ -123,10 +100,18 @@ class CpuRsa final : public RsaEngine {
 
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
                     std::span<RsaOutcome> outcomes) override {
+    constexpr std::string_view kAction = "cannot start an RSA operation";
     check_rsa_key(key);
-    const PublicOperation operation(to_openssl_key(key, {}));
-    for_each_item(key, inputs, outputs, outcomes,
-                  [&](ByteView input, MutableBytes output) { return operation.apply(input, output); });
+    const OpenSslKey loaded = to_openssl_key(key, {});
+    const auto context = own<EVP_PKEY_CTX_free>(EVP_PKEY_CTX_new_from_pkey(nullptr, loaded.get(), nullptr), kAction);
+    check_openssl(EVP_PKEY_encrypt_init(context.get()), kAction);
+    check_openssl(EVP_PKEY_CTX_set_rsa_padding(context.get(), RSA_NO_PADDING), kAction);
+    for_each_item(key, inputs, outputs, outcomes, [&](ByteView input, MutableBytes output) {
+      size_t size = output.size();
+      if (EVP_PKEY_encrypt(context.get(), output.data(), &size, input.data(), input.size()) > 0) return true;
+      ERR_clear_error();
+      return false;
+    });
   }
 
  private:

@@ -1,7 +1,6 @@
 // What every RsaEngine shares: the layout of a sealed key, and the checks on arguments.
 #pragma once
 
-#include "crypto/page_cipher.hpp"
 #include "crypto/rsa.hpp"
 
 namespace gpucryptfs {

@@ -3,8 +3,6 @@
 #include "common/cores.hpp"
 #include "common/mutex.hpp"
 #include "common/work_queue.hpp"
-#include "crypto/message_cipher.hpp"
-#include "crypto/page_cipher.hpp"
 #include "crypto/page_walk.hpp"
 #include "engine/spot_check.hpp"
 

@@ -1,7 +1,7 @@
 // Decides where an Engine's AES runs, shares large calls among cards and cores, and keeps count.
 #pragma once
 
-#include "crypto/bytes_done.hpp"
+#include "crypto/message_cipher.hpp"
 #include "engine/dispatcher.hpp"
 
 namespace gpucryptfs {

@@ -1,12 +1,7 @@
 // All that one GPU offers an Engine.
 #pragma once
 
-#include <string>
-
-#include "crypto/message_cipher.hpp"
 #include "crypto/modular_engine.hpp"
-#include "crypto/page_cipher.hpp"
-#include "crypto/rsa.hpp"
 #include "engine/engine.hpp"
 #include "gpu/random/generator.hpp"
 #include "gpu/runtime/host_buffers.hpp"

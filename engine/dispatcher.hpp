@@ -8,7 +8,6 @@
 
 #include "common/mutex.hpp"
 #include "engine/backend.hpp"
-#include "engine/engine.hpp"
 #include "gpu/runtime/gpu_error.hpp"
 
 namespace gpucryptfs {

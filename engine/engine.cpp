@@ -10,8 +10,6 @@
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "crypto/modular_engine.hpp"
-#include "crypto/page_cipher.hpp"
-#include "crypto/rsa.hpp"
 #include "engine/aes_router.hpp"
 #include "engine/dispatcher.hpp"
 #include "engine/spot_check.hpp"

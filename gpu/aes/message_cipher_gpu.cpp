@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "common/secret.hpp"
-#include "gpu/aes/channel_ring.hpp"
 #include "gpu/aes/message_channel.hpp"
 
 namespace gpucryptfs::aes {

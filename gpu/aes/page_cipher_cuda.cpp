@@ -1,6 +1,5 @@
 // Cuts a call of pages into chunks, and chooses how each run travels.
 #include "crypto/page_walk.hpp"
-#include "gpu/aes/channel_ring.hpp"
 #include "gpu/aes/page_channel.hpp"
 #include "gpu/aes/page_cipher_gpu.hpp"
 #include "gpu/runtime/host_buffers.hpp"

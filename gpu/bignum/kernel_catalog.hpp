@@ -51,4 +51,12 @@ struct KernelCatalog {
 // with CUDA.
 KernelCatalog make_kernel_catalog(const Device& device, RsaBackend wanted);
 
+// Its parts. Each adds the kernels of one CUDA file.
+void add_double52_kernels(KernelCatalog& catalog);
+void add_integer_kernels(KernelCatalog& catalog);
+void add_double_modular_kernels(KernelCatalog& catalog);
+void add_integer_modular_kernels(KernelCatalog& catalog);
+void add_double23_kernels(KernelCatalog& catalog);
+void add_rns_kernels(const Device& device, KernelCatalog& catalog);
+
 }  // namespace gpucryptfs

@@ -1,5 +1,4 @@
 #include "gpu/bignum/kernel_catalog.hpp"
-#include "gpu/bignum/kernel_sets.hpp"
 #include "gpu/runtime/cuda.hpp"
 
 namespace gpucryptfs {

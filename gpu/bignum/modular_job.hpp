@@ -1,7 +1,7 @@
 // A batch of modular arithmetic as a kernel sees it.
 #pragma once
 
-#include "crypto/modular_operation.hpp"
+#include "crypto/modular_engine.hpp"
 
 namespace gpucryptfs {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/random.hpp"
-#include "crypto/generator_twin.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/bignum/workspace.hpp"
 
 namespace gpucryptfs {

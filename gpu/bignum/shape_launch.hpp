@@ -1,7 +1,7 @@
 // Turns the shapes of shapes.hpp into kernels. For CUDA files only.
 #pragma once
 
-#include "gpu/bignum/kernel_sets.hpp"
+#include "gpu/bignum/kernel_catalog.hpp"
 #include "gpu/bignum/shapes.hpp"
 #include "gpu/runtime/cuda.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "crypto/bytes_done.hpp"
+#include "crypto/message_cipher.hpp"
 #include "crypto/page_cipher.hpp"
 
 namespace gpucryptfs {

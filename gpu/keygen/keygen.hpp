@@ -1,9 +1,9 @@
 // Makes RSA keys on the card, by FIPS 186-5, A.1.3. The host steers, and sees verdicts, public keys and sealed pages.
 #pragma once
 
-#include "crypto/page_cipher.hpp"
 #include "crypto/rsa.hpp"
 #include "gpu/keygen/keygen_job.hpp"
+#include "gpu/random/generator.hpp"
 
 namespace gpucryptfs {
 
@@ -32,6 +32,10 @@ class KeygenCard {
   virtual void launch(const KeygenJob& job) = 0;
   virtual void wait() = 0;
 };
+
+// A real GPU. Throws a usage error if no kernel makes keys of this size. `device` and `random` must outlive the result.
+// Defined only in builds with CUDA.
+std::unique_ptr<KeygenCard> make_keygen_card(const Device& device, GpuRandom& random, size_t bits);
 
 // The plain end of `cipher` is the card's memory. Throws a GpuError if a key fails its pairwise check, or if the random
 // bytes give no keys.

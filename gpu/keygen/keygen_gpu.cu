@@ -1,6 +1,6 @@
 #include <string>
 
-#include "gpu/keygen/keygen_gpu.hpp"
+#include "gpu/keygen/keygen.hpp"
 #include "gpu/keygen/keygen_shapes.hpp"
 #include "gpu/keygen/word_kernels.hpp"
 #include "gpu/runtime/cuda.hpp"

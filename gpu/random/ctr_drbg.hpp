@@ -1,7 +1,7 @@
 // SP 800-90A's CTR_DRBG with AES-256, a 128-bit counter and no derivation function, one instance a warp.
 #pragma once
 
-#include "crypto/generator_sizes.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/aes/aes_core.hpp"
 #include "gpu/random/hkdf.hpp"
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "common/mutex.hpp"
-#include "crypto/generator_twin.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/random/card_generator.hpp"
 #include "gpu/random/kernels.hpp"
 

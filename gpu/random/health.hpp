@@ -2,7 +2,7 @@
 // secret, so it decides no branch and no address.
 #pragma once
 
-#include "crypto/generator_sizes.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/runtime/lanes.hpp"
 
 namespace gpucryptfs::rng {

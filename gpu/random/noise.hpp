@@ -1,7 +1,7 @@
 // The noise source: how long an atomic exchange takes while many warps contend for its address.
 #pragma once
 
-#include "crypto/generator_sizes.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/runtime/device.hpp"
 
 namespace gpucryptfs {

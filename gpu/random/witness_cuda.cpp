@@ -1,4 +1,4 @@
-#include "crypto/generator_twin.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/random/card_generator.hpp"
 
 namespace gpucryptfs::rng {

@@ -1,7 +1,7 @@
 #include <optional>
 
 #include "common/mutex.hpp"
-#include "gpu/bignum/kernel_sets.hpp"
+#include "gpu/bignum/kernel_catalog.hpp"
 #include "gpu/rns/rns_shapes.hpp"
 #include "gpu/runtime/cuda.hpp"
 

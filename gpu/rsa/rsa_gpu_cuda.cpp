@@ -4,7 +4,7 @@
 #include "crypto/rsa_key.hpp"
 #include "gpu/bignum/rsa_batch.hpp"
 #include "gpu/card/card.hpp"
-#include "gpu/keygen/keygen_gpu.hpp"
+#include "gpu/keygen/keygen.hpp"
 #include "gpu/rsa/rsa_gpu.hpp"
 
 namespace gpucryptfs {

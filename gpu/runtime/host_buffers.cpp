@@ -25,8 +25,6 @@ void HostBuffers::pin_with(Pinner pinner) {
   }
 }
 
-void HostBuffers::unpin_all() { pin_with(nullptr); }
-
 uint8_t* HostBuffers::mapped(ByteView range) const {
   const SharedLock lock(reading_);
   const auto found = entries_.lower_bound(range.data());

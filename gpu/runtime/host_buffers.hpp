@@ -22,7 +22,7 @@ class HostBuffers {
   // Pins every buffer, present and to come. One that cannot be pinned stays ordinary memory.
   void pin_with(Pinner pinner);
   // Undoes that. No kernel may be using a buffer.
-  void unpin_all();
+  void unpin_all() { pin_with(nullptr); }
 
   // Where kernels see `range`, or null unless it lies within one pinned buffer.
   [[nodiscard]] uint8_t* mapped(ByteView range) const;

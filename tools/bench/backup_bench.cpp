@@ -1,9 +1,7 @@
 // The same backups and restores with gpucryptfs and with restic, each as a user would run it.
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include "common/error.hpp"
 #include "common/text.hpp"
 #include "common/work_queue.hpp"
 #include "tools/bench/backup_bench_data.hpp"
@@ -162,21 +160,9 @@ void measure_speed(const BenchOptions& options, BenchReport& report) {
                           "compared with the sources; only gpucryptfs syncs what it restores",
                           sources[0], tree.files, tree.bytes / 1'000'000, size_of_tree(sources[1]).files, rounds));
 
-  // They take turns, so that a slow spell of the machine falls on all alike.
-  std::vector<std::vector<std::vector<Figure>>> results(contenders.size());
-  for (size_t round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      BenchReport of_round{.on_figure = report.on_figure};
-      measure_tree(workspace, contenders[i], sources, edited, of_round);
-      results[i].push_back(of_round.figures);
-    }
-  }
-  for (size_t figure = 0; figure < results[0][0].size(); ++figure) {
-    for (std::vector<std::vector<Figure>>& of_one : results) {
-      std::ranges::sort(of_one, {}, [figure](const std::vector<Figure>& round) { return round[figure].value; });
-      report.figures.push_back(of_one[rounds / 2][figure]);
-    }
-  }
+  report.add_medians(rounds, [&](BenchReport& round) {
+    for (const auto engine : contenders) measure_tree(workspace, engine, sources, edited, round);
+  });
 }
 
 void run_backup_benchmark(const BenchOptions& options, BenchReport& report) {

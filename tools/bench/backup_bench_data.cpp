@@ -102,16 +102,4 @@ void check_same_tree(const fs::path& original, const fs::path& copy) {
   }
 }
 
-// A restored directory may be read-only.
-void remove_tree(const fs::path& top) {
-  std::error_code failure;
-  fs::remove_all(top, failure);
-  if (!failure) return;
-  for (fs::recursive_directory_iterator entry(top, failure); entry != end(entry); entry.increment(failure)) {
-    if (!fs::is_directory(entry->symlink_status(failure))) continue;
-    fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, failure);
-  }
-  fs::remove_all(top, failure);
-}
-
 }  // namespace gpucryptfs

@@ -22,6 +22,5 @@ void make_small_files(const std::filesystem::path& top, uint64_t count);
 
 // Throws unless both have the same names, types, contents and symlink targets.
 void check_same_tree(const std::filesystem::path& original, const std::filesystem::path& copy);
-void remove_tree(const std::filesystem::path& top);
 
 }  // namespace gpucryptfs

@@ -5,15 +5,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <filesystem>
-
-#include "common/error.hpp"
-#include "common/text.hpp"
 #include "tools/bench/mount_bench_files.hpp"
 #include "tools/bench/programs.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
-#include "tools/bench/threads.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -126,7 +121,7 @@ void run_enc_benchmark(const BenchOptions& options, BenchReport& report) {
     const std::string name = output == "/dev/null" ? "file to /dev/null" : "file to file";
     const std::vector<Usage> timings = time_all(runners, scratch / "input", output, 1);
     for (size_t i = 0; i < runners.size(); ++i) {
-      report.add(name, runners[i].name, gigabytes / timings[i].seconds, "GB/s");
+      report.add_speed(name, runners[i].name, size, timings[i].seconds);
       report.add(name + ", processor time", runners[i].name, timings[i].cpu_seconds / gigabytes, "s/GB");
       if (i == 0) continue;
       report.add(name + ", against openssl", runners[i].name, timings[0].seconds / timings[i].seconds, "times");

@@ -36,10 +36,6 @@ fscrypt_policy_v2 add_key(const Descriptor& root, ByteView key) {
 
 }  // namespace
 
-std::filesystem::path FscryptImage::Mount::directory() const {
-  return std::filesystem::path(path_through(root_.get())) / kEncryptedDirectory;
-}
-
 FscryptImage::FscryptImage(const std::filesystem::path& directory, uint64_t size)
     : image_(directory / "fscrypt.img"),
       mount_point_(directory / "fscrypt"),
@@ -51,21 +47,21 @@ FscryptImage::FscryptImage(const std::filesystem::path& directory, uint64_t size
   std::ignore = mount();
 }
 
-std::unique_ptr<FscryptImage::Mount> FscryptImage::mount() const {
+Descriptor FscryptImage::mount() const {
   run_program({"mount", "-o", "loop", image_, mount_point_});
-  Descriptor root(open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const Descriptor root(open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   check_os(umount2(mount_point_.c_str(), MNT_DETACH), "cannot detach fscrypt's image");
   const fscrypt_policy_v2 policy = add_key(root, key_);
-  if (mkdirat(root.get(), kEncryptedDirectory, 0700) == 0) {
-    const Descriptor directory(openat(root.get(), kEncryptedDirectory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const bool is_new = mkdirat(root.get(), kEncryptedDirectory, 0700) == 0;
+  Descriptor directory(openat(root.get(), kEncryptedDirectory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (is_new) {
     check_os(ioctl(directory.get(), FS_IOC_SET_ENCRYPTION_POLICY, &policy), "cannot encrypt a directory with fscrypt");
   }
   // The kernel finds out only now whether it has the ciphers.
-  const std::string trial = std::string(kEncryptedDirectory) + "/trial";
-  const Descriptor file(check_os(openat(root.get(), trial.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+  const Descriptor file(check_os(openat(directory.get(), "trial", O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
                                  "cannot make a file under fscrypt"));
-  unlinkat(root.get(), trial.c_str(), 0);
-  return std::make_unique<Mount>(std::move(root));
+  unlinkat(directory.get(), "trial", 0);
+  return directory;
 }
 
 }  // namespace gpucryptfs

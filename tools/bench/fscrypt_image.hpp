@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 
 #include "common/descriptor.hpp"
 
@@ -10,23 +9,12 @@ namespace gpucryptfs {
 
 class FscryptImage {
  public:
-  // It is mounted nowhere, and reached through a descriptor. So the kernel frees it however this process ends.
-  class Mount {
-   public:
-    explicit Mount(Descriptor root) : root_(std::move(root)) {}
-
-    // The encrypted directory.
-    [[nodiscard]] std::filesystem::path directory() const;
-
-   private:
-    Descriptor root_;
-  };
-
   // Makes the image in `directory`. Throws if this machine cannot.
   FscryptImage(const std::filesystem::path& directory, uint64_t size);
 
-  // One at a time. Nothing plain is cached, but the image may be.
-  [[nodiscard]] std::unique_ptr<Mount> mount() const;
+  // Mounts the image and returns its encrypted directory. The mount is detached, and only the descriptor keeps it, so
+  // the kernel frees it however this process ends. Use one at a time. No plain data is cached, but the image may be.
+  [[nodiscard]] Descriptor mount() const;
   [[nodiscard]] const std::filesystem::path& path() const { return image_; }
 
  private:

@@ -4,15 +4,12 @@
 #include <numeric>
 #include <set>
 
-#include "common/error.hpp"
-#include "common/random.hpp"
 #include "tools/bench/rsa_workload.hpp"
-#include "tools/bench/threads.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-double median_milliseconds(const std::vector<double>& seconds) { return 1e3 * median(seconds); }
+constexpr std::string_view kKeygen = "RSA key generation";
 
 class KeygenTimer {
  public:
@@ -32,7 +29,7 @@ class KeygenTimer {
   double keys_per_second(RsaEngine& engine, size_t count) {
     std::vector<EncryptedRsaKey> keys;
     const double seconds = seconds_taken_by([&] { keys = engine.generate_batch(bits_, count, private_page_key_); });
-    if (keys.size() != count) throw wrong_key();
+    check_result(keys.size() == count, kKeygen);
     check(keys);
     return static_cast<double>(count) / seconds;
   }
@@ -43,21 +40,15 @@ class KeygenTimer {
   // Each must be new, and work in OpenSSL, whose private operation is checked with the public key.
   void check(std::span<const EncryptedRsaKey> keys) {
     for (const EncryptedRsaKey& key : keys) {
-      if (key.public_key.bits() != bits_ || !moduli_.insert(key.public_key.modulus).second) throw wrong_key();
+      check_result(key.public_key.bits() == bits_ && moduli_.insert(key.public_key.modulus).second, kKeygen);
     }
-    on_threads(usable_cores(), keys.size(), [&](size_t i) { check_works(keys[i]); });
-  }
-
-  void check_works(const EncryptedRsaKey& key) {
-    const Bytes input(bits_ / 8, 0x42);
-    Bytes output(input.size());
-    RsaOutcome outcome = RsaOutcome::check_failed;
-    openssl().decrypt_key(key, private_page_key_)->apply(input, output, {&outcome, 1});
-    if (outcome != RsaOutcome::done) throw wrong_key();
-  }
-
-  static Error wrong_key() {
-    return Error("key generation gave a wrong result: do not use this engine on this machine");
+    on_threads(usable_cores(), keys.size(), [&](size_t i) {
+      const Bytes input(bits_ / 8, 0x42);
+      Bytes output(input.size());
+      RsaOutcome outcome = RsaOutcome::check_failed;
+      openssl().decrypt_key(keys[i], private_page_key_)->apply(input, output, {&outcome, 1});
+      check_result(outcome == RsaOutcome::done, kKeygen);
+    });
   }
 
   size_t bits_;
@@ -75,14 +66,14 @@ void measure_key_generation(Engine* gpu, bool quick, BenchReport& report) {
   KeygenTimer timer(bits);
   if (gpu != nullptr) {
     timer.seconds_for_each(gpu->rsa(), 1, 1);  // Loads the kernels, and starts the noise source.
-    report.add(alone, "gpu", median_milliseconds(timer.seconds_for_each(gpu->rsa(), 1, quick ? 3 : 51)), "ms");
+    report.add(alone, "gpu", 1e3 * median(timer.seconds_for_each(gpu->rsa(), 1, quick ? 3 : 51)), "ms");
     report.add(batch, "gpu", timer.keys_per_second(gpu->rsa(), quick ? 32 : 2048), "keys/s");
   }
   // A key's time varies widely, so the rate comes from the mean, and not from the thread that ends last.
   const size_t threads = quick ? 1 : usable_cores();
   const std::vector<double> times = timer.seconds_for_each(timer.openssl(), threads, quick ? 1 : 3);
   const std::string runner = with_threads("cpu", threads);
-  report.add(alone, runner, median_milliseconds(times), "ms");
+  report.add(alone, runner, 1e3 * median(times), "ms");
   report.add(batch, runner, static_cast<double>(threads * times.size()) / std::reduce(times.begin(), times.end()),
              "keys/s");
 }

@@ -1,9 +1,6 @@
 // Loading models and ranges through the Python package. Its peer is Python's, so load_bench.py does the work.
 #include <fmt/format.h>
 
-#include <filesystem>
-
-#include "common/error.hpp"
 #include "common/text.hpp"
 #include "tools/bench/programs.hpp"
 #include "tools/bench/report.hpp"

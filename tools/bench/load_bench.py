@@ -8,9 +8,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -116,13 +116,6 @@ class _Card(_Host):
     def release_memory(self) -> None:
         """So that each load pays for allocating, as a program's only one does."""
         self._torch.cuda.empty_cache()
-
-
-@contextmanager
-def _timed(name: str, runner: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    _say(name, runner, 1000 * (time.perf_counter() - start), "ms")
 
 
 def _choose_place(engine: str, ordinal: int) -> _Host:
@@ -304,9 +297,9 @@ def _run(program: str, workspace: Path, size: int, quick: bool, engine: Any, ord
     benchmark = _Benchmark(place, workspace, size, quick)
     with Vault(directory, password, writable=True, engine=engine) as vault:
         benchmark.save(vault)
-    with _timed("unlock", _OURS):
-        vault = Vault(directory, password, engine=engine)
-    with vault:
+    start = time.perf_counter()
+    with Vault(directory, password, engine=engine) as vault:
+        _say("unlock", _OURS, 1000 * (time.perf_counter() - start), "ms")
         for step in (benchmark.load, benchmark.read, benchmark.read_ranges, benchmark.load_cold):
             step(vault)
 

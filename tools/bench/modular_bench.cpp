@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include "common/error.hpp"
-#include "common/random.hpp"
 #include "crypto/modular_engine.hpp"
 #include "tools/bench/rsa_workload.hpp"
 
@@ -40,9 +38,7 @@ void measure_size(std::span<const GpuContender> contenders, ModularEngine& opens
       const size_t items = contender.backend == RsaBackend::rns ? count / 8 : count;
       const auto part = [&](ByteView numbers) { return numbers.first(items * size); };
       const double seconds = seconds_taken_by([&] { results = engine.power(moduli, part(bases), part(exponents)); });
-      if (!std::ranges::equal(results.outputs, part(expected))) {
-        throw Error("a modular power was wrong: do not use this GPU");
-      }
+      check_result(std::ranges::equal(results.outputs, part(expected)), "a modular power");
       report.add(name, contender.name, static_cast<double>(items) / seconds, "operations/s");
     });
   }

@@ -4,7 +4,6 @@
 
 #include <set>
 
-#include "common/error.hpp"
 #include "tools/bench/mount_bench_files.hpp"
 #include "tools/bench/mount_bench_jobs.hpp"
 #include "tools/bench/mount_bench_site.hpp"
@@ -30,13 +29,32 @@ const char* mount_options_for(MountJob::Setting setting) {
 
 double bytes_in(const WorkDone& work) { return static_cast<double>(work.bytes_encrypted + work.bytes_decrypted); }
 
-// Seconds for each byte or operation, one value a round.
-struct Samples {
-  std::vector<double> elapsed;
-  std::vector<double> daemon_cpu;
-  std::vector<double> all_cpu;
-  std::vector<double> gpu_share;  // Of the bytes that gpucryptfs encrypted and decrypted.
-};
+// Runs the job once, and adds its figures.
+void time_job(const MountJob& job, const Contender& contender, const FreshMount& mount, const JobSite& site,
+              BenchReport& round) {
+  const bool in_bytes = job.counts == MountJob::Counts::bytes;
+  const bool has_gpu_share = in_bytes && contender.starts_gpu_in_background;
+  const EngineReport before = has_gpu_share ? mount.status().engine : EngineReport{};
+  const double daemon_before = mount.daemon_cpu_seconds();
+  const double own_before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+  double amount = 0;
+  const double seconds = seconds_taken_by([&] { amount = static_cast<double>(job.run(site)); });
+  const double daemon = mount.daemon_cpu_seconds() - daemon_before;
+  const double own = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - own_before;
+
+  round.add(job.name, contender.name, (in_bytes ? 1e-9 : 1) * amount / seconds, in_bytes ? "GB/s" : "a second");
+  const auto add_cpu_time = [&](const char* label, double cpu_seconds) {
+    round.add(fmt::format("{}, {}", job.name, label), contender.name, cpu_seconds / amount * (in_bytes ? 1e9 : 1e6),
+              in_bytes ? "s/GB" : "us each");
+  };
+  add_cpu_time("CPU time", daemon + own);
+  if (!contender.mount_command.empty()) add_cpu_time("daemon's CPU time", daemon);
+  if (!has_gpu_share) return;
+  const EngineReport after = mount.status().engine;
+  const double on_gpu = bytes_in(after.on_gpu) - bytes_in(before.on_gpu);
+  const double on_cpu = bytes_in(after.on_cpu) - bytes_in(before.on_cpu);
+  round.add(fmt::format("{}, share on the GPU", job.name), contender.name, 100 * on_gpu / (on_gpu + on_cpu), "%");
+}
 
 struct Contest {
   const Workspace& workspace;
@@ -71,61 +89,19 @@ struct Contest {
 
   // A writer comes with a check, and leaves nothing behind.
   void measure(const MountJob& job, JobSeries::Check check, const std::vector<Contender>& contenders) const {
-    std::vector<Samples> samples(contenders.size());
-    // They take turns, so that a slow spell of the machine falls on all alike.
-    for (uint32_t round = 0; round < rounds; ++round) {
-      for (size_t i = 0; i < contenders.size(); ++i) {
+    const auto start = job.setting == MountJob::Setting::cold_gpu ? FreshMount::Start::cold : FreshMount::Start::warm;
+    report.add_medians(rounds, [&](BenchReport& round) {
+      for (const Contender& contender : contenders) {
         workspace.settle();
-        if (job.setting == MountJob::Setting::cold_cache) drop_from_page_cache(contenders[i].store);
-        const bool is_cold = job.setting == MountJob::Setting::cold_gpu;
-        const FreshMount mount(workspace, contenders[i], mount_options_for(job.setting),
-                               is_cold ? FreshMount::Start::cold : FreshMount::Start::warm);
+        if (job.setting == MountJob::Setting::cold_cache) drop_from_page_cache(contender.store);
+        const FreshMount mount(workspace, contender, mount_options_for(job.setting), start);
         const JobSite site{mount.directory(), file_size};
-        const EngineReport before = contenders[i].is_gpucryptfs ? mount.status().engine : EngineReport{};
-        time(job, site, mount, samples[i]);
-        if (contenders[i].is_gpucryptfs && job.counts == MountJob::Counts::bytes) {
-          const EngineReport after = mount.status().engine;
-          const double on_gpu = bytes_in(after.on_gpu) - bytes_in(before.on_gpu);
-          samples[i].gpu_share.push_back(on_gpu / (on_gpu + bytes_in(after.on_cpu) - bytes_in(before.on_cpu)));
-        }
+        time_job(job, contender, mount, site, round);
         if (check == nullptr) continue;
         check(site);
         remove_entries(site.directory);
       }
-    }
-    add_figures(job, contenders, samples);
-  }
-
-  static void time(const MountJob& job, const JobSite& site, const FreshMount& mount, Samples& samples) {
-    const double daemon_before = mount.daemon_cpu_seconds();
-    const double own_before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
-    const double before = seconds_on(CLOCK_MONOTONIC);
-    const auto amount = static_cast<double>(job.run(site));
-    samples.elapsed.push_back((seconds_on(CLOCK_MONOTONIC) - before) / amount);
-    const double daemon = mount.daemon_cpu_seconds() - daemon_before;
-    samples.daemon_cpu.push_back(daemon / amount);
-    samples.all_cpu.push_back((daemon + seconds_on(CLOCK_PROCESS_CPUTIME_ID) - own_before) / amount);
-  }
-
-  void add_figures(const MountJob& job, const std::vector<Contender>& contenders, std::span<Samples> samples) const {
-    const bool in_bytes = job.counts == MountJob::Counts::bytes;
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      report.add(job.name, contenders[i].name, (in_bytes ? 1e-9 : 1) / median(samples[i].elapsed),
-                 in_bytes ? "GB/s" : "a second");
-    }
-    const auto add_cpu_time = [&](const char* label, size_t i, const std::vector<double>& seconds) {
-      report.add(fmt::format("{}, {}", job.name, label), contenders[i].name, median(seconds) * (in_bytes ? 1e9 : 1e6),
-                 in_bytes ? "s/GB" : "us each");
-    };
-    for (size_t i = 0; i < contenders.size(); ++i) add_cpu_time("CPU time", i, samples[i].all_cpu);
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      if (!contenders[i].mount_command.empty()) add_cpu_time("daemon's CPU time", i, samples[i].daemon_cpu);
-    }
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      if (samples[i].gpu_share.empty() || !contenders[i].starts_gpu_in_background) continue;
-      report.add(fmt::format("{}, share on the GPU", job.name), contenders[i].name, 100 * median(samples[i].gpu_share),
-                 "%");
-    }
+    });
   }
 };
 
@@ -162,13 +138,8 @@ void run_mount_benchmark(const BenchOptions& options, BenchReport& report) {
   if (is_chosen(options.runners, "plain")) contenders.push_back(workspace.plain_directory());
   // As `init` would make the vault on this machine.
   for (const EngineChoice choice : engines) contenders.push_back(workspace.gpucryptfs(choice, !has_gpu));
-  if (is_chosen(options.runners, "gocryptfs")) {
-    if (std::optional<Contender> peer = workspace.gocryptfs(report)) contenders.push_back(std::move(*peer));
-  }
-  if (is_chosen(options.runners, "fscrypt")) {
-    if (std::optional<Contender> peer = workspace.fscrypt(12 * size + kGiB, report))
-      contenders.push_back(std::move(*peer));
-  }
+  if (is_chosen(options.runners, "gocryptfs")) workspace.add_gocryptfs(contenders, report);
+  if (is_chosen(options.runners, "fscrypt")) workspace.add_fscrypt(12 * size + kGiB, contenders, report);
   if (contenders.empty()) throw Error("none of the chosen runners can run here");
   report.note("method",
               fmt::format("{} MiB in 1 MiB calls; {} files of 4 KiB; median of {}; a fresh mount each time, whose GPU "

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
 #include <random>
 
-#include <atomic>
 #include "common/error.hpp"
-#include "tools/bench/threads.hpp"
+#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 namespace {

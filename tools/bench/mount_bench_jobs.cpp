@@ -15,7 +15,7 @@ constexpr size_t kTeamSize = 4;
 constexpr size_t kLoaders = 8;
 
 FileSpec large_file(const JobSite& site) { return {site.directory / "large", 0, site.file_size}; }
-FileSpec long_stream(const JobSite& site) { return {site.directory / "long", 0, 8 * site.file_size}; }
+FileSpec long_file(const JobSite& site) { return {site.directory / "long", 0, 8 * site.file_size}; }
 FileSpec log_file(const JobSite& site) { return {site.directory / "log", 0, round_up(site.file_size / 8, kMiB)}; }
 FileSpec team_file(const JobSite& site, size_t member) {
   const uint64_t size = round_up(site.file_size / 2, kMiB);
@@ -45,7 +45,7 @@ uint64_t for_small_files(const JobSite& site) {
 }
 
 void create_small(const FileSpec& spec) {
-  if (spec.path.native().ends_with("00")) std::filesystem::create_directory(spec.path.parent_path());
+  if (spec.first / kSmallCall % 100 == 0) std::filesystem::create_directory(spec.path.parent_path());
   write_file(spec, kSmallCall);
 }
 void stat_small(const FileSpec& spec) { check_data(std::filesystem::file_size(spec.path) == spec.size); }
@@ -72,10 +72,7 @@ uint64_t for_listed_files(const JobSite& site) {
 FileSpec long_named(const FileSpec& spec) {
   return {spec.path.native() + std::string(56, 'e') + "00", spec.first, spec.size};
 }
-void create_long_named(const FileSpec& spec) {
-  if (spec.path.native().ends_with("00")) std::filesystem::create_directory(spec.path.parent_path());
-  write_file(long_named(spec), kSmallCall);
-}
+void create_long_named(const FileSpec& spec) { create_small(long_named(spec)); }
 void read_long_named(const FileSpec& spec) { read_file(long_named(spec)); }
 
 // A training set, with a directory for each class.
@@ -110,8 +107,8 @@ uint64_t read_shuffled(const JobSite& site) {
 }
 
 // Long enough to show a GPU that starts on the way.
-uint64_t write_long_stream(const JobSite& site) { return write_file(long_stream(site), kLargeCall); }
-void check_long_stream(const JobSite& site) { read_file(long_stream(site)); }
+uint64_t write_long_file(const JobSite& site) { return write_file(long_file(site), kLargeCall); }
+void check_long_file(const JobSite& site) { read_file(long_file(site)); }
 
 uint64_t write_large(const JobSite& site) { return write_file(large_file(site), kLargeCall); }
 uint64_t write_large_to_disk(const JobSite& site) { return write_file(large_file(site), kLargeCall, Sync::yes); }
@@ -146,8 +143,8 @@ std::vector<JobSeries> mount_job_series() {
         {"cold-read", "read one large file, cold cache", read_large, bytes, cold_cache},
         {"cold-random", "random 4 KiB reads, cold cache", read_at_random<2000>, operations, cold_cache}}},
       {{"cached-write", "write one large file, cached_writes", write_large, bytes, cached_writes}, check_large},
-      {{"first-write", "write a long file with the GPU not started", write_long_stream, bytes, cold_gpu},
-       check_long_stream},
+      {{"first-write", "write a long file with the GPU not started", write_long_file, bytes, cold_gpu},
+       check_long_file},
       {{"synced", "write one large file and sync it", write_large_to_disk}, check_large},
       {{"writers", "four writers", write_as_team}, check_team, {{"readers", "four readers", read_as_team}}},
       {{"append", "sequential 4 KiB writes", write_log, operations}, check_log},

@@ -8,7 +8,6 @@
 #include <fstream>
 #include <thread>
 
-#include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -57,29 +56,27 @@ Contender Workspace::gpucryptfs(EngineChoice engine, bool fast_open) const {
           .starts_gpu_in_background = engine == EngineChoice::automatic};
 }
 
-std::optional<Contender> Workspace::gocryptfs(BenchReport& report) const {
+void Workspace::add_gocryptfs(std::vector<Contender>& contenders, BenchReport& report) const {
   try {
     report.note("gocryptfs", run_program({"gocryptfs", "-version"}));
   } catch (const Error& error) {
-    report.note("gocryptfs", fmt::format("left out: {}", error.what()));
-    return std::nullopt;
+    return report.note("gocryptfs", fmt::format("left out: {}", error.what()));
   }
   const std::string vault = path() / "gocryptfs";
   const std::string password = password_file();
   fs::create_directory(vault);
   run_program({"gocryptfs", "-init", "-q", "-scryptn", "10", "-passfile", password, vault});
-  return Contender{.name = "gocryptfs",
-                   .store = vault,
-                   .mount_command = {"gocryptfs", "-fg", "-q", "-passfile", password, vault, mount_point()}};
+  contenders.push_back({.name = "gocryptfs",
+                        .store = vault,
+                        .mount_command = {"gocryptfs", "-fg", "-q", "-passfile", password, vault, mount_point()}});
 }
 
-std::optional<Contender> Workspace::fscrypt(uint64_t image_size, BenchReport& report) const {
+void Workspace::add_fscrypt(uint64_t image_size, std::vector<Contender>& contenders, BenchReport& report) const {
   try {
     const auto image = std::make_shared<FscryptImage>(path(), image_size);
-    return Contender{.name = "fscrypt", .store = image->path(), .image = image};
+    contenders.push_back({.name = "fscrypt", .store = image->path(), .image = image});
   } catch (const Error& error) {
     report.note("fscrypt", fmt::format("left out: {}", error.what()));
-    return std::nullopt;
   }
 }
 
@@ -91,7 +88,7 @@ FreshMount::FreshMount(const Workspace& workspace, const Contender& contender, c
     : directory_(contender.mount_command.empty() ? contender.store : workspace.mount_point()) {
   if (contender.image) {
     fscrypt_ = contender.image->mount();
-    directory_ = fscrypt_->directory();
+    directory_ = path_through(fscrypt_.get());
   }
   if (contender.mount_command.empty()) return;
   Words command = contender.mount_command;
@@ -103,11 +100,8 @@ FreshMount::FreshMount(const Workspace& workspace, const Contender& contender, c
       throw Error(fmt::format("{} did not mount: {}", contender.name, daemon_->errors().first_line()));
     }
   }
-  if (start == Start::warm) warm_up(contender);
-}
-
-// A mount in use has its threads, its buffers and its GPU. Every daemon gets the same file to that end.
-void FreshMount::warm_up(const Contender& contender) const {
+  if (start == Start::cold) return;
+  // A mount that is in use has its threads, its buffers and its GPU. So every daemon first writes the same file.
   const FileSpec file{directory_ / "warm-up", 0, 80 * kMiB};
   write_file(file, kLargeCall);
   fs::remove(file.path);

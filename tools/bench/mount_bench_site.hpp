@@ -1,14 +1,11 @@
 // The vaults and mounts on which `bench mount` and `bench scale` run.
 #pragma once
 
-#include <filesystem>
-
 #include "daemon/process/status.hpp"
 #include "tools/bench/fscrypt_image.hpp"
 #include "tools/bench/programs.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
-#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 
@@ -35,10 +32,9 @@ class Workspace : public ScratchDirectory {
   [[nodiscard]] Contender plain_directory() const;
   // All engines share one vault, and those with `fast_open` another.
   [[nodiscard]] Contender gpucryptfs(EngineChoice engine, bool fast_open) const;
-  // Notes its version, or why it is left out.
-  std::optional<Contender> gocryptfs(BenchReport& report) const;
-  // In an ext4 image of this size. Notes why it is left out, if it is.
-  std::optional<Contender> fscrypt(uint64_t image_size, BenchReport& report) const;
+  // These add the peer to `contenders`, or note why it is left out. fscrypt gets an ext4 image of the given size.
+  void add_gocryptfs(std::vector<Contender>& contenders, BenchReport& report) const;
+  void add_fscrypt(uint64_t image_size, std::vector<Contender>& contenders, BenchReport& report) const;
 
   // So that no job pays for writing back what an earlier step left dirty.
   void settle() const;
@@ -62,11 +58,9 @@ class FreshMount {
   [[nodiscard]] MountStatus status() const { return query_status(mount_at(directory_)); }
 
  private:
-  void warm_up(const Contender& contender) const;
-
   std::filesystem::path directory_;
   std::optional<Program> daemon_;
-  std::unique_ptr<FscryptImage::Mount> fscrypt_;
+  Descriptor fscrypt_;
 };
 
 }  // namespace gpucryptfs

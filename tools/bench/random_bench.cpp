@@ -7,19 +7,11 @@
 
 #include "gpu/random/card_generator.hpp"
 #include "tools/bench/report.hpp"
-#include "tools/bench/threads.hpp"
-#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-void require_right_bytes(bool right) {
-  if (!right) throw Error("a random generator gave a wrong result; do not make keys here, and report the fault");
-}
-
-double gigabytes_a_second(size_t size, const std::function<void()>& work) {
-  return static_cast<double>(size) / 1e9 / median_seconds(work);
-}
+constexpr std::string_view kGenerator = "a random generator";
 
 // For generators whose seed is not ours to see. The odds of a false alarm, at eight deviations, are 1 in 10^15.
 bool has_balanced_bits(ByteView bytes) {
@@ -49,35 +41,34 @@ void measure_on_cpu(std::string_view name, void (*fill)(MutableBytes), size_t th
                [&](size_t i) { work(output.subspan(i * share, std::min(share, output.size() - i * share))); });
   };
   on_shares(wipe);
-  const double speed = gigabytes_a_second(output.size(), [&] { on_shares(fill); });
-  on_shares([](MutableBytes bytes) { require_right_bytes(has_balanced_bits(bytes)); });
-  report.add("random bytes, host memory", with_threads(name, threads), speed, "GB/s");
+  const double seconds = median_seconds([&] { on_shares(fill); });
+  on_shares([](MutableBytes bytes) { check_result(has_balanced_bits(bytes), kGenerator); });
+  report.add_speed("random bytes, host memory", with_threads(name, threads), output.size(), seconds);
 }
 
 #if GPUCRYPTFS_HAS_CUDA
-void measure_on_gpu(int ordinal, MutableBytes path_fd, BenchReport& report) {
+void measure_on_gpu(int ordinal, MutableBytes pinned, BenchReport& report) {
   const Device device(ordinal);
   rng::WitnessedGenerator witness(device);
   GpuRandom& random = witness.generator();
-  const DeviceMemory memory(device, path_fd.size());
+  const DeviceMemory memory(device, pinned.size());
   Stream stream(device);
   const auto in_gpu_memory = [&] { random.fill_device(stream, memory.data(), memory.size()); };
-  report.add("random bytes, GPU memory", "gpu", gigabytes_a_second(memory.size(), in_gpu_memory), "GB/s");
-  stream.copy(path_fd.data(), memory.data(), memory.size());
+  report.add_speed("random bytes, GPU memory", "gpu", memory.size(), median_seconds(in_gpu_memory));
+  stream.copy(pinned.data(), memory.data(), memory.size());
   stream.wait();
-  require_right_bytes(witness.confirms(path_fd));
+  check_result(witness.confirms(pinned), kGenerator);
 
-  report.add("random bytes, host memory", "gpu", gigabytes_a_second(path_fd.size(), [&] { random.fill(path_fd); }),
-             "GB/s");
-  require_right_bytes(witness.confirms(path_fd));
+  report.add_speed("random bytes, host memory", "gpu", pinned.size(), median_seconds([&] { random.fill(pinned); }));
+  check_result(witness.confirms(pinned), kGenerator);
 
   constexpr int kKeys = 20;
-  const MutableBytes key = path_fd.first(32);
+  const MutableBytes key = pinned.first(32);
   const auto make_keys = [&] {
     for (int i = 0; i < kKeys; ++i) random.fill(key);
   };
   const double seconds = median_seconds(make_keys) / kKeys;
-  require_right_bytes(witness.confirms(key));
+  check_result(witness.confirms(key), kGenerator);
   report.add("32 bytes from a new seed", "gpu", seconds * 1e6, "us");
   report.add("credited entropy, raw samples", "gpu", rng::kRoundSize * rng::kCreditPerSample / seconds / 1e6, "Mbit/s");
   report.add("credited entropy, conditioned", "gpu", 8 * rng::kConditionedSize / seconds / 1e6, "Mbit/s");
@@ -89,13 +80,10 @@ void run_random_benchmark(const BenchOptions& options, BenchReport& report) {
   const size_t size = options.quick ? 16 * kMiB : kGiB;
   Engine engine(options.engine);
   [[maybe_unused]] const bool has_gpu = note_hardware(engine, report);
-  report.note(
-      "method",
-      fmt::format(
-          "calls of {} MiB (a quarter of that for getrandom, and for one core of several), each with its seeding; "
-          "median of 5; host memory is pinned; the "
-          "GPU's last output is recomputed by OpenSSL, the others' bits are counted",
-          size / kMiB));
+  report.note("method", fmt::format("calls of {} MiB (a quarter of that for getrandom, and for one core of several), "
+                                    "each with its seeding; median of 5; host memory is pinned; the GPU's last output "
+                                    "is recomputed by OpenSSL, the others' bits are counted",
+                                    size / kMiB));
   const auto buffer = engine.allocate(size);
 #if GPUCRYPTFS_HAS_CUDA
   if (has_gpu) measure_on_gpu(options.first_gpu(), buffer->bytes(), report);

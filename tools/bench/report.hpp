@@ -3,12 +3,10 @@
 //   const RegisteredBenchmark aes_benchmark("aes", run_aes_benchmark);
 #pragma once
 
-#include <functional>
 #include <map>
-#include <string>
-#include <vector>
 
 #include "engine/engine.hpp"
+#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 
@@ -25,6 +23,12 @@ struct BenchReport {
     figures.push_back({std::move(name), std::move(runner), value, std::move(unit)});
     if (on_figure) on_figure(figures.back());
   }
+  void add_speed(std::string name, std::string runner, uint64_t bytes, double seconds) {
+    add(std::move(name), std::move(runner), static_cast<double>(bytes) / 1e9 / seconds, "GB/s");
+  }
+  // Calls `measure` once for each round, and adds the median of each figure. Every round must give the same figures in
+  // the same order. The runners should take turns within a round, so that a slow period affects them all alike.
+  void add_medians(size_t rounds, const std::function<void(BenchReport& round)>& measure);
   // The hardware, the method, or why something was left out.
   void note(std::string key, std::string text) { notes.emplace_back(std::move(key), std::move(text)); }
 
@@ -64,6 +68,9 @@ bool note_hardware(Engine& engine, BenchReport& report);
 bool is_chosen(const std::vector<std::string>& chosen, std::string_view key);
 // Throws a usage error unless all that are chosen are known.
 void check_choice(std::string_view what, const std::vector<std::string>& chosen, const std::vector<std::string>& known);
+
+// Throws "<what> gave a wrong result" unless `is_right`.
+void check_result(bool is_right, std::string_view what);
 
 // It checks the results that it times, and throws if one is wrong. With the engine `gpu` and no GPU it throws too.
 using Benchmark = void (*)(const BenchOptions& options, BenchReport& report);

@@ -2,15 +2,11 @@
 #include <fmt/core.h>
 
 #include "admin/rotation/rotation.hpp"
-#include "common/cores.hpp"
-#include "common/error.hpp"
-#include "common/text.hpp"
 #include "common/work_queue.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/scratch_directory.hpp"
-#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 namespace {

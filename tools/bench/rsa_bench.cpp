@@ -1,9 +1,6 @@
 // Raw RSA from host memory to host memory, as a vault uses it: private operations are blinded and checked.
 #include <fmt/format.h>
 
-#include <future>
-
-#include "common/cores.hpp"
 #include "tools/bench/rsa_workload.hpp"
 
 namespace gpucryptfs {
@@ -30,12 +27,8 @@ double seconds_for(const RsaRunner& runner, const RsaWorkload& workload, RsaOper
   std::vector<double> times;
   while (times.size() <= rounds) {
     times.push_back(seconds_taken_by([&] {
-      std::vector<std::future<void>> others;
-      for (RsaBenchBatch& batch : std::span(batches).subspan(1)) {
-        others.push_back(std::async(std::launch::async, &RsaBenchBatch::run, &batch));
-      }
-      batches.front().run();
-      for (auto& other : others) other.get();
+      if (batches.size() == 1) return batches.front().run();  // Starting a thread would add to a latency.
+      on_threads(batches.size(), batches.size(), [&](size_t i) { batches[i].run(); });
     }));
     for (RsaBenchBatch& batch : batches) batch.check_and_clear();
   }
@@ -100,7 +93,7 @@ std::vector<RsaRunner> runners_of(std::span<const GpuContender> contenders, RsaE
   }
   runners.push_back({"cpu, 1 thread", openssl, 1, 8 * scale, 128 * scale, {1}});
   if (const unsigned cores = usable_cores(); cores > 1) {
-    runners.push_back({fmt::format("cpu, {} threads", cores), openssl, cores, 8 * scale, 128 * scale, {}});
+    runners.push_back({with_threads("cpu", cores), openssl, cores, 8 * scale, 128 * scale, {}});
   }
   return runners;
 }

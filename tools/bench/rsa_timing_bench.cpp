@@ -5,7 +5,6 @@
 #include <cmath>
 #include <random>
 
-#include "common/random.hpp"
 #include "tools/bench/rsa_workload.hpp"
 
 namespace gpucryptfs {

@@ -6,10 +6,8 @@
 #include <unistd.h>
 
 #include <fstream>
-#include <future>
 #include <thread>
 
-#include "common/error.hpp"
 #include "common/machine.hpp"
 #include "tools/bench/mount_bench_files.hpp"
 #include "tools/bench/mount_bench_site.hpp"
@@ -119,7 +117,6 @@ class Crowd {
 struct Scale {
   const Workspace& workspace;
   const Contender& ours;
-  const std::optional<Contender>& peer;
   bool quick;
   BenchReport& report;
 
@@ -196,12 +193,7 @@ struct Scale {
     clear(ours);
   }
 
-  void fairness() const {
-    fairness_of(ours);
-    if (peer) fairness_of(*peer);
-  }
-
-  void fairness_of(const Contender& contender) const {
+  void fairness(const Contender& contender) const {
     constexpr size_t kMostReaders = 4 * kGrowth;
     const FileSpec spec{workspace.mount_point() / "sampled", 0, 16 * crowd_file_size()};
     {
@@ -284,9 +276,7 @@ struct Scale {
 
   static double time_read(const Descriptor& file, const FileSpec& spec, uint64_t offset) {
     std::array<uint8_t, kSmallCall> block{};
-    const double start = seconds_on(CLOCK_MONOTONIC);
-    read_block(file, spec, offset, block);
-    return seconds_on(CLOCK_MONOTONIC) - start;
+    return seconds_taken_by([&] { read_block(file, spec, offset, block); });
   }
 };
 
@@ -296,11 +286,13 @@ void run_scale_benchmark(const BenchOptions& options, BenchReport& report) {
   const bool has_gpu = note_hardware(engine, report);
   const Workspace workspace(options.directory);
   const Contender ours = workspace.gpucryptfs(has_gpu ? options.engine.choice : EngineChoice::cpu, false);
-  const std::optional<Contender> peer =
-      is_chosen(options.jobs, "fairness") ? workspace.gocryptfs(report) : std::nullopt;
-  const Scale scale{workspace, ours, peer, options.quick, report};
+  std::vector contenders{ours};
+  if (is_chosen(options.jobs, "fairness")) workspace.add_gocryptfs(contenders, report);
+  const Scale scale{workspace, ours, options.quick, report};
   if (is_chosen(options.jobs, "sparse")) scale.sparse();
-  if (is_chosen(options.jobs, "fairness")) scale.fairness();
+  for (const Contender& contender : contenders) {
+    if (is_chosen(options.jobs, "fairness")) scale.fairness(contender);
+  }
   if (is_chosen(options.jobs, "memory")) scale.memory();
   if (is_chosen(options.jobs, "list")) scale.list();
 }

@@ -6,8 +6,8 @@
 
 #include <csignal>
 #include <cstdio>
-
 #include <cstdlib>
+
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
@@ -15,6 +15,8 @@
 
 namespace gpucryptfs {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::string_view kAction = "cannot watch over the benchmark";
 
@@ -43,12 +45,6 @@ void end_orphans(pid_t group) {
   while (waitpid(-group, nullptr, 0) > 0) continue;
 }
 
-void remove_directory(const std::string& path) {
-  std::error_code error;
-  std::filesystem::remove_all(path, error);
-  if (error) log_warning(os_error("cannot remove " + quote(path), error.value()).what());
-}
-
 [[noreturn]] void end_with(int status) {
   if (WIFEXITED(status)) _exit(WEXITSTATUS(status));
   std::signal(WTERMSIG(status), SIG_DFL);
@@ -57,6 +53,19 @@ void remove_directory(const std::string& path) {
 }
 
 }  // namespace
+
+// A restored directory may be read-only.
+void remove_tree(const fs::path& top) {
+  std::error_code failure;
+  fs::remove_all(top, failure);
+  if (!failure) return;
+  for (fs::recursive_directory_iterator entry(top, failure); entry != end(entry); entry.increment(failure)) {
+    if (!fs::is_directory(entry->symlink_status(failure))) continue;
+    fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, failure);
+  }
+  fs::remove_all(top, failure);
+  if (failure) log_warning(os_error("cannot remove " + quote(top.native()), failure.value()).what());
+}
 
 void continue_under_caretaker() {
   notes();
@@ -82,22 +91,22 @@ void continue_under_caretaker() {
   const int status = pass_signals_until_end(child, watched);
   end_orphans(child);
   for (const std::string& path : split(notes().text(), '\0')) {
-    if (!path.empty()) remove_directory(path);
+    if (!path.empty()) remove_tree(path);
   }
   pthread_sigmask(SIG_SETMASK, &usual, nullptr);
   end_with(status);
 }
 
-ScratchDirectory::ScratchDirectory(const std::filesystem::path& parent)
+ScratchDirectory::ScratchDirectory(const fs::path& parent)
     : start_of_note_(check_os(lseek(notes().descriptor(), 0, SEEK_END), kAction)) {
-  std::string name = std::filesystem::absolute(parent) / "gpucryptfs-bench-XXXXXX";
+  std::string name = fs::absolute(parent) / "gpucryptfs-bench-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw os_error("cannot make a directory in " + quote(parent.native()));
-  path_ = std::filesystem::canonical(name);
+  path_ = fs::canonical(name);
   write_fully(notes().descriptor(), bytes_of(path_.native() + '\0'), "the benchmark's notes");
 }
 
 ScratchDirectory::~ScratchDirectory() {
-  remove_directory(path_);
+  remove_tree(path_);
   if (ftruncate(notes().descriptor(), start_of_note_) != 0) log_warning(kAction);
 }
 

@@ -12,6 +12,9 @@ namespace gpucryptfs {
 // the programs and removes the directories that the child leaves, and then ends as the child did.
 void continue_under_caretaker();
 
+// Logs a warning if it fails.
+void remove_tree(const std::filesystem::path& top);
+
 // A new directory in `parent`. It is removed with all that it holds, by the caretaker if this process is ended first.
 // Several must end in the reverse order of their making.
 class ScratchDirectory {

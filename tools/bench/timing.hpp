@@ -1,10 +1,13 @@
+// Timing work, and spreading it over threads.
 #pragma once
 
 #include <algorithm>
 #include <ctime>
 #include <functional>
+#include <future>
 #include <vector>
 
+#include "common/cores.hpp"
 #include "common/error.hpp"
 
 namespace gpucryptfs {
@@ -17,7 +20,7 @@ inline double seconds_on(clockid_t clock) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
 }
 
-inline double seconds_taken_by(const std::function<void()>& work) {
+double seconds_taken_by(const auto& work) {
   const double start = seconds_on(CLOCK_MONOTONIC);
   work();
   return seconds_on(CLOCK_MONOTONIC) - start;
@@ -34,6 +37,18 @@ inline double median_seconds(const std::function<void()>& work) {
   std::vector<double> seconds(kTimedPasses);
   for (double& taken : seconds) taken = seconds_taken_by(work);
   return median(seconds);
+}
+
+// Calls `work` for each index below `count`, sharing them among threads.
+inline void on_threads(size_t threads, size_t count, const std::function<void(size_t)>& work) {
+  std::vector<std::future<void>> shares;
+  shares.reserve(threads);
+  for (size_t thread = 0; thread < threads; ++thread) {
+    shares.push_back(std::async(std::launch::async, [&, thread] {
+      for (size_t i = thread; i < count; i += threads) work(i);
+    }));
+  }
+  for (auto& share : shares) share.get();
 }
 
 }  // namespace gpucryptfs

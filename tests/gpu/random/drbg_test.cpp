@@ -5,7 +5,7 @@
 
 #include "common/digest.hpp"
 #include "common/openssl.hpp"
-#include "crypto/generator_twin.hpp"
+#include "crypto/generator.hpp"
 #include "tests/gpu/random/lone_drbg.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"
 #include "tests/gpu/support/test_device.hpp"

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "common/digest.hpp"
-#include "crypto/generator_twin.hpp"
+#include "crypto/generator.hpp"
 #include "gpu/random/seeding.hpp"
 #include "tests/gpu/random/sources.hpp"
 #include "tests/gpu/support/lane_emulator.hpp"

@@ -2,13 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <ctime>
-
-#include "common/error.hpp"
-#include "crypto/message_cipher.hpp"
-#include "crypto/page_cipher.hpp"
-#include "keywrap/cipher_names.hpp"
-
 namespace gpucryptfs {
 namespace {
 
@@ -126,10 +119,8 @@ void run_aes_benchmark(const BenchOptions& options, BenchReport& report) {
   check_jobs(options);
   const size_t size = sample_size(options);
   Engine chosen(options.engine);
-  const bool has_gpu = chosen.start_gpu();
-  const EngineReport state = chosen.report();
-  if (options.variants && !has_gpu) throw Error("the variants need a GPU: " + state.reason_for_no_gpu);
-  report.note("gpu", has_gpu ? state.gpu_name : "none: " + state.reason_for_no_gpu);
+  const bool has_gpu = note_hardware(chosen, report);
+  if (options.variants && !has_gpu) throw Error("--variants needs a GPU: " + chosen.report().reason_for_no_gpu);
   report.note("method", fmt::format("AES-256 on {} MiB of random data, counting plain bytes; median of {} passes; "
                                     "host memory is pinned for the GPU; every output is compared with OpenSSL's",
                                     size / kMiB, kTimedPasses));
@@ -161,7 +152,7 @@ void run_aes_benchmark(const BenchOptions& options, BenchReport& report) {
   if (runners.empty()) return;
   measure_on_host(engine, runners, {PageMode::aes_256_gcm, PageMode::aes_256_cbc}, size, report);
 
-  if (!on_gpu || state.choice != EngineChoice::automatic) return;
+  if (!on_gpu || options.engine.choice != EngineChoice::automatic) return;
   measure_on_host(chosen, {{"gpu with cores", chosen.pages(), chosen.messages(), size, 1}}, {PageMode::aes_256_gcm},
                   size, report);
   if (!chosen.gpu_running()) throw Error("the GPU failed in the benchmark: " + chosen.report().reason_for_no_gpu);

@@ -1,13 +1,8 @@
 // What the parts of `bench aes` share.
 #pragma once
 
-#include <functional>
-
-#include "common/host_buffer.hpp"
 #include "gpu/runtime/device.hpp"
 #include "tools/bench/report.hpp"
-#include "tools/bench/threads.hpp"
-#include "tools/bench/timing.hpp"
 
 namespace gpucryptfs {
 
@@ -60,13 +55,7 @@ class MessageSample {
   HostBuffer right_;
 };
 
-// Enough that the wait for the last is a small part of the time.
-inline constexpr int kLaunchesPerPass = 8;
-
 // The rest is defined only in builds with CUDA.
-
-// median_seconds for one launch, from passes of several.
-double median_seconds_on(Stream& stream, int launches, const std::function<void()>& enqueue);
 
 void measure_pages_in_gpu_memory(const Device& device, PageSample& sample, size_t run_pages, BenchReport& report);
 void measure_messages_in_gpu_memory(const Device& device, MessageSample& sample, BenchReport& report);

@@ -1,10 +1,6 @@
-#include <openssl/rand.h>
-
 #include <cstring>
 
-#include "common/error.hpp"
-#include "crypto/message_cipher.hpp"
-#include "crypto/page_cipher.hpp"
+#include "common/random.hpp"
 #include "tools/bench/aes/aes_bench.hpp"
 
 namespace gpucryptfs {
@@ -20,21 +16,14 @@ void for_each_piece(Span bytes, Work work) {
   });
 }
 
-void fill_randomly(MutableBytes bytes) {
-  check_openssl(RAND_bytes(bytes.data(), static_cast<int>(bytes.size())), "cannot make random data");
-}
-
 void fill_with_zeros(MutableBytes bytes) {
   for_each_piece(bytes, [](MutableBytes piece, size_t /*at*/) { std::ranges::fill(piece, 0); });
 }
 
-void require_right(bool right) {
-  if (!right) throw Error("AES gave a wrong result; do not use this machine for a vault, and report the fault");
-}
-
 void require_same(ByteView got, ByteView right) {
-  for_each_piece(
-      got, [&](ByteView piece, size_t at) { require_right(std::memcmp(piece.data(), &right[at], piece.size()) == 0); });
+  for_each_piece(got, [&](ByteView piece, size_t at) {
+    check_result(std::memcmp(piece.data(), &right[at], piece.size()) == 0, "AES");
+  });
 }
 
 }  // namespace
@@ -47,9 +36,9 @@ PageSample::PageSample(Engine& engine, size_t page_count)
       states(pages),
       right_plain_(pages * kPageDataSize),
       right_stored_(pages * kPageSize) {
-  fill_randomly(ivs);
+  fill_from_kernel(ivs);
   for_each_piece(right_plain_.bytes(), [&](MutableBytes piece, size_t at) {
-    fill_randomly(piece);
+    fill_from_kernel(piece);
     std::ranges::copy(piece, &plain->bytes()[at]);
   });
 }
@@ -59,8 +48,8 @@ void PageSample::choose(PageMode page_mode, size_t pages_per_key) {
   pages_per_key_ = pages_per_key;
   keys_.assign(pages / pages_per_key, {mode});
   for (PageKey& key : keys_) {
-    fill_randomly(key.cipher_key);
-    fill_randomly(key.mac_key);
+    fill_from_kernel(key.cipher_key);
+    fill_from_kernel(key.mac_key);
   }
   const auto cipher = make_cpu_page_cipher();
   const std::vector<PageRun> single_pages = runs(1, right_stored_.bytes().data(), right_plain_.bytes().data());
@@ -91,12 +80,12 @@ void PageSample::checking_plain(const std::function<void()>& work) {
   std::ranges::fill(states, PageState::damaged);
   work();
   require_same(plain->bytes(), right_plain_.bytes());
-  require_right(states == std::vector(pages, PageState::intact));
+  check_result(states == std::vector(pages, PageState::intact), "AES");
 }
 
 MessageSample::MessageSample(Engine& engine, size_t bytes)
     : size(bytes), input(engine.allocate(size)), output(engine.allocate(size)), right_(size) {
-  for_each_piece(input->bytes(), [](MutableBytes piece, size_t /*at*/) { fill_randomly(piece); });
+  for_each_piece(input->bytes(), [](MutableBytes piece, size_t /*at*/) { fill_from_kernel(piece); });
 }
 
 void MessageSample::choose(AesMode mode, aes::Direction direction, size_t message_size) {

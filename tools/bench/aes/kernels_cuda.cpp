@@ -1,22 +1,28 @@
-// The message kernels alone, how far the stages of a call overlap, and the variants.
-#include <fcntl.h>
+// The kernels alone, on data that is in the GPU's memory, and the bus alone.
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include "common/descriptor.hpp"
-#include "common/text.hpp"
+#include "gpu/aes/message_kernels.hpp"
+#include "gpu/aes/page_kernels.hpp"
 #include "tools/bench/aes/aes_bench.hpp"
-#include "tools/bench/aes/pipeline.hpp"
 #include "tools/bench/aes/variant_launch.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-using aes::BenchPipeline;
 using aes::Direction;
-using aes::PipelineShape;
 
 constexpr size_t kTileSize = 4 * kKiB;
+// Enough that the wait for the last one is a small part of the time.
+constexpr int kLaunchesPerPass = 8;
+
+// The median time of one launch, from passes of several.
+double median_seconds_on(Stream& stream, int launches, const std::function<void()>& enqueue) {
+  const double seconds = median_seconds([&] {
+    for (int i = 0; i < launches; ++i) enqueue();
+    stream.wait(std::chrono::seconds(1));
+  });
+  return seconds / launches;
+}
 
 // The sample's input on the card, and room for its output.
 struct OnCard {
@@ -69,68 +75,48 @@ struct OnCard {
   Stream stream;
 };
 
-// A nameless file that starts with `contents`.
-Descriptor scratch_file(const std::string& directory, ByteView contents) {
-  std::string path = directory + "/gpucryptfs-bench-XXXXXX";
-  Descriptor file(check_os(mkostemp(path.data(), O_CLOEXEC), "cannot make a file in " + quote(directory)));
-  unlink(path.c_str());
-  write_fully(file.get(), contents, path);
-  return file;
-}
-
-// Times pipelines over the sample's one CTR message.
-class PipelineTimer {
- public:
-  PipelineTimer(const Device& device, MessageSample& sample) : device_(device), sample_(sample) {}
-
-  void use_files_in(const std::string& directory) {
-    input_file_ = scratch_file(directory, sample_.input->bytes());
-    output_file_ = scratch_file(directory, {});
-  }
-
-  double seconds_for(const PipelineShape& shape) {
-    aes::Task task = task_for(sample_.messages.front(), Direction::encrypt);
-    const MutableBytes output = sample_.output->bytes();
-    Bytes pageable;
-    if (!shape.pinned && !input_file_) {
-      pageable.resize(2 * sample_.size);
-      std::ranges::copy(task.input, pageable.begin());
-      task.input = ByteView(pageable).first(sample_.size);
-      task.output = &pageable[sample_.size];
-    }
-    if (output_file_) check_os(ftruncate(output_file_.get(), 0), "cannot empty the benchmark's file");
-    BenchPipeline pipeline(device_, shape, task, {input_file_.get(), output_file_.get()});
-    double seconds = 0;
-    const auto measure = [&] {
-      seconds = median_seconds([&] { pipeline.run(); });
-      if (!pageable.empty()) std::copy_n(task.output, output.size(), output.begin());
-      if (output_file_) read_fully_at(output_file_.get(), 0, output, "the benchmark's file");
-    };
-    shape.stages == PipelineShape::all ? sample_.checking(measure) : measure();
-    return seconds;
-  }
-
-  void measure_overlap(const std::string& title, BenchReport& report) {
-    using enum PipelineShape::Stage;
-    const std::vector<std::pair<uint8_t, std::string_view>> rows{{read, "read alone"},     {copy_in, "copy in alone"},
-                                                                 {kernel, "kernel alone"}, {copy_out, "copy out alone"},
-                                                                 {write, "write alone"},   {all, "all together"}};
-    for (const auto& [stages, name] : rows) {
-      if (!input_file_ && (stages == read || stages == write)) continue;
-      const double milliseconds = 1e3 * seconds_for({.stages = stages});
-      report.add(fmt::format("overlap, ctr, {} MiB {}: {}", sample_.size / kMiB, title, name), "gpu", milliseconds,
-                 "ms");
-    }
-  }
-
- private:
-  const Device& device_;
-  MessageSample& sample_;
-  Descriptor input_file_;
-  Descriptor output_file_;
-};
-
 }  // namespace
+
+void measure_pages_in_gpu_memory(const Device& device, PageSample& sample, size_t run_pages, BenchReport& report) {
+  const std::string keys =
+      run_pages == sample.pages ? "one key" : "a key each " + std::to_string(run_pages * kPageSize / kKiB) + " KiB";
+  const aes::PageKernels kernel(device);
+  const MutableBytes host_plain = sample.plain->bytes();
+  const MutableBytes host_stored = sample.stored->bytes();
+  std::vector<aes::PageJob> host_jobs(sample.pages);
+  std::vector<aes::Key> host_keys(2 * sample.pages / run_pages);
+
+  const DeviceMemory plain(device, host_plain.size());
+  const DeviceMemory stored(device, host_stored.size());
+  const DeviceMemory jobs(device, std::span(host_jobs).size_bytes());
+  const DeviceMemory card_keys(device, std::span(host_keys).size_bytes());
+  const DeviceMemory states(device, sample.pages);
+  Stream stream(device);
+  aes::describe_pages(sample.runs(run_pages, stored.data(), plain.data()), sample.ivs, host_jobs.data(),
+                      host_keys.data());
+  stream.copy(jobs.data(), host_jobs.data(), jobs.size());
+  stream.copy(card_keys.data(), host_keys.data(), card_keys.size());
+  stream.copy(plain.data(), host_plain.data(), plain.size());
+  const aes::PageBatch batch{reinterpret_cast<aes::PageJob*>(jobs.data()),
+                             reinterpret_cast<aes::Key*>(card_keys.data()), reinterpret_cast<PageState*>(states.data()),
+                             static_cast<uint32_t>(sample.pages)};
+
+  const auto measure = [&](Direction direction, const std::string& verb, const DeviceMemory& output,
+                           MutableBytes result) {
+    stream.zero(output.data(), output.size());
+    const double seconds =
+        median_seconds_on(stream, kLaunchesPerPass, [&] { kernel.enqueue(stream, sample.mode, direction, batch); });
+    report.add_speed(sample.name() + " " + verb + ", GPU memory, " + keys, "gpu", plain.size(), seconds);
+    stream.copy(result.data(), output.data(), output.size());
+    stream.wait();
+  };
+  sample.checking_stored([&] { measure(Direction::encrypt, "encrypt", stored, host_stored); });
+  sample.checking_plain([&] {
+    measure(Direction::decrypt, "decrypt", plain, host_plain);
+    stream.copy(sample.states.data(), states.data(), states.size());
+    stream.wait();
+  });
+}
 
 void measure_kernel_variants(const Device& device, MessageSample& sample, BenchReport& report) {
   sample.choose(AesMode::ctr, Direction::encrypt, sample.size);
@@ -180,48 +166,7 @@ void measure_bus(const Device& device, MessageSample& sample, BenchReport& repor
   };
   double seconds = 0;
   sample.checking([&] { seconds = median_seconds(copy_both_ways); });
-  report.add("no AES, host memory, copies both ways at once", "gpu", static_cast<double>(sample.size) / 1e9 / seconds,
-             "GB/s");
-}
-
-void measure_overlap(const Device& device, MessageSample& sample, const std::string& directory, BenchReport& report) {
-  sample.choose(AesMode::ctr, Direction::encrypt, sample.size);
-  PipelineTimer timer(device, sample);
-  timer.measure_overlap("in memory", report);
-  timer.use_files_in(directory);
-  timer.measure_overlap("file to file", report);
-}
-
-void measure_transfer_variants(const Device& device, MessageSample& sample, const std::string& directory,
-                               BenchReport& report) {
-  sample.choose(AesMode::ctr, Direction::encrypt, sample.size);
-  PipelineTimer timer(device, sample);
-  const auto measure = [&](const std::string& name, const PipelineShape& shape) {
-    if (shape.chunk > sample.size) return;
-    report.add(name, "gpu", static_cast<double>(sample.size) / 1e9 / timer.seconds_for(shape), "GB/s");
-  };
-  for (const bool pinned : {true, false}) {
-    for (const size_t chunk : {64 * kKiB, 256 * kKiB, kMiB, 4 * kMiB, 16 * kMiB}) {
-      measure(fmt::format("in memory, {}, chunks of {} KiB", pinned ? "pinned" : "pageable", chunk / kKiB),
-              {.chunk = chunk, .pinned = pinned});
-    }
-  }
-  for (const size_t streams : {1, 2, 4, 8, 16}) {
-    const std::string name = fmt::format("in memory, streams: {}, ", streams);
-    measure(name + "depth first, in order", {.streams = streams});
-    if (streams == 1) continue;
-    measure(name + "depth first, out of order", {.streams = streams, .out_of_order = true});
-    measure(name + "breadth first, in order", {.streams = streams, .breadth_first = true});
-    measure(name + "breadth first, out of order", {.streams = streams, .breadth_first = true, .out_of_order = true});
-  }
-  timer.use_files_in(directory);
-  for (const bool pinned : {true, false}) {
-    for (const bool blocking : {false, true}) {
-      measure(fmt::format("file to file, {}, {} I/O", pinned ? "pinned" : "pageable",
-                          blocking ? "blocking" : "asynchronous"),
-              {.pinned = pinned, .blocking_io = blocking});
-    }
-  }
+  report.add_speed("no AES, host memory, copies both ways at once", "gpu", sample.size, seconds);
 }
 
 }  // namespace gpucryptfs

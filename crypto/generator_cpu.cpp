@@ -1,9 +1,10 @@
-#include "crypto/generator_twin.hpp"
+#include "crypto/generator.hpp"
 
 #include <openssl/evp.h>
 
 #include "common/digest.hpp"
 #include "common/openssl.hpp"
+#include "common/secret.hpp"
 
 namespace gpucryptfs::rng {
 namespace {

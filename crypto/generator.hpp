@@ -1,4 +1,4 @@
-// The generator's dimensions, which the card and its OpenSSL twin share.
+// The random generator's dimensions, and its deterministic part on the CPU, against which the GPU is checked.
 #pragma once
 
 #include "common/bytes.hpp"
@@ -38,5 +38,14 @@ struct Split {
   uint32_t first_instance;
   uint32_t instances;
 };
+
+// kConditionedSize bytes from a round of samples.
+Bytes condition_on_cpu(ByteView samples);
+
+// Instantiates a CTR_DRBG with 48 bytes, and fills `output` with requests of `request_size` and a last, shorter one.
+void ctr_drbg_on_cpu(ByteView seed, size_t request_size, MutableBytes output);
+
+// What one launch writes.
+void output_on_cpu(ByteView salt, ByteView conditioned, const Split& split, MutableBytes output);
 
 }  // namespace gpucryptfs::rng
