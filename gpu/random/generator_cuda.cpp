@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "common/mutex.hpp"
+#include "common/secret.hpp"
 #include "crypto/generator.hpp"
 #include "gpu/random/card_generator.hpp"
 #include "gpu/random/kernels.hpp"
