@@ -10,7 +10,7 @@
 #include "crypto/openssl_key.hpp"
 #include "crypto/rsa_key.hpp"
 
-// Only OpenSSL's older calls can part the blinding from the private numbers.
+// Only OpenSSL's older calls can separate the blinding from the private numbers.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 

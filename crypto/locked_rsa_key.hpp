@@ -10,10 +10,10 @@ struct rsa_st;
 
 namespace gpucryptfs {
 
-// In another program's process, what OpenSSL keeps would be in that program's core file. Thread-safe.
+// When the library runs in another program, a key that OpenSSL held would be in that program's core file. Thread-safe.
 class LockedRsaKey {
  public:
-  // `crt_values` starts with the five numbers of a sealed page.
+  // `crt_values` starts with the five numbers of a private page (rsa.hpp).
   LockedRsaKey(const RsaPublicKey& public_key, ByteView crt_values);
   LockedRsaKey(const LockedRsaKey&) = delete;
   LockedRsaKey& operator=(const LockedRsaKey&) = delete;

@@ -59,7 +59,7 @@ AesMessage part_of(const AesMessage& message, Direction direction, size_t offset
 }
 
 void throw_tag_mismatch() {
-  throw damage_error("a message does not match its tag: it was changed, or the key is wrong");
+  throw damage_error("an AES-GCM message failed its check, so either it was changed or the key is wrong");
 }
 
 }  // namespace aes

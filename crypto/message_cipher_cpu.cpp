@@ -38,7 +38,7 @@ class Evp {
   }
 
  private:
-  // Fetching a cipher costs as much as some KiB of data, so neighbours of one kind share it.
+  // Fetching a cipher costs as much as encrypting a few KiB, so consecutive messages of one kind share it.
   void select_cipher(const AesMessage& message) {
     constexpr std::array kModeNames{"-ECB", "-CTR", "-CBC", "-CFB", "-GCM"};
     if (message.mode == mode_ && message.key.size() == key_size_) return;

@@ -19,7 +19,7 @@ constexpr size_t kWitnessesAtOnce = 16384;
 
 void check_moduli(const Moduli& moduli) {
   if (moduli.bits < kLeastModularBits || moduli.bits > kMostModularBits) {
-    throw usage_error(fmt::format("moduli of {} bits are not supported: use {} to {}", moduli.bits, kLeastModularBits,
+    throw usage_error(fmt::format("moduli of {} bits are not supported; use {} to {}", moduli.bits, kLeastModularBits,
                                   kMostModularBits));
   }
   if (moduli.numbers.size() % moduli.size() != 0)

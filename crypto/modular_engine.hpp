@@ -1,6 +1,6 @@
-// Modular arithmetic in batches, by itself.
+// Modular arithmetic in batches, for uses other than RSA.
 //
-// Numbers lie one after another, each big-endian in as many bytes as `bits` needs. On the card no number's value
+// Numbers lie one after another, each big-endian in as many bytes as `bits` needs. On the GPU no number's value
 // decides a branch or an address. OpenSSL promises that only for a power under an odd modulus.
 #pragma once
 
@@ -33,7 +33,7 @@ enum class ModularOperation : uint8_t {
 
 enum class Reduction : uint8_t {
   montgomery,  // For odd moduli.
-  barrett,     // For any. On the card it needs the back end int32, and is slower.
+  barrett,     // For any. On the GPU it needs the back end int32, and is slower.
 };
 
 // One bad item does not spoil its batch. Its output is zero.
@@ -77,7 +77,7 @@ class ModularEngine {
   // Miller-Rabin, with bases from the kernel's generator. A composite passes each round at most one time in four.
   std::vector<Primality> test_primes(const Moduli& candidates, unsigned rounds);
 
-  // What the calls above rest on, once they have checked their arguments.
+  // The calls above check their arguments and then call this.
   virtual void compute(const ModularWork& work) = 0;
 
  private:

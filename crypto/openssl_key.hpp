@@ -19,7 +19,7 @@ OpenSslNumber number_of_word(uint32_t word);
 OpenSslKey to_openssl_key(const RsaPublicKey& public_key, ByteView crt_values, ByteView private_exponent = {});
 
 RsaPublicKey public_key_of(const OpenSslKey& key);
-// As in a sealed page. Throws if the key has none, or if one is more than half as wide as the modulus.
+// In the layout of a private page. Throws if the key has none, or if one is more than half as wide as the modulus.
 SecretBytes crt_values_of(const OpenSslKey& key);
 
 }  // namespace gpucryptfs

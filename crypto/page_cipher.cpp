@@ -32,7 +32,7 @@ Context make_context(const char* name) {
   return context;
 }
 
-// One call's use of a context of its thread, which costs as much to make as a page does to encrypt.
+// Each thread keeps its contexts, since making one costs as much as encrypting a page. This is one call's use of one.
 class BorrowedContext {
  public:
   BorrowedContext(const Context& context, int direction) : context_(context.get()), direction_(direction) {}

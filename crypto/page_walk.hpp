@@ -28,7 +28,7 @@ inline PageRun part_of(const PageRun& run, size_t first, size_t count) {
   return part;
 }
 
-// Calls visit(page, its index in the batch). It touches no page, so the runs may be in the card's memory.
+// Calls visit(page, its index in the batch). It touches no page, so the runs may be in the GPU's memory.
 template <typename Visit>
 void for_each_page(std::span<const PageRun> runs, Visit visit) {
   size_t index = 0;

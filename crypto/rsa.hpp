@@ -18,7 +18,7 @@ struct RsaPublicKey {
   [[nodiscard]] size_t bits() const { return 8 * size(); }
 };
 
-// The private half is one AES-256-GCM page (page_cipher.hpp; number 0, no prefix), so that the card can open it. Its
+// The private half is one AES-256-GCM page (page_cipher.hpp; number 0, no prefix), so that the GPU can decrypt it. Its
 // data is p, q, d mod p-1, d mod q-1 and 1/q mod p, each big-endian and half as wide as the modulus, then zeros.
 struct EncryptedRsaKey {
   RsaPublicKey public_key;
@@ -32,7 +32,7 @@ enum class RsaOutcome : uint8_t {
   check_failed,  // The result, raised to the public exponent, is not the input: a fault, or a mismatched key.
 };
 
-// An unsealed private key, held where it is used. Thread-safe.
+// A decrypted private key, held in the memory of the CPU or GPU that uses it. Thread-safe.
 class RsaPrivateKey {
  public:
   virtual ~RsaPrivateKey() = default;
@@ -46,7 +46,7 @@ class RsaEngine {
  public:
   virtual ~RsaEngine() = default;
 
-  // Independent keys, all sealed under the one key.
+  // Makes independent keys, and encrypts all their private pages with `private_page_key`.
   virtual std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) = 0;
   EncryptedRsaKey generate(size_t bits, const Key256& private_page_key) {
     return generate_batch(bits, 1, private_page_key).front();
@@ -60,8 +60,8 @@ class RsaEngine {
                             std::span<RsaOutcome> outcomes) = 0;
 };
 
-// By OpenSSL, on the calling thread, for 2048 to 8192 bits in steps of 1024. `cipher` seals and unseals keys, and must
-// outlive the result.
+// By OpenSSL, on the calling thread, for 2048 to 8192 bits in steps of 1024. `cipher` encrypts and decrypts the private
+// pages, and must outlive the result.
 std::unique_ptr<RsaEngine> make_cpu_rsa(PageCipher& cipher);
 
 }  // namespace gpucryptfs

@@ -15,21 +15,21 @@ bool below_in_constant_time(ByteView number, ByteView limit) {
 
 void check_rsa_bits(size_t bits) {
   if (bits < 2048 || bits > 8192 || bits % 1024 != 0) {
-    throw usage_error(fmt::format("RSA keys of {} bits are not supported: use 2048 to 8192, in steps of 1024", bits));
+    throw usage_error(fmt::format("RSA keys of {} bits are not supported; use 2048 to 8192, in steps of 1024", bits));
   }
 }
 
 void check_rsa_key(const RsaPublicKey& key) {
   check_rsa_bits(key.bits());
   if (key.modulus.front() < 0x80 || key.modulus.back() % 2 == 0) {
-    throw damage_error("the RSA modulus is even or too small: restore the key from a copy");
+    throw damage_error("the RSA public key is damaged (its modulus is even or too small); restore it from a copy");
   }
 }
 
 void check_rsa_key(const EncryptedRsaKey& key) {
   check_rsa_key(key.public_key);
   if (key.private_page.size() != kPageSize) {
-    throw damage_error("the sealed RSA key has the wrong length: restore the key from a copy");
+    throw damage_error("the encrypted RSA private key has the wrong length; restore it from a copy");
   }
 }
 
@@ -62,7 +62,9 @@ void decrypt_rsa_key(PageCipher& cipher, const EncryptedRsaKey& key, const Key25
   PageState state = PageState::damaged;
   cipher.decrypt({&run, 1}, {&state, 1});
   if (state != PageState::intact) {
-    throw damage_error("the sealed RSA key is damaged, or was sealed under another key: restore it from a copy");
+    throw damage_error(
+        "cannot decrypt the RSA private key, because it is damaged or was encrypted with another key; restore it from "
+        "a copy");
   }
 }
 

@@ -1,11 +1,11 @@
-// What every RsaEngine shares: the layout of a sealed key, and the checks on arguments.
+// What every RsaEngine shares: the layout of a private page, and the checks on arguments.
 #pragma once
 
 #include "crypto/rsa.hpp"
 
 namespace gpucryptfs {
 
-// The numbers in a sealed page, in their order. Each is half as wide as the modulus.
+// The numbers in a private page, in their order. Each is half as wide as the modulus.
 enum class CrtValue : uint8_t { p, q, exponent_p, exponent_q, q_inverse };
 inline constexpr size_t kCrtValueCount = 5;
 

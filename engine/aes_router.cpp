@@ -88,7 +88,7 @@ struct Messages {
   void run_on(GpuBackend& gpu, PageCipher& /*checker*/) const { transform(gpu.messages(), direction, messages); }
 };
 
-// The size above which a serial message would keep the card waiting for its one lane.
+// The size above which a serial message would keep the GPU waiting for its one lane.
 size_t longest_chain_for_gpu(std::span<const AesMessage> messages) {
   std::vector<size_t> sizes;
   for (const AesMessage& message : messages) {
@@ -157,7 +157,7 @@ void AesRouter::route(Work work) {
   if (threads < 2 || !dispatcher_.gpu_running()) return run(work, Side::gpu);
   const size_t gpu_threads = std::min(threads, placement::kThreadsPerCard * cards_);
   const size_t cores = dispatcher_.choice() == EngineChoice::automatic ? usable_cores() : 0;
-  // The cards' threads mostly sleep, so they leave all cores but one.
+  // The threads that feed the GPUs mostly sleep, so one core is enough for them.
   const size_t cpu_threads = std::min(threads - gpu_threads, std::max<size_t>(cores, 1) - 1);
   if (cards_ == 1 && cpu_threads == 0) return run(work, Side::gpu);
   share(work, gpu_threads, cpu_threads);

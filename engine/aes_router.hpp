@@ -1,4 +1,4 @@
-// Decides where an Engine's AES runs, shares large calls among cards and cores, and keeps count.
+// Decides where an Engine's AES runs, shares large calls among GPUs and cores, and keeps count.
 #pragma once
 
 #include "crypto/message_cipher.hpp"
@@ -8,7 +8,7 @@ namespace gpucryptfs {
 
 class AesRouter final : public PageCipher, public MessageCipher {
  public:
-  // `cards`: how many stand behind the dispatcher's GPU.
+  // `cards` is the number of GPUs in the dispatcher's backend.
   AesRouter(Dispatcher& dispatcher, size_t cards);
 
   void encrypt(std::span<const PageRun> runs, ByteView ivs) override;
@@ -22,7 +22,7 @@ class AesRouter final : public PageCipher, public MessageCipher {
   BytesDone& bytes_done_on(Side side) { return side == Side::gpu ? done_on_gpu_ : done_on_cpu_; }
 
  private:
-  // It times the GPU's batches, from which the dispatcher learns that the card is busy.
+  // It times the GPU's batches, from which the dispatcher learns that the GPU is busy.
   class Batches final : public PageCipher {
    public:
     Batches(AesRouter& router, Side side) : router_(router), side_(side) {}

@@ -14,9 +14,9 @@ namespace gpucryptfs {
 
 namespace {
 
-// One card's AES.
+// One GPU's AES.
 struct AesCard {
-  // Buffers are pinned for the first card, so another may use them in place only if both see them alike.
+  // Buffers are pinned for the first GPU, so another may use them in place only if both see them alike.
   AesCard(int ordinal, const EngineOptions& options, const HostBuffers& buffers, const Device* first)
       : device(ordinal, options.choice == EngineChoice::gpu ? IfExclusive::take : IfExclusive::refuse) {
     const bool in_place = first == nullptr || (first->shares_host_addresses() && device.shares_host_addresses());
@@ -54,7 +54,7 @@ class CudaBackend final : public GpuBackend {
   ModularEngine& modular() override { return *modular_; }
   Pin pin(MutableBytes memory) override { return pin_for(device_, memory); }
 
-  void prepare_for_streams() override {
+  void prepare_for_large_work() override {
     first_.pages->make_all_channels();
     for (const AesCard& card : others_) card.pages->make_all_channels();
   }

@@ -8,7 +8,7 @@
 
 namespace gpucryptfs {
 
-// Its parts throw a GpuError when the card fails, and write nothing more once they have thrown.
+// Its parts throw a GpuError when the GPU fails, and write nothing more once they have thrown.
 class GpuBackend {
  public:
   virtual ~GpuBackend() = default;
@@ -21,15 +21,15 @@ class GpuBackend {
   virtual ModularEngine& modular() = 0;
   virtual Pin pin(MutableBytes memory) = 0;
 
-  // Makes now what many calls of `pages` at once would otherwise make one by one.
-  virtual void prepare_for_streams() {}
+  // Allocates now what concurrent calls of `pages` need, so that the first large read or write does not wait for it.
+  virtual void prepare_for_large_work() {}
 };
 
-// Starts the cards that the options name, or throws a GpuError that says why it cannot.
+// Starts the GPUs that the options name, or throws a GpuError that says why it cannot.
 std::unique_ptr<GpuBackend> start_cuda_backend(const HostBuffers& buffers, const EngineOptions& options);
 
-// Ends this process's whole use of its cards. CUDA otherwise keeps half a GiB of each until the process ends. No
-// backend, and nothing else that uses a card, may be left.
+// Ends this process's whole use of its GPUs. CUDA otherwise keeps half a GiB of each until the process ends. No
+// backend, and nothing else that uses a GPU, may be left.
 void free_cuda_cards();
 
 }  // namespace gpucryptfs

@@ -8,18 +8,18 @@
 
 namespace gpucryptfs {
 
-// Several cards as one. Each call goes to the card with the fewest calls under way, so a faster card gets more.
+// Several GPUs as one. Each call goes to the GPU with the fewest calls under way, so a faster GPU gets more.
 class CardGroup final : public PageCipher, public MessageCipher {
  public:
   // Before the first call. The ciphers must outlive every call.
   void add(PageCipher& pages, MessageCipher& messages) { cards_.push_back({&pages, &messages}); }
 
-  void encrypt(std::span<const PageRun> runs, ByteView ivs) override { borrow()->pages->encrypt(runs, ivs); }
+  void encrypt(std::span<const PageRun> runs, ByteView ivs) override { begin_call()->pages->encrypt(runs, ivs); }
   void decrypt(std::span<const PageRun> runs, std::span<PageState> states) override {
-    borrow()->pages->decrypt(runs, states);
+    begin_call()->pages->decrypt(runs, states);
   }
-  void encrypt(std::span<const AesMessage> messages) override { borrow()->messages->encrypt(messages); }
-  void decrypt(std::span<const AesMessage> messages) override { borrow()->messages->decrypt(messages); }
+  void encrypt(std::span<const AesMessage> messages) override { begin_call()->messages->encrypt(messages); }
+  void decrypt(std::span<const AesMessage> messages) override { begin_call()->messages->decrypt(messages); }
 
  private:
   struct Card {
@@ -27,7 +27,7 @@ class CardGroup final : public PageCipher, public MessageCipher {
     MessageCipher* messages;
     size_t calls = 0;
   };
-  struct GiveBack {
+  struct EndCall {
     void operator()(Card* card) const {
       const Lock lock(*mutex);
       --card->calls;
@@ -35,7 +35,7 @@ class CardGroup final : public PageCipher, public MessageCipher {
     Mutex* mutex;
   };
 
-  std::unique_ptr<Card, GiveBack> borrow() {
+  std::unique_ptr<Card, EndCall> begin_call() {
     const Lock lock(mutex_);
     Card& card = *std::ranges::min_element(cards_, {}, &Card::calls);
     ++card.calls;

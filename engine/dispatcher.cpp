@@ -16,7 +16,7 @@ GpuError error_with_advice(std::string_view cause) {
   return GpuError(fmt::format("cannot use the GPU: {}; pass --engine auto or --engine cpu to work without it", cause));
 }
 
-// Whether a page comes back promptly, time after time. It does not while another program has its turn on the card.
+// Whether the GPU decrypts a page promptly several times in a row. It does not while another program is using it.
 bool answers_promptly(GpuBackend& gpu) {
   const PageKey key;
   std::array<uint8_t, kPageSize> stored{};
@@ -39,7 +39,9 @@ Dispatcher::Dispatcher(EngineChoice choice, GpuStarter starter)
     : choice_(choice),
       starter_(std::move(starter)),
       has_cores_to_spare_(usable_cores() >= placement::kCoresToSpare),
-      reason_for_no_gpu_(choice == EngineChoice::cpu ? "the engine is cpu" : "no work has called for it yet") {
+      reason_for_no_gpu_(choice == EngineChoice::cpu
+                             ? "the engine is set to cpu"
+                             : "it has not been needed yet, and starts when there is enough work") {
   if (choice == EngineChoice::gpu && !start_gpu()) throw error_with_advice(reason_for_no_gpu_);
 }
 
@@ -88,7 +90,7 @@ void Dispatcher::warm_up() {
   warming_thread_ = std::this_thread::get_id();
   std::exception_ptr error;
   try {
-    backend_->prepare_for_streams();
+    backend_->prepare_for_large_work();
     if (service_.warm_up) service_.warm_up();
     probe();
   } catch (...) {
@@ -157,12 +159,12 @@ void Dispatcher::EndUse::operator()(GpuBackend* /*gpu*/) const {
 
 void Dispatcher::retire_gpu(const GpuError& error) {
   if (choice_ == EngineChoice::gpu) throw error_with_advice(error.what());
-  // That fails the start, which is tried again later.
+  // A GPU that is only full counts as a failed start, which is tried again later.
   if (is_warming_up() && dynamic_cast<const GpuFullError*>(&error) != nullptr) throw GpuFullError(error.what());
   const Lock lock(mutex_);
   if (state_.exchange(State::retired) == State::retired) return;
   reason_for_no_gpu_ = error.what();
-  log_warning(fmt::format("{}; going on with the CPU", error.what()));
+  log_warning(fmt::format("{}; continuing on the CPU", error.what()));
 }
 
 Side Dispatcher::side_for_batch(size_t size) {
@@ -178,7 +180,7 @@ Side Dispatcher::side_for_batch(size_t size) {
   return Side::cpu;
 }
 
-// Batches are also late when their threads wait for a core. The first round of probes follows at once, and tells.
+// Batches are also late when their threads wait for a core. A round of probes follows at once, and finds out which.
 void Dispatcher::note_batch(bool was_late) {
   if (choice_ != EngineChoice::automatic) return;
   const Lock lock(mutex_);
@@ -192,7 +194,7 @@ void Dispatcher::probe() {
   try {
     try_gpu(true, {}, [&](GpuBackend& gpu) { is_free = answers_promptly(gpu); });
   } catch (const std::exception&) {
-    is_free = false;  // The host is short of memory, and the next round tells.
+    is_free = false;  // The host is short of memory. The next round tries again.
   }
   const Lock lock(mutex_);
   card_is_busy_ = !is_free;
@@ -211,7 +213,7 @@ void Dispatcher::wake_keeper() {
   try {
     keeper_ = std::jthread([this](const std::stop_token& stop_token) { keep(stop_token); });
   } catch (const std::system_error&) {
-    start_is_wanted_ = probe_is_wanted_ = false;  // The CPU goes on, and later work asks again.
+    start_is_wanted_ = probe_is_wanted_ = false;  // The CPU does the work, and later work asks again.
   }
 }
 
@@ -230,13 +232,13 @@ void Dispatcher::keep(const std::stop_token& stop_token) {
     lock.unlock();
     if (must_start) start_gpu();
     if (must_probe) probe();
-    if (is_serving_) give_back_if_idle();
+    if (is_serving_) release_if_idle();
     lock.lock();
     if (must_start) start_is_wanted_ = false;
   }
 }
 
-void Dispatcher::give_back_if_idle() {
+void Dispatcher::release_if_idle() {
   const Lock life(life_mutex_);
   {
     const Lock lock(mutex_);
@@ -244,13 +246,13 @@ void Dispatcher::give_back_if_idle() {
     backend_is_held_ = false;
     if (gpu_running()) {
       state_ = State::off;
-      reason_for_no_gpu_ = "it was idle, and has been given back";
+      reason_for_no_gpu_ = "it was released while idle, and starts again when there is enough work";
     }
   }
   destroy_backend();
 }
 
-// Nobody may be able to use the backend any more.
+// The caller makes sure that no thread can still use the backend.
 void Dispatcher::destroy_backend() {
   buffers_.unpin_all();
   {
@@ -279,15 +281,16 @@ void Dispatcher::describe(EngineReport& report) const {
   if (!gpu_running()) {
     report.reason_for_no_gpu = reason_for_no_gpu_;
     report.reason_for_streams =
-        choice_ == EngineChoice::cpu ? reason_for_no_gpu_ : "no GPU runs: " + reason_for_no_gpu_;
+        choice_ == EngineChoice::cpu ? reason_for_no_gpu_ : "the GPU is not in use: " + reason_for_no_gpu_;
     return;
   }
   report.gpu_name = backend_->name();
   report.streams = card_is_busy_ ? Side::cpu : Side::gpu;
   if (choice_ == EngineChoice::gpu) {
-    report.reason_for_streams = "the engine is gpu";
+    report.reason_for_streams = "the engine is set to gpu";
   } else {
-    report.reason_for_streams = card_is_busy_ ? "other work keeps the GPU busy" : "the GPU is running, and is not busy";
+    report.reason_for_streams = card_is_busy_ ? "the GPU is busy with other work, so the CPU is used until it is free"
+                                              : "the GPU is running and is not busy with other work";
   }
 }
 

@@ -1,5 +1,5 @@
-// The GPU's life in one Engine: it is started when work wants it, lent to each batch, watched for other programs'
-// load, given back when a mount has left it idle, and retired if it fails.
+// Manages one Engine's GPU. It starts the GPU when there is work for it, notices when other programs keep it busy,
+// releases it when a mount has left it idle, and stops using it if it fails.
 #pragma once
 
 #include <condition_variable>
@@ -22,7 +22,7 @@ class Dispatcher {
   [[nodiscard]] EngineChoice choice() const { return choice_; }
   HostBuffers& buffers() { return buffers_; }
 
-  // As Engine's.
+  // See the functions of the same names in Engine, and Engine::serve.
   bool start_gpu();
   void start_gpu_in_background();
   [[nodiscard]] bool gpu_running() const { return state_ == State::running; }
@@ -35,7 +35,7 @@ class Dispatcher {
   void describe(EngineReport& report) const;
 
   // Offers work to the GPU, by calling `work` with its backend. Returns false if the CPU is to do it instead.
-  // `worthwhile`: the batch repays a round trip to the card. `cpu_time`: about how long one core would take.
+  // `worthwhile` says that the batch is large enough for the GPU. `cpu_time` is about how long one core would take.
   template <typename Work>
   bool try_gpu(bool worthwhile, std::chrono::nanoseconds cpu_time, Work work) {
     if (choice_ != EngineChoice::gpu && !worthwhile) return false;
@@ -47,19 +47,19 @@ class Dispatcher {
     } catch (const GpuError& error) {
       retire_gpu(error);
     } catch (const Error& error) {
-      // A size that the card does not take may suit the CPU.
+      // A size that the GPU does not take may suit the CPU.
       if (choice_ == EngineChoice::gpu || error.failure() != Failure::usage) throw;
     }
     return false;
   }
 
-  // Where a batch of a stream, of so many bytes, is to go.
+  // Chooses the side for a batch of `size` bytes that is part of a large read or write.
   Side side_for_batch(size_t size);
-  // Tells whether the card took too long over such a batch.
+  // Records whether the GPU took too long over such a batch.
   void note_batch(bool was_late);
 
-  // A private key on the card, which goes before the backend does. `decrypt_key` makes it where `owner` has none. Call
-  // it from the `work` of try_gpu, for the length of which the key lasts.
+  // Returns `owner`'s private key on the GPU, and calls `decrypt_key` if there is none yet. Keys are destroyed with the
+  // backend, so call this within the `work` of try_gpu, and do not keep the result.
   RsaPrivateKey& key_on_gpu(const void* owner, const std::function<std::unique_ptr<RsaPrivateKey>()>& decrypt_key);
   void drop_key_on_gpu(const void* owner);
 
@@ -68,19 +68,19 @@ class Dispatcher {
     off,
     starting,
     running,
-    unavailable,  // It would not start. A service tries again after its idle time.
-    retired,      // It failed at work.
+    unavailable,  // It failed to start. A service tries again after its idle time.
+    retired,      // It failed while working, and is not used again.
   };
   struct EndUse {
     Dispatcher* dispatcher;
     void operator()(GpuBackend* gpu) const;
   };
-  // Keeps the card from being given back.
+  // While one exists, the GPU is not released.
   using Use = std::unique_ptr<GpuBackend, EndUse>;
 
   // Null if no GPU is running.
   Use begin_use(std::chrono::nanoseconds cpu_time);
-  // Throws if the choice is `gpu`, or if a card that is warming up is only full.
+  // Throws if the choice is `gpu`, or if a GPU that is warming up is only full.
   void retire_gpu(const GpuError& error);
 
   [[nodiscard]] bool may_start() const REQUIRES(mutex_);
@@ -88,12 +88,12 @@ class Dispatcher {
   void ask_for_start() REQUIRES(mutex_);
   void wake_keeper() REQUIRES(mutex_);
 
-  // The keeper does what no request should wait for. It is a thread of its own, since it must never run on its
-  // caller's, and sleeps for minutes until the card is idle.
+  // The keeper thread starts, probes and releases the GPU, so that no request waits for that. It is not a job of the
+  // executor, because it must never run on its caller's thread, and it sleeps for minutes at a time.
   void keep(const std::stop_token& stop_token);
   void warm_up() REQUIRES(life_mutex_);
   void probe();
-  void give_back_if_idle();
+  void release_if_idle();
   void destroy_backend() REQUIRES(life_mutex_);
 
   const EngineChoice choice_;
@@ -113,7 +113,7 @@ class Dispatcher {
   std::string reason_for_no_gpu_ GUARDED_BY(mutex_);
   std::atomic<bool> is_serving_ = false;
   GpuService service_;  // Changed under this mutex and `life_mutex_`, and read under either.
-  bool backend_is_held_ GUARDED_BY(mutex_) = false;  // By `auto`, which gives it back in time.
+  bool backend_is_held_ GUARDED_BY(mutex_) = false;  // By `auto`, which releases it when idle.
   size_t users_ GUARDED_BY(mutex_) = 0;
   Clock::time_point last_use_ GUARDED_BY(mutex_);
   Clock::time_point burst_began_ GUARDED_BY(mutex_);

@@ -21,7 +21,7 @@ namespace {
 using placement::kRsaPrivateCost;
 using placement::kRsaPublicCost;
 
-// The work of both sides, in one unit.
+// How many operations of one kind each side has done.
 struct Counter {
   std::atomic<uint64_t> on_gpu = 0;
   std::atomic<uint64_t> on_cpu = 0;
@@ -42,7 +42,7 @@ void dispatch(Dispatcher& dispatcher, const placement::RsaCost& cost, size_t ite
 struct Sides {
   Sides(EngineChoice choice, GpuStarter starter) : dispatcher(choice, std::move(starter)) {}
 
-  // As Dispatcher::try_gpu, but an alarm of the noise source leaves the card at work on all that needs no noise.
+  // As Dispatcher::try_gpu, but if the noise source fails, the GPU stays in use for work that needs no noise.
   template <typename Work>
   bool try_gpu_with_noise(Work work) {
     bool done = false;
@@ -53,7 +53,7 @@ struct Sides {
       } catch (const NoiseError& error) {
         if (dispatcher.choice() == EngineChoice::gpu) throw;
         if (warned_of_noise.exchange(true)) return;
-        log_warning(fmt::format("{}; going on with the kernel's generator", error.what()));
+        log_warning(fmt::format("{}; continuing with random numbers from the Linux kernel only", error.what()));
       }
     });
     return done;
@@ -67,7 +67,8 @@ struct Sides {
   Dispatcher dispatcher;
 };
 
-// Unsealed at once on the side that takes lone operations, which also checks the seal, and on the other at first use.
+// The key is decrypted at once on the side that runs single operations, which also checks its tag. The other side
+// decrypts it at first use.
 class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
  public:
   RoutedPrivateKey(Sides& sides, EncryptedRsaKey key, const Key256& private_page_key)
@@ -95,9 +96,11 @@ class RoutedPrivateKey final : public RsaPrivateKey, public InLockedMemory {
     decrypted_on(gpu).apply(inputs, outputs, outcomes);
     if (!any_failed()) return;
     if (!on_cpu_)
-      throw GpuError("an RSA result fails its check, so the GPU is faulty or the key's halves do not match");
+      throw GpuError(
+          "an RSA result failed its check, so either the GPU is faulty or the private key does not match the public "
+          "key");
     on_cpu_->apply(inputs, outputs, outcomes);
-    if (!any_failed()) throw GpuError("the GPU computes RSA wrongly");
+    if (!any_failed()) throw GpuError("the GPU gave a wrong result for RSA");
   }
 
   RsaPrivateKey& decrypted_on(GpuBackend& gpu) {
@@ -114,7 +117,7 @@ class RoutedRsa final : public RsaEngine {
  public:
   explicit RoutedRsa(Sides& sides) : sides_(sides) {}
 
-  // Even one key repays the round trip.
+  // The GPU is faster even for one key.
   std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
     std::vector<EncryptedRsaKey> keys;
     const auto on_gpu = [&](GpuBackend& gpu) { keys = gpu.rsa().generate_batch(bits, count, private_page_key); };
@@ -145,7 +148,7 @@ class RoutedModular final : public ModularEngine {
  public:
   explicit RoutedModular(Sides& sides) : sides_(sides) {}
 
-  // A product takes a core less time than its operands take to reach the card. The rest cost about a private power.
+  // A product takes a core less time than its operands take to reach the GPU. The rest cost about a private power.
   void compute(const ModularWork& work) override {
     const bool is_product =
         work.operation == ModularOperation::multiply || work.operation == ModularOperation::barrett_multiply;
@@ -189,7 +192,7 @@ std::vector<int> parse_gpu_list(std::string_view list) {
   for (const std::string& item : split(list, ',')) {
     const std::optional<uint8_t> number = to_number<uint8_t>(item);
     if (!number || gpus.size() == kMostGpus) {
-      throw usage_error(quote(list) + " is not a list of GPUs; give their numbers with commas between, as 0,1");
+      throw usage_error(quote(list) + " is not a list of GPUs; give their numbers separated by commas, such as 0,1");
     }
     gpus.push_back(*number);
   }
@@ -230,7 +233,8 @@ RsaEngine& Engine::rsa() { return parts_->rsa; }
 ModularEngine& Engine::modular() { return parts_->modular; }
 
 Card& Engine::card(int ordinal) {
-  if (parts_->dispatcher.choice() == EngineChoice::cpu) throw GpuError("the CPU engine cannot use a GPU's memory");
+  if (parts_->dispatcher.choice() == EngineChoice::cpu)
+    throw GpuError("the CPU engine cannot use a GPU's memory; choose the engine auto or gpu");
   const Lock lock(parts_->cards_mutex);
   std::unique_ptr<Card>& card = parts_->cards[ordinal];
   if (!card) card = open_card(ordinal, parts_->aes.bytes_done_on(Side::gpu));

@@ -28,12 +28,12 @@ EngineChoice default_engine_choice();
 
 struct EngineOptions {
   EngineChoice choice = EngineChoice::automatic;
-  // CUDA's numbers of the cards that share the AES work. The first also does the rest. Empty means card 0.
+  // CUDA's numbers of the GPUs that share the AES work. The first also does the rest. Empty means GPU 0.
   std::vector<int> gpus{};
   RsaBackend rsa_backend = RsaBackend::automatic;  // Of the GPU. The CPU always runs OpenSSL.
 };
 
-// CUDA's numbers of cards, as "0,2". A card named twice acts as two. Anything else throws a usage error.
+// CUDA's numbers of GPUs, as "0,2". A GPU named twice acts as two. Anything else throws a usage error.
 std::vector<int> parse_gpu_list(std::string_view list);
 
 struct WorkDone {
@@ -59,12 +59,12 @@ class HostBuffers;
 class ModularEngine;
 using GpuStarter = std::function<std::unique_ptr<GpuBackend>(const HostBuffers&)>;
 
-// For a process that lives long and whose CUDA state is all this engine's, as a mount's is.
+// Settings for a long-running process in which only this engine uses CUDA, such as a mount's daemon.
 struct GpuService {
-  // With `automatic`, the card is given back after so long with no work.
+  // With `automatic`, the GPU is released after this long with no work.
   std::chrono::milliseconds idle_time = placement::kMountIdleTime;
-  // Runs after each start, before other threads get the card. It should take the engine through its first batches,
-  // which are slow. They are not counted, and it must not use their results.
+  // Runs after each start, before other threads can use the GPU. It should run one batch of each kind, because the
+  // first is slow. These batches are not counted, and it must not use their results.
   std::function<void()> warm_up{};
 };
 
@@ -74,7 +74,7 @@ class Engine {
   // With `gpu`, starts the GPU or throws. With `automatic`, the GPU starts in the background once there is enough
   // work for it, and the CPU serves meanwhile.
   explicit Engine(const EngineOptions& options);
-  // With another GPU than this machine's first (backend.hpp), such as one that fails on cue.
+  // Uses the backend that `starter` makes (backend.hpp), such as a test's, which fails on request.
   Engine(const EngineOptions& options, GpuStarter starter);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -93,20 +93,20 @@ class Engine {
   [[nodiscard]] Side side_for_large_work() const { return gpu_running() ? Side::gpu : Side::cpu; }
 
   PageCipher& pages();
-  // For a file's pages, which the caller lays out to suit the side. It asks where a batch of so many is to go, and then
-  // uses that side's cipher. If the GPU has gone meanwhile, `automatic` does its work on the CPU.
+  // The best layout of a file's pages depends on the side. So the caller first asks which side a batch will go to, and
+  // then uses that side's cipher. If the GPU has stopped meanwhile, `automatic` does the work on the CPU.
   Side side_for_batch(size_t page_count);
   PageCipher& pages_on(Side side);
-  // CBC and CFB encryption of a few long messages, which no GPU can spread out, runs on the CPU with every choice.
+  // CBC and CFB encryption of a few long messages runs on the CPU with every choice, because it cannot run in parallel.
   MessageCipher& messages();
   RsaEngine& rsa();
   ModularEngine& modular();  // crypto/modular_engine.hpp
 
-  // For pages whose plain side is in the memory of the card with this number. It is opened at the first call. The
+  // For pages whose plain side is in the memory of the GPU with this number. It is opened at the first call. The
   // choice `cpu` throws a GpuError.
   Card& card(int ordinal);
 
-  // Any host memory works with the calls above. These buffers spare the GPU a copy.
+  // Any host memory works with the calls above, but these buffers are pinned, which saves a copy.
   std::unique_ptr<HostBuffer> allocate(size_t size);
 
   // For keys. Always depends on fresh bytes from the kernel. It starts the GPU for its noise, except in a service.

@@ -30,12 +30,12 @@ struct BySide {
 // One core's AES-GCM runs at 2.4 to 10.9 GB/s, depending on the host.
 constexpr nanoseconds core_time_for(size_t bytes) { return nanoseconds(bytes / 4); }
 
-// A core encrypts this much in the time of a round trip to the card. A lone 4 KiB read takes the card twice as long.
+// A core encrypts this much in the time of a round trip to the GPU. A lone 4 KiB read takes the GPU twice as long.
 inline constexpr size_t kSmallestGpuCall = 64 * kPageDataSize;
 
-// A thread that gives the card a batch of a file's pages sleeps for 0.1 ms, and a core decrypts so many in that time.
+// A thread that gives the GPU a batch of a file's pages sleeps for 0.1 ms, and a core decrypts so many in that time.
 inline constexpr size_t kSmallestGpuBatchPages = 120;
-// A core decrypts what it has just read while that is still in its cache. The card takes a batch whole.
+// A core decrypts what it has just read while that is still in its cache. The GPU takes a batch whole.
 inline constexpr BySide<size_t> kPagesInReadSlice{.gpu = SIZE_MAX, .cpu = 32};
 
 // In the serial modes a message has one lane, which is about this many times slower than a core.
@@ -43,11 +43,12 @@ inline constexpr size_t kLanesPerCore = 128;
 // With the choice `gpu`, even a lone serial message goes there if it is no longer than this.
 inline constexpr size_t kLongestLoneChain = 64 * kKiB;
 
-// A call that is shared among cards and cores gets a thread for each share of this size, which repays starting it.
+// A call that is shared among GPUs and cores gets a thread for each share of this size, which is worth starting one
+// for.
 inline constexpr size_t kBytesPerThread = 16 * kMiB;
 // One thread's slice drains while the other's fills.
 inline constexpr size_t kThreadsPerCard = 2;
-// A card's slices shrink towards the end of a call, so that all finish together.
+// A GPU's slices shrink towards the end of a call, so that all finish together.
 inline constexpr size_t kLargestGpuSlice = 64 * kMiB;
 inline constexpr size_t kSmallestGpuSlice = 8 * kMiB;
 inline constexpr size_t kCpuSlice = kMiB;
@@ -58,8 +59,8 @@ inline constexpr BySide<size_t> kEncChunkSize{.gpu = 4 * kMiB, .cpu = kMiB};
 
 // --- RSA ---
 
-// What one item costs a core, and the smallest batch that costs it more than a round trip to the card takes. At 2048
-// bits, the card needs 1.5 ms for 16 private operations or for 256, and a core 0.7 ms for each.
+// What one item costs a core, and the smallest batch that costs it more than a round trip to the GPU takes. At 2048
+// bits, the GPU needs 1.5 ms for 16 private operations or for 256, and a core 0.7 ms for each.
 struct RsaCost {
   nanoseconds item_time;
   size_t smallest_gpu_batch;
@@ -67,11 +68,11 @@ struct RsaCost {
 inline constexpr RsaCost kRsaPublicCost{microseconds(30), 64};
 inline constexpr RsaCost kRsaPrivateCost{microseconds(700), 16};
 
-// At 3072 bits the card takes 3.8 ms for 256 private operations and 13 ms for 4096. The CPU gains nothing from a
+// At 3072 bits the GPU takes 3.8 ms for 256 private operations and 13 ms for 4096. The CPU gains nothing from a
 // batch, so its batches are only large enough to count as work that a GPU could have taken.
 inline constexpr BySide<size_t> kSecretsWrappedAhead{.gpu = 1024, .cpu = 64};
 inline constexpr BySide<size_t> kFilesInWalkBatch{.gpu = 512, .cpu = 32};
-// On the CPU small ones spread over the cores, but each costs the sync of its note.
+// On the CPU small ones spread over the cores, but each costs a sync of the rotation journal.
 inline constexpr BySide<size_t> kFilesInRotationBatch{.gpu = 2048, .cpu = 256};
 
 // How many keys a mount unwraps on a guess, for a program that reads file after file. A wrong guess costs the GPU
@@ -82,48 +83,48 @@ struct Guessing {
   // Batches grow with the scan, since the program waits for the first.
   size_t smallest_batch;
   size_t largest_batch;
-  // Once so many files running were not foreseen, the order is random, and such files earn no more guesses.
+  // After this many unpredicted files in a row, the order counts as random, and such files earn no more guesses.
   size_t most_unpredicted;
 };
 inline constexpr BySide<Guessing> kGuessing{.gpu = {128, 32768, 64, 4096, SIZE_MAX}, .cpu = {2, 256, 4, 4, 16}};
 
-// --- Starting the card, and giving it back ---
+// --- Starting and releasing the GPU ---
 
 // Starting CUDA takes a quarter of a second or more, and an exit must wait for it. A command that has spent as long on
 // batches that the GPU could have taken can at worst lose as much again.
 inline constexpr milliseconds kWorkBeforeCommandStarts{250};
-// The card moves a file's pages no faster than the cores do, but leaves the cores free. A command that has this many
-// cores is not short of them, so its streams use a card that is running but do not start one.
+// The GPU moves a file's pages no faster than the cores do, but leaves the cores free. A command that has this many
+// cores is not short of them, so its large reads and writes use a GPU that is running but do not start one.
 inline constexpr unsigned kCoresToSpare = 4;
-// `enc` runs at 27 GB/s on 16 cores and at 13 on a card that it must start, so only a long run can win that back.
+// `enc` runs at 27 GB/s on 16 cores and at 13 on a GPU that it must start, so only a long run can win that back.
 inline constexpr seconds kTimeBeforeEncStarts{3};
 
-// A mount loses no time to the start, but it then holds 620 MiB of the card. So it starts the card for a burst of work
-// (64 MiB of streams, or about 500 new files), and not for a trickle such as a film that is being played.
+// A mount loses no time to the start, but it then holds 620 MiB of GPU memory. So it starts the GPU for a burst of work
+// (64 MiB of large reads or writes, or about 500 new files), and not for a trickle such as a film that is being played.
 inline constexpr milliseconds kWorkBeforeMountStarts{16};
 inline constexpr seconds kLongestBurst{3};
 // At 2 ms each, so many first reads in a row have cost the cores about half as long as the start will take.
 inline constexpr size_t kFilesBeforeMountStarts = 64;
-// Long enough to span the pauses in a person's work, since the streams of the first second run on the CPU.
+// Long enough to span the pauses in a person's work, since the first second of work after a pause runs on the CPU.
 inline constexpr seconds kMountIdleTime{300};
 
-// --- Sharing the card ---
+// --- Sharing the GPU ---
 
-// Programs take turns on a card. Alone, a batch of 1 MiB comes back in 0.1 ms, and each other batch in flight adds
+// Programs take turns on a GPU. Alone, a batch of 1 MiB comes back in 0.1 ms, and each other batch in flight adds
 // 0.05 ms. Encrypting with CBC, in which a page has one lane, takes 1 ms. Beside a busy program a batch waits about 2
 // ms for its turn.
 constexpr microseconds longest_wait_for_batch(size_t batches_in_flight, bool is_serial) {
   return microseconds((is_serial ? 1500 : 500) + 75 * batches_in_flight);
 }
-// Streams leave the card when this many of the last 16 batches were late.
+// Large reads and writes move to the CPU when this many of the last 16 batches were late.
 inline constexpr int kLateBatchesToLeave = 10;
 
-// They return when a round of probes, of one page each, finds the card free. A free card answers one in 30 µs.
+// They return when a round of probes, of one page each, finds the GPU free. A free GPU answers one in 30 µs.
 inline constexpr int kProbesInRound = 8;
 inline constexpr int kLateProbesAllowed = 1;
 inline constexpr microseconds kLongestWaitForProbe{400};
 inline constexpr milliseconds kTimeBetweenProbes{1};
-// The pause between rounds doubles, so that a passing hitch costs the card little work and a busy card gets few probes.
+// The pause between rounds doubles, so that work soon returns after a short delay, and a busy GPU gets few probes.
 inline constexpr milliseconds kShortestPauseBetweenRounds{10};
 inline constexpr milliseconds kLongestPauseBetweenRounds{1000};
 

@@ -11,7 +11,7 @@ namespace gpucryptfs::aes {
 
 // How one end of a run of pages, or of a message, reaches the kernel.
 enum class Route : uint8_t {
-  direct,  // The kernel works on it in place: the card's own memory, or pinned memory across the bus.
+  direct,  // The kernel works on it in place: the GPU's own memory, or pinned memory across the bus.
   copied,  // Pinned memory, moved by the copy engines.
   staged,  // Any host memory, moved by the CPU through the channel's pinned memory.
 };

@@ -94,7 +94,7 @@ GPUCRYPTFS_DEVICE Element unrolled_product(const Element& left, const Element& r
                  carryless_product(a[0] ^ a[2], a[1] ^ a[3], b[0] ^ b[2], b[1] ^ b[3]));
 }
 
-// A third of the code, and so few registers that no secret is spilled to the card's memory.
+// A third of the code, and so few registers that no secret is spilled to the GPU's memory.
 GPUCRYPTFS_DEVICE Element operator*(Element left, Element right) {
   const auto turned = [](const Element& e) {
     return Element{{e.word[2], e.word[3], e.word[0] ^ e.word[2], e.word[1] ^ e.word[3]}};

@@ -1,4 +1,4 @@
-// Fits the AES kernels to a card and to a batch. For *.cu files.
+// Fits the AES kernels to a GPU and to a batch. For *.cu files.
 #pragma once
 
 #include "gpu/aes/lane_chains.hpp"

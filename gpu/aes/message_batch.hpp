@@ -1,4 +1,4 @@
-// What the host tells a message kernel. Every pointer is an address as the card sees it.
+// What the host tells a message kernel. Every pointer is an address as the GPU sees it.
 #pragma once
 
 #include "crypto/message_cipher.hpp"
@@ -60,7 +60,7 @@ struct Task {
 // For any mode but GCM.
 Task task_for(const AesMessage& message, Direction direction);
 
-// Writes a job for each `job_size` bytes of the task, whose ends the card sees at `input` and `output`, and returns how
+// Writes a job for each `job_size` bytes of the task, whose ends the GPU sees at `input` and `output`, and returns how
 // many it wrote.
 size_t describe_task(const Task& task, size_t job_size, const uint8_t* input, uint8_t* output, MessageJob* jobs);
 

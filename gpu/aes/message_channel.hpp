@@ -1,4 +1,4 @@
-// One queue with the memory to carry a chunk of tasks to the card and back.
+// One queue with the memory to carry a chunk of tasks to the GPU and back.
 #pragma once
 
 #include "gpu/aes/channel_ring.hpp"
@@ -21,7 +21,7 @@ class MessageChannel {
   void begin();
   // Waits for the chunk, if there is one, and delivers its results.
   void finish();
-  // Waits until the card has let go of the caller's memory, and delivers nothing more.
+  // Waits until the GPU has let go of the caller's memory, and delivers nothing more.
   void abandon() noexcept;
 
  private:

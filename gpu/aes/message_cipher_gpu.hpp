@@ -12,7 +12,7 @@ class HostBuffers;
 
 namespace aes {
 
-// What the message cipher needs of a card: one stream, and memory that is wiped when the queue goes. For one thread at
+// What the message cipher needs of a GPU: one stream, and memory that is wiped when the queue goes. For one thread at
 // a time. Every failure is a GpuError.
 class JobQueue {
  public:
@@ -51,8 +51,8 @@ std::unique_ptr<MessageCipher> make_queued_message_cipher(std::function<std::uni
 
 }  // namespace aes
 
-// Memory from `buffers` is used in place; any other goes through pinned staging. `shared_limit` makes the card act
-// as one with less shared memory. A failure of the card is a GpuError. Defined only in builds with CUDA.
+// Memory from `buffers` is used in place; any other goes through pinned staging. `shared_limit` makes the GPU act
+// as one with less shared memory. A failure of the GPU is a GpuError. Defined only in builds with CUDA.
 std::unique_ptr<MessageCipher> make_gpu_message_cipher(const Device& device, const HostBuffers* buffers = nullptr,
                                                        size_t shared_limit = SIZE_MAX,
                                                        const aes::ChunkSizes& sizes = {});

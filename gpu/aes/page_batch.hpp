@@ -1,4 +1,4 @@
-// What the host tells a page kernel. Every pointer is an address as the card sees it.
+// What the host tells a page kernel. Every pointer is an address as the GPU sees it.
 #pragma once
 
 #include "crypto/message_cipher.hpp"

@@ -1,4 +1,4 @@
-// One CUDA stream with the memory to carry a chunk of pages to the card and back. Defined only in builds with CUDA.
+// One CUDA stream with the memory to carry a chunk of pages to the GPU and back. Defined only in builds with CUDA.
 #pragma once
 
 #include <optional>
@@ -30,7 +30,7 @@ class PageChannel {
   void begin(Direction direction, std::span<const RoutedRun> chunk, ByteView ivs, std::span<PageState> states);
   // Waits for the chunk, if there is one, and delivers its results.
   void finish();
-  // Waits until the card has let go of the caller's memory, and delivers nothing more.
+  // Waits until the GPU has let go of the caller's memory, and delivers nothing more.
   void abandon() noexcept;
 
  private:

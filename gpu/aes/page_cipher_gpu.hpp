@@ -9,10 +9,10 @@ namespace gpucryptfs {
 class Device;
 class HostBuffers;
 
-// A failure of the card is a GpuError.
+// A failure of the GPU is a GpuError.
 class GpuPageCipher : public PageCipher {
  public:
-  // As encrypt and decrypt, but each run's `plain` is memory on the card, at any alignment, and the plain data is
+  // As encrypt and decrypt, but each run's `plain` is memory on the GPU, at any alignment, and the plain data is
   // never in host memory. Earlier work on that memory must be complete.
   virtual void encrypt_from_device(std::span<const PageRun> runs, ByteView ivs) = 0;
   virtual void decrypt_to_device(std::span<const PageRun> runs, std::span<PageState> states) = 0;
@@ -21,7 +21,7 @@ class GpuPageCipher : public PageCipher {
   virtual void make_all_channels() = 0;
 };
 
-// Memory from `buffers` is used in place; any other goes through pinned staging. `shared_limit` makes the card act
+// Memory from `buffers` is used in place; any other goes through pinned staging. `shared_limit` makes the GPU act
 // as one with less shared memory. Defined only in builds with CUDA.
 std::unique_ptr<GpuPageCipher> make_gpu_page_cipher(const Device& device, const HostBuffers* buffers = nullptr,
                                                     size_t shared_limit = SIZE_MAX);

@@ -125,7 +125,7 @@ class MatrixPageHash {
   Workspace& own_;
 };
 
-// Only cards with room for four tables are known to gain from the matrices.
+// Only GPUs with room for four tables are known to gain from the matrices.
 template <unsigned Tables>
 using PageHash = std::conditional_t<Tables == 4 && lanes::kHasBitMatrices, MatrixPageHash, IntegerPageHash>;
 

@@ -11,7 +11,7 @@ namespace gpucryptfs::aes {
 // Thread-safe.
 class PageKernels {
  public:
-  // Takes the fastest forms that fit the card's shared memory, or a smaller card's if `shared_limit` is less.
+  // Takes the fastest forms that fit the GPU's shared memory, or a smaller GPU's if `shared_limit` is less.
   explicit PageKernels(const Device& device, size_t shared_limit = SIZE_MAX);
 
   // The batch has at least one page, and all its keys are of that mode.

@@ -1,4 +1,4 @@
-// Multiplication and shifts with 32-bit limbs, for cards whose doubles are slow and for the largest keys.
+// Multiplication and shifts with 32-bit limbs, for GPUs whose doubles are slow and for the largest keys.
 #pragma once
 
 #include "gpu/bignum/montgomery.hpp"

@@ -29,11 +29,11 @@ const Launcher& best_of(const std::vector<Launcher>& launchers, const KernelCata
     if (best == nullptr || rank_of(launcher, catalog, count) < rank_of(*best, catalog, count)) best = &launcher;
   }
   if (best != nullptr) return *best;
-  const std::string problem = most_bits == 0     ? "does not offer this operation"
-                              : bits > most_bits ? fmt::format("takes up to {} bits, not {}", most_bits, bits)
-                                                 : fmt::format("does not take {} bits", bits);
-  if (wanted == RsaBackend::automatic) throw usage_error(fmt::format("the GPU {}: use --engine cpu", problem));
-  throw usage_error(fmt::format("the back end {} {}: use --rsa-backend auto", name_of(wanted), problem));
+  const std::string problem = most_bits == 0     ? "does not support this operation"
+                              : bits > most_bits ? fmt::format("supports up to {} bits, not {}", most_bits, bits)
+                                                 : fmt::format("does not support {} bits", bits);
+  if (wanted == RsaBackend::automatic) throw usage_error(fmt::format("the GPU {}; pass --engine cpu", problem));
+  throw usage_error(fmt::format("the RSA back end {} {}; pass --rsa-backend auto", name_of(wanted), problem));
 }
 
 }  // namespace

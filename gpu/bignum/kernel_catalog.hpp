@@ -12,7 +12,7 @@ namespace gpucryptfs {
 class Device;
 class Stream;
 
-// What the host must know to choose a kernel and to find room for it. Blocks have kRsaBlockSize threads.
+// What the host must know to choose a kernel and to find memory for it. Blocks have kRsaBlockSize threads.
 struct KernelTraits {
   RsaBackend backend = RsaBackend::automatic;
   size_t least_bits = 0;
@@ -25,7 +25,7 @@ struct KernelTraits {
   unsigned small_batch = 0;
 };
 
-// `launch` queues a job's kernels, from any thread. It may own constants on the card.
+// `launch` queues a job's kernels, from any thread. It may own constants on the GPU.
 struct RsaLauncher : KernelTraits {
   std::function<void(Stream&, const RsaJob&)> launch;
 };
@@ -47,7 +47,7 @@ struct KernelCatalog {
   std::vector<ModularLauncher> modular;
 };
 
-// The kernels of every back end. It does no work on the card, which must outlive the result. Defined only in builds
+// The kernels of every back end. It does no work on the GPU, which must outlive the result. Defined only in builds
 // with CUDA.
 KernelCatalog make_kernel_catalog(const Device& device, RsaBackend wanted);
 

@@ -4,7 +4,7 @@
 namespace gpucryptfs {
 
 KernelCatalog make_kernel_catalog(const Device& device, RsaBackend wanted) {
-  int slowdown = 0;  // 2 on cards for data centres, and 32 or 64 on the others.
+  int slowdown = 0;  // 2 on GPUs for data centres, and 32 or 64 on the others.
   check_cuda(cudaDeviceGetAttribute(&slowdown, cudaDevAttrSingleToDoublePrecisionPerfRatio, device.ordinal()),
              "cannot query the GPU");
   KernelCatalog catalog{.wanted = wanted, .multiprocessors = device.multiprocessors(), .fast_doubles = slowdown <= 4};

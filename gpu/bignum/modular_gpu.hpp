@@ -1,4 +1,4 @@
-// Modular arithmetic on the card.
+// Modular arithmetic on the GPU.
 #pragma once
 
 #include "crypto/modular_engine.hpp"
@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// Both must outlive the result, which takes 64 MiB of the card's memory at its first batch. Defined only in builds
+// Both must outlive the result, which takes 64 MiB of the GPU's memory at its first batch. Defined only in builds
 // with CUDA.
 std::unique_ptr<ModularEngine> make_gpu_modular(const Device& device, const KernelCatalog& kernels);
 

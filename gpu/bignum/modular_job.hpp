@@ -7,7 +7,7 @@ namespace gpucryptfs {
 
 constexpr uint32_t bit_of(ModularOperation operation) { return 1U << static_cast<unsigned>(operation); }
 
-// All of it is in the card's memory, at multiples of 4. Each item has one number in each array: big-endian, and padded
+// All of it is in the GPU's memory, at multiples of 4. Each item has one number in each array: big-endian, and padded
 // with zeros to the width of its kernel. Each modulus has exactly `bits` bits, and the operands are below it.
 struct ModularJob {
   ModularOperation operation = ModularOperation::multiply;

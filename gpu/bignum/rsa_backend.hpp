@@ -1,4 +1,4 @@
-// The kinds of arithmetic that the card can use for large numbers. All give the same results.
+// The kinds of arithmetic that the GPU can use for large numbers. All give the same results.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace gpucryptfs {
 
 // An automatic choice prefers them in this order.
 enum class RsaBackend : uint8_t {
-  automatic,  // By card, size and batch.
+  automatic,  // By GPU, size and batch.
   double52,   // 52-bit limbs in doubles.
   double23,   // 23- or 24-bit limbs in doubles.
   int32,      // 32-bit integers.

@@ -1,4 +1,4 @@
-// An RSA batch on its way to the card and back.
+// An RSA batch on its way to the GPU and back.
 #pragma once
 
 #include "common/random.hpp"
@@ -9,7 +9,7 @@ namespace gpucryptfs {
 
 struct RsaBatch {
   const RsaPublicKey& key;
-  const uint8_t* crt_values;  // On the card. Null for the public operation.
+  const uint8_t* crt_values;  // On the GPU. Null for the public operation.
   ByteView inputs;
   MutableBytes outputs;
   std::span<RsaOutcome> outcomes;
@@ -32,7 +32,7 @@ class StagedRsaBatch final : public StagedBatch {
   void fill(size_t first, size_t count, uint8_t* inputs) const override {
     std::ranges::copy(batch_.key.modulus, inputs);
     uint8_t* blinds = std::copy_n(batch_.inputs.data() + first * size_, count * size_, inputs + size_);
-    // The kernel's own generator would be slower than the card.
+    // Linux's generator would be too slow to keep up with the GPU.
     if (is_private_) rng::ctr_drbg_on_cpu(kernel_random<Secret<48>>(), rng::kRequestSize, {blinds, count * size_ / 2});
   }
 

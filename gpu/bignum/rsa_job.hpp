@@ -7,7 +7,7 @@ namespace gpucryptfs {
 
 inline constexpr unsigned kRsaBlockSize = 128;
 
-// All of it is in the card's memory, at multiples of 4 (the tables, of 16). Sizes are for each item, where the modulus
+// All of it is in the GPU's memory, at multiples of 4 (the tables, of 16). Sizes are for each item, where the modulus
 // has n bytes.
 struct RsaJob {
   uint32_t count = 0;
@@ -18,7 +18,7 @@ struct RsaJob {
   RsaOutcome* outcomes = nullptr;
 
   // The rest is null for the public operation.
-  const uint8_t* crt_values = nullptr;  // An unsealed page's data.
+  const uint8_t* crt_values = nullptr;  // The data of a decrypted private page.
   const uint8_t* blinds = nullptr;      // n / 2 fresh random bytes.
   uint8_t* residues = nullptr;          // n: the result modulo p, then modulo q. Left holding secrets.
   uint32_t* tables = nullptr;           // Scratch for whole warps of the first kernel. Left holding secrets.

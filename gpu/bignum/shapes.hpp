@@ -1,4 +1,4 @@
-// Which kernels serve each size. A shape's `run` hands each of its kernels to a runner: the card, or an emulator.
+// Which kernels serve each size. A shape's `run` hands each of its kernels to a runner: the GPU, or an emulator.
 #pragma once
 
 #include <tuple>

@@ -1,4 +1,4 @@
-// Carries batches of any size through a fixed amount of the card's memory. Defined only in builds with CUDA.
+// Carries batches of any size through a fixed amount of the GPU's memory. Defined only in builds with CUDA.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace gpucryptfs {
 
-// A batch that goes to the card in rounds. In each call, the round is `count` items from number `first` on.
+// A batch that goes to the GPU in rounds. In each call, the round is `count` items from number `first` on.
 class StagedBatch {
  public:
   // In bytes. A round's inputs are `shared` and then `input` for each item.
@@ -20,7 +20,7 @@ class StagedBatch {
     size_t scratch = 0;
     bool uses_tables = true;
   };
-  // On the card, at multiples of 128.
+  // On the GPU, at multiples of 128.
   struct Places {
     const uint8_t* inputs;
     uint8_t* outputs;

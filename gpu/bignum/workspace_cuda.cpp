@@ -33,8 +33,8 @@ constexpr size_t kMostStreams = 4;
 
 }  // namespace
 
-// A long batch takes turns among several streams, each with its own part of the card's memory. While one copies, or
-// waits for its last block, the others keep the card busy.
+// A long batch takes turns among several streams, each with its own part of the GPU's memory. While one copies, or
+// waits for its last block, the others keep the GPU busy.
 struct BignumWorkspace::Plan {
   size_t round_items;
   size_t streams;
@@ -45,7 +45,7 @@ struct BignumWorkspace::Resources {
       : card(device, device_bytes), staging(device, 2 * staging_bytes) {}
 
   DeviceMemory card;
-  PinnedMemory staging;  // Two places for each stream: the host empties and fills one while the card uses the other.
+  PinnedMemory staging;  // Two places for each stream: the host empties and fills one while the GPU uses the other.
   std::vector<Event> events;
   std::deque<Stream> streams;
 };
@@ -67,7 +67,7 @@ BignumWorkspace::Plan BignumWorkspace::plan(const KernelTraits& kernel, const St
   while (!fits(items, 1)) {
     const size_t step = items > one_block_each ? one_block_each : 1;
     items = (items - 1) / step * step;
-    if (items == 0) throw std::logic_error("a workspace has no room for one item");
+    if (items == 0) throw std::logic_error("a workspace is too small for one item");
   }
   size_t streams = items == count ? 1 : std::clamp<size_t>(items / one_block_each, 1, kMostStreams);
   while (!fits(items, streams)) --streams;
@@ -110,13 +110,13 @@ void BignumWorkspace::run(const KernelTraits& kernel, const StagedBatch& batch, 
     if (round + places >= round_count) wipe({staging_of(round), layout.scratch});
   };
   try {
-    // A stream's next round is queued before its running one ends, so that the card never waits for the host to wake.
+    // A stream's next round is queued before its running one ends, so that the GPU never waits for the host to wake.
     for (size_t round = 0; round < round_count + places; ++round) {
       if (round >= places) finish(round - places);
       if (round < round_count) queue(round);
     }
   } catch (...) {
-    resources_.reset();  // Which waits for the card, and wipes.
+    resources_.reset();  // Which waits for the GPU, and wipes.
     throw;
   }
 }

@@ -23,7 +23,7 @@ void check_against_cpu(PageCipher& cipher, uint8_t* stored, uint8_t* plain) {
     cipher.encrypt(on_card, ivs);
     if (std::ranges::count(states, PageState::intact) != kCardCheckPages ||
         !std::ranges::equal(ByteView(stored, expected.size()), expected)) {
-      throw GpuError("the GPU encrypts or decrypts wrongly");
+      throw GpuError("the GPU gave a wrong result in a test of encryption and decryption, so it may be faulty");
     }
   }
 }

@@ -12,18 +12,18 @@ inline constexpr size_t kCardChannelPages = 1024;
 // Enough for one read at full speed.
 inline constexpr size_t kMostSpareCardChannels = 16;
 
-// Within a card's memory. A null `from` stands for zeros.
+// Within a GPU's memory. A null `from` stands for zeros.
 struct CardCopy {
   uint8_t* to = nullptr;
   const uint8_t* from = nullptr;
   size_t size = 0;
 };
 
-// Room for kCardChannelPages, for one thread at a time. Every call returns once its work is done. The runs of a call
-// have one key and lie in `stored`, and each one's `plain` is on the card.
+// Memory for kCardChannelPages pages, for one thread at a time. Every call returns once its work is done. The runs of a
+// call have one key and lie in `stored`, and each one's `plain` is on the GPU.
 class CardChannel : public PageCipher {
  public:
-  // Pinned host memory for the stored form, and the card's memory for the plain form.
+  // Pinned host memory for the stored form, and the GPU's memory for the plain form.
   [[nodiscard]] virtual uint8_t* stored() const = 0;
   [[nodiscard]] virtual uint8_t* scratch() const = 0;
 
@@ -36,28 +36,28 @@ class Card {
  public:
   virtual ~Card() = default;
 
-  // Kept for another call once it is dropped.
+  // A channel that its user drops is kept for a later call.
   virtual std::shared_ptr<CardChannel> channel() = 0;
-  // For work that can do without. Null if a new one cannot be made, or the card has kMostSpareCardChannels already.
+  // For optional work. Null if a new one cannot be made, or the GPU has kMostSpareCardChannels already.
   virtual std::shared_ptr<CardChannel> spare_channel() = 0;
   // Returns once the work queued on this cudaStream_t is done. A default stream is that of the caller's context, if
-  // that is on this card.
+  // that is on this GPU.
   virtual void wait_for(void* stream) = 0;
 };
 
-// Mapped throughout. An allocation that is mapped in pieces counts as several.
+// A range of GPU memory that is fully mapped. An allocation that is mapped in pieces counts as several.
 struct CardAllocation {
-  int ordinal = 0;  // CUDA's number of the card.
+  int ordinal = 0;  // CUDA's number of the GPU.
   uintptr_t start = 0;
   size_t size = 0;
 };
 
 // Throws a usage error for host memory, and a GpuError if there is no GPU.
 CardAllocation allocation_holding(const void* memory);
-// Throws a GpuError if the card's ciphers differ from the CPU's. The card adds its work to `done`, which outlives it.
+// Throws a GpuError if the GPU's ciphers differ from the CPU's. The GPU adds its work to `done`, which outlives it.
 std::unique_ptr<Card> open_card(int ordinal, BytesDone& done);
 
-// The CPU cannot spot-check pages whose plain side it never sees. So a cipher with that side on the card must first
+// The CPU cannot spot-check pages whose plain side it never sees. So a cipher with that side on the GPU must first
 // decrypt and encrypt throwaway pages of each mode as the CPU does. Throws a GpuError if it does not.
 // `stored` and `plain` are memory that it can use, for kCardCheckPages.
 inline constexpr size_t kCardCheckPages = 3;

@@ -19,7 +19,7 @@ constexpr size_t kMostPolledPages = 64;
 constexpr std::chrono::microseconds kPollTime{50};
 
 // Kernels work on the stored pages across the bus. With many channels busy, that is a tenth faster than the copy
-// engines on an H200, since calls to the driver are the dearest part.
+// engines on an H200, since calls to the driver are the slowest part.
 class CudaCardChannel final : public CardChannel {
  public:
   CudaCardChannel(const Device& device, const aes::PageKernels& kernels, BytesDone* const& done)
@@ -45,7 +45,7 @@ class CudaCardChannel final : public CardChannel {
 
   void copy(std::span<const CardCopy> copies) override {
     if (copies.empty()) return;
-    if (copies.size() > kCardChannelPages) throw std::invalid_argument("too many copies for a card's channel");
+    if (copies.size() > kCardChannelPages) throw std::invalid_argument("too many copies for a GPU's channel");
     std::ranges::copy(copies, control().copies);
     run(copies.size(), [&] { enqueue_gather(stream_, mapped_control().copies, copies.size()); });
   }
@@ -77,7 +77,7 @@ class CudaCardChannel final : public CardChannel {
   void transform(Direction direction, std::span<const PageRun> runs, size_t page_count, ByteView ivs) {
     check_page_runs(runs, page_count);
     if (page_count == 0) return;
-    if (page_count > kCardChannelPages) throw std::invalid_argument("too many pages for a card's channel");
+    if (page_count > kCardChannelPages) throw std::invalid_argument("too many pages for a GPU's channel");
     std::vector<PageRun> as_mapped(runs.begin(), runs.end());
     for (PageRun& mapped : as_mapped) mapped.stored = stored_.mapped() + (mapped.stored - stored());
     const size_t key_count = aes::describe_pages(as_mapped, ivs, control().jobs, control().keys);
@@ -95,7 +95,7 @@ class CudaCardChannel final : public CardChannel {
   const Device& device_;
   const aes::PageKernels& kernels_;
   BytesDone* const& done_;
-  const DeviceMemory scratch_;  // First, so that a full card is found before the slow pinning.
+  const DeviceMemory scratch_;  // First, so that a full GPU is found before the slow pinning.
   const PinnedMemory stored_;
   const PinnedMemory control_;
   Stream stream_;
@@ -120,7 +120,7 @@ class CudaCard final : public Card {
   }
 
   void wait_for(void* stream) override {
-    // Each context has default streams of its own, and the caller's need not be the card's primary one.
+    // Each context has default streams of its own, and the caller's need not be the GPU's primary one.
     int ordinal = 0;
     if (!CallerContext::resume() || cudaGetDevice(&ordinal) != cudaSuccess || ordinal != device_.ordinal()) {
       device_.make_current();
@@ -131,7 +131,7 @@ class CudaCard final : public Card {
  private:
   const Device device_;
   const aes::PageKernels kernels_;
-  BytesDone* done_ = nullptr;  // Null while the card is being checked.
+  BytesDone* done_ = nullptr;  // Null while the GPU is being checked.
   Pool<CardChannel> channels_{[this] { return std::make_unique<CudaCardChannel>(device_, kernels_, done_); }};
 };
 

@@ -1,4 +1,4 @@
-// Many small copies within a card's memory, in one launch. Defined only in builds with CUDA.
+// Many small copies within a GPU's memory, in one launch. Defined only in builds with CUDA.
 #pragma once
 
 #include "gpu/card/card.hpp"
@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// `copies` is as the card sees it, and has at least one.
+// `copies` is as the GPU sees it, and has at least one.
 void enqueue_gather(Stream& stream, const CardCopy* copies, unsigned count);
 
 }  // namespace gpucryptfs

@@ -16,12 +16,12 @@ namespace {
 constexpr size_t kFurtherRounds = 5;
 // One candidate in 17.6 passes the sieve. This leaves room for a lucky draw, and any more are passed over.
 constexpr double kCandidatesPerTeam = 17;
-// For one prime, so many searches are just short of the 5 * nlen candidates at which FIPS 186-5 gives up. With a sound
-// generator they are all empty once in 2^40 times.
+// For one prime, so many searches are just short of the 5 * nlen candidates at which FIPS 186-5 gives up. With a
+// working generator they are all empty once in 2^40 times.
 constexpr unsigned kMostEmptySearches = 4;
 constexpr unsigned kMostEmptyLots = 2;
 
-GpuError no_keys_error() { return GpuError("the GPU's random numbers give no RSA keys"); }
+GpuError no_keys_error() { return GpuError("the GPU found no RSA keys, so its random generator may be faulty"); }
 
 // How many candidates to draw so that they seldom hold too few primes.
 size_t candidates_for(size_t primes, size_t prime_size) {
@@ -41,7 +41,7 @@ void encrypt_with_openssl(ByteView modulus, ByteView message, MutableBytes ciphe
   check_openssl(BN_bn2binpad(number.get(), ciphertext.data(), static_cast<int>(ciphertext.size())), kAction);
 }
 
-// How much is worked on at once, and where it lies in the card's memory.
+// How much is worked on at once, and where it lies in the GPU's memory.
 struct KeygenLayout {
   KeygenLayout(const KeygenShape& shape, size_t resident_teams, size_t count) : prime_size(shape.bits / 16) {
     // A lot's further rounds run all at once, and so do the tests of one search.
@@ -68,7 +68,7 @@ struct KeygenLayout {
   size_t candidates, pages, moduli, messages, verdicts, offsets, small_primes, tables, end = 0;
 };
 
-// Makes keys a lot at a time.
+// Makes keys in lots. A lot is as many as the GPU can work on at once.
 class KeyMaker {
  public:
   KeyMaker(KeygenCard& card, PageCipher& cipher, size_t count, const Key256& private_page_key)
@@ -99,7 +99,9 @@ class KeyMaker {
   }
 
  private:
-  static GpuError pairwise_error() { return GpuError("a new RSA key failed its pairwise check on the GPU"); }
+  static GpuError pairwise_error() {
+    return GpuError("an RSA key that the GPU made failed its pairwise check, so the GPU may be faulty");
+  }
 
   static bool all_pass(ByteView verdicts, size_t key, size_t per_key) {
     return std::ranges::all_of(verdicts.subspan(key * per_key, per_key), [](uint8_t verdict) { return verdict == 1; });
@@ -174,7 +176,7 @@ class KeyMaker {
     return test(pages(), offsets, bases);
   }
 
-  // The pages are then opened again, so that the pairwise check is of what will be stored.
+  // The pages are then decrypted again, so that the pairwise check is of what will be stored.
   std::vector<EncryptedRsaKey> encrypt(size_t count) {
     Bytes moduli(count * 2 * prime_size_);
     card_.copy(moduli.data(), memory_ + layout_.moduli, moduli.size());
@@ -198,7 +200,7 @@ class KeyMaker {
     return keys;
   }
 
-  // OpenSSL encrypts a message under each public key, and the card decrypts it. A verdict for each prime.
+  // OpenSSL encrypts a message under each public key, and the GPU decrypts it. A verdict for each prime.
   Bytes check_pairwise(std::span<const EncryptedRsaKey> keys) {
     const size_t size = 2 * prime_size_;
     Bytes message(size);

@@ -1,4 +1,5 @@
-// Makes RSA keys on the card, by FIPS 186-5, A.1.3. The host steers, and sees verdicts, public keys and sealed pages.
+// Makes RSA keys on the GPU, by FIPS 186-5, A.1.3. The host steers, and sees verdicts, public keys and encrypted
+// private pages.
 #pragma once
 
 #include "crypto/rsa.hpp"
@@ -14,7 +15,7 @@ struct KeygenShape {
   size_t table_bytes_per_thread;
 };
 
-// A card, or the tests' emulation of one, for the length of one call. Work is done in the order of the calls.
+// A GPU, or the tests' emulation of one, for the length of one call. Work is done in the order of the calls.
 class KeygenCard {
  public:
   virtual ~KeygenCard() = default;
@@ -37,7 +38,7 @@ class KeygenCard {
 // Defined only in builds with CUDA.
 std::unique_ptr<KeygenCard> make_keygen_card(const Device& device, GpuRandom& random, size_t bits);
 
-// The plain end of `cipher` is the card's memory. Throws a GpuError if a key fails its pairwise check, or if the random
+// The plain end of `cipher` is the GPU's memory. Throws a GpuError if a key fails its pairwise check, or if the random
 // bytes give no keys.
 std::vector<EncryptedRsaKey> generate_rsa_keys(KeygenCard& card, PageCipher& cipher, size_t count,
                                                const Key256& private_page_key);

@@ -75,7 +75,7 @@ std::unique_ptr<KeygenCard> make_keygen_card(const Device& device, GpuRandom& ra
     launcher.shape.bits = bits;
     return std::make_unique<CudaKeygenCard>(device, random, launcher);
   }
-  throw usage_error("the GPU does not make RSA keys of " + std::to_string(bits) + " bits: use --engine cpu");
+  throw usage_error("the GPU cannot make RSA keys of " + std::to_string(bits) + " bits; pass --engine cpu");
 }
 
 }  // namespace gpucryptfs

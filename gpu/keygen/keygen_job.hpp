@@ -18,7 +18,7 @@ enum class KeygenStep : uint8_t {
   check,   // For each prime of each key: decrypts a known message.
 };
 
-// All of it is in the card's memory, at multiples of 4. Numbers are big-endian.
+// All of it is in the GPU's memory, at multiples of 4. Numbers are big-endian.
 struct KeygenJob {
   KeygenStep step = KeygenStep::sieve;
   uint32_t count = 0;

@@ -1,4 +1,4 @@
-// The generator with its inputs open, for tests and benchmarks. Defined only in builds with CUDA.
+// The generator with replaceable inputs, for tests and benchmarks. Defined only in builds with CUDA.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@
 namespace gpucryptfs::rng {
 
 struct GeneratorOptions {
-  // Null means the card's own. It must outlive the generator.
+  // Null means the GPU's own. It must outlive the generator.
   NoiseSource* noise = nullptr;
   // Called once for each round of noise.
   std::function<void(MutableBytes)> draw_salt = fill_from_kernel;

@@ -1,4 +1,4 @@
-// Random bytes made on the card: SP 800-90A's AES-256 CTR_DRBG, seeded from the card's noise and the kernel's bytes.
+// Random bytes made on the GPU: SP 800-90A's AES-256 CTR_DRBG, seeded from the GPU's noise and the kernel's bytes.
 #pragma once
 
 #include <memory>
@@ -23,7 +23,7 @@ class GpuRandom {
  public:
   virtual ~GpuRandom() = default;
 
-  // Fills the card's memory, at a 16-byte boundary, after the work queued on `stream`, and waits for it. Neither the
+  // Fills the GPU's memory, at a 16-byte boundary, after the work queued on `stream`, and waits for it. Neither the
   // output nor its seed reaches the host.
   virtual void fill_device(Stream& stream, uint8_t* device_memory, size_t size) = 0;
 
@@ -31,7 +31,7 @@ class GpuRandom {
   virtual void fill(MutableBytes output) = 0;
 };
 
-// Does no work on the card before the first call. Defined only in builds with CUDA.
+// Does no work on the GPU before the first call. Defined only in builds with CUDA.
 std::unique_ptr<GpuRandom> make_gpu_random(const Device& device);
 
 }  // namespace gpucryptfs

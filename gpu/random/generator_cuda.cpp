@@ -29,14 +29,14 @@ std::string alarm_for(uint32_t verdict) {
   return fmt::format("the GPU's noise source failed its health tests ({})", fmt::join(names, ", "));
 }
 
-// A card that ran alike at every launch could pass all the tests of a single round.
+// A GPU that ran alike at every launch could pass all the tests of a single round.
 void require_different(ByteView round, ByteView other) {
   const size_t matches =
       std::inner_product(round.begin(), round.end(), other.begin(), size_t{0}, std::plus(), std::equal_to());
   if (matches * kProportionWindow >= round.size() * kProportionCutoff) throw NoiseError(alarm_for(kRestart));
 }
 
-// What the generator holds on the card. For one thread at a time.
+// What the generator holds on the GPU. For one thread at a time.
 class Workspace {
  public:
   Workspace(const Device& device, const GeneratorOptions& options)

@@ -54,7 +54,7 @@ GPUCRYPTFS_DEVICE uint32_t test_repeats(const uint8_t* row) {
   return verdict;
 }
 
-// Without jitter, the card's clocks would beat against each other in a short pattern, which both tests above pass. This
+// Without jitter, the GPU's clocks would beat against each other in a short pattern, which both tests above pass. This
 // is the proportion test with another guess: the sample `period` places back.
 GPUCRYPTFS_DEVICE uint32_t test_period(const uint8_t* row, unsigned period) {
   uint32_t verdict = 0;

@@ -8,13 +8,13 @@ namespace gpucryptfs::rng {
 
 class Kernels {
  public:
-  // Uses no more shared memory than `shared_limit` or the card allows.
+  // Uses no more shared memory than `shared_limit` or the GPU allows.
   Kernels(const Device& device, size_t shared_limit);
 
   // As many instances as run at once.
   [[nodiscard]] unsigned most_instances() const;
 
-  // The pointers are as the card sees them. See test_rows, make_seed and write_output.
+  // The pointers are as the GPU sees them. See test_rows, make_seed and write_output.
   static void enqueue_seeding(Stream& stream, Round* round, SeedExchange* exchange);
   void enqueue_output(Stream& stream, const Hash* seed, const Split& split, uint8_t* output) const;
 

@@ -11,7 +11,7 @@ class NoiseSource {
  public:
   virtual ~NoiseSource() = default;
 
-  // Queues the writing of one round, rng::kRoundSize unconditioned samples, to the card's memory.
+  // Queues the writing of one round, rng::kRoundSize unconditioned samples, to the GPU's memory.
   virtual void enqueue(Stream& stream, uint8_t* samples) = 0;
 };
 

@@ -7,13 +7,13 @@
 
 namespace gpucryptfs::rng {
 
-// All that passes between the host and the card.
+// All that passes between the host and the GPU.
 struct SeedExchange {
   Hash salt;
   uint32_t verdict;
 };
 
-// On the card, for one seed.
+// On the GPU, for one seed.
 struct Round {
   alignas(aes::Block) uint8_t samples[kRoundSize];
   uint32_t verdicts[kRows];

@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(kMostChannelThreads, 1)
   Body::run(*tables, job);
 }
 
-// The card's copy of the tables, made at first use. Thread-safe.
+// The GPU's copy of the tables, made at first use. Thread-safe.
 class CardTables {
  public:
   explicit CardTables(const Device& device) : device_(device) {}

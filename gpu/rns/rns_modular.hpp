@@ -224,7 +224,7 @@ class RnsModular {
     return static_cast<uint64_t>(static_cast<__uint128_t>(left) * right >> 64);
   }
 
-  // 2^123 / divisor, for one between 2^60 and 2^63. Bit by bit, since the time of the card's division varies.
+  // 2^123 / divisor, for one between 2^60 and 2^63. Bit by bit, since the time of the GPU's division varies.
   static GPUCRYPTFS_DEVICE uint64_t reciprocal_of(uint64_t divisor) {
     uint64_t rest = uint64_t{1} << 60;
     uint64_t quotient = 0;

@@ -1,5 +1,5 @@
 // The sizes that the residue number system offers. They share its three kernels, and differ only in the room that the
-// host sets aside. A shape's `run` hands each kernel to a runner: the card, or an emulator.
+// host sets aside. A shape's `run` hands each kernel to a runner: the GPU, or an emulator.
 #pragma once
 
 #include <tuple>

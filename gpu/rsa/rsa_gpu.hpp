@@ -1,4 +1,4 @@
-// RSA on the card. A private key is unsealed there, and is never in host memory.
+// RSA on the GPU. A private key is decrypted there, and is never in host memory.
 #pragma once
 
 #include "gpu/aes/page_cipher_gpu.hpp"
@@ -9,7 +9,7 @@ namespace gpucryptfs {
 
 // A size for which the catalog has no kernel is a usage error.
 //
-// All four must outlive the result, which takes at most 80 MiB of the card's memory, as it comes to need it, and more
+// All four must outlive the result, which takes at most 80 MiB of the GPU's memory, as it comes to need it, and more
 // while it makes keys. Defined only in builds with CUDA.
 std::unique_ptr<RsaEngine> make_gpu_rsa(const Device& device, GpuPageCipher& cipher, const KernelCatalog& kernels,
                                         GpuRandom& random);

@@ -16,7 +16,7 @@ constexpr size_t kSmallWorkspaces = 4;
 constexpr size_t kSmallWorkspaceBytes = kMiB;
 constexpr size_t kLargeWorkspaceBytes = 76 * kMiB;
 
-// Lets the code that unseals on the host write to the card instead.
+// A page cipher whose plain data is in the GPU's memory, so that private keys never leave it.
 class DevicePlainEnd final : public PageCipher {
  public:
   explicit DevicePlainEnd(GpuPageCipher& cipher) : cipher_(cipher) {}
@@ -40,7 +40,7 @@ class GpuRsa final : public RsaEngine {
   std::vector<EncryptedRsaKey> generate_batch(size_t bits, size_t count, const Key256& private_page_key) override {
     check_rsa_bits(bits);
     DevicePlainEnd cipher(cipher_);
-    // A card that is wrong throughout would open its own seal, which no CPU then could.
+    // A GPU with a consistent fault could decrypt its own private pages, but no CPU could.
     if (!has_checked_page_cipher_) {
       Bytes stored(kCardCheckPages * kPageSize);
       check_against_cpu(cipher, stored.data(), DeviceMemory(device_, kCardCheckPages * kPageDataSize).data());

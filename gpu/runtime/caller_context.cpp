@@ -9,7 +9,7 @@ namespace {
 
 thread_local CallerContext* innermost = nullptr;
 
-// The runtime's cudaSetDevice would not do: for a thread that had no context, it would make one on card 0.
+// The runtime's cudaSetDevice would not do: for a thread that had no context, it would make one on GPU 0.
 struct ContextCalls {
   ContextCalls() {
     void* driver = dlopen("libcuda.so.1", RTLD_NOW);

@@ -3,7 +3,7 @@
 namespace gpucryptfs {
 
 // For a library's entry points: puts back the CUDA context, and with it the device, that was current on this thread.
-// Where no card is used, it costs nothing and loads no driver.
+// Where no GPU is used, it costs nothing and loads no driver.
 class CallerContext {
  public:
   CallerContext();

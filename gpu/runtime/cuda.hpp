@@ -16,7 +16,7 @@ struct LaunchShape {
   size_t shared_bytes = 0;
 };
 
-// Loads a kernel on the current card, and lets it ask for that much dynamic shared memory.
+// Loads a kernel on the current GPU, and lets it ask for that much dynamic shared memory.
 template <typename... Parameters>
 void prepare_kernel(void (*kernel)(Parameters...), size_t shared_bytes) {
   check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),

@@ -14,18 +14,18 @@ struct CUevent_st;
 
 namespace gpucryptfs {
 
-// A card in exclusive mode serves one process at a time, so whoever takes it shuts all others out.
+// A GPU in exclusive mode serves one process at a time, so whoever takes it shuts all others out.
 enum class IfExclusive : uint8_t { take, refuse };
 
-// A started card. It outlives all that is made from it. Thread-safe.
+// A started GPU. It outlives all that is made from it. Thread-safe.
 class Device {
  public:
-  // Throws, saying why, if there is no driver or no usable card.
+  // Throws, saying why, if there is no driver or no usable GPU.
   explicit Device(int ordinal = 0, IfExclusive if_exclusive = IfExclusive::take);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
-  // Sends this thread's CUDA calls to this card. Call it before queueing work.
+  // Sends this thread's CUDA calls to this GPU. Call it before queueing work.
   void make_current() const;
 
   [[nodiscard]] int ordinal() const { return ordinal_; }
@@ -33,7 +33,7 @@ class Device {
   [[nodiscard]] unsigned multiprocessors() const { return multiprocessors_; }
   // The most that a block can ask for.
   [[nodiscard]] size_t shared_memory_limit() const { return shared_memory_limit_; }
-  // Whether kernels find pinned memory at the host's own addresses, whichever card it was pinned for.
+  // Whether kernels find pinned memory at the host's own addresses, whichever GPU it was pinned for.
   [[nodiscard]] bool shares_host_addresses() const { return shares_host_addresses_; }
 
  private:
@@ -44,7 +44,7 @@ class Device {
   bool shares_host_addresses_ = false;
 };
 
-// Destroys the context of each card that a Device has started.
+// Destroys the context of each GPU that a Device has started.
 void reset_started_devices();
 
 // A queue of work, for one thread at a time. Destruction waits for it, so declare it after the memory that it uses.
@@ -57,7 +57,7 @@ class Stream {
 
   [[nodiscard]] CUstream_st* get() const { return stream_; }
 
-  // These queue their work. Either end of a copy may be on the card or on the host.
+  // These queue their work. Either end of a copy may be on the GPU or on the host.
   void copy(void* to, const void* from, size_t size);
   void zero(void* device_memory, size_t size);
 
@@ -76,7 +76,7 @@ class Stream {
   CUevent_st* done_ = nullptr;
 };
 
-// Memory on the card: not cleared at first, wiped on release. Making or releasing it may wait for all streams.
+// Memory on the GPU: not cleared at first, wiped on release. Making or releasing it may wait for all streams.
 class DeviceMemory {
  public:
   DeviceMemory(const Device& device, size_t size);

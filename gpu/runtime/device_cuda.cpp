@@ -36,7 +36,7 @@ Device::Device(int ordinal, IfExclusive if_exclusive) : ordinal_(ordinal) {
   int mode = cudaComputeModeDefault;
   check_cuda(cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal), "cannot query the GPU");
   if (mode == cudaComputeModeExclusiveProcess && if_exclusive == IfExclusive::refuse) {
-    throw GpuError("it is in exclusive mode, so it is left to other programs; --engine gpu takes it");
+    throw GpuError("it is in exclusive mode, so it is left to other programs; pass --engine gpu to use it anyway");
   }
   make_current();
   was_started.at(ordinal) = true;

@@ -4,13 +4,13 @@
 
 namespace gpucryptfs {
 
-// The card or its driver failed, rather than the request: the same work may succeed on the CPU.
+// The GPU or its driver failed, rather than the request: the same work may succeed on the CPU.
 class GpuError : public Error {
  public:
   explicit GpuError(const std::string& message) : Error(message) {}
 };
 
-// The card is sound, but has no memory to spare just now.
+// The GPU works, but has no free memory at the moment.
 class GpuFullError : public GpuError {
  public:
   using GpuError::GpuError;

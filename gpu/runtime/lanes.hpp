@@ -1,5 +1,5 @@
-// What a kernel needs from the card, so that its body is a plain function that also compiles for the host. There the
-// tests' lane emulator (tests/gpu/support) stands in for the card.
+// What a kernel needs from the GPU, so that its body is a plain function that also compiles for the host. There the
+// tests' lane emulator (tests/gpu/support) stands in for the GPU.
 //
 // Grids and blocks are one-dimensional, and a block is whole warps. All 32 lanes of a warp must reach each shuffle,
 // vote and barrier together.

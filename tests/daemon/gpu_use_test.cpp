@@ -39,13 +39,14 @@ TEST_F(GpuUseTest, SmallWorkLeavesTheCardAloneStreamsTakeItAndIdlenessGivesItBac
   mount({"--engine", "auto", "--gpus", "0,0", "-o", "gpu_idle=2"});
   write_file(plain_ / "small", bytes_of("contents"));
   EXPECT_EQ(read_text(plain_ / "small"), "contents");
-  EXPECT_EQ(status().engine.reason_for_no_gpu, "no work has called for it yet");
+  EXPECT_EQ(status().engine.reason_for_no_gpu, "it has not been needed yet, and starts when there is enough work");
   EXPECT_FALSE(holds_a_context());
   for (int round = 0; round < 2; ++round) {
     stream_until_the_gpu_does_both();
     EXPECT_TRUE(holds_a_context());
     EXPECT_TRUE(eventually([&] { return !holds_a_context(); }));
-    EXPECT_EQ(status().engine.reason_for_no_gpu, "it was idle, and has been given back");
+    EXPECT_EQ(status().engine.reason_for_no_gpu,
+              "it was released while idle, and starts again when there is enough work");
   }
   remount({"--engine", "cpu"});
   EXPECT_TRUE(read_file(plain_ / "large") == seeded_bytes(40 * kMiB + 5, 1));

@@ -71,7 +71,8 @@ TEST(Engine, BadNoiseStopsGpuAndSendsAutoToTheKernelWithOneWarning) {
   EXPECT_EQ(automatic.rsa().generate(2048, Key256()).public_key.bits(), 2048U);
   EXPECT_NE(random_from(automatic), random_from(automatic));
   const std::string warnings = testing::internal::GetCapturedStderr();
-  EXPECT_TRUE(warnings.ends_with("the noise is stuck; going on with the kernel's generator\n")) << warnings;
+  EXPECT_TRUE(warnings.ends_with("the noise is stuck; continuing with random numbers from the Linux kernel only\n"))
+      << warnings;
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
   EXPECT_TRUE(automatic.gpu_running());
 }
@@ -160,12 +161,12 @@ TEST(Engine, AutomaticLeavesAFailedGpuForGoodWithOneWarning) {
   EXPECT_EQ(engine.report().reason_for_no_gpu, "the card fell off the bus");
 }
 
-TEST(Engine, BlamesTheCardForAPrivatePowerThatFailsItsCheck) {
+TEST(Engine, BlamesTheGpuForAPrivatePowerThatFailsItsCheck) {
   Cues cues{.bad_private_powers = true};
   Engine automatic = pretend_engine(EngineChoice::automatic, cues);
   ASSERT_TRUE(automatic.start_gpu());
   expect_rsa_round_trips(automatic, {32});
-  EXPECT_EQ(automatic.report().reason_for_no_gpu, "the GPU computes RSA wrongly");
+  EXPECT_EQ(automatic.report().reason_for_no_gpu, "the GPU gave a wrong result for RSA");
 
   Engine strict = pretend_engine(EngineChoice::gpu, cues);
   const Error error = error_from([&] { expect_rsa_round_trips(strict, {1}); });

@@ -1,4 +1,4 @@
-// The CPU's code in the place of a card, with faults on cue.
+// The CPU's code in the place of a GPU, with faults on cue.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -23,7 +23,7 @@ struct Cues {
   std::atomic<bool> failing = false;
   std::atomic<bool> full = false;
   std::atomic<bool> bad_noise = false;
-  std::atomic<std::chrono::milliseconds> delay{};  // Of each call for pages, as on a card that others keep busy.
+  std::atomic<std::chrono::milliseconds> delay{};  // Of each call for pages, as on a GPU that others keep busy.
   std::atomic<int> delayed_calls = 0;
   std::atomic<int> cards_freed = 0;
   std::atomic<bool> was_freed_in_use = false;
@@ -60,7 +60,7 @@ class MiscountingRsa final : public RsaEngine {
   const Cues& cues_;
 };
 
-// Stands in for a card, to test the choosing alone.
+// Stands in for a GPU, to test the choosing alone.
 class PretendGpu final : public GpuBackend, private GpuRandom {
  public:
   explicit PretendGpu(Cues& cues) : cues_(cues) {}

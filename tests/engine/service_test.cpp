@@ -1,4 +1,4 @@
-// How an Engine treats the card in a mount: it starts it late, makes nobody wait, shares it, and gives it back.
+// How an Engine treats the GPU in a mount: it starts it late, makes nobody wait, shares it, and gives it back.
 #include <future>
 #include <thread>
 
@@ -11,7 +11,7 @@ namespace {
 std::atomic<bool> card_seems_exclusive = false;
 }
 
-// The linker sends the engine's calls here, so that no test has to change a card's settings.
+// The linker sends the engine's calls here, so that no test has to change a GPU's settings.
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" int __real_cudaDeviceGetAttribute(int* value, int attribute, int device);
 extern "C" int __wrap_cudaDeviceGetAttribute(int* value, int attribute, int device) {
@@ -70,7 +70,8 @@ TEST_F(ServiceTest, ALittleWorkStartsNoGpuAndABurstDoes) {
   engine_.fill_random(secret);
   for (int batch = 0; batch < 16; ++batch) EXPECT_EQ(decrypt_batch(engine_), Side::cpu);
   for (int read = 0; read < 100000; ++read) EXPECT_EQ(engine_.side_for_batch(2), Side::cpu);
-  EXPECT_EQ(engine_.report().reason_for_streams, "no GPU runs: no work has called for it yet");
+  EXPECT_EQ(engine_.report().reason_for_streams,
+            "the GPU is not in use: it has not been needed yet, and starts when there is enough work");
 
   ASSERT_TRUE(streams_reach(engine_, Side::gpu));
   EXPECT_EQ(engine_.report().on_gpu.bytes_decrypted, kStreamPages * kPageDataSize);
@@ -78,7 +79,7 @@ TEST_F(ServiceTest, ALittleWorkStartsNoGpuAndABurstDoes) {
   EXPECT_EQ(cues_.starts, 1);
 }
 
-TEST_F(ServiceTest, NobodyWaitsForTheStartOrGetsTheCardBeforeItIsWarm) {
+TEST_F(ServiceTest, NobodyWaitsForTheStartOrGetsTheGpuBeforeItIsWarm) {
   std::promise<void> go_on;
   Bytes warm_secret(32);
   const auto service = engine_.serve({.warm_up = [&] {
@@ -99,7 +100,7 @@ TEST_F(ServiceTest, NobodyWaitsForTheStartOrGetsTheCardBeforeItIsWarm) {
   EXPECT_NE(secret, warm_secret);
 }
 
-TEST_F(ServiceTest, AnIdleCardIsGivenBackWithItsKeysAndPinsAndCanBeTakenAgain) {
+TEST_F(ServiceTest, AnIdleGpuIsReleasedWithItsKeysAndPinsAndCanBeTakenAgain) {
   const EncryptedRsaKey encrypted = engine_.rsa().generate(2048, Key256());
   const auto key = engine_.rsa().decrypt_key(encrypted, Key256());
   const auto buffer = engine_.allocate(kMiB);
@@ -118,7 +119,8 @@ TEST_F(ServiceTest, AnIdleCardIsGivenBackWithItsKeysAndPinsAndCanBeTakenAgain) {
     }));
     EXPECT_GT(cues_.pins, pins_before);
     EXPECT_EQ(cues_.buffers->mapped(buffer->bytes()), nullptr);
-    EXPECT_EQ(engine_.report().reason_for_no_gpu, "it was idle, and has been given back");
+    EXPECT_EQ(engine_.report().reason_for_no_gpu,
+              "it was released while idle, and starts again when there is enough work");
   }
   unwrap();
   EXPECT_EQ(results, std::vector(3, results.back()));
@@ -126,7 +128,7 @@ TEST_F(ServiceTest, AnIdleCardIsGivenBackWithItsKeysAndPinsAndCanBeTakenAgain) {
   EXPECT_EQ(engine_.report().on_cpu.rsa_private_operations, 16);
 }
 
-TEST_F(ServiceTest, ACardIsNotGivenBackUnderACall) {
+TEST_F(ServiceTest, AGpuIsNotReleasedDuringACall) {
   const auto service = engine_.serve({.idle_time = 20ms});
   ASSERT_TRUE(streams_reach(engine_, Side::gpu));
   cues_.delay = 200ms;
@@ -136,7 +138,7 @@ TEST_F(ServiceTest, ACardIsNotGivenBackUnderACall) {
   EXPECT_FALSE(cues_.was_freed_in_use);
 }
 
-TEST_F(ServiceTest, StreamsLeaveABusyCardAndReturnWhenItIsFree) {
+TEST_F(ServiceTest, LargeBatchesLeaveABusyGpuAndReturnWhenItIsFree) {
   const auto service = engine_.serve({});
   ASSERT_TRUE(streams_reach(engine_, Side::gpu));
   cues_.delay = 3ms;
@@ -146,32 +148,33 @@ TEST_F(ServiceTest, StreamsLeaveABusyCardAndReturnWhenItIsFree) {
   ASSERT_TRUE(soon([&] { return decrypt_batch(engine_) == Side::gpu || cues_.delayed_calls > calls + 2; }));
   EXPECT_EQ(engine_.report().on_gpu.bytes_decrypted, on_gpu);
   EXPECT_EQ(engine_.report().streams, Side::cpu);
-  EXPECT_EQ(engine_.report().reason_for_streams, "other work keeps the GPU busy");
+  EXPECT_EQ(engine_.report().reason_for_streams,
+            "the GPU is busy with other work, so the CPU is used until it is free");
 
   cues_.delay = 0ms;
   EXPECT_TRUE(streams_reach(engine_, Side::gpu));
 }
 
-TEST_F(ServiceTest, ACardThatIsBusyAtTheStartGetsNoStream) {
+TEST_F(ServiceTest, AGpuThatIsBusyAtTheStartGetsNoLargeBatch) {
   cues_.delay = 3ms;
   const auto service = engine_.serve({});
   ASSERT_TRUE(engine_.start_gpu());
   EXPECT_EQ(decrypt_batch(engine_), Side::cpu);
 }
 
-TEST_F(ServiceTest, ACardThatFailsAsItWarmsUpIsFreedAndLeftForGood) {
+TEST_F(ServiceTest, AGpuThatFailsAsItWarmsUpIsFreedAndLeftForGood) {
   cues_.failing = true;
   const auto service = engine_.serve({.idle_time = 1ms});
   testing::internal::CaptureStderr();
   EXPECT_FALSE(engine_.start_gpu());
-  EXPECT_TRUE(testing::internal::GetCapturedStderr().ends_with("the card fell off the bus; going on with the CPU\n"));
+  EXPECT_TRUE(testing::internal::GetCapturedStderr().ends_with("the card fell off the bus; continuing on the CPU\n"));
   EXPECT_EQ(cues_.cards_freed, 1);
   cues_.failing = false;
   std::this_thread::sleep_for(5ms);
   EXPECT_FALSE(engine_.start_gpu());
 }
 
-TEST_F(ServiceTest, ACardThatIsFullAsItWarmsUpIsFreedAndTriedAgain) {
+TEST_F(ServiceTest, AGpuThatIsFullAsItWarmsUpIsFreedAndTriedAgain) {
   cues_.full = true;
   Bytes secret(32);
   const auto service = engine_.serve({.idle_time = 200ms, .warm_up = [&] { engine_.fill_random(secret); }});
@@ -181,7 +184,7 @@ TEST_F(ServiceTest, ACardThatIsFullAsItWarmsUpIsFreedAndTriedAgain) {
   EXPECT_TRUE(streams_reach(engine_, Side::gpu));
 }
 
-TEST(Service, ACardThatWouldNotStartIsTriedAgainAfterTheIdleTime) {
+TEST(Service, AGpuThatWouldNotStartIsTriedAgainAfterTheIdleTime) {
   for (const std::chrono::milliseconds idle_time : {1ms, 3600000ms}) {
     Cues cues;
     Engine engine({EngineChoice::automatic}, [&](const HostBuffers&) {
@@ -196,7 +199,7 @@ TEST(Service, ACardThatWouldNotStartIsTriedAgainAfterTheIdleTime) {
   }
 }
 
-TEST(Service, OnlyTheEngineGpuTakesARealCardInExclusiveMode) {
+TEST(Service, OnlyTheEngineGpuTakesARealGpuInExclusiveMode) {
   SKIP_UNLESS_GPU();
 #if GPUCRYPTFS_HAS_CUDA
   card_seems_exclusive = true;

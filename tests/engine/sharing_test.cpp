@@ -1,4 +1,4 @@
-// How an Engine shares AES among cards and cores, and what it does when a card gives out.
+// How an Engine shares AES among GPUs and cores, and what it does when a GPU gives out.
 #include <atomic>
 #include <list>
 #include <thread>
@@ -15,7 +15,7 @@
 namespace gpucryptfs {
 namespace {
 
-// Enough for two cards' threads and a core's.
+// Enough for two GPUs' threads and a core's.
 constexpr size_t kLargeCall = 81 * kMiB;
 
 // The CPU's ciphers, with a hook before each call.
@@ -66,7 +66,7 @@ class PretendCards final : public GpuBackend {
   CardGroup group_;
 };
 
-// Holds a card up. If the condition never comes true, the test's own checks fail.
+// Holds a GPU up. If the condition never comes true, the test's own checks fail.
 void wait_until(const std::function<bool()>& condition) {
   for (int i = 0; i < 20000 && !condition(); ++i) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
@@ -146,9 +146,9 @@ TEST(GpuList, TakesNumbersWithCommasBetween) {
   }
 }
 
-TEST_F(Sharing, AStalledCardLeavesTheWorkToTheOther) {
+TEST_F(Sharing, AStalledGpuLeavesTheWorkToTheOther) {
   Engine& engine = start(EngineChoice::gpu);
-  // Four threads: at most two can be held up in the first card.
+  // Four threads: at most two can be held up in the first GPU.
   cards_[0].hook = [&](int) { wait_until([&] { return engine.report().on_gpu.bytes_decrypted >= 57 * kMiB; }); };
   expect_as_openssl(engine, AesMode::cbc, aes::Direction::decrypt, {50 * kMiB + 16, 0, 31 * kMiB - 16});
   EXPECT_GE(cards_[0].calls, 1);
@@ -157,7 +157,7 @@ TEST_F(Sharing, AStalledCardLeavesTheWorkToTheOther) {
   EXPECT_EQ(engine.report().on_cpu.bytes_decrypted, 0);
 }
 
-TEST_F(Sharing, CoresTakeWhatBusyCardsDoNot) {
+TEST_F(Sharing, CoresTakeWhatBusyGpusDoNot) {
   if (usable_cores() < 2) GTEST_SKIP() << "needs two cores";
   Engine& engine = start(EngineChoice::automatic);
   for (PretendCard& card : cards_) {
@@ -171,7 +171,7 @@ TEST_F(Sharing, CoresTakeWhatBusyCardsDoNot) {
 
 TEST_F(Sharing, CutsRunsOfPages) { expect_pages_shared(start(EngineChoice::automatic)); }
 
-TEST_F(Sharing, ACardThatFailsMidwayCostsNoData) {
+TEST_F(Sharing, AGpuThatFailsMidwayCostsNoData) {
   cards_[0].hook = [](int) { throw GpuError("out of memory"); };
   expect_as_openssl(start(EngineChoice::automatic), AesMode::cfb, aes::Direction::decrypt, {kLargeCall + 3});
   EXPECT_EQ(engine_->report().reason_for_no_gpu, "out of memory");
@@ -192,7 +192,7 @@ TEST_F(Sharing, OneLongChainGoesToTheCpuAndManyGoToTheGpu) {
   }
 }
 
-TEST_F(Sharing, WorksOnOneRealCardAsTwo) {
+TEST_F(Sharing, WorksOnOneRealGpuAsTwo) {
   SKIP_UNLESS_GPU();
   for (const EngineChoice choice : {EngineChoice::gpu, EngineChoice::automatic}) {
     Engine engine({.choice = choice, .gpus = {0, 0}});
@@ -204,7 +204,7 @@ TEST_F(Sharing, WorksOnOneRealCardAsTwo) {
   }
 }
 
-TEST_F(Sharing, NamesARealCardThatIsMissing) {
+TEST_F(Sharing, NamesARealGpuThatIsMissing) {
   SKIP_UNLESS_GPU();
   const std::string message = error_from([] { Engine({.choice = EngineChoice::gpu, .gpus = {0, 200}}); }).what();
   EXPECT_NE(message.find("cannot find GPU 200"), std::string::npos) << message;
@@ -212,8 +212,8 @@ TEST_F(Sharing, NamesARealCardThatIsMissing) {
 
 #if GPUCRYPTFS_HAS_CUDA
 
-// It takes all the card's memory for a moment, which would fail any GPU test beside it.
-TEST_F(Sharing, SurvivesARealCardThatIsFull) {
+// It takes all the GPU's memory for a moment, which would fail any GPU test beside it.
+TEST_F(Sharing, SurvivesARealGpuThatIsFull) {
   SKIP_UNLESS_GPU();
   if (std::getenv("GPUCRYPTFS_TEST_FILL_GPU") == nullptr)
     GTEST_SKIP() << "set GPUCRYPTFS_TEST_FILL_GPU, and run it alone";

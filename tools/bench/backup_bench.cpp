@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 constexpr uint64_t kLargeFileSize = 100'000'000;
 constexpr double kMegabyte = 1e6;
 
-// One of those compared, with a new store and an empty cache.
+// A backup program to measure, with a new store and an empty cache.
 class Archiver {
  public:
   // With no engine, it is restic.
@@ -84,12 +84,12 @@ void measure_tree(const Workspace& workspace, std::optional<EngineChoice> engine
   swap_in();
   std::ignore = contender.run("backup", sources);
   add("added by a line at the front of 100 MB", contender.stored_megabytes() - before, "MB");
-  // It takes chunks from the first backup and from the last, so its check covers all three.
+  // The restore reads chunks from the first backup and from the last, so checking it covers all three backups.
   add_usage("restore", contender.restore_and_check(sources));
   swap_in();
 }
 
-// Returns the one that gets edited. Its other form is made too.
+// Returns the file that the benchmark edits. It also makes the edited version, named "edited".
 std::string make_large_files(const Workspace& workspace, uint64_t total_size) {
   const fs::path directory = workspace / "large files";
   fs::create_directory(directory);
@@ -142,13 +142,14 @@ std::vector<std::optional<EngineChoice>> find_contenders(const BenchOptions& opt
 
 void measure_speed(const BenchOptions& options, BenchReport& report) {
   const std::string given = options.source.empty() ? "/usr/include" : options.source;
-  if (!fs::is_directory(given)) throw Error(quote(given) + " is not a directory; name a tree of files with --source");
+  if (!fs::is_directory(given))
+    throw Error(quote(given) + " is not a directory; use --source to name a directory to back up");
   const size_t rounds = options.rounds_to_run();
   const auto contenders = find_contenders(options, report);
   const Workspace workspace(options.directory);
   const Words sources{fs::canonical(given), workspace / "large files"};
   if (sources[1].starts_with((fs::path(sources[0]) / "").native()))
-    throw usage_error("--dir must not lie within --source");
+    throw usage_error("--dir must not be inside the directory that --source names");
   const std::string edited =
       make_large_files(workspace, options.size != 0 ? options.size : (options.quick ? 2 : 10) * kLargeFileSize);
   check_same_tree(sources[0], sources[0]);  // Brings it into the page cache, for whoever goes first.

@@ -36,7 +36,7 @@ void check_same_entry(const fs::path& original, const fs::path& copy) {
   if (fs::symlink_status(copy).type() != type ||
       (type == fs::file_type::regular && !have_same_contents(original, copy)) ||
       (type == fs::file_type::symlink && fs::read_symlink(original) != fs::read_symlink(copy))) {
-    throw Error(quote(copy.native()) + " is not what was saved");
+    throw Error(quote(copy.native()) + " differs from the file that was backed up");
   }
 }
 
@@ -98,7 +98,7 @@ void check_same_tree(const fs::path& original, const fs::path& copy) {
   }
   workers.finish();
   if (std::distance(fs::recursive_directory_iterator(copy), {}) != entries) {
-    throw Error(quote(copy.native()) + " holds more than was saved");
+    throw Error(quote(copy.native()) + " has more entries than the directory that was backed up");
   }
 }
 

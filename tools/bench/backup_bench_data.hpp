@@ -10,7 +10,7 @@ struct TreeSize {
   uint64_t files = 0;
   uint64_t bytes = 0;
 };
-// Of the regular files.
+// Counts only regular files.
 TreeSize size_of_tree(const std::filesystem::path& top);
 
 // Noise does not compress. Text is words drawn at random, which zstd about halves.

@@ -40,7 +40,7 @@ uint64_t size_for(const BenchOptions& options, const std::string& directory) {
   return std::clamp<uint64_t>(fitting, kMiB, options.quick ? 16 * kMiB : 8 * kGiB);
 }
 
-// A hash of each piece, so that only one output needs room at a time.
+// A hash of each piece, so that only one output needs space at a time.
 std::vector<size_t> fingerprint_of(const std::string& path) {
   const Descriptor file = open_or_throw(path, O_RDONLY, "an output");
   std::vector<size_t> hashes(divide_rounding_up<uint64_t>(fs::file_size(path), kEncPieceSize));
@@ -63,7 +63,8 @@ std::vector<EncRunner> find_runners(const BenchOptions& options, BenchReport& re
   try {
     report.note("peer", run_program({"openssl", "version"}));
   } catch (const Error& error) {
-    report.note("skipped", std::string(error.what()) + "; install openssl, which checks the results");
+    report.note("skipped",
+                std::string(error.what()) + "; install openssl, which this benchmark needs to check its results");
     return {};
   }
   std::vector<EncRunner> runners{{"openssl enc", {"openssl", "enc"}}};
@@ -96,7 +97,7 @@ std::vector<Usage> time_all(const std::vector<EncRunner>& runners, const std::st
       if (!fs::is_regular_file(output)) continue;
       const std::vector<size_t> found = fingerprint_of(output);
       if (!expected) expected = found;
-      if (found != *expected) throw Error("enc with the engine " + runners[i].name + " differs from OpenSSL");
+      if (found != *expected) throw Error("the output of enc --engine " + runners[i].name + " differs from OpenSSL's");
       fs::remove(output);
     }
   }

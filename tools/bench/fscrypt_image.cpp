@@ -25,7 +25,7 @@ fscrypt_policy_v2 add_key(const Descriptor& root, ByteView key) {
   request->key_spec.type = FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER;
   request->raw_size = key.size();
   std::ranges::copy(key, room.begin() + sizeof(fscrypt_add_key_arg));
-  check_os(ioctl(root.get(), FS_IOC_ADD_ENCRYPTION_KEY, request), "the kernel does not take a key for fscrypt");
+  check_os(ioctl(root.get(), FS_IOC_ADD_ENCRYPTION_KEY, request), "cannot add a key for fscrypt");
   fscrypt_policy_v2 policy{.version = FSCRYPT_POLICY_V2,
                            .contents_encryption_mode = FSCRYPT_MODE_AES_256_XTS,
                            .filenames_encryption_mode = FSCRYPT_MODE_AES_256_CTS,
@@ -40,7 +40,7 @@ FscryptImage::FscryptImage(const std::filesystem::path& directory, uint64_t size
     : image_(directory / "fscrypt.img"),
       mount_point_(directory / "fscrypt"),
       key_(kernel_random<std::array<uint8_t, 64>>()) {
-  if (geteuid() != 0) throw Error("only root can mount its image");
+  if (geteuid() != 0) throw Error("only root can mount the ext4 image that it needs");
   std::filesystem::create_directory(mount_point_);
   run_program({"mkfs.ext4", "-q", "-b", "4096", "-O", "encrypt", "-E", "lazy_itable_init=0,lazy_journal_init=0", image_,
                std::to_string(size / kKiB) + "k"});

@@ -1,4 +1,4 @@
-// From the call to the public key and the sealed private key in host memory.
+// From the call to the public key and the encrypted private key in host memory.
 #include <fmt/core.h>
 
 #include <numeric>

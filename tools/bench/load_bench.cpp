@@ -1,4 +1,5 @@
-// Loading models and ranges through the Python package. Its peer is Python's, so load_bench.py does the work.
+// Loading models and ranges through the Python package. It is compared with a Python library, so load_bench.py does the
+// work.
 #include <fmt/format.h>
 
 #include "common/text.hpp"
@@ -62,7 +63,7 @@ void run_load_benchmark(const BenchOptions& options, BenchReport& report) {
     }
   }
   if (status != 0) {
-    // Its own line is the last, after any warnings of its libraries.
+    // The script's own error is the last line, after any warnings from its libraries.
     std::string cause = "python3 ended early";
     for (const std::string& line : split(python.errors().text(), '\n')) cause = line.empty() ? cause : line;
     throw Error(fmt::format("bench load failed: {}", escape(cause)));

@@ -119,7 +119,7 @@ class _Card(_Host):
 
 
 def _choose_place(engine: str, ordinal: int) -> _Host:
-    reason = "the engine is cpu"
+    reason = "the engine is set to cpu"
     if engine != "cpu":
         reason = "PyTorch is not installed"
         with suppress(ModuleNotFoundError):
@@ -205,7 +205,7 @@ class _Benchmark:
         count: int | None = None,
     ) -> None:
         amount, unit = (len(self._data) / 1e9, "GB/s") if count is None else (count, "a second")
-        # They take turns, so that a slow spell of the machine falls on all alike.
+        # They take turns, so that a slow period affects them all alike.
         turns = [[self._rate(work, check, amount) for work in runners.values()] for _ in range(rounds)]
         for runner, rates in zip(runners, zip(*turns, strict=True), strict=True):
             _say(name, runner, statistics.median(rates), unit)

@@ -34,7 +34,7 @@ void measure_size(std::span<const GpuContender> contenders, ModularEngine& opens
     unless_unsupported([&] {
       ModularEngine& engine = contender.engine->modular();
       engine.multiply(moduli, ByteView(bases).first(size), ByteView(bases).first(size));  // Loads the kernel.
-      // The residue number system gives an item a whole block, so far fewer fill the card.
+      // The residue number system gives an item a whole block, so far fewer fill the GPU.
       const size_t items = contender.backend == RsaBackend::rns ? count / 8 : count;
       const auto part = [&](ByteView numbers) { return numbers.first(items * size); };
       const double seconds = seconds_taken_by([&] { results = engine.power(moduli, part(bases), part(exponents)); });

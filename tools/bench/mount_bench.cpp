@@ -87,7 +87,7 @@ struct Contest {
     }
   }
 
-  // A writer comes with a check, and leaves nothing behind.
+  // A job that writes has a `check`, after which its files are removed.
   void measure(const MountJob& job, JobSeries::Check check, const std::vector<Contender>& contenders) const {
     const auto start = job.setting == MountJob::Setting::cold_gpu ? FreshMount::Start::cold : FreshMount::Start::warm;
     report.add_medians(rounds, [&](BenchReport& round) {
@@ -105,7 +105,7 @@ struct Contest {
   }
 };
 
-// `auto` compares all that can run here. Any other choice stands alone.
+// With `auto`, all engines that can run here are compared. Otherwise only the chosen one runs.
 std::vector<EngineChoice> engines_to_compare(const BenchOptions& options, bool has_gpu) {
   using enum EngineChoice;
   std::vector engines{options.engine.choice};
@@ -130,7 +130,7 @@ void run_mount_benchmark(const BenchOptions& options, BenchReport& report) {
   const uint32_t rounds = options.rounds_to_run();
   const uint64_t size = options.size != 0 ? round_up(options.size, 4 * kMiB) : (options.quick ? 16 * kMiB : 1 * kGiB);
 
-  Engine engine(options.engine);  // Keeps the card awake between mounts.
+  Engine engine(options.engine);  // Keeps the GPU awake between mounts.
   const bool has_gpu = note_hardware(engine, report);
   const std::vector<EngineChoice> engines = engines_to_compare(options, has_gpu);
   const Workspace workspace(options.directory);

@@ -31,7 +31,7 @@ ByteView expected_bytes(uint64_t offset, size_t length) {
 Descriptor open_file(const FileSpec& spec, int flags) { return open_or_throw(spec.path, flags, kWhat); }
 
 void check_data(bool is_right) {
-  if (!is_right) throw Error("the benchmark read back other data than it wrote");
+  if (!is_right) throw Error("the data that the benchmark read back differs from what it wrote");
 }
 
 uint64_t write_file(const FileSpec& spec, size_t call_size, Sync sync) {

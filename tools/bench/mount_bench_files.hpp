@@ -34,7 +34,7 @@ void read_block(const Descriptor& file, const FileSpec& spec, uint64_t offset, M
 uint64_t write_file(const FileSpec& spec, size_t call_size, Sync sync = Sync::no);
 uint64_t read_file(const FileSpec& spec, Compare compare = Compare::all);
 
-// Of a 4 KiB block. None comes twice before all have come.
+// The offset of a 4 KiB block. No block repeats until all have been used.
 uint64_t scattered_offset(uint64_t index, uint64_t file_size);
 // Runs `work` on so many threads at once, and adds up the results.
 uint64_t as_team(size_t size, const std::function<uint64_t(size_t member)>& work);

@@ -9,7 +9,7 @@
 
 namespace gpucryptfs {
 
-// One of those compared.
+// A filesystem to measure.
 struct Contender {
   std::string name;
   std::filesystem::path store;
@@ -21,7 +21,7 @@ struct Contender {
   std::shared_ptr<const FscryptImage> image{};
 };
 
-// For the stores, the mount point and the password.
+// A scratch directory that holds the stores, the mount point and the password.
 class Workspace : public ScratchDirectory {
  public:
   explicit Workspace(const std::filesystem::path& parent);
@@ -52,9 +52,9 @@ class FreshMount {
   ~FreshMount();
 
   [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
-  // In the kernel too. Zero for the plain directory.
+  // It includes time in the kernel. Zero for the plain directory.
   [[nodiscard]] double daemon_cpu_seconds() const;
-  // Only of gpucryptfs.
+  // Only for a gpucryptfs mount.
   [[nodiscard]] MountStatus status() const { return query_status(mount_at(directory_)); }
 
  private:

@@ -7,7 +7,7 @@ namespace gpucryptfs {
 
 using Words = std::vector<std::string>;
 
-// For any one program, or for a mount to appear.
+// How long to wait for a program to end, or for a mount to appear.
 inline constexpr std::chrono::minutes kPatience{5};
 
 std::string this_program();

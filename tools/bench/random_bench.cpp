@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kGenerator = "a random generator";
 
-// For generators whose seed is not ours to see. The odds of a false alarm, at eight deviations, are 1 in 10^15.
+// A check for generators whose seed is unknown. The odds of a false alarm, at eight deviations, are 1 in 10^15.
 bool has_balanced_bits(ByteView bytes) {
   uint64_t ones = 0;
   for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
@@ -25,7 +25,7 @@ bool has_balanced_bits(ByteView bytes) {
   return std::abs(static_cast<double>(ones) - bits / 2) < 4 * std::sqrt(bits);
 }
 
-// In the same requests as ours.
+// Uses requests of the same size as the GPU's generator does.
 void fill_from_openssl(MutableBytes output) {
   for (size_t at = 0; at < output.size(); at += rng::kRequestSize) {
     const size_t size = std::min<size_t>(rng::kRequestSize, output.size() - at);

@@ -43,7 +43,7 @@ struct BenchOptions {
   bool quick = false;
   // Where a benchmark may make files, which it removes.
   std::string directory;
-  // Of those files, in bytes. Zero leaves it to the benchmark.
+  // The size of those files, in bytes. Zero lets the benchmark choose.
   uint64_t size = 0;
   // A real tree of files to back up. Empty leaves it to the benchmark.
   std::string source;
@@ -61,7 +61,7 @@ struct BenchOptions {
 // A runner's name, as "cpu, 16 threads".
 std::string with_threads(std::string_view name, size_t threads);
 
-// Notes the card and the cores. Returns whether there is a card to use.
+// Notes the GPU and the cores. Returns whether there is a GPU to use.
 bool note_hardware(Engine& engine, BenchReport& report);
 
 // Whether `key` is among the jobs or runners that were chosen, which is all if none was.

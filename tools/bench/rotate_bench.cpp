@@ -43,7 +43,7 @@ void check_directory(Tree& tree, size_t number) {
   for (size_t i = 0; i < files.size(); ++i) {
     Bytes found(100);
     found.resize(tree.open(files[i], Access::read)->read(0, found));
-    if (text_of(found) != contents_of(number, i)) throw Error("a file has changed in the rotation");
+    if (text_of(found) != contents_of(number, i)) throw Error("a file's contents changed during the rotation");
   }
 }
 
@@ -52,7 +52,7 @@ double files_a_second(Engine& engine, const std::string& path, size_t files) {
   bool is_finished = false;
   const double seconds = seconds_taken_by(
       [&] { is_finished = Rotation(engine, path, Rotation::Aim::rotate, password).run(found, [] {}); });
-  if (!is_finished || found.counts().files != files) throw Error("the rotation has missed some files");
+  if (!is_finished || found.counts().files != files) throw Error("the rotation missed some files");
   return static_cast<double>(files) / seconds;
 }
 

@@ -83,7 +83,7 @@ std::vector<GpuContender> start_contenders(EngineOptions options, BenchReport& r
 std::vector<RsaRunner> runners_of(std::span<const GpuContender> contenders, RsaEngine& openssl, size_t scale) {
   std::vector<RsaRunner> runners;
   for (const GpuContender& contender : contenders) {
-    // The residue number system gives an item whole blocks, so far fewer fill the card.
+    // The residue number system gives an item whole blocks, so far fewer fill the GPU.
     const size_t batch = (contender.backend == RsaBackend::rns ? 256 : 8192) * scale;
     if (runners.empty()) {
       runners.push_back({contender.name, contender.engine->rsa(), 1, 2 * batch, batch, {1, 16, 256, 1024, 4096}});

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kKeyBits = 2048;
 constexpr double kThreshold = 4.5;
-// Enough to take a back end's kernel for large batches on any card.
+// Enough to take a back end's kernel for large batches on any GPU.
 constexpr size_t kLargeBatch = 2048;
 
 struct Sample {
@@ -34,7 +34,7 @@ struct Moments {
   double squares = 0;
 };
 
-// Both classes have as many unsealed keys and buffers, made in turn, so that only the values differ.
+// Both classes have the same number of decrypted keys and buffers, made in turn, so that only the values differ.
 std::vector<Sample> take_samples(RsaEngine& engine, std::span<const RsaWorkload> workloads, size_t batch_size,
                                  size_t count) {
   std::vector<RsaBenchBatch> batches;

@@ -63,7 +63,7 @@ class RsaBenchBatch {
   std::vector<RsaOutcome> outcomes_;
 };
 
-// An engine that keeps to the GPU and to one back end.
+// An engine that uses only the GPU, with one back end.
 struct GpuContender {
   RsaBackend backend;
   std::string name;

@@ -49,7 +49,7 @@ double count_of(const FreshMount& mount) {
   return static_cast<double>(engine.on_cpu.*Counter + engine.on_gpu.*Counter);
 }
 
-// Of the files in one stored directory, by anybody.
+// Counts how often any process opens a file in one stored directory.
 class OpenCounter {
  public:
   explicit OpenCounter(const fs::path& directory) {
@@ -122,7 +122,7 @@ struct Scale {
 
   [[nodiscard]] size_t entries() const { return quick ? 100 : 100000; }
   [[nodiscard]] uint64_t crowd_file_size() const { return quick ? 1 * kMiB : 32 * kMiB; }
-  [[nodiscard]] std::chrono::milliseconds spell() const { return quick ? 20ms : 1000ms; }
+  [[nodiscard]] std::chrono::milliseconds period() const { return quick ? 20ms : 1000ms; }
 
   void list() const {
     size_t made = 0;
@@ -148,7 +148,7 @@ struct Scale {
       for (const auto& entry : fs::directory_iterator(mount.directory())) {
         if (!with_stat || fs::file_size(entry) == 0) ++found;
       }
-      if (found != count) throw Error("the benchmark listed other files than it made");
+      if (found != count) throw Error("the files that the benchmark listed differ from those that it made");
       return seconds_on(CLOCK_MONOTONIC) - start;
     };
     add("list", walk(false), "s");
@@ -206,13 +206,13 @@ struct Scale {
       const FreshMount mount(workspace, contender);
       const Descriptor file = open_file(spec, O_RDONLY);
       Crowd crowd(mount.directory(), readers, crowd_file_size());
-      std::this_thread::sleep_for(spell() / 5);
+      std::this_thread::sleep_for(period() / 5);
       std::vector<double> seconds;
       const auto start = std::chrono::steady_clock::now();
       const double read_before = crowd.bytes_read();
       do {
         seconds.push_back(time_read(file, spec, scattered_offset(seconds.size() + 1, spec.size)));
-      } while (std::chrono::steady_clock::now() < start + spell() && seconds.size() < spec.size / kSmallCall / 8);
+      } while (std::chrono::steady_clock::now() < start + period() && seconds.size() < spec.size / kSmallCall / 8);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
       const double crowd_rate = (crowd.bytes_read() - read_before) / elapsed.count();
       crowd.end();
@@ -241,7 +241,7 @@ struct Scale {
         for (size_t index = 0; index < small_files; ++index) read_file(small_file(index));
         write_crowd(mount, programs);
         Crowd crowd(mount.directory(), programs, crowd_file_size());
-        std::this_thread::sleep_for(spell() / 2);
+        std::this_thread::sleep_for(period() / 2);
         crowd.end();
         add_memory_figures(mount, programs);
       }
@@ -257,11 +257,11 @@ struct Scale {
     add("most GPU memory", mib(mount.status().peak_gpu_bytes), "MiB");
     add("resident memory", resident_mib(mount), "MiB");
     const uint32_t daemon = mount.status().process_id;
-    std::this_thread::sleep_for(12 * spell());  // Scans and read-ahead are tidied away within ten seconds.
+    std::this_thread::sleep_for(12 * period());  // Scans and read-ahead are tidied away within ten seconds.
     const double driver_before = driver_cpu_seconds(daemon);
     const double before = mount.daemon_cpu_seconds();
-    std::this_thread::sleep_for(spell());
-    const double scale = 1e3 / std::chrono::duration<double>(spell()).count();
+    std::this_thread::sleep_for(period());
+    const double scale = 1e3 / std::chrono::duration<double>(period()).count();
     add("CPU time once idle", (mount.daemon_cpu_seconds() - before) * scale, "ms a second");
     add("of that, the NVIDIA driver's", (driver_cpu_seconds(daemon) - driver_before) * scale, "ms a second");
   }

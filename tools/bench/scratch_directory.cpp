@@ -18,10 +18,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kAction = "cannot watch over the benchmark";
+constexpr std::string_view kAction = "cannot set up the process that cleans up after the benchmark";
 
-// Paths, each ended by a zero byte. Both processes share the file.
-const Capture& notes() {
+// A list of paths, each ended by a zero byte. Both processes share the file.
+const Capture& directories_to_remove() {
   static const Capture file;
   return file;
 }
@@ -38,7 +38,7 @@ int pass_signals_until_end(pid_t child, const sigset_t& signals) {
   return status;
 }
 
-// They have become our children. A daemon unmounts on SIGTERM.
+// The benchmark's orphans have become this process's children. A daemon unmounts on SIGTERM.
 void end_orphans(pid_t group) {
   kill(-group, SIGTERM);
   kill(-group, SIGCONT);
@@ -68,7 +68,7 @@ void remove_tree(const fs::path& top) {
 }
 
 void continue_under_caretaker() {
-  notes();
+  directories_to_remove();
   check_os(prctl(PR_SET_CHILD_SUBREAPER, 1), kAction);
   std::signal(SIGCHLD, SIG_DFL);  // If the caller ignores it, no child can be waited for.
   sigset_t watched;
@@ -90,7 +90,7 @@ void continue_under_caretaker() {
   // Signals stay blocked while it tidies, since `timeout` and impatient users send several.
   const int status = pass_signals_until_end(child, watched);
   end_orphans(child);
-  for (const std::string& path : split(notes().text(), '\0')) {
+  for (const std::string& path : split(directories_to_remove().text(), '\0')) {
     if (!path.empty()) remove_tree(path);
   }
   pthread_sigmask(SIG_SETMASK, &usual, nullptr);
@@ -98,16 +98,17 @@ void continue_under_caretaker() {
 }
 
 ScratchDirectory::ScratchDirectory(const fs::path& parent)
-    : start_of_note_(check_os(lseek(notes().descriptor(), 0, SEEK_END), kAction)) {
+    : start_in_list_(check_os(lseek(directories_to_remove().descriptor(), 0, SEEK_END), kAction)) {
   std::string name = fs::absolute(parent) / "gpucryptfs-bench-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw os_error("cannot make a directory in " + quote(parent.native()));
   path_ = fs::canonical(name);
-  write_fully(notes().descriptor(), bytes_of(path_.native() + '\0'), "the benchmark's notes");
+  write_fully(directories_to_remove().descriptor(), bytes_of(path_.native() + '\0'),
+              "the benchmark's list of directories");
 }
 
 ScratchDirectory::~ScratchDirectory() {
   remove_tree(path_);
-  if (ftruncate(notes().descriptor(), start_of_note_) != 0) log_warning(kAction);
+  if (ftruncate(directories_to_remove().descriptor(), start_in_list_) != 0) log_warning(kAction);
 }
 
 }  // namespace gpucryptfs

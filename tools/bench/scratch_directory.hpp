@@ -29,7 +29,7 @@ class ScratchDirectory {
 
  private:
   std::filesystem::path path_;
-  off_t start_of_note_;
+  off_t start_in_list_;
 };
 
 }  // namespace gpucryptfs

@@ -67,7 +67,7 @@ std::unique_ptr<PageCipher> make_emulated(HostBuffers& /*buffers*/) {
 
 #if GPUCRYPTFS_HAS_CUDA
 
-// Carries the plain end to or from the card's memory, keeping its alignment.
+// Carries the plain end to or from the GPU's memory, keeping its alignment.
 class ThroughDeviceMemory final : public PageCipher {
  public:
   void encrypt(std::span<const PageRun> runs, ByteView ivs) override {

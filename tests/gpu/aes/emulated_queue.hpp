@@ -1,4 +1,4 @@
-// The GPU's message cipher, with the lane emulator for its card.
+// The GPU's message cipher, with the lane emulator for its GPU.
 #pragma once
 
 #include <atomic>

@@ -245,7 +245,7 @@ TEST_P(Pages, RefuseAMalformedBatch) {
   EXPECT_THROW(cipher_->decrypt(batch.runs, batch.states), std::invalid_argument);
 }
 
-// On the card these are cut into more chunks than there are channels.
+// On the GPU these are cut into more chunks than there are channels.
 TEST_P(Pages, ServeLargeCallsFromManyThreads) {
   const bool large = tested_.needs_gpu();
   std::array<std::jthread, 4> threads;

@@ -20,7 +20,7 @@ void expect_as_openssl() {
   EXPECT_TRUE(actual == expected) << nth_variant(N).bytes_per_thread << " bytes a thread";
 }
 
-// The benchmark itself checks all of them, on the card.
+// The benchmark itself checks all of them, on the GPU.
 TEST(BenchmarkVariants, EqualOpensslAtEachWidth) {
   expect_as_openssl<8>();
   expect_as_openssl<11>();

@@ -8,7 +8,7 @@ namespace {
 
 using enum RsaBackend;
 
-// A card of ten multiprocessors.
+// A GPU of ten multiprocessors.
 KernelCatalog catalog(RsaBackend wanted, bool fast_doubles) {
   KernelCatalog result{.wanted = wanted, .multiprocessors = 10, .fast_doubles = fast_doubles};
   for (const KernelTraits& traits : {KernelTraits{.backend = rns, .least_bits = 2048, .bits = 2048},
@@ -22,7 +22,7 @@ KernelCatalog catalog(RsaBackend wanted, bool fast_doubles) {
   return result;
 }
 
-TEST(KernelCatalog, ChoosesByCardSizeAndBatch) {
+TEST(KernelCatalog, ChoosesByGpuSizeAndBatch) {
   const KernelCatalog fast = catalog(automatic, true);
   EXPECT_EQ(fast.for_rsa(2048, 40).small_batch, 4);
   EXPECT_EQ(fast.for_rsa(2048, 41).backend, double52);
@@ -38,7 +38,7 @@ TEST(KernelCatalog, KeepsToAForcedBackEndOrSaysWhyNot) {
     EXPECT_EQ(parse_rsa_backend(name_of(backend)), backend);
   }
   EXPECT_STREQ(error_from([] { std::ignore = catalog(double52, true).for_rsa(8192, 1); }).what(),
-               "the back end double52 takes up to 2048 bits, not 8192: use --rsa-backend auto");
+               "the RSA back end double52 supports up to 2048 bits, not 8192; pass --rsa-backend auto");
   EXPECT_EQ(error_from([] { parse_rsa_backend("fast"); }).failure(), Failure::usage);
 }
 

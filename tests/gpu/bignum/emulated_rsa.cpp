@@ -28,7 +28,8 @@ struct OnEmulator {
   }
 };
 
-// The card's catalog, whose launchers only say which kernel: each has its twin at the same place in the lists here.
+// The GPU's catalog, whose launchers only say which kernel: each has its emulated version at the same place in the
+// lists here.
 class EmulatedKernels {
  public:
   explicit EmulatedKernels(RsaBackend backend) : catalog_{.wanted = backend} {

@@ -94,7 +94,7 @@ TEST(RnsTables, HoldDistinctPrimesAndTheirInverses) {
   EXPECT_EQ(wrong, 0);
 }
 
-// The parameter says whether to use the card.
+// The parameter says whether to use the GPU.
 class Rns : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {

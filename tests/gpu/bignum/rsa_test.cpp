@@ -206,8 +206,8 @@ TEST_P(RsaBehaviour, AMismatchedKeyFailsTheCheckAndReleasesNothing) {
     Results results(input, size());
     const auto run = [&] { unsealed(key)->apply(input, results.outputs, results.outcomes); };
     if (GetParam().runner == Runner::gpu) {
-      // The engine cannot tell this from a faulty card, so it also gives the card up.
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, "halves do not match", error_from(run).what());
+      // The engine cannot tell this from a faulty GPU, so it also gives the GPU up.
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "does not match the public key", error_from(run).what());
       SetUp();
     } else {
       run();
@@ -217,7 +217,7 @@ TEST_P(RsaBehaviour, AMismatchedKeyFailsTheCheckAndReleasesNothing) {
   }
 }
 
-TEST_P(RsaBehaviour, RefusesAWrongSealingKeyAndADamagedPage) {
+TEST_P(RsaBehaviour, RefusesAWrongPrivatePageKeyAndADamagedPage) {
   EncryptedRsaKey key = encrypt(test_key(bits()));
   const auto failure = [&](const Key256& with) {
     return error_from([&] { engine_->decrypt_key(key, with); }).failure();
@@ -271,7 +271,7 @@ TEST_P(RsaService, ThreadsShareAKey) {
   for (auto& thread : threads) thread.get();
 }
 
-// Batches that the card gives to narrow teams, and takes in several rounds.
+// Batches that the GPU gives to narrow teams, and takes in several rounds.
 class RsaBulk : public RsaFixture {};
 INSTANTIATE_TEST_SUITE_P(Card, RsaBulk, on_card({2048, 3072, 4096, 5120, 8192}), name_of);
 

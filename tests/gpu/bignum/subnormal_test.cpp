@@ -1,4 +1,4 @@
-// The emulator multiplies 52-bit limbs as integers. This holds the card's way, in IEEE doubles, to the same answers.
+// The emulator multiplies 52-bit limbs as integers. This holds the GPU's way, in IEEE doubles, to the same answers.
 #include <gtest/gtest.h>
 
 #include <cfenv>

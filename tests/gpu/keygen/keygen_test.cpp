@@ -1,4 +1,4 @@
-// The kernels' own source in the emulator, with small keys, and then real sizes on the card.
+// The kernels' own source in the emulator, with small keys, and then real sizes on the GPU.
 #include <set>
 
 #include "engine/engine.hpp"
@@ -94,7 +94,7 @@ class EmulatedKeygen : public testing::Test {
   Key256 private_page_key{seeded_bytes(32, 1)};
 };
 
-TEST_F(EmulatedKeygen, MakesSoundKeysOverSeveralLots) {
+TEST_F(EmulatedKeygen, MakesValidKeysOverSeveralLots) {
   EXPECT_TRUE(generate(0).empty());
   const auto keys = generate(3);
   ASSERT_EQ(keys.size(), 3);
@@ -146,7 +146,7 @@ TEST_F(EmulatedKeygen, ThePairwiseCheckCatchesAFaultInAnyValue) {
 TEST_F(EmulatedKeygen, AStuckGeneratorIsAnError) {
   card.stuck = true;
   card.most_sieved = 2;
-  EXPECT_PRED_FORMAT2(IsSubstring, "give no RSA keys", error_from([&] { generate(1); }).what());
+  EXPECT_PRED_FORMAT2(IsSubstring, "found no RSA keys", error_from([&] { generate(1); }).what());
 }
 
 TEST(Sieve, HasTheFirstTenThousandPrimes) {
@@ -281,7 +281,7 @@ INSTANTIATE_TEST_SUITE_P(All, GpuKeygen,
                                          std::pair{5120, 1}, std::pair{8192, 1}),
                          [](const auto& setting) { return std::to_string(setting.param.first); });
 
-TEST_P(GpuKeygen, MakesSoundKeys) {
+TEST_P(GpuKeygen, MakesValidKeys) {
   SKIP_UNLESS_GPU();
   const auto [bits, count] = GetParam();
   const Key256 private_page_key(seeded_bytes(32, 1));

@@ -52,7 +52,7 @@ class Drbg : public testing::TestWithParam<std::string> {
     LoneSeed words{};
     std::memcpy(&words, seed.data(), sizeof words);
     Bytes output(2 * request_size);
-    if (GetParam() == "twin") ctr_drbg_on_cpu(seed, request_size, output);
+    if (GetParam() == "cpu") ctr_drbg_on_cpu(seed, request_size, output);
     if (GetParam() == "emulated") {
       emulate_kernel(1, lanes::kWarpSize, output_shared_bytes(1, 1),
                      [&] { make_two_requests(words, output.data(), request_size); });
@@ -93,10 +93,10 @@ TEST_P(Drbg, CarriesThroughAllOfTheCounter) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Drbg, testing::Values("twin", "emulated", "gpu"),
+INSTANTIATE_TEST_SUITE_P(All, Drbg, testing::Values("cpu", "emulated", "gpu"),
                          [](const auto& tested) { return tested.param; });
 
-TEST(Output, EmulatedLaunchesMatchTheTwin) {
+TEST(Output, EmulatedLaunchesMatchTheCpu) {
   const Key256 salt(seeded_bytes(32, 1));
   const Bytes conditioned = seeded_bytes(kConditionedSize, 2);
   const auto seed = std::bit_cast<Hash>(hmac_sha256(salt, {conditioned}));

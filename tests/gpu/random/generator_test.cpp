@@ -1,4 +1,4 @@
-// The whole generator, on the real card.
+// The whole generator, on the real GPU.
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-// One instance of the card's DRBG, from a seed of the test's choosing.
+// One instance of the GPU's DRBG, from a seed of the test's choosing.
 #pragma once
 
 #include "gpu/random/ctr_drbg.hpp"

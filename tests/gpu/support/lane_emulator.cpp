@@ -60,7 +60,7 @@ const Thread& lane_of_this_warp(unsigned lane) {
   return current_block->threads[current_thread->index / kWarpSize * kWarpSize + lane];
 }
 
-// The card serves a warp's load in groups of neighbouring lanes, 128 bytes a group. No two lanes of a group may share
+// The GPU serves a warp's load in groups of neighbouring lanes, 128 bytes a group. No two lanes of a group may share
 // a bank, even to read the same word: whether they do would depend on the secret.
 void check_banks(std::span<const Thread> warp, size_t nth) {
   const size_t width = std::max<size_t>(warp[0].lookups[nth].size, 4);

@@ -1,4 +1,4 @@
-// The real card, for the tests that need one.
+// The real GPU, for the tests that need one.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -7,7 +7,7 @@ namespace {
 
 using aes::Direction;
 
-// As a mount calls.
+// The size and number of a mount's calls.
 constexpr size_t kPipelineCall = kMiB;
 constexpr size_t kPipelineThreads = 8;
 
@@ -20,14 +20,14 @@ size_t sample_size(const BenchOptions& options) {
   constexpr size_t kUnit = 16 * kMiB;
   constexpr size_t kLargest = 4096 * kMiB;
   if (options.size % kUnit != 0 || options.size > kLargest) {
-    throw usage_error("bench aes takes a --size that is a multiple of 16M, up to 4G");
+    throw usage_error("for bench aes, --size must be a multiple of 16M and at most 4G");
   }
   if (options.size != 0) return options.size;
   if (options.quick) return options.variants ? kUnit : 4 * kMiB;
   return options.variants ? 128 * kMiB : 512 * kMiB;
 }
 
-// Who works on host memory, and in what calls.
+// A pair of ciphers to measure on host memory, with the size of each call and the number of threads.
 struct Runner {
   std::string name;
   PageCipher& pages;
@@ -35,7 +35,7 @@ struct Runner {
   size_t call_size;
   size_t threads;
 
-  // Of one pass, in which `call` is called for each index below `calls`.
+  // Measures passes, each of which calls `call` for every index below `calls`.
   void measure(const std::string& work, size_t bytes, size_t calls, const std::function<void(size_t)>& call,
                BenchReport& report) const {
     const std::string title = fmt::format("{}, host memory, calls of {} MiB", work, call_size / kMiB);

@@ -24,7 +24,7 @@ double median_seconds_on(Stream& stream, int launches, const std::function<void(
   return seconds / launches;
 }
 
-// The sample's input on the card, and room for its output.
+// The sample's input and output in the GPU's memory.
 struct OnCard {
   OnCard(const Device& card, MessageSample& on_host)
       : device(card), sample(on_host), input(card, on_host.size), output(card, on_host.size), stream(card) {
@@ -45,7 +45,7 @@ struct OnCard {
 
   // Of the product's kernel for the sample's present messages.
   double speed_of_product(Direction direction) {
-    // A lone message is shared evenly among the warps that the card runs at once.
+    // A lone message is shared evenly among the warps that the GPU runs at once.
     const size_t parts = sample.messages.size() == 1 ? size_t{16} * device.multiprocessors() : 1;
     std::vector<aes::MessageJob> jobs(parts * sample.messages.size());
     aes::MessageBatch batch{.key_words = aes::kKeyWords};

@@ -35,7 +35,7 @@ struct PipelineShape {
   bool breadth_first = false;
   // Reuses whichever stream finishes first, rather than the oldest.
   bool out_of_order = false;
-  // Reads and writes files on the thread that feeds the card, rather than on a thread for each stream.
+  // Reads and writes files on the thread that feeds the GPU, rather than on a thread for each stream.
   bool blocking_io = false;
   // Leaving stages out shows what the others cost alone.
   uint8_t stages = all;
