@@ -87,7 +87,7 @@ class RsaFixture : public testing::TestWithParam<Setting> {
   EncryptedRsaKey encrypt(const TestKey& key) {
     return encrypt_rsa_key(*cipher_, key.public_key, key.crt_values, private_page_key_);
   }
-  std::unique_ptr<RsaPrivateKey> unsealed(const TestKey& key) {
+  std::unique_ptr<RsaPrivateKey> loaded_key(const TestKey& key) {
     return engine_->decrypt_key(encrypt(key), private_page_key_);
   }
 
@@ -104,7 +104,7 @@ class RsaFixture : public testing::TestWithParam<Setting> {
   }
 
   void expect_private_powers(const TestKey& key, ByteView inputs) {
-    const Results results = apply(*unsealed(key), inputs);
+    const Results results = apply(*loaded_key(key), inputs);
     EXPECT_TRUE(results.all_done());
     EXPECT_TRUE(std::ranges::equal(public_powers(key.public_key, results.outputs), inputs));
   }
@@ -156,7 +156,7 @@ TEST_P(RsaArithmetic, PublicPowersMatchOpenSslUnderAwkwardModuli) {
 }
 
 TEST_P(RsaArithmetic, GivesTheKnownPrivatePower) {
-  const Results results = apply(*unsealed(test_key(bits())), number(size(), Bytes{2}));
+  const Results results = apply(*loaded_key(test_key(bits())), number(size(), Bytes{2}));
   EXPECT_EQ(results.outcomes, Outcomes{done});
   EXPECT_TRUE(std::ranges::equal(sha256({results.outputs}), known_digest(bits())));
 }
@@ -190,7 +190,7 @@ TEST_P(RsaBehaviour, AnInputOutOfRangeSparesItsBatch) {
     EXPECT_EQ(results.outputs, joined({Bytes(size()), good, Bytes(size()), good}));
   };
   expect(apply(key.public_key, batch(plain)), raised);
-  expect(apply(*unsealed(key), batch(raised)), plain);
+  expect(apply(*loaded_key(key), batch(raised)), plain);
 }
 
 // A wrong half would give away a prime if it were released.
@@ -204,7 +204,7 @@ TEST_P(RsaBehaviour, AMismatchedKeyFailsTheCheckAndReleasesNothing) {
   for (const TestKey& key : keys) {
     const Bytes input = number(size(), seeded_bytes(size() - 1, 5));
     Results results(input, size());
-    const auto run = [&] { unsealed(key)->apply(input, results.outputs, results.outcomes); };
+    const auto run = [&] { loaded_key(key)->apply(input, results.outputs, results.outcomes); };
     if (GetParam().runner == Runner::gpu) {
       // The engine cannot tell this from a faulty GPU, so it also gives the GPU up.
       EXPECT_PRED_FORMAT2(testing::IsSubstring, "does not match the public key", error_from(run).what());
@@ -240,8 +240,8 @@ TEST_P(RsaBehaviour, RefusesWhatCannotBeAKeyOrABatch) {
   EXPECT_EQ(error_from([&] { apply({Bytes(size(), 0x7f)}, {}); }).failure(), Failure::damage);
   const TestKey key = test_key(bits());
   EXPECT_THROW(apply(key.public_key, Bytes(size() + 1)), std::invalid_argument);
-  EXPECT_THROW(apply(*unsealed(key), Bytes(size() - 1)), std::invalid_argument);
-  EXPECT_NO_THROW(apply(*unsealed(key), {}));
+  EXPECT_THROW(apply(*loaded_key(key), Bytes(size() - 1)), std::invalid_argument);
+  EXPECT_NO_THROW(apply(*loaded_key(key), {}));
 }
 
 // What only the real engines do.
@@ -260,7 +260,7 @@ TEST_P(RsaService, AGeneratedKeyWorksHereAndWithOpenSsl) {
 
 TEST_P(RsaService, ThreadsShareAKey) {
   const TestKey key = test_key(bits());
-  const auto private_key = unsealed(key);
+  const auto private_key = loaded_key(key);
   std::vector<std::future<void>> threads;
   for (const size_t count : {5, 6, 7, 8, 9, 10, 40, 41}) {
     threads.push_back(std::async(std::launch::async, [&, count] {
@@ -296,7 +296,7 @@ TEST_P(RsaBulk, EachItemOfALongBatchKeepsItsPlace) {
     std::ranges::fill(std::span(plain).subspan(bad * size(), size()), 0);
     expected[bad] = out_of_range;
   }
-  const Results results = apply(*unsealed(key), raised.outputs);
+  const Results results = apply(*loaded_key(key), raised.outputs);
   EXPECT_TRUE(results.outcomes == expected);
   EXPECT_TRUE(results.outputs == plain);
 }
