@@ -49,7 +49,7 @@ struct Shown {
   bool opens_need_rsa = false;
 };
 
-// The master key goes when this returns. Also fills in what the status says of the keys.
+// Also fills in the part of the status that describes the keys. The master key is wiped when this returns.
 Shown open_shown(const MountRequest& request, const MountOptions& options, Engine& engine, MountStatus& status) {
   // A snapshot's path must outlast the change of the working directory.
   VaultAccess access(request.snapshot ? std::filesystem::absolute(request.vault) : request.vault,
@@ -107,10 +107,10 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
   Vault* const vault = shown.vault.get();
   const std::filesystem::path vault_path = std::filesystem::canonical(request.vault);
   if (!all_keys_are_locked()) log_warning("keys cannot be locked in memory, and may be swapped out; raise 'ulimit -l'");
-  umask(0);  // Each request brings its caller's.
+  umask(0);  // Each request brings its caller's umask.
   check_os(chdir("/"), "cannot leave the working directory");
 
-  // All nodes and handles go with `fs`, before the vault is closed.
+  // `fs` owns all nodes and open files, which must be gone before the vault is closed.
   const Outcome serving = outcome_of([&] {
     Filesystem fs(*shown.tree, vault != nullptr ? &vault->tree() : nullptr, options);
     if (shown.opens_need_rsa) fs.scan_ahead.emplace(vault->tree(), engine, options.cached_keys);

@@ -10,8 +10,8 @@ namespace gpucryptfs {
 struct MountRequest {
   std::filesystem::path vault;
   std::filesystem::path mount_point;
-  std::optional<std::string>
-      snapshot;  // To show, read-only, in place of the live tree: "latest" or the start of an id.
+  // To show, read-only, in place of the live tree: "latest" or the start of an id.
+  std::optional<std::string> snapshot;
   MountOptions options;
   EngineOptions engine;
   // May prompt, so it is called only once nothing else is known to be in the way.

@@ -7,7 +7,8 @@
 
 namespace gpucryptfs {
 
-// A thread that, while a session lasts, attends the closing channel and unmounts an idle mount. It sleeps otherwise.
+// Serves the clients of the closing channel and unmounts an idle mount, for as long as a session lasts.
+// It has a thread of its own because it sleeps in poll for all that time, and the executor may have none to spare.
 class Supervisor {
  public:
   Supervisor(const Filesystem& fs, const Session& session, ClosingChannel& channel);

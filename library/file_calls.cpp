@@ -10,13 +10,13 @@ namespace {
 // A batch for host memory is shared out in pieces that fit a batch of pages, with a thread for every few of them.
 constexpr size_t kPieceSize = kMiB;
 constexpr size_t kBytesForAThread = 4 * kMiB;
-// Read-ahead would repeat other threads' work. Streaming has none, but its lock is too dear for a page or two.
+// Read-ahead would repeat other threads' work. Streaming has none, but its lock costs too much for a page or two.
 constexpr size_t kShortestStream = 64 * kKiB;
 
 FileHandle open_or_create(Tree& tree, std::string_view path, unsigned flags) {
   if ((flags & GPUCRYPTFS_FILE_CREATE) != 0) {
     if (path.empty() || path.ends_with('/')) throw os_error("cannot create " + quote(path), EISDIR);
-    const LastName last = find_last_name(tree, path);
+    const BaseName last = find_base_name(tree, path);
     try {
       return tree.create(last.directory, last.name, {.mode = 0666}).file;
     } catch (const Error& error) {

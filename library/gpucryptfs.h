@@ -133,18 +133,18 @@ gpucryptfs_status gpucryptfs_write(gpucryptfs_file* file, uint64_t offset, const
 
 /* A GPU's memory
  *
- * Stored pages are checked and decrypted, or encrypted, on the card that holds the memory, and the plain data is never
- * in host memory. A call waits for the work queued on `stream`, a cudaStream_t, and returns once its own is done, so
+ * Stored pages are checked and decrypted, or encrypted, on the GPU that holds the memory, and the plain data is never
+ * in main memory. A call waits for the work queued on `stream`, a cudaStream_t, and returns once its own is done, so
  * any later work sees the result. No call of this library changes the thread's current CUDA device or context. */
 
-/* All destinations are on one card. After a failure every `done` is 0, and any part of a destination may hold the
+/* All destinations are on one GPU. After a failure every `done` is 0, and any part of a destination may hold the
  * file's checked bytes or zeros. */
 gpucryptfs_status gpucryptfs_read_to_device(gpucryptfs_file* file, gpucryptfs_range* ranges, size_t count,
                                             void* stream);
 gpucryptfs_status gpucryptfs_write_from_device(gpucryptfs_file* file, uint64_t offset, const void* source,
                                                size_t length, void* stream);
 
-/* Batches of AES, RSA, modular arithmetic and random bytes, in host memory and with no vault */
+/* Batches of AES, RSA, modular arithmetic and random bytes, in main memory and with no vault */
 
 typedef struct gpucryptfs_engine gpucryptfs_engine;
 

@@ -20,7 +20,7 @@ gpucryptfs_status record(gpucryptfs_status status, const char* message, int numb
 }
 
 // A kernel that ran past an allocation would end the process's use of CUDA. Asking the driver costs more than a small
-// range does, so it is asked only when a range leaves the allocation before.
+// range does, so it is asked only when a range lies outside the last allocation found.
 int card_holding(std::span<const CardRange> ranges) {
   CardAllocation known = allocation_holding(ranges.front().memory);
   const int ordinal = known.ordinal;
@@ -39,7 +39,7 @@ int card_holding(std::span<const CardRange> ranges) {
 }  // namespace
 
 void OfOneProcess::check_process() const {
-  if (is_inherited()) throw usage_error("this handle is the parent process's; open another after a fork");
+  if (is_inherited()) throw usage_error("this handle belongs to the parent process; open a new one after a fork");
 }
 
 UnlockedVault::~UnlockedVault() {
@@ -52,7 +52,7 @@ UnlockedVault::~UnlockedVault() {
 
 Card& UnlockedVault::card_for(std::span<const CardRange> ranges) {
   if (engine.report().choice == EngineChoice::cpu) {
-    throw GpuError("the vault is open on the CPU engine, as it is in a forked worker; use host memory");
+    throw GpuError("the vault is open on the CPU engine, as it is in a forked worker; use main memory");
   }
   return engine.card(card_holding(ranges));
 }
@@ -96,7 +96,7 @@ EngineChoice engine_in(unsigned flags) {
 }
 
 void check_flags(unsigned flags, unsigned known) {
-  if ((flags & ~known) != 0) throw usage_error("a flag is unknown to this version of libgpucryptfs");
+  if ((flags & ~known) != 0) throw usage_error("this version of libgpucryptfs does not know one of the flags");
 }
 
 gpucryptfs_attributes attributes_for_c(const Attributes& attributes) {
@@ -117,7 +117,7 @@ File& file_of(gpucryptfs_file* file) {
   return *file->handle;
 }
 
-LastName find_last_name(Tree& tree, std::string_view path) {
+BaseName find_base_name(Tree& tree, std::string_view path) {
   while (path.ends_with('/')) path.remove_suffix(1);
   const size_t start = path.rfind('/') + 1;
   return {tree.resolve(path.substr(0, start)).node, std::string(path.substr(start))};

@@ -27,7 +27,7 @@ struct UnlockedVault : OfOneProcess, InLockedMemory {
   // Closes, but can only log a failure.
   ~UnlockedVault();
 
-  // The card that holds all of these ranges, none of which is empty.
+  // The GPU that holds all of these ranges, none of which is empty.
   Card& card_for(std::span<const CardRange> ranges);
 
   Key256 master_key;
@@ -76,12 +76,12 @@ gpucryptfs_attributes attributes_for_c(const Attributes& attributes);
 Tree& tree_of(gpucryptfs_vault* vault);
 File& file_of(gpucryptfs_file* file);
 
-// Where a path's last name is or would be.
-struct LastName {
+// Where a path's base name is or would be.
+struct BaseName {
   NodePtr directory;
   std::string name;
 };
-LastName find_last_name(Tree& tree, std::string_view path);
+BaseName find_base_name(Tree& tree, std::string_view path);
 
 }  // namespace gpucryptfs
 

@@ -116,12 +116,12 @@ gpucryptfs_status gpucryptfs_rsa_decrypt(gpucryptfs_rsa_key* key, const void* ci
     if (!usable(key, "key").private_key) throw usage_error("a public key cannot decrypt; open the private one");
     if (count == 0) return;
     const size_t width = key->public_key.size();
-    const MutableBytes room = span_at(static_cast<uint8_t*>(outputs), size_of_numbers(count, width), "outputs");
+    const MutableBytes space = span_at(static_cast<uint8_t*>(outputs), size_of_numbers(count, width), "outputs");
     std::ranges::fill(span_at(sizes, count, "sizes"), SIZE_MAX);
-    const auto results = oaep_decrypt(*key->private_key, width, bytes_at(ciphertexts, room.size(), "ciphertexts"));
+    const auto results = oaep_decrypt(*key->private_key, width, bytes_at(ciphertexts, space.size(), "ciphertexts"));
     for (size_t i = 0; i < count; ++i) {
       if (!results[i]) continue;
-      std::ranges::copy(*results[i], &room[i * width]);
+      std::ranges::copy(*results[i], &space[i * width]);
       sizes[i] = results[i]->size();
     }
     if (std::find(sizes, sizes + count, SIZE_MAX) != sizes + count) {

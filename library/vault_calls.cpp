@@ -25,7 +25,7 @@ Credential credential_from(ByteView secret, unsigned flags) {
       return {kMasterKeyKind, LockedBytes(secret.begin(), secret.end()),
               "the master key does not fit the vault's config; use the password"};
     default:
-      throw usage_error("the flags name several kinds of secret; give one");
+      throw usage_error("the flags name both a recovery key and a master key; give only one");
   }
 }
 
@@ -116,7 +116,7 @@ gpucryptfs_status gpucryptfs_list(gpucryptfs_vault* vault, const char* path, gpu
 gpucryptfs_status gpucryptfs_make_directory(gpucryptfs_vault* vault, const char* path) {
   return as_status([&] {
     Tree& tree = tree_of(vault);
-    const LastName last = find_last_name(tree, not_null(path, "path"));
+    const BaseName last = find_base_name(tree, not_null(path, "path"));
     tree.make_directory(last.directory, last.name, {.mode = 0777});
   });
 }
@@ -125,7 +125,7 @@ gpucryptfs_status gpucryptfs_remove(gpucryptfs_vault* vault, const char* path) {
   return as_status([&] {
     Tree& tree = tree_of(vault);
     const bool is_directory = S_ISDIR(tree.resolve(not_null(path, "path"), LastLink::keep).attributes.st_mode);
-    const LastName last = find_last_name(tree, path);
+    const BaseName last = find_base_name(tree, path);
     if (is_directory) return tree.remove_directory(last.directory, last.name);
     tree.unlink(last.directory, last.name);
   });
@@ -134,8 +134,8 @@ gpucryptfs_status gpucryptfs_remove(gpucryptfs_vault* vault, const char* path) {
 gpucryptfs_status gpucryptfs_rename(gpucryptfs_vault* vault, const char* from, const char* to) {
   return as_status([&] {
     Tree& tree = tree_of(vault);
-    const LastName source = find_last_name(tree, not_null(from, "from"));
-    const LastName target = find_last_name(tree, not_null(to, "to"));
+    const BaseName source = find_base_name(tree, not_null(from, "from"));
+    const BaseName target = find_base_name(tree, not_null(to, "to"));
     tree.rename(source.directory, source.name, target.directory, target.name);
   });
 }

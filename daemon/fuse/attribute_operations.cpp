@@ -8,14 +8,14 @@
 namespace gpucryptfs {
 namespace {
 
-// The kernel counts on every write to remove this. Refusing to store it makes that needless.
+// The kernel expects every write to remove this attribute. We refuse to store it, so no write has to.
 constexpr std::string_view kFileCapabilities = "security.capability";
 
-// A caller with no room asks for the size.
-void reply_sized(fuse_req_t request, std::string_view value, size_t room) {
-  if (room == 0) {
+// A caller that offers no space is asking for the size.
+void reply_sized(fuse_req_t request, std::string_view value, size_t space) {
+  if (space == 0) {
     fuse_reply_xattr(request, value.size());
-  } else if (value.size() > room) {
+  } else if (value.size() > space) {
     fuse_reply_err(request, ERANGE);
   } else {
     fuse_reply_buf(request, value.data(), value.size());
@@ -68,22 +68,22 @@ void on_setattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, struct st
   on_getattr(fs, request, number, info);
 }
 
-void on_getxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, size_t room) {
+void on_getxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name, size_t space) {
   const auto value =
       name == kFileCapabilities && !fs.is_snapshot() ? std::nullopt : fs.tree.get_xattr(fs.node(number), name);
   if (value) {
-    reply_sized(request, text_of(*value), room);
+    reply_sized(request, text_of(*value), space);
   } else {
     fuse_reply_err(request, ENODATA);
   }
 }
 
-void on_listxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t room) {
+void on_listxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t space) {
   std::string list;
   for (const std::string& name : fs.tree.list_xattrs(fs.node(number))) {
     if (fuse_req_ctx(request)->uid == 0 || !name.starts_with("trusted.")) list.append(name).push_back('\0');
   }
-  reply_sized(request, list, room);
+  reply_sized(request, list, space);
 }
 
 bool caller_is_in_group(fuse_req_t request, gid_t group) {
@@ -120,14 +120,14 @@ void on_statfs(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/) {
 
 // The only ioctl asks for the status.
 void on_ioctl(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, unsigned command, void* /*argument*/,
-              fuse_file_info* /*info*/, unsigned flags, const void* /*input*/, size_t /*input_size*/, size_t room) {
+              fuse_file_info* /*info*/, unsigned flags, const void* /*input*/, size_t /*input_size*/, size_t space) {
   // Any directory answers, since one may be the root of a bind mount.
   if (command != kStatusRequest || (flags & FUSE_IOCTL_DIR) == 0) {
     fuse_reply_err(request, ENOTTY);
     return;
   }
   const std::string status = fs.encoded_status();
-  if (status.size() > room) throw os_error("cannot report the status", EOVERFLOW);
+  if (status.size() > space) throw os_error("cannot report the status", EOVERFLOW);
   fuse_reply_ioctl(request, static_cast<int>(status.size()), status.data(), status.size());
 }
 

@@ -1,4 +1,4 @@
-// Decides which handles of one file go through the kernel's page cache.
+// Decides which handles of one file go through the kernel's page cache. A handle is FUSE's word for one open of a file.
 //
 // Direct I/O writes faster, but such a handle cannot be mapped shared. A write-only handle is never mapped, so with the
 // option direct_writes it goes direct unless the file is already open through the cache. If a cached handle joins it
@@ -41,7 +41,7 @@ class CachePolicy {
   bool is_news_to_kernel(uint64_t size, uint64_t losses);
 
  private:
-  // Tells a change made behind the mount's back, by a sync tool or by another mount.
+  // Reveals a change that a sync tool or another mount has made.
   struct Version {
     bool operator==(const Version&) const = default;
 
@@ -53,7 +53,7 @@ class CachePolicy {
   const bool others_write_;
   Mutex mutex_;
   uint32_t handles_ GUARDED_BY(mutex_) = 0;
-  bool cache_in_use_ GUARDED_BY(mutex_) = false;  // Until every handle is closed, since pages outlive theirs.
+  bool cache_in_use_ GUARDED_BY(mutex_) = false;  // Until every handle is closed, since cached pages outlast one.
   bool was_opened_ GUARDED_BY(mutex_) = false;
   bool had_news_ GUARDED_BY(mutex_) = false;
   uint64_t losses_told_ GUARDED_BY(mutex_) = 0;

@@ -9,7 +9,7 @@ namespace {
 // One reply to READDIR or READDIRPLUS. It takes back the look-ups that it has counted unless it is delivered.
 class Listing {
  public:
-  Listing(Filesystem& fs, fuse_req_t request, size_t room) : fs_(fs), request_(request), buffer_(room) {}
+  Listing(Filesystem& fs, fuse_req_t request, size_t space) : fs_(fs), request_(request), buffer_(space) {}
   Listing(const Listing&) = delete;
   Listing& operator=(const Listing&) = delete;
   ~Listing() {
@@ -19,20 +19,20 @@ class Listing {
   // Both return false, and add nothing, when the reply is full. `next` is the offset of the name after this one.
   bool add(const ListedName& listed, off_t next) {
     const Attributes attributes = little_known_of(listed);
-    return advance(fuse_add_direntry(request_, end(), room(), listed.name.c_str(), &attributes, next));
+    return advance(fuse_add_direntry(request_, end(), space(), listed.name.c_str(), &attributes, next));
   }
 
   // With no directory to look the name up in, it gives no attributes.
   bool add_plus(const PlainNodePtr& directory, const ListedName& listed, off_t next) {
     const char* name = listed.name.c_str();
-    if (fuse_add_direntry_plus(request_, nullptr, 0, name, nullptr, next) > room()) return false;
+    if (fuse_add_direntry_plus(request_, nullptr, 0, name, nullptr, next) > space()) return false;
     // With no inode number, the kernel shows the name and counts no look-up.
     fuse_entry_param description{.attr = little_known_of(listed)};
     if (const std::optional<PlainEntry> entry = try_lookup(directory, listed.name)) {
       description = fs_.describe(*fs_.inodes.remember(*entry), entry->attributes);
       counted_.push_back(description.ino);
     }
-    return advance(fuse_add_direntry_plus(request_, end(), room(), name, &description, next));
+    return advance(fuse_add_direntry_plus(request_, end(), space(), name, &description, next));
   }
 
   void reply() {
@@ -57,9 +57,9 @@ class Listing {
   }
 
   char* end() { return buffer_.data() + used_; }
-  [[nodiscard]] size_t room() const { return buffer_.size() - used_; }
+  [[nodiscard]] size_t space() const { return buffer_.size() - used_; }
   bool advance(size_t size) {
-    if (size > room()) return false;
+    if (size > space()) return false;
     used_ += size;
     return true;
   }
@@ -86,7 +86,7 @@ void on_opendir(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_
 }
 
 template <bool IsPlus>
-void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t room, off_t offset,
+void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t space, off_t offset,
                 fuse_file_info* info) {
   fs.note_use();
   const PlainNodePtr directory = fs.node(number);
@@ -96,7 +96,7 @@ void on_readdir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, size_t ro
 
   // Attributes spare a request for each `stat` and open that follows. Too many would be forgotten before their use.
   const bool with_attributes = IsPlus && opened->names.size() <= fs.options.cached_inodes / 2;
-  Listing listing(fs, request, room);
+  Listing listing(fs, request, space);
   for (auto index = static_cast<size_t>(offset); index < opened->names.size(); ++index) {
     const ListedName& listed = opened->names[index];
     const auto next = static_cast<off_t>(index + 1);
@@ -121,7 +121,7 @@ void on_releasedir(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fu
   }();
   fs.directories.remove(info->fh);
   reply_done(request);
-  // Each thread's arena would otherwise keep the room of the longest listing that it has served.
+  // Each thread's arena would otherwise keep the memory of the longest listing that it has served.
   if (listed >= kLongListing) malloc_trim(0);
 }
 

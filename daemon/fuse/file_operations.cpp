@@ -11,7 +11,8 @@ namespace {
 // A larger file's first read spends its time on copies, not on the trip through the kernel.
 constexpr off_t kLargestFileSentAtOpen = 64 * kKiB;
 
-// For whatever reports a lost write. The kernel's size counts that write, and the next open would append there.
+// Wraps any call that can report a lost write. The size that the kernel has cached includes that write, so without this
+// the next open would append beyond the real end.
 template <typename Action>
 void expiring_on_failure(Filesystem& fs, const OpenedFile& opened, Action action) {
   try {
@@ -22,7 +23,7 @@ void expiring_on_failure(Filesystem& fs, const OpenedFile& opened, Action action
   }
 }
 
-// Registers the handle, and tells the kernel in `info` how to treat it.
+// Registers the open file, and tells the kernel in `info` how to treat it.
 CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, std::shared_ptr<PlainFile> file,
                     const Attributes& attributes, fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
@@ -44,7 +45,7 @@ CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, std::shared_pt
 
 // Puts a small file into the kernel's cache as it is opened, which spares its reader a request. Returns whether the
 // kernel may keep what it has got. The kernel locks each page meanwhile. That would deadlock beside a read that waits
-// for us, but the kernel has no handle yet through which it could read.
+// for us, but the kernel has no open file yet through which it could read.
 bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
   bool is_sent = false;
   try {

@@ -38,7 +38,7 @@ struct Filesystem {
 
   // Has the kernel ask for them again. Unlike dropping its pages, this waits for no other request.
   void expire_attributes(const Inode& inode) const;
-  // As a write or a change of owner does, where the caller has no right to keep them.
+  // Clears setuid and setgid, as a write or a change of owner must if the caller has no right to keep them.
   void clear_set_id_bits(Inode& inode);
 
   // Asks the kernel to forget inodes that it is not using, if it knows too many. Call it after replying.
@@ -47,7 +47,7 @@ struct Filesystem {
   // For when the session has ended. Throws if a write was lost, which no program can now be told.
   void close_files();
 
-  // For --idle. What monitors ask for, such as attributes, free space and the status, is no use.
+  // For --idle. What monitoring tools ask for, such as attributes, free space and the status, does not count as use.
   void note_use() { last_use.store(std::chrono::steady_clock::now(), std::memory_order_relaxed); }
 
   PlainTree& tree;
@@ -70,7 +70,7 @@ struct Filesystem {
   std::function<std::string()> encoded_status;
 };
 
-// What the caller of `request` would make with this mode.
+// The mode, umask and owner of an entry that the caller of `request` makes.
 Creation creation_by(fuse_req_t request, mode_t mode);
 
 void add_name_operations(fuse_lowlevel_ops& operations);

@@ -28,7 +28,7 @@ struct OpenedDirectory {
 };
 
 // Thread-safe. It owns the handles, because an unmount may drop the requests that would release them. Operations
-// share in that, because a release can arrive between an operation's reply and its return.
+// own them too, because a release can arrive between an operation's reply and its return.
 template <typename Handle>
 class HandleTable {
  public:

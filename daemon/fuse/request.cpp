@@ -10,11 +10,11 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr size_t kRequestRoom = kLargestTransfer + kPageSize;
+constexpr size_t kRequestSpace = kLargestTransfer + kPageSize;
 constexpr size_t kBytesBeforeWrittenData = sizeof(fuse_in_header) + sizeof(fuse_write_in);
 // A write's data then starts on a page boundary, where copies are quickest.
 constexpr size_t kPlaceInBuffer = kRoomBeforeHeldData - kBytesBeforeWrittenData;
-static_assert(kPlaceInBuffer + kRequestRoom <= kBatchPages * kPageSize);
+static_assert(kPlaceInBuffer + kRequestSpace <= kBatchPages * kPageSize);
 
 constexpr uint32_t kLargeTransfer = 64 * kKiB;
 
@@ -30,9 +30,9 @@ int Request::receive() {
     if (!buffer_ && pipeline_ != nullptr) buffer_ = pipeline_->pooled_buffer();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the pool cannot grow, so it is as if used up
   }
-  if (!buffer_ && !own_memory_) own_memory_ = std::make_unique_for_overwrite<uint8_t[]>(kRequestRoom);
+  if (!buffer_ && !own_memory_) own_memory_ = std::make_unique_for_overwrite<uint8_t[]>(kRequestSpace);
   uint8_t* const place = buffer_ ? buffer_->plain + kPlaceInBuffer : own_memory_.get();
-  const ssize_t size = read(fuse_session_fd(session_), place, kRequestRoom);
+  const ssize_t size = read(fuse_session_fd(session_), place, kRequestSpace);
   if (size < 0) {
     if (errno == ENOENT) return -EAGAIN;  // The request was withdrawn while it was being read.
     return errno == ENODEV ? 0 : -errno;

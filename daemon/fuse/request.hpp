@@ -31,7 +31,7 @@ class Request {
   // For a thread that is going to sleep.
   void give_buffer_back() { buffer_.reset(); }
 
-  // Whether it is a read or a write, as named, beside which waking a thread is no cost.
+  // Whether it is the given kind of read or write, and so large that waking a thread costs little in comparison.
   [[nodiscard]] bool is_large(fuse_opcode wanted) const;
   // Whether the kernel asks that this write, open or change of attributes clear the set-user-ID and set-group-ID bits.
   [[nodiscard]] bool must_clear_set_id() const;

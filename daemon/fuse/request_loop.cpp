@@ -24,7 +24,7 @@ using Clock = std::chrono::steady_clock;
 
 // Started on demand. Some are left for look-ups even when a slow store holds up all the kernel's writeback.
 constexpr size_t kMostThreads = kBackgroundRequests + 128;
-// A poll in vain doubles the number of chances that are passed over, up to this, and each success takes an eighth off.
+// After a poll that finds nothing, twice as many polls are skipped, up to this. Each success takes an eighth off.
 // So a slow program, or one that needs this very core, costs next to nothing.
 constexpr uint32_t kLongestBackOff = 1024;
 

@@ -3,6 +3,7 @@
 // libfuse's own loop lets all its threads wait in read(), where the kernel wakes them in turn, so each request finds a
 // cold one. Here they wait in epoll, which wakes the one that came last. And since waking a thread takes longer than
 // most small requests do, the thread that has answered one polls a moment for the next.
+// These threads are not the executor's, because they live as long as the mount and must block the stop signals.
 #pragma once
 
 #include <array>

@@ -7,7 +7,7 @@
 
 namespace gpucryptfs {
 
-// Programs take entries with equal numbers for one file. An inode shows the store's number, which lasts across mounts,
+// To programs, entries with equal numbers are one file. An inode shows the store's number, which lasts across mounts,
 // unless another has taken it. Not thread-safe.
 class ShownNumbers {
  public:

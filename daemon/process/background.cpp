@@ -19,7 +19,8 @@
 namespace gpucryptfs {
 namespace {
 
-// Those of the caller, who may be waiting for the end of a pipe among them. Our own are all close-on-exec.
+// The daemon must close these, since its caller may be waiting for the end of a pipe among them. Our own descriptors
+// are all close-on-exec, which tells them apart.
 std::vector<Descriptor> inherited_descriptors() {
   std::vector<Descriptor> inherited;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -83,7 +84,8 @@ void report_readiness() {
   if (variable == nullptr) return;
   const std::string_view name = variable;
   sockaddr_un address{.sun_family = AF_UNIX};
-  if (name.empty() || name.size() > sizeof(address.sun_path)) return log_warning("$NOTIFY_SOCKET is no socket's name");
+  if (name.empty() || name.size() > sizeof(address.sun_path))
+    return log_warning("$NOTIFY_SOCKET is not a valid socket name, so systemd is not told that the mount is ready");
   name.copy(address.sun_path, name.size());
   if (name.starts_with('@')) address.sun_path[0] = 0;
 

@@ -15,7 +15,7 @@ namespace {
 
 struct Switch {
   std::string_view name;
-  bool MountOptions::* member;  // Null for what is always so.
+  bool MountOptions::* member;  // Null for an option that is accepted but changes nothing.
   bool value;
 };
 
@@ -48,7 +48,7 @@ struct Number {
 constexpr auto kNumbers = std::to_array<Number>({
     {"buffer_mib", &MountOptions::buffer_mib, 0, 65536},
     {"cached_inodes", &MountOptions::cached_inodes, 64, UINT32_MAX},
-    {"cached_keys", &MountOptions::cached_keys, 8192, UINT32_MAX},  // Room for a scan.
+    {"cached_keys", &MountOptions::cached_keys, 8192, UINT32_MAX},  // The least is what a scan needs.
     {"cached_directories", &MountOptions::cached_directories, 1, 1048576},
     {"gpu_idle", &MountOptions::gpu_idle, 1, 365 * 86400},
     {"poll_us", &MountOptions::poll_us, 0, 1000},

@@ -19,11 +19,11 @@ struct MountOptions {
   bool allow_other = false;
   // The mount point may hold entries, which the mount then hides.
   bool allow_nonempty = false;
-  // Left markers excuse nothing.
+  // Nothing is tolerated on account of a leftover marker.
   bool strict = false;
-  // No handle uses the kernel's page cache.
+  // No open file uses the kernel's page cache.
   bool direct_io = false;
-  // Write-only handles do not use it.
+  // Files that are open only for writing do not use it.
   bool direct_writes = direct_writes_are_safe();
   bool allow_set_id = false;
   bool allow_devices = false;
@@ -35,7 +35,7 @@ struct MountOptions {
   uint32_t cached_directories = 1024;
   // How long it polls for the next request after a small one.
   uint32_t poll_us = 50;
-  // After so many seconds with no work for the GPU, `auto` gives it back.
+  // After so many seconds with no work for the GPU, `auto` releases it.
   uint32_t gpu_idle = placement::kMountIdleTime.count();
   // Unmount after this long with no use.
   std::optional<std::chrono::seconds> idle_limit;
@@ -44,7 +44,7 @@ struct MountOptions {
 // Applies a comma-separated list, as given to -o. Later options win. An unknown one throws a usage error.
 void apply_mount_options(std::string_view list, MountOptions& options);
 
-// A whole number of seconds, or one followed by s, m, h or d. Anything else throws a usage error.
+// A whole number followed by s, m, h or d. Anything else throws a usage error.
 std::chrono::seconds parse_idle_limit(std::string_view text);
 
 }  // namespace gpucryptfs

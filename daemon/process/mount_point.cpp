@@ -6,6 +6,8 @@
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
+#include "daemon/process/outcome.hpp"
+#include "daemon/process/status.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -23,7 +25,7 @@ bool is_within(const fs::path& inner, const fs::path& outer) {
   return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
 }
 
-// Access that is denied us may still be open to fusermount3, so only absence counts here.
+// fusermount3 may be able to open the device even if we cannot, so only a missing device counts here.
 void check_fuse_device() {
   const Descriptor device(open("/dev/fuse", O_RDWR | O_CLOEXEC));
   if (!device && (errno == ENOENT || errno == ENODEV || errno == ENXIO)) {
@@ -51,7 +53,7 @@ VaultMount mount_at(const fs::path& mount_point) {
                           quote(mount_point.native())));
 }
 
-// Files that were saved there while nothing was mounted lie on the disk in plain.
+// Files that were saved there while nothing was mounted are on the disk unencrypted.
 void check_nothing_hidden(const fs::path& mount_point, const MountOptions& options) {
   std::error_code failure;
   if (options.allow_nonempty || fs::is_empty(mount_point, failure)) return;
@@ -71,6 +73,8 @@ fs::path check_mount_point(const fs::path& vault, const fs::path& mount_point, c
   }
   fs::path resolved = resolve_path(mount_point, "the mount point");
   if (const auto mount = find_mount(&VaultMount::mount_point, resolved)) {
+    const Outcome unreachable = outcome_of([&] { query_status(*mount); });
+    if (unreachable && unreachable->error_number() == ENOTCONN) throw Error(*unreachable);  // Its daemon has died.
     throw Error(fmt::format("{} is already mounted on {}; run 'gpucryptfs unmount' on that first",
                             quote(mount->vault.native()), name));
   }

@@ -35,7 +35,7 @@ MountStatus query_status(const VaultMount& mount) {
   try {
     return nlohmann::json::parse(std::string_view(answer.data(), answer.size()).substr(0, size)).get<MountStatus>();
   } catch (const nlohmann::json::exception&) {
-    throw Error("cannot understand " + daemon + "; use the version of gpucryptfs that mounted it");
+    throw Error("cannot understand the answer of " + daemon + "; use the version of gpucryptfs that mounted it");
   }
 }
 

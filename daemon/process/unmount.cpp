@@ -27,7 +27,7 @@ void detach_mount(const std::filesystem::path& mount_point, Detach how) {
 
   Program helper({"fusermount3", how == Detach::lazily ? "-uz" : "-u", "--", mount_point});
   if (helper.wait_for(std::chrono::minutes(1)) == 0) return;
-  // It sets no locale, and has one exit status for every failure.
+  // fusermount3 sets no locale, and has one exit status for every failure.
   const std::string complaint = helper.errors().first_line();
   if (complaint.ends_with("busy")) throw busy_error(mount_point);
   throw Error(fmt::format("cannot unmount {} ({})", quote(mount_point.native()), complaint));
@@ -41,7 +41,9 @@ void unmount_vault(const std::filesystem::path& mount_point) {
   if (unreachable && unreachable->error_number() == ENOTCONN) {
     detach_mount(mount.mount_point, Detach::lazily);
     log_warning(
-        fmt::format("cleared {}, whose daemon had died; what was not synced may be lost", quote(mount_point.native())));
+        fmt::format("cleared {}, whose daemon had died; what was not synced may be lost; run 'gpucryptfs fsck "
+                    "--repair' on the vault",
+                    quote(mount_point.native())));
     return;
   }
 

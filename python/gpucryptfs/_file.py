@@ -95,7 +95,7 @@ class File(io.RawIOBase):
         with ExitStack() as stack:
             wanted = [(c_offset(offset), borrow(target, stack, writable=True)) for offset, target in ranges]
             items = [_native.Range(offset, into.size, into.address) for offset, into in wanted]
-            # One call for each stream of each card, and for host memory.
+            # One call for each stream of each GPU, and for host memory.
             groups: dict[tuple[int | None, int | None], list[int]] = {}
             for index, (_, into) in enumerate(wanted):
                 groups.setdefault((into.stream, into.card), []).append(index)

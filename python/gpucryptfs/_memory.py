@@ -71,7 +71,7 @@ def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step:
 def _of_dlpack(array: Any, stack: ExitStack) -> Memory:
     kind, card = map(int, array.__dlpack_device__())
     if kind not in (_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED):
-        raise ValueError("the array is neither in host memory nor on an NVIDIA GPU")
+        raise ValueError("the array is neither in main memory nor on an NVIDIA GPU")
     stream = _LEGACY_DEFAULT_STREAM if kind == _DLPACK_CUDA else None
     capsule = array.__dlpack__() if stream is None else array.__dlpack__(stream=stream)
     # The capsule is only borrowed from, so it releases the tensor itself once the stack drops it.
@@ -109,7 +109,7 @@ def borrow(source: Any, stack: ExitStack, *, writable: bool) -> Memory:
         _get_buffer(source, buffer, _BUFFER_WRITABLE if writable else _BUFFER_SIMPLE)
         stack.callback(_release_buffer, buffer)
         return Memory(buffer.buf or 0, buffer.len)
-    # PyTorch's DLPack is slow, and refuses any card but the current one.
+    # PyTorch's DLPack is slow, and refuses any GPU but the current one.
     if _is_plain_cuda_tensor(source):
         stack.callback(id, source)
         stream = sys.modules["torch"].cuda.current_stream(source.device).cuda_stream

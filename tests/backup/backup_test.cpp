@@ -147,6 +147,26 @@ TEST_F(BackupTest, FailedWriteLeavesNoSnapshot) {
   ok("fsck vault");
 }
 
+TEST_F(BackupTest, SaysThatAPasswordBesideAWriteOnlyKeyIsNotUsed) {
+  ok("key write-only vault --out key");
+  const std::string backup = "gpucryptfs backup vault src --write-key key --no-cache";
+  const Outcome outcome = run(backup + " --passfile missing");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "the password or recovery key that you gave is not used", outcome.errors);
+  EXPECT_EQ(run(backup).errors, "");
+}
+
+TEST_F(BackupTest, PruningAdvisesForgettingADamagedSnapshot) {
+  ok("backup vault src");
+  const fs::path snapshot = files_in(kOwn + "snapshots").at(0);
+  flip_bit(snapshot, 100);
+  const Outcome outcome = run(command("forget vault --prune"));
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "remove it with 'gpucryptfs forget VAULT SNAPSHOT'", outcome.errors);
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "--repair", outcome.errors);
+  EXPECT_GT(number_in(ok("forget vault --json " + snapshot.filename().string()), "bytes_freed"), 0U);
+}
+
 TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
   ok("backup vault src");
   ok("key write-only vault --out key");

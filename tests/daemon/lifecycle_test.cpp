@@ -230,9 +230,13 @@ TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
     ASSERT_EQ(daemon->wait_for(100s), 128 + SIGKILL);
   }
   expect_refusal(run_gpucryptfs({"status", plain_}), 1, "has died");
+  expect_refusal(run(mount_command({})), 1, "has died; clear the mount with 'gpucryptfs unmount'");
   remount();
   EXPECT_EQ(read_text(plain_ / "file"), "synced");
   EXPECT_EQ(status().left_markers, 1);
+  const std::string text = run_gpucryptfs({"status", plain_}).output;
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "\nleftover markers: ", text);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "\nlarge reads and writes: cpu\n", text);
 }
 
 TEST_F(LifecycleTest, UnmountFailsIfTheVaultCannotBeClosed) {

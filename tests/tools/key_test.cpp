@@ -242,7 +242,7 @@ TEST_F(Key, AnExportedFileBringsBackAVaultThatHasLostBothCopies) {
 }
 
 TEST_F(Key, InitSaysHowToKeepTheConfigThatTheRecoveryKeyNeeds) {
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "without the vault's config", succeed("cat init.txt"));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "both need the vault's config", succeed("cat init.txt"));
   succeed(R"sh(eval "$(grep 'key export' init.txt) --passfile pw"; rm vault/gpucryptfs.conf*
              gpucryptfs key import vault FILE --recovery-key-file init.txt)sh");
   EXPECT_TRUE(opens_with("--recovery-key-file init.txt"));
@@ -297,15 +297,15 @@ TEST_F(Key, InitShowsNoRecoveryKeyUnlessEverySyncHasWorked) {
 TEST_F(Key, ImportRefusesAnOutdatedFileAndAnotherVaults) {
   succeed(kExport);
   succeed(kPasswd);
-  expect_refusal(kImport, 1, "retired passwords");
+  expect_refusal(kImport, 1, "old passwords");
   succeed(std::string(kImport) + " --force");
   EXPECT_TRUE(opens_with("--passfile pw"));
 
   succeed("gpucryptfs init other --rsa-bits 2048 --kdf-memory 8 --passfile pw; mkdir elsewhere");
-  expect_refusal("gpucryptfs key import other vault.key --passfile pw", 1, "another vault's");
+  expect_refusal("gpucryptfs key import other vault.key --passfile pw", 1, "belongs to another vault");
   expect_refusal("gpucryptfs key import elsewhere vault.key --passfile pw", 1, "does not look like a vault");
   succeed("rm vault/gpucryptfs.conf*");
-  expect_refusal("gpucryptfs key import vault other/gpucryptfs.conf --passfile pw", 1, "none of the vault's names");
+  expect_refusal("gpucryptfs key import vault other/gpucryptfs.conf --passfile pw", 1, "cannot decrypt any file name");
 }
 
 }  // namespace

@@ -83,8 +83,9 @@ std::string zsh_case(const CommandEntry& command) {
         parameter.placeholder.empty()
             ? ""
             : fmt::format(":{}{}", single_quoted(parameter.placeholder, ":"), single_quoted(':' + action));
+    const std::string first_line = split(parameter.help, '\n').front();
     for (const std::string& name : spellings_of(parameter)) {
-      text += fmt::format(" \\\n      '*{}['{}']'{}", name, single_quoted(parameter.help, "\\[]:"), value);
+      text += fmt::format(" \\\n      '*{}['{}']'{}", name, single_quoted(first_line, "\\[]:"), value);
     }
   }
   return text += " \\\n      '*:file:_files' ;;\n";

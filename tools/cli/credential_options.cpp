@@ -17,7 +17,7 @@
 namespace gpucryptfs {
 namespace {
 
-// Enough for the longest password in UTF-32, and an end to an endless source.
+// Enough for the longest password in UTF-32. It also stops the reading of a source that never ends.
 constexpr size_t kMaxInputSize = 64 * kKiB;
 
 // Below either, a password earns a warning.

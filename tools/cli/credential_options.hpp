@@ -40,7 +40,7 @@ class UnlockOptions {
 
   [[nodiscard]] Credential read(InputUse input = InputUse::free) const;
   [[nodiscard]] bool given() const { return recovery_key_file_ || password_.given(); }
-  // If not, a command asks no other question either.
+  // Whether the password is asked for on the terminal. If it is not, a command asks no other question either.
   [[nodiscard]] bool prompts() const { return !recovery_key_file_ && password_.prompts(); }
 
  private:

@@ -5,7 +5,7 @@
 
 namespace gpucryptfs {
 
-// For looking at only, since the command to which they are bound is gone.
+// Only read their names and help. The command whose members they would set no longer exists.
 inline std::vector<Parameter> parameters_of(const CommandEntry& entry) {
   Arguments arguments;
   entry.make(arguments);

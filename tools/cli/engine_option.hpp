@@ -14,7 +14,7 @@ class EngineOption {
         "Where cryptography runs (default: $GPUCRYPTFS_ENGINE, else auto)");
     arguments.option(
         "--gpus", "LIST", [this](const std::string& list) { gpus_ = parse_gpu_list(list); },
-        "The cards that share the AES work, as 0,1 (default: 0)");
+        "The GPUs that share the AES work, such as 0,1 (default: 0)");
     arguments.option(
         "--rsa-backend", "NAME", [this](const std::string& name) { rsa_backend_ = parse_rsa_backend(name); },
         "The GPU's arithmetic for RSA: auto (default), double52, double23, int32 or rns");

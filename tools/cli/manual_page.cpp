@@ -38,7 +38,8 @@ and the manual in
 )";
 
 std::string roff(std::string text) {
-  for (const auto& [letter, escaped] : {std::pair{'\\', "\\e"}, {'-', "\\-"}, {'\'', "\\(aq"}, {'~', "\\(ti"}}) {
+  for (const auto& [letter, escaped] :
+       {std::pair{'\\', "\\e"}, {'-', "\\-"}, {'\'', "\\(aq"}, {'~', "\\(ti"}, {'\n', "\n.br\n"}}) {
     text = replace_all(text, letter, escaped);
   }
   return "\\&" + text;  // So that no line starts with a control character.

@@ -63,7 +63,7 @@ std::string with_variables(std::string_view line, const std::string& path) {
   return pattern;
 }
 
-// A pattern holds below the file's directory. With a slash before its end, it starts right there.
+// A pattern applies below the file's directory. One with a slash before its end is anchored at that directory.
 ExcludePattern as_in_git(std::string_view line, const std::filesystem::path& file) {
   std::string text(line);
   text.insert(text.starts_with('!') ? 1 : 0, text.find('/') < text.size() - 1 ? "./" : "./**/");

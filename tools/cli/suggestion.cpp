@@ -5,23 +5,23 @@
 namespace gpucryptfs {
 namespace {
 
-// Letters added, dropped or changed, and neighbours swapped.
-size_t slips_between(std::string_view left, std::string_view right) {
-  std::vector<std::vector<size_t>> slips(left.size() + 1, std::vector<size_t>(right.size() + 1));
+// Counts the letters that were added, dropped or changed, and the neighbours that were swapped.
+size_t typos_between(std::string_view left, std::string_view right) {
+  std::vector<std::vector<size_t>> typos(left.size() + 1, std::vector<size_t>(right.size() + 1));
   for (size_t i = 0; i <= left.size(); ++i) {
     for (size_t j = 0; j <= right.size(); ++j) {
       if (i == 0 || j == 0) {
-        slips[i][j] = i + j;
+        typos[i][j] = i + j;
         continue;
       }
       const size_t change = left[i - 1] == right[j - 1] ? 0 : 1;
-      slips[i][j] = std::min({slips[i - 1][j] + 1, slips[i][j - 1] + 1, slips[i - 1][j - 1] + change});
+      typos[i][j] = std::min({typos[i - 1][j] + 1, typos[i][j - 1] + 1, typos[i - 1][j - 1] + change});
       if (i > 1 && j > 1 && left[i - 1] == right[j - 2] && left[i - 2] == right[j - 1]) {
-        slips[i][j] = std::min(slips[i][j], slips[i - 2][j - 2] + 1);
+        typos[i][j] = std::min(typos[i][j], typos[i - 2][j - 2] + 1);
       }
     }
   }
-  return slips.back().back();
+  return typos.back().back();
 }
 
 }  // namespace
@@ -33,10 +33,10 @@ std::optional<std::string> likely_meant(std::string_view typed, const std::vecto
     const std::string_view word = std::string_view(name).substr(name.rfind(' ') + 1);
     const size_t allowed = word.size() > 5 ? 2 : 1;
     if (typed.size() > word.size() + allowed) continue;
-    const size_t slips = slips_between(typed, word);
+    const size_t typos = typos_between(typed, word);
     // At a tie, the same first letter wins: "umount" is for "unmount", not for "mount".
-    const std::pair<size_t, size_t> rank(slips, name.starts_with(typed.substr(0, 1)) ? 0 : 1);
-    if (slips > allowed || (best && rank >= best_rank)) continue;
+    const std::pair<size_t, size_t> rank(typos, name.starts_with(typed.substr(0, 1)) ? 0 : 1);
+    if (typos > allowed || (best && rank >= best_rank)) continue;
     best = name;
     best_rank = rank;
   }

@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// The known name that `typed` is most likely a slip for. One of two words, as "key add", is also found by its last.
+// The known name that `typed` most likely means. A name of two words, as "key add", is also found by its last word.
 std::optional<std::string> likely_meant(std::string_view typed, const std::vector<std::string>& known);
 
 }  // namespace gpucryptfs

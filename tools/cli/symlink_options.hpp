@@ -10,8 +10,11 @@ namespace gpucryptfs {
 class SymlinkOptions {
  public:
   explicit SymlinkOptions(Arguments& arguments) {
-    arguments.flag("-L,--follow-symlinks", follow_, "Store what symlinks lead to, in place of the links");
-    arguments.flag("--keep-symlinks", keep_, "Store symlinks as links, even if most of a source lies behind them");
+    arguments.flag("-L,--follow-symlinks", follow_,
+                   "Store the files and directories that symlinks point to, instead of the symlinks");
+    arguments.flag("--keep-symlinks", keep_,
+                   "Store symlinks as symlinks even if a source is mostly symlinks that point outside it, which is "
+                   "otherwise an error");
   }
 
   [[nodiscard]] SymlinkRule rule() const {

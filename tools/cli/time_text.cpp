@@ -66,7 +66,7 @@ timespec parse_time(const std::string& text) {
   tm local = typed;
   time_t seconds = timegm(&in_utc);
   if (fields_of_time(in_utc) != fields_of_time(typed))
-    throw usage_error(quote(text) + " is no date and time of the calendar");
+    throw usage_error(quote(text) + " is not a valid calendar date and time");
   if (groups[zone].empty()) {
     seconds = mktime(&local);
     if (!groups[hour].empty() && fields_of_time(local) != fields_of_time(typed)) {

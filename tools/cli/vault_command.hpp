@@ -20,7 +20,7 @@ class VaultCommand : public Command {
   // Both ask for the password only once all else is in order. Call the first once; the vault lives as long as this.
   Vault& open_tree(const VaultOptions& options = {});
   Backups open_backups();
-  // The snapshot whose id starts so, or else the live tree.
+  // The snapshot whose id starts with this text, or else the live tree.
   std::unique_ptr<PlainTree> open_plain_tree(const std::optional<std::string>& snapshot);
 
   virtual Credential read_credential() { return unlock_.read(); }

@@ -25,7 +25,7 @@ using Findings = std::vector<Finding>;
 
 // FUSE, the right to mount, and the limit on locked memory.
 void examine_system(Findings& findings);
-// The driver and the card. Their absence is a fault only if the choice is `gpu`.
+// The driver and the GPU. Their absence is a fault only if the choice is `gpu`.
 void examine_gpu(const EngineOptions& options, Findings& findings);
 // A vault, or a directory that is to hold one.
 void examine_store(const std::string& path, Findings& findings);

@@ -29,7 +29,7 @@ Finding examine_config(int directory) {
       faults += fmt::format("{}{}: {}", faults.empty() ? "" : "; ", name, error.what());
     }
   }
-  if (errors.empty()) return {"config", Verdict::ok, "both copies are sound"};
+  if (errors.empty()) return {"config", Verdict::ok, "both copies are intact"};
   if (errors.size() == 1) return {"config", Verdict::warning, faults, "run 'gpucryptfs fsck --repair' on the vault"};
   if (errors[0].error_number() == ENOENT && errors[1].error_number() == ENOENT) {
     return {"config", Verdict::warning, "there is none",
@@ -39,15 +39,17 @@ Finding examine_config(int directory) {
 }
 
 void examine_filesystem(int directory, Findings& findings) {
-  constexpr uint64_t kLittleRoom = 64 * kMiB;
+  constexpr uint64_t kLittleSpace = 64 * kMiB;
   struct statfs volume{};
   if (fstatfs(directory, &volume) != 0) return;
-  const uint64_t room = volume.f_bavail * volume.f_frsize;
-  if (volume.f_blocks > 0 && room < kLittleRoom) {
-    findings.push_back({kSubject, Verdict::warning, fmt::format("only {} MiB are free", room / kMiB), "make room"});
+  const uint64_t space = volume.f_bavail * volume.f_frsize;
+  if (volume.f_blocks > 0 && space < kLittleSpace) {
+    findings.push_back(
+        {kSubject, Verdict::warning, fmt::format("only {} MiB are free", space / kMiB), "free some space"});
   }
   if (volume.f_type == OVERLAYFS_SUPER_MAGIC) {
-    findings.push_back({kSubject, Verdict::warning, "on overlayfs a power cut can tear a page that is being rewritten",
+    findings.push_back({kSubject, Verdict::warning,
+                        "on overlayfs, a power cut can damage a page that is being rewritten",
                         "keep the vault on a volume outside the container's own layers"});
   }
 }
@@ -60,13 +62,15 @@ void examine_features(const std::string& path, Findings& findings) {
     const bool read_only = errno == EROFS;
     return findings.push_back({kSubject, read_only ? Verdict::warning : Verdict::fault,
                                os_error("cannot make a file in it").what(),
-                               "mend its owner, mode or free space, or mount the vault with '-o ro'"});
+                               "fix its owner, mode or free space, or mount the vault with '-o ro'"});
   }
   const auto lacks = [&](const char* what) { findings.push_back({kSubject, Verdict::warning, what, kMoveAdvice}); };
   if (flock(probe.get(), LOCK_EX | LOCK_NB) != 0) {
-    lacks("it has no locks, so a writer that crashes on another machine keeps this one out until you remove its claim");
+    lacks(
+        "it has no locks, so if a writer crashes on another machine, you must remove its lock file before this machine "
+        "can write");
   }
-  if (fsetxattr(probe.get(), "user.probe", "1", 1, 0) != 0) lacks("it takes no extended attributes");
+  if (fsetxattr(probe.get(), "user.probe", "1", 1, 0) != 0) lacks("it does not support extended attributes");
   struct stat sparse{};
   if (ftruncate(probe.get(), kMiB) != 0 || fstat(probe.get(), &sparse) != 0 ||
       sparse.st_blocks * 512 >= sparse.st_size) {
@@ -93,7 +97,8 @@ void examine_store(const std::string& path, Findings& findings) {
   examine_filesystem(directory.get(), findings);
   examine_features(path, findings);
   if (findings.size() == before) {
-    findings.push_back({kSubject, Verdict::ok, "it is writable, and has room, locks, holes and extended attributes"});
+    findings.push_back(
+        {kSubject, Verdict::ok, "it is writable, and has free space, locks, holes and extended attributes"});
   }
 }
 

@@ -80,7 +80,8 @@ void Base64Decoder::take_other(uint8_t character, uint64_t position) {
 }
 
 void Base64Decoder::finish() const {
-  if (digits_ != 0) throw damage_error(what_ + " is cut: its base64 ends within a group of four; get a whole copy");
+  if (digits_ != 0)
+    throw damage_error(what_ + " is cut short: its base64 ends within a group of four characters; get a complete copy");
 }
 
 }  // namespace gpucryptfs::enc

@@ -25,7 +25,8 @@ Owned<EVP_MD, EVP_MD_free> fetch_digest(const std::string& name) {
 Salt read_salt(Input& input) {
   Header header{};
   if (input.read(header) < header.size()) {
-    throw damage_error(input.name() + " is too short to hold a salt; it is cut, or was made with -nosalt, -S or -K");
+    throw damage_error(input.name() +
+                       " is too short to hold a salt; it is cut short, or was made with -nosalt, -S or -K");
   }
   if (text_of(header).starts_with(kMagicInBase64)) throw Error(input.name() + " is in base64; add -a");
   if (!text_of(header).starts_with(kMagic)) {

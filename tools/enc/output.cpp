@@ -92,7 +92,7 @@ void Output::refuse_if_input(const struct stat& status, const Input& input) cons
 bool Output::is_terminal() const { return isatty(descriptor_) != 0; }
 
 // Writes to one file take turns on its lock, and on tmpfs that is most of the run. Page faults do not. Only there is
-// a page that has been faulted in certain to stay writable, and only a file with no name is safe from being cut.
+// a page that has been faulted in certain to stay writable, and only a file with no name is safe from truncation.
 bool Output::allow_any_order(uint64_t size) {
   struct statfs filesystem{};
   if (!pending_ || pending_->has_name() || encoder_ || size < kSmallestMapping) return false;

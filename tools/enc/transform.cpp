@@ -116,8 +116,8 @@ class Transformer {
     return chunk;
   }
 
-  // A slow stream is passed on as far as it has come. Up to a block is always held back for the next chunk, so
-  // the chunk that finds the end has the padding, or room for it.
+  // A slow stream is passed on as far as it has come. Up to a block is always kept for the next chunk, so
+  // the chunk that finds the end has the padding, or space for it.
   ReadOutcome read_stream(Chunk& chunk) {
     size_t size = held_size_;
     std::copy_n(held_.data(), size, chunk.input.data());
@@ -197,7 +197,7 @@ class Transformer {
       throw Error("-nopad needs whole blocks of 16 bytes, but " + input_.name() + " has " + amount +
                   "; leave out -nopad");
     }
-    throw damage_error(input_.name() + " is cut, or is not in this mode: its " + amount +
+    throw damage_error(input_.name() + " is cut short, or was encrypted in another mode: its " + amount +
                        " of data do not end with a whole block of 16; check the copy, the cipher and -a");
   }
 
@@ -214,7 +214,8 @@ class Transformer {
       wrong |= within & (block[kAesBlockSize - 1 - i] ^ padding);
     }
     if (wrong == 0) return padding;
-    throw Error("bad padding at the end of " + input_.name() + ": the password or key is wrong, or the file is cut " +
+    throw Error("bad padding at the end of " + input_.name() +
+                    ": the password or key is wrong, or the file is cut short " +
                     "or damaged; check too that the cipher, -pbkdf2, -iter and -md are those that made it",
                 Failure::wrong_key);
   }

@@ -25,7 +25,7 @@ def is_blank(data: bytes) -> bool:
 
 
 class StoredFile:
-    def __init__(self, file: BinaryIO, keys: KeySet, left_markers: Collection[int] = ()) -> None:
+    def __init__(self, file: BinaryIO, keys: KeySet, leftover_markers: Collection[int] = ()) -> None:
         self.file = file
         self.header_size = 80 + (keys.wrapped_length + 15) // 16 * 16
         stored_size = os.fstat(file.fileno()).st_size
@@ -35,10 +35,11 @@ class StoredFile:
         header = first[: self.header_size]
         self.has_header = len(first) == PAGE and not is_blank(header)
         if not self.has_header:
-            require(left_markers, "its header is missing")
+            require(leftover_markers, "its header is missing")
             return
 
-        magic, version, flags, key_set, generation, file_id, sealed, marker = struct.unpack_from(">4sHHII16sQQ", header)
+        fields = struct.unpack_from(">4sHHII16sQQ", header)
+        magic, version, flags, key_set, generation, file_id, recorded, marker = fields
         require((magic, version, key_set) == (b"GCFS", 1, keys.id) and flags <= HAS_HAD_HOLES, "its header is foreign")
         require(generation in keys.header_keys, "its generation is not valid")
         expected = mac(keys.header_keys[generation], header[:-32])
@@ -48,11 +49,11 @@ class StoredFile:
         self.cbc = algorithms.AES(page_keys[:32]) if keys.cipher == CBC else None
         self.gcm = AESGCM(page_keys[-32:])
 
-        sealed_stored_size = self.stored_size_of(sealed)
-        agrees = stored_size == sealed_stored_size and (sealed > 0 or is_blank(first[self.header_size :]))
-        excused = marker in left_markers or (left_markers and stored_size >= sealed_stored_size)
-        require(agrees or excused, "its length disagrees with its seal")
-        self.blank_from = 0 if flags or marker in left_markers else sealed if left_markers else self.size
+        recorded_stored_size = self.stored_size_of(recorded)
+        agrees = stored_size == recorded_stored_size and (recorded > 0 or is_blank(first[self.header_size :]))
+        tolerated = marker in leftover_markers or (leftover_markers and stored_size >= recorded_stored_size)
+        require(agrees or tolerated, "its length differs from its recorded length")
+        self.blank_from = 0 if flags or marker in leftover_markers else recorded if leftover_markers else self.size
 
     def start(self, page: int) -> int:
         return max(0, DATA * page - self.header_size)

@@ -36,29 +36,29 @@ def to_base32(data: bytes) -> bytes:
 def read_side_file(directory: bytes, digest: bytes, base: int | None) -> bytes:
     for name in (b"side-" + digest, b"SIDE-" + digest.upper()):
         with suppress(FileNotFoundError), open_regular(os.path.join(directory, name), base) as file:
-            sealed = file.read(8192)
-            require(to_base32(hashlib.sha256(sealed).digest()) == digest, "its side file fails its check")
-            return sealed
+            encrypted = file.read(8192)
+            require(to_base32(hashlib.sha256(encrypted).digest()) == digest, "its side file fails its check")
+            return encrypted
     raise Damage("its side file is missing")
 
 
-def sealed_bytes(text: bytes, side_directory: bytes = b".", base: int | None = None) -> tuple[bytes, bool]:
+def encrypted_bytes(text: bytes, side_directory: bytes = b".", base: int | None = None) -> tuple[bytes, bool]:
     """What a stored name or target stands for, and whether that came from a side file."""
     text = text.lower()
     if re.fullmatch(rb"long-[a-z2-7]{52}", text):
         return read_side_file(side_directory, text[5:], base), True
     try:
-        sealed = base64.b32decode(text.upper() + b"=" * (-len(text) % 8))
+        encrypted = base64.b32decode(text.upper() + b"=" * (-len(text) % 8))
     except ValueError:
         raise Damage("it is not base32") from None
-    require(to_base32(sealed) == text, "it is not base32")
-    return sealed, False
+    require(to_base32(encrypted) == text, "it is not base32")
+    return encrypted, False
 
 
-def unseal(key: bytes, sealed: bytes, nonce_length: int = 0) -> bytes:
-    require(len(sealed) > nonce_length + 16, "it is too short")
+def decrypt(key: bytes, encrypted: bytes, nonce_length: int = 0) -> bytes:
+    require(len(encrypted) > nonce_length + 16, "it is too short")
     try:
-        return AESSIV(key).decrypt(sealed[nonce_length:], [sealed[:nonce_length]] if nonce_length else None)
+        return AESSIV(key).decrypt(encrypted[nonce_length:], [encrypted[:nonce_length]] if nonce_length else None)
     except InvalidTag:
         raise Damage("it fails its check") from None
 
@@ -87,8 +87,8 @@ class Names:
         form = NAME_FORM.fullmatch(stored)
         if not form or (form[2] and not any(fnmatchcase(form[2], pattern) for pattern in CONFLICT_SUFFIXES)):
             return None
-        sealed, is_long = sealed_bytes(form[1], base=directory)
-        opened = unseal(self.entry_key, sealed)
+        encrypted, is_long = encrypted_bytes(form[1], base=directory)
+        opened = decrypt(self.entry_key, encrypted)
         plain = opened[8:].rstrip(b"\0")
         require(len(opened) - 8 == (len(plain) + 15) // 16 * 16 and is_long == (len(plain) > 48), "its form is wrong")
         require(is_plain_name(plain) and len(plain) <= 255, "it is not a valid name")
@@ -108,13 +108,13 @@ class Names:
         return shown
 
     def target(self, stored: bytes, vault: bytes) -> bytes:
-        sealed, is_long = sealed_bytes(stored, os.path.join(vault, b"targets"))
-        target = unseal(self.target_key, sealed, 16)
+        encrypted, is_long = encrypted_bytes(stored, os.path.join(vault, b"targets"))
+        target = decrypt(self.target_key, encrypted, 16)
         require(is_long == (len(target) > 607) and len(target) <= 4095 and b"\0" not in target, "its target is invalid")
         return target
 
     def attribute(self, stored_name: str, stored_value: bytes) -> tuple[bytes, bytes]:
-        opened = unseal(self.value_key, stored_value, 16)
+        opened = decrypt(self.value_key, stored_value, 16)
         name, value = opened[1 : 1 + opened[0]], opened[1 + opened[0] :]
         expected = ATTRIBUTE_PREFIX + to_base32(mac(self.attribute_key, name)[:15]).decode()
         require(stored_name == expected, "it is stored under another's name")

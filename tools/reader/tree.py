@@ -15,7 +15,7 @@ from output import Entry, Output
 from problems import Report, tell
 
 
-def left_markers(vault: bytes, keys: KeySet) -> Iterator[int]:
+def leftover_markers(vault: bytes, keys: KeySet) -> Iterator[int]:
     for name in names_in(os.path.join(vault, b"markers")):
         if re.fullmatch(rb"[0-9a-f]{56}", name):
             marker = bytes.fromhex(name.decode())
@@ -29,7 +29,7 @@ class Tree:
         self.vault, self.keys, self.names, self.report = vault, keys.live(), Names(keys.name_key), report
         self.markers: set[int] = set()
         with report.going_on(b"markers"):
-            self.markers = set(left_markers(vault, self.keys))
+            self.markers = set(leftover_markers(vault, self.keys))
         if self.markers:
             tell("warning", vault, "a writer crashed or is at work, so some lengths and blank pages go unchecked")
 

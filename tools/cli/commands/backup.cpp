@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backup/save/save.hpp"
+#include "common/log.hpp"
 #include "common/machine.hpp"
 #include "common/text.hpp"
 #include "tools/cli/pattern_file.hpp"
@@ -26,28 +27,34 @@ class BackupCommand final : public VaultCommand {
  public:
   explicit BackupCommand(Arguments& arguments) : VaultCommand(arguments), symlinks_(arguments) {
     arguments.list("SOURCE", "", request_.sources, "The files and directories to save");
-    arguments.text("--write-key", "FILE", key_file_, "Use this write-only key, and no password");
+    arguments.text("--write-key", "FILE", key_file_,
+                   "Back up with the write-only key in this file, which needs no password");
     arguments.option(
         "-e,--exclude", "PATTERN", [this](const std::string& text) { request_.excludes.push_back({text}); },
         "Leave out what matches; may be repeated");
-    arguments.list("--exclude-file", "FILE", exclude_files_, "Take such patterns from the lines of a file");
+    arguments.list("--exclude-file", "FILE", exclude_files_,
+                   "Read patterns to leave out from this file, one on each line");
     arguments.list("--tag", "TAG", request_.tags, "Label the snapshot; may be repeated");
     arguments.flag("--stdin", stdin_, "Save standard input as a file");
     arguments.flag("--stdin-from-command", runs_command_,
                    "Run the command after '--', and save its output as a file if it succeeds");
-    arguments.text("--stdin-filename", "NAME", request_.stdin_name, "That file's name (default: stdin)");
-    arguments.flag("--allow-empty", request_.allows_empty, "Accept empty input, and a source that has turned empty");
+    arguments.text("--stdin-filename", "NAME", request_.stdin_name,
+                   "The name under which to save that input (default: stdin)");
+    arguments.flag("--allow-empty", request_.allows_empty,
+                   "Accept empty input, and a source that had data in an earlier backup but is empty now");
     arguments.text("--host", "NAME", host_, "The machine's name in the snapshot (default: its host name)");
     arguments.option(
         "--time", "TIME", [this](const std::string& text) { time_ = parse_time(text); },
         "The snapshot's time in ISO 8601, as 2026-01-31T23:59 (default: now)");
-    arguments.flag("--no-cache", no_cache_, "Read every file, and keep no cache");
+    arguments.flag("--no-cache", no_cache_, "Read every file again, even if it seems unchanged, and write no cache");
     arguments.flag("-n,--dry-run", request_.dry_run, "Report what would be saved, and write nothing");
     arguments.json_flag(json_);
   }
 
   void run() override {
     complete_request();
+    if (key_file_ && unlock_.given())
+      log_note("--write-key needs no password, so the password or recovery key that you gave is not used");
     BackupKey key = key_file_ ? load_write_only_key(*key_file_) : open_backups().key(kPasswordBackupKey);
     forget_master_key();
     if (key_file_) check_write_only_key(vault_path_, key);
@@ -89,7 +96,7 @@ class BackupCommand final : public VaultCommand {
     if (has_input) {
       const std::string& name = *(request_.stdin_name = request_.stdin_name.value_or("stdin"));
       if (name.empty() || name == "." || name == ".." || name.size() > NAME_MAX || name.find('/') != name.npos) {
-        throw usage_error("--stdin-filename: " + quote(name) + " is not a file's name; give one with no slash");
+        throw usage_error("--stdin-filename: " + quote(name) + " is not a valid file name; give one with no slash");
       }
     }
     for (const std::string& path : exclude_files_) {

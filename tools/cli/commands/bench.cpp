@@ -67,14 +67,16 @@ class BenchCommand final : public Command {
     arguments.flag("--quick", options_.quick, "Use small sizes and few rounds");
     arguments.flag("--variants", options_.variants, "With aes: compare kernel and pipeline designs, on a GPU");
     arguments.text("--dir,--directory", "DIR", directory_, "Where to make files (default: $TMPDIR, else /tmp)");
-    arguments.size("--size", options_.size, "How large to make them");
+    arguments.size("--size", options_.size, "The size of those files");
     arguments.option("--jobs", "LIST", append_words_to(options_.jobs),
-                     "With aes, backup, mount, rsa or scale: only these, with commas between");
+                     "With aes, backup, mount, rsa or scale: run only these jobs, separated by commas");
     arguments.option("--runners", "LIST", append_words_to(options_.runners),
-                     "With backup or mount: only these of cpu, gpu, auto, and restic, or plain, gocryptfs and fscrypt");
-    arguments.number("--rounds", "N", options_.rounds, "With mount or backup: take the median of so many");
+                     "With backup or mount: measure only these of cpu, gpu, auto, restic (backup), plain, gocryptfs "
+                     "and fscrypt (mount)");
+    arguments.number("--rounds", "N", options_.rounds, "With mount or backup: report the median of N rounds");
     arguments.flag("-v,--verbose", verbose_, "Show each figure on standard error as it is measured");
-    arguments.text("--source", "DIR", source_, "With backup: the tree to save beside them (default: /usr/include)");
+    arguments.text("--source", "DIR", source_,
+                   "With backup: a directory to back up as well as the generated data (default: /usr/include)");
     arguments.json_flag(json_);
   }
 

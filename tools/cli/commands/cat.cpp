@@ -12,7 +12,8 @@ class CatCommand final : public VaultCommand {
     arguments.positional("PATH", path_, "The file, from the vault's root");
     arguments.size("--offset", offset_, "Skip this many bytes (K, M, G or T may follow)");
     arguments.size("--length", length_, "Stop after this many bytes (default: at the end)");
-    arguments.text("--snapshot", "ID", snapshot_, "Look in this snapshot, or in 'latest', and not in the live tree");
+    arguments.text("--snapshot", "ID", snapshot_,
+                   "Read from this snapshot instead of the live tree: the start of its id, or 'latest'");
   }
 
   void run() override {

@@ -20,8 +20,9 @@ std::string_view word_for(Verdict verdict) {
 std::string as_text(const Findings& findings) {
   std::string text;
   for (const doctor::Finding& finding : findings) {
-    text += fmt::format("{:<8} {}: {}\n", word_for(finding.verdict), finding.subject, finding.seen);
-    if (!finding.remedy.empty()) text += fmt::format("{:<8}   to mend it: {}\n", "", finding.remedy);
+    const std::string subject = finding.subject == "card" ? "GPU" : finding.subject;  // Programs match "card" in JSON.
+    text += fmt::format("{:<8} {}: {}\n", word_for(finding.verdict), subject, finding.seen);
+    if (!finding.remedy.empty()) text += fmt::format("{:<8}   to fix it: {}\n", "", finding.remedy);
   }
   return text;
 }
@@ -50,7 +51,7 @@ class DoctorCommand final : public Command {
     if (!vault_.empty()) doctor::examine_store(vault_, findings);
     print(json_ ? as_json(findings) : as_text(findings));
     if (std::ranges::count(findings, Verdict::fault, &doctor::Finding::verdict) > 0) {
-      throw Error("something needs mending; the report says how");
+      throw Error("doctor found a fault; the report above says how to fix it");
     }
   }
 
@@ -61,7 +62,7 @@ class DoctorCommand final : public Command {
 
 const Registered<DoctorCommand> doctor_command(
     {.name = "doctor",
-     .summary = "Check FUSE, permissions, the GPU and a vault's disk, and say how to mend them",
+     .summary = "Check FUSE, permissions, the GPU and a vault's disk, and say how to fix any problem",
      .example = "gpucryptfs doctor vault"});
 
 }  // namespace

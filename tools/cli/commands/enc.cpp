@@ -84,8 +84,8 @@ class EncCommand final : public Command {
     arguments.flag("-d", settings_.decrypting, "Decrypt");
     arguments.text("-in", "FILE", settings_.input_path, "What to read (default: standard input)");
     arguments.text("-out", "FILE", settings_.output_path,
-                   "What to write, whole or not at all (default: standard output)");
-    arguments.flag("-a,-base64", base64_, "The encrypted side is base64");
+                   "The file to write, which appears only once it is complete (default: standard output)");
+    arguments.flag("-a,-base64", base64_, "Write the encrypted data as base64, or with -d read it so");
     arguments.flag("-A", one_line_, "With -a, write one long line");
     arguments.action("-nopad", [this] { settings_.padded = false; }, "ECB and CBC add and remove no padding");
     add_key_arguments(arguments);
@@ -144,7 +144,7 @@ class EncCommand final : public Command {
     arguments.text("-iv", "HEX", iv_, "The IV itself");
     arguments.flag("-p", print_key_,
                    "Print the salt, key and IV; to standard error if the data goes to standard output");
-    arguments.flag("-P", only_print_key_, "Print them and stop");
+    arguments.flag("-P", only_print_key_, "Print the salt, key and IV, and stop");
   }
 
   void check_and_complete_settings() {
@@ -179,7 +179,7 @@ class EncCommand final : public Command {
     if (!weak_kdf_ && !pbkdf2) {
       throw usage_error(
           "with OpenSSL's default derivation, a password can be guessed very fast; add -iter 600000 here and when "
-          "decrypting, or -weak-kdf if the reader knows no other");
+          "decrypting, or -weak-kdf if the program that will decrypt it has no PBKDF2");
     }
     if (settings_.password && settings_.password->empty()) throw enc::empty_password("-k");
   }

@@ -8,9 +8,10 @@ namespace {
 class ExportCommand final : public VaultCommand {
  public:
   explicit ExportCommand(Arguments& arguments) : VaultCommand(arguments) {
-    arguments.positional("PATH", path_, "The file or directory to copy, from the vault's root; / is all");
+    arguments.positional("PATH", path_, "The file or directory to copy, from the vault's root; give / for everything");
     arguments.positional("DEST", destination_, "The copy's path, or a directory to copy into");
-    arguments.flag("--salvage", options_.salvage, "Copy damaged files too, with zeros in the gaps, and list those");
+    arguments.flag("--salvage", options_.salvage,
+                   "Copy damaged files too, with zeros in place of the damaged parts, and list those parts");
     arguments.flag("--trust-modes", options_.trust_modes,
                    "Keep setuid and setgid bits, capabilities and access to devices");
     arguments.json_flag(json_);
@@ -20,7 +21,8 @@ class ExportCommand final : public VaultCommand {
     Vault& vault = open_tree();
     TreeJob job("exporting");
     job.run([&](TreeReport& report) { export_tree(vault, path_, destination_, options_, report); }, json_, "exported",
-            options_.salvage ? "the report lists the gaps" : "--salvage copies what is left of damaged files");
+            options_.salvage ? "the report lists the parts that were replaced with zeros"
+                             : "add --salvage to copy the intact parts of damaged files");
   }
 
  private:

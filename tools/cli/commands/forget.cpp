@@ -11,19 +11,24 @@
 namespace gpucryptfs {
 namespace {
 
+constexpr std::string_view kAdviceOnUnfreedSpace =
+    "'gpucryptfs fsck' says more, and if a snapshot cannot be read, remove it with 'gpucryptfs forget VAULT SNAPSHOT' "
+    "to free the space";
+
 class ForgetCommand final : public VaultCommand {
  public:
   explicit ForgetCommand(Arguments& arguments) : VaultCommand(arguments) {
-    arguments.list("SNAPSHOT", "", named_, "The snapshots to remove, in place of rules");
+    arguments.list("SNAPSHOT", "", named_, "The snapshots to remove, unless you give --keep rules");
     arguments.number("--keep-last", "N", rules_.last, "Keep the N newest snapshots");
-    arguments.number("--keep-daily", "N", rules_.daily, "Keep the newest of each of the last N days that have one");
+    arguments.number("--keep-daily", "N", rules_.daily,
+                     "Keep the newest snapshot of each of the last N days that have one");
     arguments.number("--keep-weekly", "N", rules_.weekly, "The same for weeks");
     arguments.number("--keep-monthly", "N", rules_.monthly, "The same for months");
     arguments.flag("--prune", prune_, "Free unused space even if no snapshot or rule is given");
     arguments.option(
         "--delay", "TIME", [this](const std::string& text) { freeing_.delay_seconds = parse_delay(text); },
-        "Keep unused packs this long, as 0 or 12h, for backups that do not show yet (default: 1d if the vault seems "
-        "shared, else 0)");
+        "Wait this long, such as 12h, before deleting unused data, since a backup that is running on another machine "
+        "may need it (default: 1d if other machines seem to use the vault, else 0)");
     arguments.flag("-n,--dry-run", dry_run_, "Report what would be removed, and change nothing");
     arguments.json_flag(json_);
   }
@@ -35,7 +40,7 @@ class ForgetCommand final : public VaultCommand {
       throw usage_error("nothing to forget; name snapshots, or give a --keep rule above 0");
     }
     const Backups backups = open_backups();
-    TreeJob("freeing space").summarize(json_, kAdviceOnDamagedBackups, [&](TreeReport& report, Facts& facts) {
+    TreeJob("freeing space").summarize(json_, kAdviceOnUnfreedSpace, [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> to_remove;
       if (has_rules) {
         std::vector<SnapshotHead> heads = list_snapshots(backups, report);
@@ -58,8 +63,8 @@ class ForgetCommand final : public VaultCommand {
       text += dry_run_ ? "A dry run: nothing was changed.\n" : fmt::format("freed {} bytes\n", freed);
       if (space.bytes_waiting == 0) return text;
       return text + fmt::format(
-                        "{} more bytes are kept until {}, in case another machine's backup needs them; run "
-                        "'forget --prune' then, or now with '--delay 0' if there is none\n",
+                        "{} more bytes are kept until {}, in case another machine's backup needs them; run 'forget "
+                        "--prune' after that, or add '--delay 0' now if no other machine is backing up\n",
                         space.bytes_waiting, format_time(space.last_deadline, "%F %T"));
     });
   }

@@ -9,7 +9,9 @@ namespace {
 class FsckCommand final : public VaultCommand {
  public:
   explicit FsckCommand(Arguments& arguments) : VaultCommand(arguments) {
-    arguments.flag("--repair", repair_, "Reseal what a crash interrupted, and mend the config's copies");
+    arguments.flag("--repair", repair_,
+                   "Clean up after a crash: accept interrupted files at the length that they now have, remove leftover "
+                   "markers, and rebuild a damaged copy of the config or a backup's index");
     arguments.json_flag(json_);
   }
 
@@ -27,9 +29,10 @@ class FsckCommand final : public VaultCommand {
       job.add_count({backups.packs, "pack", "packs"});
     };
     job.run(check, json_, "checked",
-            repair_ ? "restore it from a backup, or save what is left with 'gpucryptfs export --salvage'"
-                    : "'gpucryptfs export --salvage' saves what is left of files, and --repair mends configs and "
-                      "backups' indexes");
+            repair_ ? "--repair cannot fix this, so restore the data from a backup, or save its intact parts with "
+                      "'gpucryptfs export --salvage'"
+                    : "--repair can rebuild a copy of the config or a backup's index, and 'gpucryptfs export "
+                      "--salvage' saves the intact parts of damaged files");
   }
 
  private:

@@ -10,7 +10,7 @@ class ImportCommand final : public VaultCommand {
  public:
   explicit ImportCommand(Arguments& arguments) : VaultCommand(arguments), symlinks_(arguments) {
     arguments.positional("SOURCE", source_, "The file or directory to copy");
-    arguments.optional_positional("PATH", path_, "Its path in the vault (default: its last name)");
+    arguments.optional_positional("PATH", path_, "Its path in the vault (default: the base name of SOURCE)");
     arguments.json_flag(json_);
   }
 

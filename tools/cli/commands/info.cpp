@@ -29,7 +29,8 @@ Facts facts_of(const WorkDone& work) {
       .number("rsa_private_operations", work.rsa_private_operations);
 }
 
-Facts facts_of(const VaultMount& mount, const MountStatus& status) {
+// Programs rely on the keys of the JSON, so only the text can have clearer labels.
+Facts facts_of(const VaultMount& mount, const MountStatus& status, bool json) {
   Facts facts;
   facts.text("vault", mount.vault.native())
       .text("mount_point", mount.mount_point.native())
@@ -41,11 +42,11 @@ Facts facts_of(const VaultMount& mount, const MountStatus& status) {
       .number("key_generation", status.key_generation)
       .text("key_fingerprint", status.key_fingerprint);
   add_engine_facts(facts, status.engine);
-  return facts.text("streams", status.engine.streams == Side::gpu ? "gpu" : "cpu")
-      .text("reason_for_streams", status.engine.reason_for_streams)
-      .group("on_gpu", facts_of(status.engine.on_gpu))
-      .group("on_cpu", facts_of(status.engine.on_cpu))
-      .number("left_markers", status.left_markers)
+  return facts.text(json ? "streams" : "large_reads_and_writes", status.engine.streams == Side::gpu ? "gpu" : "cpu")
+      .text(json ? "reason_for_streams" : "reason_for_that", status.engine.reason_for_streams)
+      .group(json ? "on_gpu" : "work_on_gpu", facts_of(status.engine.on_gpu))
+      .group(json ? "on_cpu" : "work_on_cpu", facts_of(status.engine.on_cpu))
+      .number(json ? "left_markers" : "leftover_markers", status.left_markers)
       .number("cached_inodes", status.cached_inodes)
       .number("peak_buffer_bytes", status.peak_buffer_bytes)
       .number("peak_gpu_bytes", status.peak_gpu_bytes);
@@ -81,7 +82,7 @@ class InfoCommand final : public Command {
     add_engine_facts(facts, engine.report());
 
     if (const std::optional<LiveMount> mount = find_mount_of(path_)) {
-      facts.group("mount", facts_of(mount->entry, mount->status));
+      facts.group("mount", facts_of(mount->entry, mount->status, json_));
     } else {
       facts.none("mount");
     }
@@ -102,7 +103,7 @@ class StatusCommand final : public Command {
 
   void run() override {
     const VaultMount mount = mount_at(mount_point_);
-    const Facts facts = facts_of(mount, query_status(mount));
+    const Facts facts = facts_of(mount, query_status(mount), json_);
     print(json_ ? facts.as_json() : facts.as_text());
   }
 

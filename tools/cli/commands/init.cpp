@@ -38,20 +38,21 @@ class InitCommand final : public Command {
     arguments.positional("VAULT", path_, "A new or an empty directory");
     arguments.option(
         "--cipher", "NAME", [this](const std::string& name) { settings_.cipher = parse_cipher(name); },
-        fmt::format("One of {} (default: {}, which is what aes-256-ctr means)", cipher_names(),
+        fmt::format("One of {} (default: {}; aes-256-ctr is another name for it)", cipher_names(),
                     name_of(settings_.cipher)));
     arguments.number("--rsa-bits", "N", settings_.rsa_bits,
                      fmt::format("The size of the vault's RSA key: 2048 to 8192, in steps of 1024 (default: {})",
                                  settings_.rsa_bits));
     arguments.number("--kdf-memory", "MIB", cost_.memory_mib,
                      fmt::format("The memory that each guess at the password costs (default: {})", cost_.memory_mib));
-    arguments.flag("--fast-open", fast_open_,
-                   "Wrap file keys with AES too, so that a file opens with no RSA (default with no GPU)");
-    arguments.flag("--no-fast-open", no_fast_open_, "Wrap them with RSA alone (default with a GPU)");
+    arguments.flag(
+        "--fast-open", fast_open_,
+        "Wrap file keys with AES too, so that files open quickly without a GPU (default if there is no GPU)");
+    arguments.flag("--no-fast-open", no_fast_open_, "Wrap file keys with RSA alone (default if there is a GPU)");
     arguments.json_flag(json_);
   }
 
-  // All that is slow or can be interrupted comes before anything is made.
+  // Everything that is slow or can be interrupted happens before the first file is made.
   void run() override {
     if (fast_open_ && no_fast_open_) throw usage_error("give --fast-open or --no-fast-open, not both");
     check_settings(settings_);
@@ -81,17 +82,13 @@ class InitCommand final : public Command {
           recovery_key);
     }
     print_with_secret(
-        fmt::format("Made the vault {0} ({1}, RSA-{2}{3}).\n\n"
-                    "This recovery key opens it if you lose the password. It is shown only now, so keep a copy "
-                    "somewhere safe:\n\n"
-                    "    {4}\n\n"
-                    "Neither it nor the password opens anything without the vault's config, {5}. Copy "
-                    "that to a file, and keep the file on another disk:\n\n"
-                    "    gpucryptfs key export {6} --out FILE\n\n"
-                    "Next, mount the vault on an empty directory:\n\n"
-                    "    gpucryptfs mount {6} MOUNTPOINT\n",
-                    quote(path_), name_of(settings_.cipher), settings_.rsa_bits,
-                    settings_.fast_open ? ", fast-open" : "", secrets_place(), kConfigName, shell_word(path_)),
+        fmt::format(
+            "Made the vault {0} ({1}, RSA-{2}{3}).\n\nThis recovery key opens it if you lose the password. It is shown "
+            "only now, so keep a copy somewhere safe:\n\n    {4}\n\nThe recovery key and the password both need the "
+            "vault's config, {5}. Export a copy of it, and keep the copy on another disk:\n\n    gpucryptfs key export "
+            "{6} --out FILE\n\nNext, mount the vault on an empty directory:\n\n    gpucryptfs mount {6} MOUNTPOINT\n",
+            quote(path_), name_of(settings_.cipher), settings_.rsa_bits, settings_.fast_open ? ", fast-open" : "",
+            secrets_place(), kConfigName, shell_word(path_)),
         recovery_key);
   }
 

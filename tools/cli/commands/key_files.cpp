@@ -23,7 +23,8 @@ std::string json_for(const std::string& file, const Config& config) {
 class KeyExportCommand final : public VaultCommand {
  public:
   explicit KeyExportCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {
-    arguments.text("--out", "FILE", file_, "The key file to make");
+    arguments.text("--out", "FILE", file_,
+                   "The file to write, which must not exist yet. It still needs a password or a recovery key to open");
     arguments.json_flag(json_);
   }
 
@@ -33,11 +34,11 @@ class KeyExportCommand final : public VaultCommand {
     if (struct stat status{}; lstat(file_->c_str(), &status) == 0) {
       throw Error(quote(*file_) + " exists already; give a new name", Failure::failed, EEXIST);
     }
-    access().unlock();  // So that the copy is known to be sound, and its owner can open it.
+    access().unlock();  // So that the copy is known to be intact, and its owner can open it.
     write_key_file(*file_, config);
     print(json_ ? json_for(*file_, config)
-                : fmt::format("Wrote {}. It opens with the vault's present passwords and recovery keys. Keep it apart "
-                              "from the vault.\n",
+                : fmt::format("Wrote {}. It opens with the vault's current passwords and recovery keys. Keep it on a "
+                              "different disk from the vault.\n",
                               quote(*file_)));
   }
 
@@ -45,7 +46,7 @@ class KeyExportCommand final : public VaultCommand {
   std::optional<std::string> file_;
 };
 
-// Whether the root has entries, none of which these keys can name.
+// Whether the root has entries, and these keys decrypt none of their names.
 bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256& master_key) {
   Engine engine({EngineChoice::cpu});
   const NameCipher cipher(config.settings.format, open_key_set(engine, config, master_key)->name_key());
@@ -64,7 +65,9 @@ class KeyImportCommand final : public VaultCommand {
  public:
   explicit KeyImportCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {
     arguments.positional("FILE", file_, "A file that 'key export' wrote");
-    arguments.flag("--force", force_, "Replace a config that differs, or trust that the file is this vault's");
+    arguments.flag("--force", force_,
+                   "Import even if the vault's config is newer, or the file seems to belong to another vault. Old "
+                   "passwords may then work again, and newer files may no longer open");
     arguments.json_flag(json_);
   }
 
@@ -74,7 +77,8 @@ class KeyImportCommand final : public VaultCommand {
     const Descriptor root = open_subdirectory(directory.get(), "tree", IfMissing::leave);
     if (!root && !force_) throw refusal(quote(vault_path_) + " has no 'tree', so it does not look like a vault");
     master_key_ = unlock_master_key(config, read_credential());
-    if (!force_ && is_foreign_tree(root, config, master_key_)) throw refusal("its keys open none of the vault's names");
+    if (!force_ && is_foreign_tree(root, config, master_key_))
+      throw refusal("its keys cannot decrypt any file name in this vault");
     replace_config(directory.get(), vault_path_, config, [&](const std::optional<Config>& present) {
       if (force_) return;
       if (present) check_replaceable(*present, config, master_key_);
@@ -91,16 +95,17 @@ class KeyImportCommand final : public VaultCommand {
 
  private:
   [[nodiscard]] Error refusal(const std::string& cause) const {
-    return Error(fmt::format("{} was not imported: {}; check both paths, or insist with --force", quote(file_), cause));
+    return Error(fmt::format("{} was not imported: {}; check both paths, or add --force to import it anyway",
+                             quote(file_), cause));
   }
 
   void check_replaceable(const Config& present, const Config& imported, const Key256& master_key) const {
-    if (present.vault_id != imported.vault_id) throw refusal("it is another vault's");
+    if (present.vault_id != imported.vault_id) throw refusal("it belongs to another vault");
     const bool is_same = present.canonical_text == imported.canonical_text;
     if (is_same || (present.revision < imported.revision && is_authentic(present, master_key))) return;
     throw refusal(present.generations.back().number > imported.generations.back().number
                       ? "the vault's own config has newer keys, without which newer files would be lost"
-                      : "the vault's own config has changed since, and retired passwords would work again");
+                      : "the vault's own config has changed since the export, and old passwords would work again");
   }
 
   std::string file_;
@@ -129,14 +134,14 @@ class WriteOnlyKeyCommand final : public VaultCommand {
 
 const Registered<KeyExportCommand> key_export_command(
     {.name = "key export",
-     .summary = "Copy a vault's sealed keys to a file, for safe keeping",
+     .summary = "Save a copy of the vault's config, which holds its encrypted keys, in case it is lost",
      .example = "gpucryptfs key export vault --out vault.key"});
 const Registered<KeyImportCommand> key_import_command({.name = "key import",
                                                        .summary = "Restore a vault's config from an exported key file",
                                                        .example = "gpucryptfs key import vault vault.key"});
 const Registered<WriteOnlyKeyCommand> write_only_key_command(
     {.name = "key write-only",
-     .summary = "Make a key that can add backups, but read none",
+     .summary = "Make a key that can add backups but cannot read any",
      .example = "gpucryptfs key write-only vault --out laptop.key"});
 
 }  // namespace

@@ -12,7 +12,7 @@
 namespace gpucryptfs {
 namespace {
 
-// A line for each, with the command that issues it again.
+// A line for each slot and write-only key that the rotation ends.
 std::string describe(const RotationLosses& losses) {
   std::string lines;
   for (const Slot& slot : losses.slots) lines += fmt::format("  slot {}, {}\n", slot.id, slot.description());
@@ -33,9 +33,12 @@ void add_losses(Facts& facts, const RotationLosses& losses) {
 class RotateCommand final : public VaultCommand {
  public:
   explicit RotateCommand(Arguments& arguments) : VaultCommand(arguments) {
-    arguments.flag("--adopt", adopt_, "Make no new keys, but trust and rewrap files that are under retired ones");
+    arguments.flag("--adopt", adopt_,
+                   "Make no new keys, but move files that an earlier rotation missed to the current keys. This trusts "
+                   "files made with any old password");
     arguments.list("--revoke", "ID", revoked_,
-                   "Accept nothing more from the write-only key with this id, as after its theft; may be repeated");
+                   "Accept no more backups from the write-only key with this id, for example because it was stolen; "
+                   "may be repeated");
     arguments.json_flag(json_);
   }
 
@@ -64,18 +67,21 @@ class RotateCommand final : public VaultCommand {
       });
     } catch (const Error&) {
       log_findings();
-      if (has_begun) log_note("the rotation is not finished; all stays readable, and 'key rotate' goes on with it");
+      if (has_begun)
+        log_note("the rotation is not finished; all files stay readable, and running 'key rotate' again resumes it");
       throw;
     }
     log_findings();
     print_summary(rotation, report, is_finished);
     if (!is_finished) {
       throw Error(
-          "the old keys stay in force, since some files could not be rewrapped; mend or remove those, and run "
-          "'key rotate' again",
+          "the old keys still work, since some files could not be rewrapped; fix or remove those files, and run 'key "
+          "rotate' again",
           Failure::partial);
     }
-    throw_if_troubled(report.findings(), "all else is rotated, and 'gpucryptfs fsck' gives their plain names");
+    throw_if_troubled(
+        report.findings(),
+        "all other files now use the new keys; run 'gpucryptfs fsck' to see the plain names of the damaged ones");
   }
 
   static void ask(const RotationLosses& losses) {
@@ -97,8 +103,12 @@ class RotateCommand final : public VaultCommand {
     const std::string lost = describe(rotation.losses());
     if (!json_ && !lost.empty()) print("These no longer work, and must be issued again:\n" + lost);
     if (!rotation.makes_new_keys()) return;
-    log_warning("exported key files will open no file any more; make a new one with 'gpucryptfs key export'");
-    log_warning("stored files keep their sizes and times, so a tool that copies the vault must compare contents once");
+    log_warning(
+        "key files that you exported earlier hold only the old keys, and can no longer restore this vault; make a new "
+        "one with 'gpucryptfs key export'");
+    log_warning(
+        "rotation changes stored files but not their sizes or times, so your next copy of the vault must compare "
+        "contents, as 'rsync --checksum' does");
     for (const std::string& name : other_config_copies(open_vault_directory(vault_path_).get())) {
       log_warning(quote(name) + " in the vault looks like an old config; delete it");
     }

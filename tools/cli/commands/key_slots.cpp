@@ -57,13 +57,13 @@ class SlotCommand : public VaultCommand {
     return access().config();
   }
 
-  // Writes the config, and warns of the copies that this has outdated. `what_they_do` goes on from "it".
+  // Writes the config, and warns of the copies that this has outdated. `what_they_do` follows the word "it".
   void commit(std::string_view what_they_do) {
     const Descriptor directory = open_vault_directory(vault_path_);
     commit_config(directory.get(), vault_path_, access().config(), access().unlock());
     log_warning(
-        fmt::format("any exported key file is now out of date: it {}; make a new one with 'gpucryptfs key export', "
-                    "and delete the old",
+        fmt::format("any exported key file is now out of date: it {}; make a new one with 'gpucryptfs key export', and "
+                    "delete the old one",
                     what_they_do));
     for (const std::string& name : other_config_copies(directory.get())) {
       log_warning(fmt::format("{} in the vault looks like an old config, and if so it {}; delete it", quote(name),
@@ -102,7 +102,7 @@ class AddCommand final : public SlotCommand {
  public:
   explicit AddCommand(Arguments& arguments)
       : SlotCommand(arguments), password_(arguments, std::to_string(PasswordCost().memory_mib)) {
-    arguments.flag("--new-recovery-key", recovery_key_, "Make and show a recovery key, in place of a password");
+    arguments.flag("--new-recovery-key", recovery_key_, "Add a new recovery key instead of a password, and show it");
     arguments.json_flag(json_);
   }
 
@@ -218,7 +218,7 @@ const Registered<RemoveCommand> remove_command({.name = "key remove",
                                                 .example = "gpucryptfs key remove vault 2"});
 const Registered<PasswdCommand> passwd_command(
     {.name = "key passwd",
-     .summary = "Change a password, or set a forgotten one anew",
+     .summary = "Change a password, or replace a forgotten one by using the recovery key",
      .example = "gpucryptfs key passwd vault --recovery-key-file recovery.txt"});
 
 }  // namespace

@@ -40,8 +40,9 @@ class LsCommand final : public VaultCommand {
   explicit LsCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.optional_positional("PATH", path_, "A directory or a file, from the vault's root (default: the root)");
     arguments.flag("-l,--long", long_, "Show type, mode, owner, size, time and a symlink's target");
-    arguments.flag("-R,--recursive", recursive_, "List all that is below the directory");
-    arguments.text("--snapshot", "ID", snapshot_, "Look in this snapshot, or in 'latest', and not in the live tree");
+    arguments.flag("-R,--recursive", recursive_, "List subdirectories too");
+    arguments.text("--snapshot", "ID", snapshot_,
+                   "Read from this snapshot instead of the live tree: the start of its id, or 'latest'");
     arguments.json_flag(json_);
   }
 

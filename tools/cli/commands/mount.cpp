@@ -11,19 +11,27 @@ class MountCommand final : public Command {
  public:
   explicit MountCommand(Arguments& arguments) : unlock_(arguments), engine_(arguments) {
     arguments.positional("VAULT", vault_, "The encrypted directory");
-    arguments.positional("MOUNTPOINT", mount_point_, "The directory in which its plain files are to show");
+    arguments.positional("MOUNTPOINT", mount_point_, "The empty directory in which to show its plain files");
     arguments.flag("-f,--foreground", foreground_, "Stay in the foreground, and log to standard error");
     arguments.option(
         "-o,--options", "OPTIONS", [this](const std::string& list) { apply_mount_options(list, options_); },
-        "With commas between: ro, allow_other, nonempty (hide what the mount point holds), "
-        "strict (left markers excuse nothing), direct_io (bypass the page "
-        "cache), direct_writes or cached_writes (whether write-only handles bypass it), suid, dev, noexec, and as "
-        "NAME=N: buffer_mib, cached_inodes, "
-        "cached_keys, cached_directories, gpu_idle (seconds), poll_us");
+        "Mount options, separated by commas:\n"
+        "ro: mount read-only\n"
+        "allow_other: let other users in, as far as the files' permissions allow\n"
+        "nonempty: allow a mount point that is not empty, and hide what it holds\n"
+        "strict: refuse files that look interrupted by a crash, since tampering can look the same\n"
+        "suid, dev, noexec: as for mount(8); the default is nosuid,nodev,exec\n"
+        "direct_io: bypass the kernel's page cache for all reads and writes\n"
+        "direct_writes, cached_writes: bypass it, or use it, for files that are open only for writing\n"
+        "buffer_mib=N: use at most N MiB for read-ahead and buffered writes\n"
+        "cached_inodes=N, cached_keys=N, cached_directories=N: limit the daemon's caches\n"
+        "gpu_idle=N: release the GPU after N seconds with no work for it\n"
+        "poll_us=N: after a small request, poll N microseconds for the next");
     arguments.option(
         "--idle", "TIME", [this](const std::string& time) { options_.idle_limit = parse_idle_limit(time); },
         "Unmount after this long with no use, such as 30m or 2h");
-    arguments.text("--snapshot", "SNAPSHOT", snapshot_, "Show this backup, read-only: the start of an id, or 'latest'");
+    arguments.text("--snapshot", "SNAPSHOT", snapshot_,
+                   "Mount this snapshot, read-only, instead of the live tree: the start of an id, or 'latest'");
   }
 
   void run() override {

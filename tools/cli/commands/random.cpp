@@ -10,7 +10,7 @@
 namespace gpucryptfs {
 namespace {
 
-// Each takes a seed of its own.
+// Each piece is generated from a new seed.
 constexpr uint64_t kPieceSize = 16 * kMiB;
 
 void write_generated(const EngineOptions& options, uint64_t size) {
@@ -49,7 +49,7 @@ class RandomCommand final : public Command {
  public:
   explicit RandomCommand(Arguments& arguments) : engine_(arguments) {
     arguments.size("--bytes", size_, "Stop after this many bytes (K, M, G or T may follow; default: never)");
-    arguments.flag("--raw", raw_, "Write the GPU's unconditioned noise, for assessment and never for keys");
+    arguments.flag("--raw", raw_, "Write the GPU's raw noise, for testing its quality; never use it for keys");
   }
 
   void run() override {

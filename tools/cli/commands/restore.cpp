@@ -10,7 +10,9 @@ class RestoreCommand final : public VaultCommand {
   explicit RestoreCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.positional("SNAPSHOT", snapshot_, "The start of a snapshot's id, or 'latest'");
     arguments.positional("DEST", destination_, "The directory to restore into; it is made if it is missing");
-    arguments.list("-i,--include", "PATH", paths_, "Only this path, from a source's last name; may be repeated");
+    arguments.list("-i,--include", "PATH", paths_,
+                   "Restore only this path, which starts with the source's base name: work/src for a backup of "
+                   "/home/me/work; may be repeated");
     arguments.json_flag(json_);
   }
 
@@ -19,7 +21,8 @@ class RestoreCommand final : public VaultCommand {
     const auto restore = [&](TreeReport& report) {
       restore_snapshot(backups, find_snapshot(backups, snapshot_), paths_, destination_, report);
     };
-    TreeJob("restoring").run(restore, json_, "restored", "the rest is restored, and another snapshot may hold these");
+    TreeJob("restoring")
+        .run(restore, json_, "restored", "everything else was restored, and another snapshot may hold intact copies");
   }
 
  private:
@@ -29,7 +32,7 @@ class RestoreCommand final : public VaultCommand {
 };
 
 const Registered<RestoreCommand> restore_command({.name = "restore",
-                                                  .summary = "Bring back a snapshot, or some paths of it",
+                                                  .summary = "Restore a snapshot, or some paths from it",
                                                   .example = "gpucryptfs restore vault latest out --include work/src"});
 
 }  // namespace

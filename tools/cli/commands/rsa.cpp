@@ -79,7 +79,8 @@ class RsaEncryptCommand final : public RsaMessageCommand {
     const auto message = read_at_most<LockedBytes>(STDIN_FILENO, capacity + 1, "standard input");
     if (message.size() > capacity) {
       throw usage_error(
-          fmt::format("the message is too long: RSA-{} takes {} bytes at most; encrypt a key for it instead",
+          fmt::format("the message is too long: RSA-{} takes {} bytes at most; encrypt the message with AES, and only "
+                      "the AES key with RSA",
                       key.bits(), capacity));
     }
     Engine engine(engine_.options());
@@ -118,11 +119,11 @@ const Registered<RsaKeygenCommand> keygen_command({.name = "rsa keygen",
 const Registered<RsaEncryptCommand> encrypt_command(
     {.name = "rsa encrypt",
      .summary = "Encrypt a short message from standard input, by OAEP with SHA-256",
-     .example = "gpucryptfs rsa encrypt --key key.pem < message > sealed"});
+     .example = "gpucryptfs rsa encrypt --key key.pem < message > encrypted"});
 const Registered<RsaDecryptCommand> decrypt_command(
     {.name = "rsa decrypt",
      .summary = "Decrypt a short message from standard input, by OAEP with SHA-256",
-     .example = "gpucryptfs rsa decrypt --key key.pem < sealed"});
+     .example = "gpucryptfs rsa decrypt --key key.pem < encrypted"});
 
 }  // namespace
 }  // namespace gpucryptfs

@@ -14,13 +14,13 @@ Bytes keystream_of(Engine& engine) {
 }
 
 // Drawing random bytes runs the noise source's health tests.
-void exercise_card(EngineOptions options) {
+void exercise_gpu(EngineOptions options) {
   options.choice = EngineChoice::gpu;
-  Engine card(options);
-  Engine processor({.choice = EngineChoice::cpu});
-  if (keystream_of(card) != keystream_of(processor)) throw Error("its AES differs from OpenSSL's");
+  Engine gpu(options);
+  Engine cpu({.choice = EngineChoice::cpu});
+  if (keystream_of(gpu) != keystream_of(cpu)) throw Error("its AES differs from OpenSSL's");
   Bytes random(32);
-  card.fill_random(random);
+  gpu.fill_random(random);
 }
 
 Finding explain_absence(const std::string& reason, Verdict verdict) {
@@ -33,7 +33,8 @@ Finding explain_absence(const std::string& reason, Verdict verdict) {
             "for the GPU engine, install NVIDIA's driver 580 or later, or start the container with '--gpus all'"};
   }
   return {"card", verdict, reason,
-          "see that 'nvidia-smi' lists a card from Turing on with free memory, and that CUDA_VISIBLE_DEVICES shows it"};
+          "see that 'nvidia-smi' lists a GPU that is Turing or newer and has free memory, and that "
+          "CUDA_VISIBLE_DEVICES shows it"};
 }
 
 }  // namespace
@@ -49,7 +50,7 @@ void examine_gpu(const EngineOptions& options, Findings& findings) {
   findings.push_back({"driver", Verdict::ok, "it starts"});
   const std::string name = engine.report().gpu_name;
   try {
-    exercise_card(options);
+    exercise_gpu(options);
     findings.push_back({"card", Verdict::ok, name + " encrypts correctly, and its noise is healthy"});
   } catch (const Error& error) {
     findings.push_back({"card", Verdict::fault, name + ": " + error.what(),
