@@ -115,11 +115,11 @@ class EmulatedRsa final : public RsaEngine {
   }
 
   std::unique_ptr<RsaPrivateKey> decrypt_key(const EncryptedRsaKey& key, const Key256& private_page_key) override {
-    auto unsealed = std::make_unique<EmulatedPrivateKey>();
-    unsealed->choice = choice_;
-    unsealed->public_key = key.public_key;
-    decrypt_rsa_key(cipher_, key, private_page_key, unsealed->crt_values.data());
-    return unsealed;
+    auto decrypted = std::make_unique<EmulatedPrivateKey>();
+    decrypted->choice = choice_;
+    decrypted->public_key = key.public_key;
+    decrypt_rsa_key(cipher_, key, private_page_key, decrypted->crt_values.data());
+    return decrypted;
   }
 
   void apply_public(const RsaPublicKey& key, ByteView inputs, MutableBytes outputs,
