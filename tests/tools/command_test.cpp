@@ -45,7 +45,7 @@ TEST_F(CommandLine, MisuseGetsOneLineAndStatus2) {
   expect_refusal("gpucryptfs cat a b --length 16777216T", 2, "too large");
   expect_refusal("gpucryptfs bench nothing", 2, "unknown benchmark");
   expect_refusal("gpucryptfs bench rsa --variants", 2, "run bench aes --variants");
-  expect_refusal("gpucryptfs bench aes --variants --engine cpu", 1, "need a GPU");
+  expect_refusal("gpucryptfs bench aes --variants --engine cpu", 1, "needs a GPU");
   expect_refusal("gpucryptfs bench aes --gpus 0,x", 2, "not a list of GPUs");
 }
 

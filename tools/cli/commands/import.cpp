@@ -19,8 +19,9 @@ class ImportCommand final : public VaultCommand {
       return HostTree(source_, symlinks_.rule(), "import",
                       "copy its data into a mount, or save it with 'gpucryptfs backup --stdin'", report);
     };
+    // A wrong SOURCE is refused before the prompt. It is opened again afterwards, since it may be replaced meanwhile.
     TreeReport unused;
-    open_source(unused);  // A wrong SOURCE is refused before the prompt.
+    open_source(unused);
     Vault& vault = open_tree({.writable = true});
     const auto copy_in = [&](TreeReport& report) {
       HostTree source = open_source(report);
