@@ -1,5 +1,7 @@
 #include "daemon/fuse/cache_policy.hpp"
 
+#include <utility>
+
 namespace gpucryptfs {
 
 // A program can set the time of modification back, but not the time of change. Our own renames and changes of mode move

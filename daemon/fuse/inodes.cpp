@@ -1,5 +1,7 @@
 #include "daemon/fuse/inodes.hpp"
 
+#include <utility>
+
 #include "common/error.hpp"
 
 namespace gpucryptfs {

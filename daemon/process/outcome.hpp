@@ -12,7 +12,7 @@ namespace gpucryptfs {
 using Outcome = std::optional<Error>;
 
 template <typename Action>
-Outcome outcome_of(Action action) {
+Outcome outcome_of(const Action& action) {
   try {
     action();
     return std::nullopt;
