@@ -32,7 +32,7 @@ MountOptions options_for_store(const MountRequest& request) {
   MountOptions options = request.options;
   if (request.snapshot) options.read_only = true;
   if (!options.read_only && is_on_read_only_store(request.vault)) {
-    log_warning(quote(request.vault.native()) + " is on a read-only filesystem, so the mount is read-only too");
+    log_warning(quote(request.vault) + " is on a read-only filesystem, so the mount is read-only too");
     options.read_only = true;
   }
   if (options.direct_writes && !direct_writes_are_safe()) {
@@ -52,7 +52,7 @@ struct Shown {
 // Also fills in the part of the status that describes the keys. The master key is wiped when this returns.
 Shown open_shown(const MountRequest& request, const MountOptions& options, Engine& engine, MountStatus& status) {
   // A snapshot's path must outlast the change of the working directory.
-  VaultAccess access(request.snapshot ? std::filesystem::absolute(request.vault) : request.vault,
+  VaultAccess access(request.snapshot ? std::filesystem::absolute(request.vault).string() : request.vault,
                      request.read_credential);
   Shown shown;
   if (request.snapshot) {

@@ -8,8 +8,8 @@
 namespace gpucryptfs {
 
 struct MountRequest {
-  std::filesystem::path vault;
-  std::filesystem::path mount_point;
+  std::string vault;
+  std::string mount_point;
   // To show, read-only, in place of the live tree: "latest" or the start of an id.
   std::optional<std::string> snapshot;
   MountOptions options;

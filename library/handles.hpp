@@ -1,4 +1,5 @@
-// What stands behind the C library's handles, and the boundary at which exceptions become codes.
+// What stands behind the C library's handles, the checks of its arguments, and the boundary at which errors become
+// codes.
 #pragma once
 
 #include <unistd.h>
@@ -66,6 +67,26 @@ Pointer not_null(Pointer pointer, const char* name) {
   return pointer;
 }
 
+template <typename Handle>
+Handle& usable(Handle* handle, const char* name) {
+  not_null(handle, name)->check_process();
+  return *handle;
+}
+
+template <typename Item>
+std::span<Item> span_at(Item* first, size_t count, const char* name) {
+  return {count == 0 ? first : not_null(first, name), count};
+}
+
+inline ByteView bytes_at(const void* first, size_t size, const char* name) {
+  return span_at(static_cast<const uint8_t*>(first), size, name);
+}
+
+inline size_t size_of_numbers(size_t count, size_t width) {
+  if (width > 0 && count > PTRDIFF_MAX / width) throw usage_error("a batch has more items than fit in memory");
+  return count * width;
+}
+
 inline constexpr unsigned kEngineFlags = GPUCRYPTFS_ENGINE_AUTO | GPUCRYPTFS_ENGINE_GPU | GPUCRYPTFS_ENGINE_CPU;
 
 EngineChoice engine_in(unsigned flags);
@@ -93,4 +114,14 @@ struct gpucryptfs_file {
   std::shared_ptr<gpucryptfs::UnlockedVault> unlocked;
   gpucryptfs::FileHandle handle;
   bool writable = false;
+};
+
+struct gpucryptfs_engine : gpucryptfs::OfOneProcess {
+  std::shared_ptr<gpucryptfs::Engine> engine;
+};
+
+struct gpucryptfs_rsa_key : gpucryptfs::OfOneProcess {
+  std::shared_ptr<gpucryptfs::Engine> engine;
+  gpucryptfs::RsaPublicKey public_key;
+  std::unique_ptr<gpucryptfs::RsaPrivateKey> private_key;
 };

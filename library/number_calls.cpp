@@ -1,6 +1,6 @@
 // The C library's batches of raw RSA and modular arithmetic.
 #include "crypto/modular_engine.hpp"
-#include "library/primitives.hpp"
+#include "library/handles.hpp"
 
 using namespace gpucryptfs;
 

@@ -2,7 +2,7 @@
 #include "common/random.hpp"
 #include "keywrap/oaep.hpp"
 #include "keywrap/rsa_pem.hpp"
-#include "library/primitives.hpp"
+#include "library/handles.hpp"
 
 using namespace gpucryptfs;
 

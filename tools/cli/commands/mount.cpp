@@ -10,11 +10,11 @@ namespace {
 class MountCommand final : public Command {
  public:
   explicit MountCommand(Arguments& arguments) : unlock_(arguments), engine_(arguments) {
-    arguments.positional("VAULT", vault_, "The encrypted directory");
-    arguments.positional("MOUNTPOINT", mount_point_, "The empty directory in which to show its plain files");
+    arguments.positional("VAULT", request_.vault, "The encrypted directory");
+    arguments.positional("MOUNTPOINT", request_.mount_point, "The empty directory in which to show its plain files");
     arguments.flag("-f,--foreground", foreground_, "Stay in the foreground, and log to standard error");
     arguments.option(
-        "-o,--options", "OPTIONS", [this](const std::string& list) { apply_mount_options(list, options_); },
+        "-o,--options", "OPTIONS", [this](const std::string& list) { apply_mount_options(list, request_.options); },
         "Mount options, separated by commas:\n"
         "ro: mount read-only\n"
         "allow_other: let other users in, as far as the files' permissions allow\n"
@@ -28,20 +28,16 @@ class MountCommand final : public Command {
         "gpu_idle=N: release the GPU after N seconds with no work for it\n"
         "poll_us=N: after a small request, poll N microseconds for the next");
     arguments.option(
-        "--idle", "TIME", [this](const std::string& time) { options_.idle_limit = parse_idle_limit(time); },
+        "--idle", "TIME", [this](const std::string& time) { request_.options.idle_limit = parse_idle_limit(time); },
         "Unmount after this long with no use, such as 30m or 2h");
-    arguments.text("--snapshot", "SNAPSHOT", snapshot_,
+    arguments.text("--snapshot", "SNAPSHOT", request_.snapshot,
                    "Mount this snapshot, read-only, instead of the live tree: the start of an id, or 'latest'");
   }
 
   void run() override {
-    const MountRequest request{.vault = vault_,
-                               .mount_point = mount_point_,
-                               .snapshot = snapshot_,
-                               .options = options_,
-                               .engine = engine_.options(),
-                               .read_credential = [this] { return unlock_.read(); }};
-    const auto serve = [&](const ReadyCallback& ready) { serve_mount(request, ready); };
+    request_.engine = engine_.options();
+    request_.read_credential = [this] { return unlock_.read(); };
+    const auto serve = [this](const ReadyCallback& ready) { serve_mount(request_, ready); };
     if (foreground_) {
       serve(report_readiness);
     } else {
@@ -52,10 +48,7 @@ class MountCommand final : public Command {
  private:
   UnlockOptions unlock_;
   EngineOption engine_;
-  std::string vault_;
-  std::string mount_point_;
-  std::optional<std::string> snapshot_;
-  MountOptions options_;
+  MountRequest request_;
   bool foreground_ = false;
 };
 
