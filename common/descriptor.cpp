@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
@@ -73,6 +74,12 @@ void write_fully_at(int descriptor, uint64_t offset, ByteView data, std::string_
 }
 
 std::string path_through(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+size_t descriptor_share(size_t parts) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::max<size_t>(limit.rlim_cur / parts, 1);
+}
 
 void reserve_descriptor_table() {
   constexpr int kRoom = 4096;

@@ -9,6 +9,10 @@ namespace gpucryptfs {
 
 using Digest = std::array<uint8_t, 32>;
 
+struct DigestHash {
+  size_t operator()(const Digest& digest) const noexcept { return load_big_endian<size_t>(digest.data()); }
+};
+
 // Both hash the parts one after another, with nothing between them.
 Digest sha256(std::initializer_list<ByteView> parts);
 Digest hmac_sha256(const Key256& key, std::initializer_list<ByteView> parts);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@ class Error : public std::runtime_error {
   [[nodiscard]] Failure failure() const { return failure_; }
   // What a filesystem call reports for this error.
   [[nodiscard]] int error_number() const { return error_number_; }
+  // The same failure with another message.
+  [[nodiscard]] Error reworded(const std::string& message) const { return Error(message, failure_, error_number_); }
 
  private:
   Failure failure_;
@@ -49,5 +52,25 @@ Result check_os(Result result, std::string_view action) {
 
 // Throws "<action>: <OpenSSL's latest error>" unless `result` is positive.
 void check_openssl(int result, std::string_view action);
+
+// Runs `action`, and returns what it throws, or null.
+std::exception_ptr thrown_by(const auto& action) {
+  try {
+    action();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+// Returns what `read` does, or nothing if it finds damage. Other errors pass through.
+auto unless_damaged(const auto& read) -> std::optional<decltype(read())> {
+  try {
+    return read();
+  } catch (const Error& error) {
+    if (error.failure() != Failure::damage) throw;
+    return std::nullopt;
+  }
+}
 
 }  // namespace gpucryptfs

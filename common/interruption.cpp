@@ -1,7 +1,6 @@
 #include "common/interruption.hpp"
 
 #include <atomic>
-#include <csignal>
 #include <cstdint>
 #include <ctime>
 
@@ -33,7 +32,7 @@ void defer_signal(int number) {
 }  // namespace
 
 DeferredSignals::DeferredSignals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+  for (const int number : kStopSignals) {
     struct sigaction action{};
     sigaction(number, nullptr, &action);
     if (action.sa_handler != SIG_DFL) continue;  // As under nohup.

@@ -1,10 +1,14 @@
 // Lets a copy remove its partial files before SIGINT, SIGTERM or SIGHUP ends the program.
 #pragma once
 
+#include <array>
+#include <csignal>
 #include <exception>
 #include <vector>
 
 namespace gpucryptfs {
+
+inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
 // While it lives, such a signal only makes `throw_if_interrupted` throw. It takes its usual effect when this object
 // goes, or when it comes again over a second later. One at a time.

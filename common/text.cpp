@@ -1,8 +1,8 @@
 #include "common/text.hpp"
 
+#include <fmt/core.h>
 #include <utf8proc.h>
 
-#include <fmt/core.h>
 #include "common/secret.hpp"
 
 namespace gpucryptfs {

@@ -1,10 +1,10 @@
 // Bytes as text, and the operations on text that the standard library lacks.
 #pragma once
 
+#include <charconv>
 #include <optional>
 #include <string>
 
-#include <charconv>
 #include "common/bytes.hpp"
 
 namespace gpucryptfs {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/cores.hpp"
-#include "common/descriptor_share.hpp"
+#include "common/descriptor.hpp"
 #include "common/executor.hpp"
 #include "common/mutex.hpp"
 

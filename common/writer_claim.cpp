@@ -20,12 +20,6 @@
 namespace gpucryptfs {
 namespace {
 
-std::string whole_text_of(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
 // The store learns no more than whether two are equal.
 std::string tag_of(std::string_view fact) {
   return to_hex(sha256({bytes_of("gpucryptfs writer"), bytes_of(fact)})).substr(0, 12);
@@ -36,7 +30,8 @@ std::string start_time_of(const std::string& process) {
   constexpr size_t kState = 0;
   constexpr size_t kThreads = 17;
   constexpr size_t kStartTime = 19;
-  const std::string line = whole_text_of("/proc/" + process + "/stat");
+  std::string line;
+  std::getline(std::ifstream("/proc/" + process + "/stat"), line, '\0');  // The program's name may hold line ends.
   std::istringstream words(line.substr(line.rfind(')') + 1));
   const std::vector<std::string> fields{std::istream_iterator<std::string>(words), {}};
   if (fields.size() <= kStartTime) return "";
@@ -101,7 +96,7 @@ WriterClaim::WriterClaim(const Descriptor& vault_directory, std::string prefix, 
       name_(this_writer().name(prefix_)) {
   // A directory, since a caching store uploads a file later, and may do so after its removal.
   if (mkdirat(directory_.get(), name_.c_str(), 0755) == 0) return;
-  if (errno != ENOSPC && errno != EDQUOT) throw os_error("cannot lock the vault");
+  if (!is_lack_of_room(errno)) throw os_error("cannot lock the vault");
   // A full disk must not keep out the writer that would make room. An empty file needs no block.
   const Descriptor file(openat(directory_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
   if (!file && !is_locked) throw os_error("cannot lock the vault");

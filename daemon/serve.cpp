@@ -5,14 +5,14 @@
 
 #include <csignal>
 
-#include "backup/backups_of.hpp"
+#include "backup/repository/catalog.hpp"
 #include "backup/snapshot/snapshot_tree.hpp"
 #include "common/locked_memory.hpp"
 #include "common/log.hpp"
 #include "common/memory_gauge.hpp"
 #include "daemon/process/status.hpp"
 #include "daemon/supervisor.hpp"
-#include "keywrap/cipher_names.hpp"
+#include "keywrap/config.hpp"
 #include "keywrap/tree_key_set.hpp"
 #include "vault/contents/file_context.hpp"
 
@@ -56,7 +56,7 @@ Shown open_shown(const MountRequest& request, const MountOptions& options, Engin
                      request.read_credential);
   Shown shown;
   if (request.snapshot) {
-    const Backups backups = backups_of(access, engine);
+    const Backups backups(engine, access);
     auto snapshot = std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *request.snapshot));
     snapshot->open_packs();
     shown.tree = std::move(snapshot);

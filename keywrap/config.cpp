@@ -5,7 +5,6 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
-#include "keywrap/cipher_names.hpp"
 #include "keywrap/json/config_json.hpp"
 
 namespace gpucryptfs {
@@ -14,6 +13,18 @@ namespace {
 constexpr uint32_t kMinRsaBits = 2048;
 constexpr uint32_t kMaxRsaBits = 8192;
 constexpr size_t kMostWriteOnlyKeys = 16384;
+
+struct CipherName {
+  std::string_view name;
+  PageMode cipher;
+};
+
+// A cipher's first name is the one that is stored and shown.
+constexpr std::array kCipherNames{
+    CipherName{"aes-256-gcm", PageMode::aes_256_gcm},
+    CipherName{"aes-256-ctr", PageMode::aes_256_gcm},
+    CipherName{"aes-256-cbc", PageMode::aes_256_cbc},
+};
 
 Error needs_newer_program(const std::string& cause) {
   return Error(cause + "; upgrade gpucryptfs to open it", Failure::failed, ENOTSUP);
@@ -143,6 +154,26 @@ std::vector<Generation> parse_generations(const Json& document, uint32_t rsa_bit
 }
 
 }  // namespace
+
+std::string_view name_of(PageMode cipher) {
+  for (const CipherName& entry : kCipherNames) {
+    if (entry.cipher == cipher) return entry.name;
+  }
+  throw std::logic_error("a cipher has no name");
+}
+
+std::optional<PageMode> find_cipher(std::string_view name) {
+  for (const CipherName& entry : kCipherNames) {
+    if (entry.name == name) return entry.cipher;
+  }
+  return std::nullopt;
+}
+
+std::string cipher_names() {
+  std::string names;
+  for (const CipherName& entry : kCipherNames) names.append(names.empty() ? "" : ", ").append(entry.name);
+  return names;
+}
 
 void check_changeable(const Config& config) {
   if (!config.has_unknown_parts) return;

@@ -16,6 +16,11 @@ namespace gpucryptfs {
 inline constexpr size_t kMaxSlots = 32;
 inline constexpr size_t kMaxGenerations = 255;
 
+// What users and the config call a cipher. `find_cipher` takes its other names too, and `cipher_names` lists them all.
+std::string_view name_of(PageMode cipher);
+std::optional<PageMode> find_cipher(std::string_view name);
+std::string cipher_names();
+
 // Fixed for the vault's life.
 struct VaultSettings {
   FormatVersion format = kNewestFormat;

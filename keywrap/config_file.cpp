@@ -12,10 +12,12 @@
 
 #include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/output_file.hpp"
 #include "common/pending_file.hpp"
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "common/writer_claim.hpp"
+#include "keywrap/key_format.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -35,8 +37,7 @@ std::string describe(const char* name, const Error& error) {
 }
 
 Error cannot_open(std::string_view vault_name, const std::string& cause, const Error& like) {
-  return Error(fmt::format("cannot open the vault {}: {}", quote(vault_name), cause), like.failure(),
-               like.error_number());
+  return like.reworded(fmt::format("cannot open the vault {}: {}", quote(vault_name), cause));
 }
 
 Error no_sound_copy(std::string_view vault_name, const Error& main, const Error& spare) {
@@ -130,7 +131,7 @@ std::optional<Config> read_copy_if_sound(int directory, const char* name) {
   } catch (const Error& error) {
     if (is_missing(error) || error.failure() == Failure::damage) return std::nullopt;
     if (dynamic_cast<const DoubtfulFormat*>(&error) != nullptr) return std::nullopt;
-    throw Error(fmt::format("cannot replace {}: {}", name, error.what()), error.failure(), error.error_number());
+    throw error.reworded(fmt::format("cannot replace {}: {}", name, error.what()));
   }
 }
 
@@ -293,6 +294,24 @@ void write_first_config(int vault_directory, std::string_view vault_name, const 
   } catch (...) {
     for (const char* name : {kConfigName, kSpareConfigName}) unlinkat(vault_directory, name, 0);
     throw;
+  }
+}
+
+void write_key_file(const std::string& path, const Config& config) {
+  write_private_file(path, bytes_of(format_config(config)));
+}
+
+Config read_key_file(const std::string& path) {
+  const std::string what = "the key file " + quote(path);
+  const auto text = read_at_most<Bytes>(open_or_throw(path, O_RDONLY, what).get(), kMaxConfigSize + 1, what);
+  const Bytes utf8 = public_text_to_utf8(text);  // It may have been through an editor.
+  try {
+    if (text.size() > kMaxConfigSize) throw damage_error("it is too large");
+    return parse_config(text_of(utf8));
+  } catch (const Error& error) {
+    refuse_other_key_format(utf8, path, KeyFormat::exported_keys);
+    const char* advice = error.failure() == Failure::damage ? "; give a file that 'gpucryptfs key export' wrote" : "";
+    throw error.reworded(fmt::format("cannot use {}: {}{}", what, error.what(), advice));
   }
 }
 

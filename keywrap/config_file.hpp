@@ -48,4 +48,10 @@ std::vector<std::string> other_config_copies(int vault_directory);
 // Throws if one is another vault's. Neither may then be replaced, since it may be the only copy of its keys.
 void check_same_vault(const Config& one_copy, const Config& other_copy);
 
+// An exported key file is a copy of the config that is kept elsewhere. It opens with the slots that it had then.
+// Writing never replaces a file, leaves none if it fails, and waits for the disk.
+void write_key_file(const std::string& path, const Config& config);
+// The path may be a pipe. The result is not yet authenticated.
+Config read_key_file(const std::string& path);
+
 }  // namespace gpucryptfs

@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "common/openssl.hpp"
+#include "common/error.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {

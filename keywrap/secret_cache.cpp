@@ -1,5 +1,6 @@
 #include "keywrap/secret_cache.hpp"
 
+#include "common/locked_memory.hpp"
 #include "common/random.hpp"
 
 namespace gpucryptfs {
@@ -13,11 +14,11 @@ Digest cache_name_of(const WrappedSecret& wrapped) {
 
 }  // namespace
 
-SecretCache::SecretCache(size_t capacity) : secrets_(capacity) { fill_from_kernel(key_->bytes); }
+SecretCache::SecretCache(size_t capacity) : key_(locked_copy(kernel_random<Key256>())), secrets_(capacity) {}
 
 std::optional<Key256> SecretCache::find(const WrappedSecret& wrapped) {
   const std::optional<HeldSecret> held = secrets_.find(cache_name_of(wrapped));
-  const std::optional<SecretBytes> secret = held ? aes_key_unwrap(key_->bytes, *held) : std::nullopt;
+  const std::optional<SecretBytes> secret = held ? aes_key_unwrap(*key_, *held) : std::nullopt;
   return secret ? std::optional(Key256(*secret)) : std::nullopt;
 }
 
@@ -25,7 +26,7 @@ bool SecretCache::contains(const WrappedSecret& wrapped) { return secrets_.find(
 
 void SecretCache::add(const WrappedSecret& wrapped, const Key256& secret) {
   HeldSecret held{};
-  std::ranges::copy(aes_key_wrap(key_->bytes, secret), held.begin());
+  std::ranges::copy(aes_key_wrap(*key_, secret), held.begin());
   secrets_.add(cache_name_of(wrapped), held);
 }
 

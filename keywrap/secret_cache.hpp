@@ -3,7 +3,6 @@
 
 #include "common/bounded_cache.hpp"
 #include "common/digest.hpp"
-#include "common/locked_memory.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/key_set.hpp"
 
@@ -24,16 +23,10 @@ class SecretCache {
 
  private:
   using HeldSecret = std::array<uint8_t, kWrappedKeySize>;
-  struct NameHash {
-    size_t operator()(const Digest& name) const noexcept { return load_big_endian<uint64_t>(name.data()); }
-  };
-  struct OwnKey : InLockedMemory {
-    Key256 bytes;
-  };
 
-  const std::unique_ptr<OwnKey> key_ = std::make_unique<OwnKey>();
+  const std::shared_ptr<const Key256> key_;
   // By a hash of the whole wrapped secret, which has a twelfth of its size.
-  BoundedCache<Digest, HeldSecret, NameHash> secrets_;
+  BoundedCache<Digest, HeldSecret, DigestHash> secrets_;
 };
 
 }  // namespace gpucryptfs

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "common/descriptor_share.hpp"
+#include "common/descriptor.hpp"
 #include "common/error.hpp"
 
 namespace gpucryptfs {

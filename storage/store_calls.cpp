@@ -1,6 +1,7 @@
 #include "storage/store_calls.hpp"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
@@ -33,6 +34,12 @@ std::optional<struct stat> status_at(int directory, const std::string& name) {
   if (fstatat(directory, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) return status;
   if (errno == ENOENT) return std::nullopt;
   throw os_error("cannot examine a stored entry");
+}
+
+std::string read_link(int directory, const std::string& name) {
+  std::array<char, PATH_MAX> target;
+  const ssize_t size = readlinkat(directory, name.c_str(), target.data(), target.size());
+  return {target.data(), static_cast<size_t>(check_os(size, "cannot read the symlink"))};
 }
 
 Descriptor open_path_at(int directory, const std::string& name, int flags) {

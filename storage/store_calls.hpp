@@ -19,6 +19,9 @@ struct stat status_of(int descriptor);
 // Nothing if there is no such entry.
 std::optional<struct stat> status_at(int directory, const std::string& name);
 
+// The target of a symlink. With no name, `directory` is the symlink's own O_PATH descriptor.
+std::string read_link(int directory, const std::string& name = "");
+
 // An O_PATH descriptor: it holds on to an inode without opening it. Empty, with errno set, on failure.
 Descriptor open_path_at(int directory, const std::string& name, int flags = 0);
 // Opens the inode of such a descriptor. O_NOATIME is left out where it is refused, as it is to all but the owner and

@@ -4,11 +4,9 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <climits>
 #include <filesystem>
 
 #include "common/digest.hpp"
-#include "common/error.hpp"
 #include "common/machine.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"

@@ -6,7 +6,6 @@
 
 #include <atomic>
 
-#include "trees/depth_limit.hpp"
 #include "trees/plain_file.hpp"
 #include "trees/report.hpp"
 #include "trees/resolve.hpp"
@@ -78,7 +77,13 @@ class PlainTree {
   virtual std::vector<ListedName> list_for_walk(const WalkedEntry& directory, TreeReport& /*report*/) {
     return list(directory.entry.node);
   }
-  virtual std::vector<PlainXattr> all_xattrs(const WalkedEntry& walked, TreeReport& report);
+  virtual std::vector<PlainXattr> all_xattrs(const WalkedEntry& walked, TreeReport& /*report*/) {
+    std::vector<PlainXattr> xattrs;
+    for (std::string& name : list_xattrs(walked.entry.node)) {
+      if (auto value = get_xattr(walked.entry.node, name)) xattrs.push_back({std::move(name), std::move(*value)});
+    }
+    return xattrs;
+  }
   // The same for the names of one inode, as long as the first of their nodes is held. For the walking thread alone.
   virtual uint64_t link_group(const PlainEntry& entry) { return entry.node->id; }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/bytes.hpp"
+#include "common/error.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -30,12 +31,7 @@ void Publisher::publish_all() {
   lock.unlock();
   if (batch.empty()) return;
 
-  std::exception_ptr sync_error;
-  try {
-    sync_();
-  } catch (...) {
-    sync_error = std::current_exception();
-  }
+  const std::exception_ptr sync_error = thrown_by(sync_);
   std::vector<std::function<void()>> steps;
   steps.reserve(batch.size());
   for (const Publish& publish : batch) steps.emplace_back([&] { publish(sync_error); });
@@ -45,11 +41,8 @@ void Publisher::publish_all() {
 void run_each(const std::vector<std::function<void()>>& steps) {
   std::exception_ptr first_error;
   for (const std::function<void()>& step : steps) {
-    try {
-      step();
-    } catch (...) {
-      if (!first_error) first_error = std::current_exception();
-    }
+    const std::exception_ptr error = thrown_by(step);
+    if (!first_error) first_error = error;
   }
   if (first_error) std::rethrow_exception(first_error);
 }

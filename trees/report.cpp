@@ -23,7 +23,7 @@ void TreeReport::add_error(const Error& error, std::string path, std::string sto
   if (const auto* stopped = dynamic_cast<const JobStopped*>(&error)) throw JobStopped(*stopped);
   const int number = error.error_number();
   const bool will_recur =
-      number == ENOSPC || number == EDQUOT || number == EROFS || dynamic_cast<const GpuError*>(&error) != nullptr;
+      is_lack_of_room(number) || number == EROFS || dynamic_cast<const GpuError*>(&error) != nullptr;
   if (will_recur && !never_stops_) {
     throw JobStopped("stopped at " + quote(path.empty() ? stored_path : path) + ": " + error.what(), Failure::failed,
                      number);

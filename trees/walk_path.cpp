@@ -1,5 +1,7 @@
 #include "trees/walk_path.hpp"
 
+#include <fmt/core.h>
+
 namespace gpucryptfs {
 
 struct WalkPath::Step {
@@ -37,6 +39,11 @@ std::string join_path(std::string_view directory, std::string_view name) {
   if (name.empty()) return std::string(directory);
   if (directory.empty() || directory == ".") return std::string(name);
   return std::string(directory).append(directory.ends_with('/') ? "" : "/").append(name);
+}
+
+Error nested_too_deeply() {
+  return Error(fmt::format("what it holds is nested too deeply: the limit is {} levels; move it up", kMaxWalkDepth),
+               Failure::failed, ENAMETOOLONG);
 }
 
 }  // namespace gpucryptfs

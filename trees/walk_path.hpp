@@ -3,7 +3,15 @@
 #include <memory>
 #include <string>
 
+#include "common/error.hpp"
+
 namespace gpucryptfs {
+
+// How far below its top a walk goes. Reports and snapshots hold whole paths, and PATH_MAX names no deeper one.
+inline constexpr size_t kMaxWalkDepth = 2048;
+
+// For a directory at that depth which has entries.
+Error nested_too_deeply();
 
 // The path of an entry that a walk has met. It shares all but its last name with its directory's, so that making and
 // keeping one costs the same at any depth. Only its text does not.

@@ -6,9 +6,9 @@
 #include <condition_variable>
 #include <unordered_map>
 
+#include "common/housekeeper.hpp"
 #include "common/mutex.hpp"
 #include "common/work_queue.hpp"
-#include "vault/pipeline/housekeeper.hpp"
 #include "vault/scan_walk.hpp"
 
 namespace gpucryptfs {

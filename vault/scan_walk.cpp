@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
+#include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
 
@@ -13,7 +14,7 @@ void ScanWalk::clear() {
 }
 
 void ScanWalk::enter(const NodePtr& directory) {
-  const auto [found, is_new] = listings_.try_emplace(id_of(directory), Listing{.directory = directory});
+  const auto [found, is_new] = listings_.try_emplace(directory->id, Listing{.directory = directory});
   Listing& listing = found->second;
   current_ = &listing;
   if (!is_new) return;

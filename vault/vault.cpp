@@ -29,13 +29,10 @@ Error path_error(std::string_view action, const std::filesystem::path& path, int
 
 // A filesystem's root or a synced folder holds these from the start.
 void check_empty(const Descriptor& directory, const std::filesystem::path& path) {
-  bool fit = true;
-  const Descriptor listing(check_os(open_directory(directory.get()).release(), "cannot list a directory"));
-  read_directory(listing.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {
-    fit = fit && (name == "lost+found" || name == ".stfolder" || name == ".DS_Store");
-  });
-  if (!fit)
+  for (const std::string& name : list_directory(directory.get(), "a directory")) {
+    if (name == "lost+found" || name == ".stfolder" || name == ".DS_Store") continue;
     throw Error(quote(path.native()) + " is not empty; give a new or an empty directory", Failure::failed, ENOTEMPTY);
+  }
 }
 
 Error second_writer_error(const std::filesystem::path& path) {

@@ -46,6 +46,7 @@ class Vault {
 
   // Canonical.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool is_writable() const { return contents_->context().writable; }
   KeySet& keys() { return *keys_; }
   Contents& contents() { return *contents_; }
   Tree& tree() { return *tree_; }

@@ -1,7 +1,7 @@
 // Checking the snapshots of a key against its packs.
 #include <set>
 
-#include "admin/check/backup_check.hpp"
+#include "admin/check/check.hpp"
 #include "backup/repository/packs.hpp"
 #include "common/mutex.hpp"
 #include "common/work_queue.hpp"

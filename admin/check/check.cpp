@@ -2,8 +2,7 @@
 
 #include <map>
 
-#include "admin/check/config_check.hpp"
-#include "admin/check/file_check.hpp"
+#include "admin/check/parts.hpp"
 #include "admin/check/side_files.hpp"
 #include "common/text.hpp"
 #include "trees/file_queue.hpp"
@@ -20,9 +19,8 @@ class TreeCheck {
       : vault_(vault),
         tree_(vault.tree()),
         report_(report),
-        cipher_(vault.keys().format(), vault.keys().name_key()),
         side_files_(vault, report),
-        live_(vault, {.replaces_lost_names = vault.contents().context().writable,
+        live_(vault, {.replaces_lost_names = vault.is_writable(),
                       .visit_strays = std::bind_front(&SideFiles::note_strays, &side_files_)}),
         files_(live_, report) {}
 
@@ -59,7 +57,7 @@ class TreeCheck {
       return false;
     }
     const StoredInode inode(vault_, node);
-    inode.xattrs(cipher_, walked.path, report_);
+    inode.xattrs(walked.path, report_);
     if (S_ISLNK(attributes.st_mode)) {
       side_files_.note_symlink(inode.path_fd());
       check_symlink(walked);
@@ -69,7 +67,7 @@ class TreeCheck {
 
   // Returns whether it is gone.
   bool clear_partial_file(const WalkedEntry& file) {
-    if (!vault_.contents().context().writable) {
+    if (!vault_.is_writable()) {
       report_.add({.path = file.path.text(),
                    .message = "a partial file; if no copy into the vault is running, fsck --repair removes it"});
       return false;
@@ -85,22 +83,18 @@ class TreeCheck {
   }
 
   void check_symlink(const WalkedEntry& symlink) {
-    try {
-      live_.read_symlink(symlink.entry.node);
-    } catch (const Error& error) {
-      if (error.failure() != Failure::damage) throw;
-      side_files_.keep_targets();
-      report_.add({.kind = Finding::Kind::damaged,
-                   .path = symlink.path.text(),
-                   .stored_path = live_.stored_path_of(symlink.entry.node),
-                   .message = "the symlink's target fails its check"});
-    }
+    if (unless_damaged([&] { return live_.read_symlink(symlink.entry.node); })) return;
+    side_files_.keep_targets();
+    report_.add({.kind = Finding::Kind::damaged,
+                 .path = symlink.path.text(),
+                 .stored_path = live_.stored_path_of(symlink.entry.node),
+                 .message = "the symlink's target fails its check"});
   }
 
   void check_regular(const WalkedEntry& file) {
     const StoredInode inode(vault_, file.entry.node);
     if (check_file(vault_, file, inode, report_)) --unsettled_files_;
-    inode.xattrs(cipher_, file.path, report_);
+    inode.xattrs(file.path, report_);
   }
 
   // An inode is checked once, but its damage is named under each of its paths.
@@ -123,7 +117,6 @@ class TreeCheck {
   Vault& vault_;
   Tree& tree_;
   TreeReport& report_;
-  const NameCipher cipher_;
   SideFiles side_files_;
   LiveTree live_;
   std::vector<NodePtr> directories_;  // The last that was visited at each depth.

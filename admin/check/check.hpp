@@ -1,13 +1,19 @@
 // fsck. docs/repair.md says what is checked, and what repair does and does not do.
 #pragma once
 
-#include "trees/report.hpp"
-#include "vault/vault.hpp"
+#include "backup/repository/catalog.hpp"
 
 namespace gpucryptfs {
 
 // Checks the config and all of the live tree. A vault that is open for writing is also repaired, and then closed; no
 // handle may be open on it. Any other is not written to, and may have a live writer.
 void check_vault(Vault& vault, const Key256& master_key, TreeReport& report);
+
+struct CheckedBackups {
+  uint64_t snapshots = 0;
+  uint64_t packs = 0;
+};
+// Reads every chunk and snapshot. Repair removes the indexes of damaged packs, so that their chunks are stored again.
+CheckedBackups check_backups(const Backups& backups, bool repair, TreeReport& report);
 
 }  // namespace gpucryptfs

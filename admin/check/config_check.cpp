@@ -1,9 +1,7 @@
-#include "admin/check/config_check.hpp"
-
 #include <sys/file.h>
 
+#include "admin/check/parts.hpp"
 #include "keywrap/config_file.hpp"
-#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,14 +1,12 @@
-#include "admin/check/file_check.hpp"
-
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "admin/check/parts.hpp"
 #include "common/pending_file.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "vault/contents/inspection.hpp"
-#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {

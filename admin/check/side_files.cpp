@@ -4,9 +4,7 @@
 #include <unistd.h>
 
 #include "storage/store_calls.hpp"
-#include "vault/contents/file_context.hpp"
 #include "vault/format/stored_name.hpp"
-#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -24,8 +22,8 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
   std::set<std::string> in_use;
   if (std::ranges::any_of(stored_names, is_side_file)) {
     const DescriptorPtr inode = tree.hold_open(node);
-    const Descriptor listing = with_permission(inode->get(), S_IRUSR, vault_.contents().context().writable,
-                                               [&] { return open_directory(inode->get()); });
+    const Descriptor listing =
+        with_permission(inode->get(), S_IRUSR, vault_.is_writable(), [&] { return open_directory(inode->get()); });
     check_os(listing.get(), "cannot list the directory");
     read_directory(listing.get(), [&](std::string_view name, uint64_t /*inode*/, mode_t /*type*/) {
       if (has_side_file(name)) in_use.insert(side_file_of(name.substr(0, kLongFormSize)));
@@ -44,13 +42,12 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
 }
 
 void SideFiles::note_symlink(int symlink) {
-  std::string target(kLongFormSize + 1, '\0');
-  target.resize(check_os(readlinkat(symlink, "", target.data(), target.size()), "cannot read the symlink"));
+  const std::string target = read_link(symlink);
   if (is_long_form(target)) targets_in_use_.insert(side_file_of(target));
 }
 
 void SideFiles::collect_orphans(bool all_entries_were_reached) {
-  const bool remove = all_entries_were_reached && vault_.contents().context().writable;
+  const bool remove = all_entries_were_reached && vault_.is_writable();
   for (const auto& [node, names] : orphans_) {
     const std::string stored_path = stored_path_in_vault(vault_.tree(), node);
     try {

@@ -110,7 +110,7 @@ class HeaderBatch {
     for (RewrappingKeySet* keys : scope_.key_sets) {
       const ByteView stored = ByteView(page).first(header_size(*keys));
       if (is_all_zero(stored)) return;  // It has no key. Whether a marker explains that is for fsck to say.
-      std::optional<Header> header = decode_if_authentic(stored, *keys, place.name);
+      std::optional<Header> header = unless_damaged([&] { return decode_header(stored, *keys, place.name); });
       if (!header) continue;
       if (header->secret.generation == keys->newest_generation()) return;
       old_.push_back(
@@ -118,15 +118,6 @@ class HeaderBatch {
       return;
     }
     if (scope_.is_ours(place.name)) throw damage_error("its header is damaged or under retired keys, and stays so");
-  }
-
-  static std::optional<Header> decode_if_authentic(ByteView stored, const KeySet& keys, std::string_view label) {
-    try {
-      return decode_header(stored, keys, label);
-    } catch (const Error& error) {
-      if (error.failure() != Failure::damage) throw;
-      return std::nullopt;
-    }
   }
 
   void rewrap_under(RewrappingKeySet& keys) {
@@ -151,7 +142,7 @@ class HeaderBatch {
     Bytes stored(old.stored_header.size());
     store->read(StoredOffset(0), stored);
     if (stored != old.stored_header) {
-      const std::optional<Header> present = decode_if_authentic(stored, *old.keys, old.place->name);
+      const auto present = unless_damaged([&] { return decode_header(stored, *old.keys, old.place->name); });
       if (present && present->secret.generation == old.rewrapped->generation) return;  // Through another of its names.
       throw changed_meanwhile();
     }

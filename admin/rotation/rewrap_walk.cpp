@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/descriptor_share.hpp"
+#include "common/descriptor.hpp"
 #include "common/work_queue.hpp"
-#include "trees/depth_limit.hpp"
+#include "trees/walk_path.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -194,7 +194,8 @@ void Rotation::rewrap_tree(RewrapWalk& walk, RewrappingKeySet& keys) {
   Markers(keys, open_subdirectory(directory_.get(), "markers", IfMissing::make), false).renew_left();
   walk.rewrap_below(directory_.get(), "tree", "tree", {{&keys}, is_entry_name, ""});
   // A file whose name was damaged may have gone there with its directory.
-  walk.rewrap_below(directory_.get(), "strays", "strays", {{&keys}, [](std::string_view) { return false; }, ""});
+  walk.rewrap_below(directory_.get(), kStraysDirectory, kStraysDirectory,
+                    {{&keys}, [](std::string_view) { return false; }, ""});
 }
 
 }  // namespace gpucryptfs

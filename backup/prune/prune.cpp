@@ -28,8 +28,8 @@ ChunkSet needed_chunks(const BackupStore& store) {
     try {
       for_each_extent(store, name, [&](const Extent& extent) { needed.insert(extent.id); });
     } catch (const Error& error) {
-      throw Error("no space was freed, since the snapshot " + name + " cannot be read; put it back or forget it",
-                  error.failure(), error.error_number());
+      throw error.reworded("no space was freed, since the snapshot " + name +
+                           " cannot be read; put it back or forget it");
     }
   }
   return needed;
@@ -152,12 +152,7 @@ class Pruning {
 
   // Nothing if no such pack has a sound copy.
   std::optional<Bytes> read(const ChunkId& id, const std::function<bool(const Pack&)>& may_use) {
-    try {
-      return reader_.read(id, may_use);
-    } catch (const Error& error) {
-      if (error.failure() != Failure::damage) throw;
-      return std::nullopt;
-    }
+    return unless_damaged([&] { return reader_.read(id, may_use); });
   }
 
   // Nothing if the pack cannot go. Another copy counts only once it has been read.

@@ -21,8 +21,7 @@ class ReplacementCheck {
     } catch (const Error& error) {
       if (!store_.has(BackupFolder::snapshots, kept.name)) return false;  // Another run has just removed it.
       const std::string message = std::string("it does not restore, so no rule counts it: ") + error.what();
-      report_.add_error(Error(message, error.failure(), error.error_number()), "",
-                        store_.stored_path(BackupFolder::snapshots, kept.name));
+      report_.add_error(error.reworded(message), "", store_.stored_path(BackupFolder::snapshots, kept.name));
       return false;
     }
   }

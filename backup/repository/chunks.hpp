@@ -12,10 +12,6 @@ using ChunkId = Digest;
 // Made by locked_copy, and shared by the copies of what holds it.
 using LockedKey256 = std::shared_ptr<const Key256>;
 
-struct ChunkIdHash {
-  size_t operator()(const ChunkId& id) const noexcept { return load_big_endian<size_t>(id.data()); }
-};
-
 // Thread-safe. Both the cuts and the ids depend on a backup key's secret.
 class Chunker {
  public:

@@ -166,13 +166,11 @@ void save_write_only_key(const BackupKey& key, const std::string& path) {
 }
 
 BackupKey load_write_only_key(const std::string& path) {
-  const Descriptor file(check_os(open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC), "cannot open " + quote(path)));
+  const Descriptor file = open_or_throw(path, O_RDONLY, quote(path));
   if (struct stat status{}; fstat(file.get(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
     log_warning("other users can read the key " + quote(path) + "; run chmod 600 on it");
   }
-  SecretBytes text(kLargestKeyFile);
-  text.resize(read_fully(file.get(), text, quote(path)));
-  const LockedBytes utf8 = to_utf8(text);
+  const LockedBytes utf8 = to_utf8(read_at_most<SecretBytes>(file.get(), kLargestKeyFile, quote(path)));
   try {
     return parse_key_file(text_of(utf8));
   } catch (const Error&) {

@@ -14,7 +14,7 @@ namespace gpucryptfs {
 
 inline constexpr size_t kFullPack = 16 * kMiB;
 
-using ChunkSet = std::unordered_set<ChunkId, ChunkIdHash>;
+using ChunkSet = std::unordered_set<ChunkId, DigestHash>;
 
 std::vector<ChunkId> read_index(const BackupStore& store, const std::string& name);
 
@@ -75,7 +75,7 @@ class PackReader {
 
   const BackupStore& store_;
   std::vector<Pack> packs_;
-  std::unordered_multimap<ChunkId, std::pair<const Pack*, const PackedChunk*>, ChunkIdHash> places_;
+  std::unordered_multimap<ChunkId, std::pair<const Pack*, const PackedChunk*>, DigestHash> places_;
   BoundedCache<const Pack*, std::shared_ptr<File>> open_{kMostOpenPacks};
 };
 

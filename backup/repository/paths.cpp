@@ -5,12 +5,8 @@
 namespace gpucryptfs {
 
 std::vector<std::string> names_in_path(std::string_view path) {
-  std::vector<std::string> names;
-  while (!path.empty()) {
-    const std::string_view name = path.substr(0, path.find('/'));
-    if (!name.empty() && name != ".") names.emplace_back(name);
-    path.remove_prefix(std::min(path.size(), name.size() + 1));
-  }
+  std::vector<std::string> names = split(path, '/');
+  std::erase_if(names, [](const std::string& name) { return name.empty() || name == "."; });
   return names;
 }
 

@@ -9,7 +9,6 @@
 #include "storage/local/local_store.hpp"
 #include "trees/report.hpp"
 #include "vault/contents/whole_file.hpp"
-#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -161,8 +160,8 @@ void check_write_only_key(const std::filesystem::path& vault, const BackupKey& k
               Failure::wrong_key, EACCES);
 }
 
-Backups::Backups(Engine& engine, std::filesystem::path vault, Config config, const Key256& master_key)
-    : engine_(engine), vault_(std::move(vault)), config_(std::move(config)), master_key_(locked_copy(master_key)) {
+Backups::Backups(Engine& engine, std::filesystem::path vault, const Config& config, const Key256& master_key)
+    : engine_(engine), vault_(std::move(vault)), config_(config), master_key_(locked_copy(master_key)) {
   if (!is_authentic(config_, master_key)) throw Error("the vault's config has just been replaced; try again");
 }
 

@@ -5,11 +5,9 @@
 
 #include "backup/repository/keys.hpp"
 #include "storage/object_store.hpp"
-#include "vault/contents/contents.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
-
-class TreeReport;
 
 enum class BackupFolder : uint8_t { packs, index, snapshots };
 
@@ -78,7 +76,9 @@ void check_write_only_key(const std::filesystem::path& vault, const BackupKey& k
 // All backups of an unlocked vault. It needs no lock of the live tree.
 class Backups {
  public:
-  Backups(Engine& engine, std::filesystem::path vault, Config config, const Key256& master_key);
+  Backups(Engine& engine, std::filesystem::path vault, const Config& config, const Key256& master_key);
+  // Unlocks the vault, unless that has been done. The result needs `engine`, but not `access`.
+  Backups(Engine& engine, VaultAccess& access) : Backups(engine, access.path(), access.config(), access.unlock()) {}
 
   [[nodiscard]] const std::filesystem::path& vault() const { return vault_; }
   [[nodiscard]] std::vector<uint32_t> key_ids() const;

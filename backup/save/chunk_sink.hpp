@@ -32,7 +32,7 @@ class ChunkSink {
   PackWriter writer_;
   std::atomic<uint64_t> bytes_added_ = 0;
   Mutex mutex_;
-  std::unordered_map<ChunkId, bool, ChunkIdHash> is_used_ GUARDED_BY(mutex_);  // Has every stored chunk.
+  std::unordered_map<ChunkId, bool, DigestHash> is_used_ GUARDED_BY(mutex_);  // Has every stored chunk.
 };
 
 }  // namespace gpucryptfs

@@ -1,7 +1,6 @@
 #include "backup/save/file_cache.hpp"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "common/log.hpp"
 #include "common/text.hpp"
@@ -38,8 +37,7 @@ void FileCache::load() {
   if (!file) return;
   Digest mac{};
   read_fully(file.get(), mac, "the cache");
-  Bytes body(status_of(file.get()).st_size);
-  body.resize(read_fully(file.get(), body, "the cache"));
+  const auto body = read_at_most<Bytes>(file.get(), status_of(file.get()).st_size, "the cache");
   if (!equal_in_constant_time(mac, hmac_sha256(*key_, {bytes_of("body"), body}))) return;
   for (FieldReader fields{ByteView(body)}; !fields.at_end();) {
     const auto stamp = fields.fixed<Digest>();
@@ -75,9 +73,7 @@ void FileCache::save() {
     std::error_code ignored;  // Opening the file will tell.
     std::filesystem::create_directories(path_.parent_path(), ignored);
     const std::string what = "the cache " + quote(path_.native());
-    constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    const std::string action = "cannot write " + what;
-    const Descriptor file(check_os(open(path_.c_str(), kFlags, 0600), action));
+    const Descriptor file = open_or_throw(path_, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK, what);
     write_fully(file.get(), hmac_sha256(*key_, {bytes_of("body"), added_}), what);
     write_fully(file.get(), added_, what);
   } catch (const Error& error) {

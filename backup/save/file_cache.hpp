@@ -27,7 +27,7 @@ class FileCache {
 
   const LockedKey256 key_;
   std::filesystem::path path_;
-  std::unordered_map<Digest, std::vector<Extent>, ChunkIdHash> known_;
+  std::unordered_map<Digest, std::vector<Extent>, DigestHash> known_;
   Bytes added_;
 };
 

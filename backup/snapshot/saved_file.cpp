@@ -3,63 +3,6 @@
 #include "common/text.hpp"
 
 namespace gpucryptfs {
-namespace {
-
-class SavedFile final : public PlainFile {
- public:
-  SavedFile(RecentChunks& chunks, std::shared_ptr<const SavedEntry> file, std::function<std::string()> path)
-      : chunks_(chunks), file_(std::move(file)), path_(std::move(path)) {}
-
-  [[nodiscard]] uint64_t size() const override { return file_->status.st_size; }
-
-  void stream(uint64_t offset, uint64_t length, const PieceSink& sink) override {
-    static const Bytes zeros(kMiB);
-    const uint64_t end = offset >= size() ? offset : offset + std::min(length, size() - offset);
-    while (offset < end) {
-      const auto extent = extent_from(offset);
-      const uint64_t data = extent == file_->extents.end() ? end : extent->offset;
-      RecentChunks::Chunk chunk;
-      if (data <= offset) chunk = chunk_of(*extent, data == offset && extent->end() <= end);
-      const ByteView rest = chunk ? ByteView(*chunk).subspan(offset - data)
-                                  : ByteView(zeros).first(std::min<uint64_t>(zeros.size(), data - offset));
-      const std::array pieces{rest.first(std::min<uint64_t>(rest.size(), end - offset))};
-      sink(pieces);
-      offset += pieces[0].size();
-    }
-  }
-
-  std::optional<uint64_t> next_data(uint64_t offset) override {
-    const auto extent = extent_from(offset);
-    return extent == file_->extents.end() ? std::nullopt : std::optional(std::max(offset, extent->offset));
-  }
-
-  std::optional<uint64_t> next_hole(uint64_t offset) override {
-    if (offset >= size()) return std::nullopt;
-    for (auto extent = extent_from(offset); extent != file_->extents.end() && extent->offset <= offset; ++extent) {
-      offset = extent->end();
-    }
-    return offset;
-  }
-
- private:
-  [[nodiscard]] std::vector<Extent>::const_iterator extent_from(uint64_t offset) const {
-    return std::ranges::upper_bound(file_->extents, offset, {}, &Extent::end);
-  }
-
-  RecentChunks::Chunk chunk_of(const Extent& extent, bool is_wanted_whole) {
-    try {
-      return is_wanted_whole ? std::make_shared<const Bytes>(chunks_.extents().read(extent)) : chunks_.read(extent);
-    } catch (const Error& error) {
-      throw Error("cannot read " + quote(path_()) + ": " + error.what(), error.failure(), error.error_number());
-    }
-  }
-
-  RecentChunks& chunks_;
-  const std::shared_ptr<const SavedEntry> file_;
-  const std::function<std::string()> path_;
-};
-
-}  // namespace
 
 RecentChunks::Chunk RecentChunks::read(const Extent& extent) {
   // The first to ask for its result does the reading.
@@ -79,9 +22,41 @@ ExtentReader& RecentChunks::extents() {
   return extents_ ? *extents_ : extents_.emplace(store_);
 }
 
-std::shared_ptr<PlainFile> open_saved_file(RecentChunks& chunks, std::shared_ptr<const SavedEntry> file,
-                                           std::function<std::string()> path) {
-  return std::make_shared<SavedFile>(chunks, std::move(file), std::move(path));
+void SavedFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
+  static const Bytes zeros(kMiB);
+  const uint64_t end = offset >= size() ? offset : offset + std::min(length, size() - offset);
+  while (offset < end) {
+    const auto extent = extent_from(offset);
+    const uint64_t data = extent == file_->extents.end() ? end : extent->offset;
+    RecentChunks::Chunk chunk;
+    if (data <= offset) chunk = chunk_of(*extent, data == offset && extent->end() <= end);
+    const ByteView rest = chunk ? ByteView(*chunk).subspan(offset - data)
+                                : ByteView(zeros).first(std::min<uint64_t>(zeros.size(), data - offset));
+    const std::array pieces{rest.first(std::min<uint64_t>(rest.size(), end - offset))};
+    sink(pieces);
+    offset += pieces[0].size();
+  }
+}
+
+std::optional<uint64_t> SavedFile::next_data(uint64_t offset) {
+  const auto extent = extent_from(offset);
+  return extent == file_->extents.end() ? std::nullopt : std::optional(std::max(offset, extent->offset));
+}
+
+std::optional<uint64_t> SavedFile::next_hole(uint64_t offset) {
+  if (offset >= size()) return std::nullopt;
+  for (auto extent = extent_from(offset); extent != file_->extents.end() && extent->offset <= offset; ++extent) {
+    offset = extent->end();
+  }
+  return offset;
+}
+
+RecentChunks::Chunk SavedFile::chunk_of(const Extent& extent, bool is_wanted_whole) {
+  try {
+    return is_wanted_whole ? std::make_shared<const Bytes>(chunks_.extents().read(extent)) : chunks_.read(extent);
+  } catch (const Error& error) {
+    throw error.reworded("cannot read " + quote(path_()) + ": " + error.what());
+  }
 }
 
 }  // namespace gpucryptfs

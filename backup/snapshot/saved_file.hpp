@@ -23,13 +23,31 @@ class RecentChunks {
 
  private:
   const BackupStore& store_;
-  BoundedCache<ChunkId, std::shared_future<Chunk>, ChunkIdHash> recent_{32};
+  BoundedCache<ChunkId, std::shared_future<Chunk>, DigestHash> recent_{32};
   Mutex mutex_;
   std::optional<ExtentReader> extents_ GUARDED_BY(mutex_);
 };
 
 // It reads only the chunks that a range touches. `path` is for messages.
-std::shared_ptr<PlainFile> open_saved_file(RecentChunks& chunks, std::shared_ptr<const SavedEntry> file,
-                                           std::function<std::string()> path);
+class SavedFile final : public PlainFile {
+ public:
+  SavedFile(RecentChunks& chunks, std::shared_ptr<const SavedEntry> file, std::function<std::string()> path)
+      : chunks_(chunks), file_(std::move(file)), path_(std::move(path)) {}
+
+  [[nodiscard]] uint64_t size() const override { return file_->status.st_size; }
+  void stream(uint64_t offset, uint64_t length, const PieceSink& sink) override;
+  std::optional<uint64_t> next_data(uint64_t offset) override;
+  std::optional<uint64_t> next_hole(uint64_t offset) override;
+
+ private:
+  [[nodiscard]] std::vector<Extent>::const_iterator extent_from(uint64_t offset) const {
+    return std::ranges::upper_bound(file_->extents, offset, {}, &Extent::end);
+  }
+  RecentChunks::Chunk chunk_of(const Extent& extent, bool is_wanted_whole);
+
+  RecentChunks& chunks_;
+  const std::shared_ptr<const SavedEntry> file_;
+  const std::function<std::string()> path_;
+};
 
 }  // namespace gpucryptfs

@@ -23,7 +23,7 @@ SnapshotTree::SnapshotTree(const Backups& backups, const SnapshotPlace& place, T
     : store_(backups.open(place.key_id)), root_entry_{.link_group = kRootId}, link_counts_(kRootId + 1, 2) {
   // The paths themselves would take memory by the square of the depth.
   const auto digest_of = [](std::string_view path) { return sha256({bytes_of(path)}); };
-  std::unordered_map<Digest, uint64_t, ChunkIdHash> directories{{digest_of(""), kRootId}};
+  std::unordered_map<Digest, uint64_t, DigestHash> directories{{digest_of(""), kRootId}};
   std::unordered_map<uint64_t, uint64_t> link_groups;
   const auto add = [&](SavedEntry entry) {
     const size_t name_start = entry.path.rfind('/') + 1;
@@ -59,9 +59,8 @@ SnapshotTree::SnapshotTree(const Backups& backups, const SnapshotPlace& place, T
       report->add_error(error, "", store_.stored_path(BackupFolder::snapshots, place.name));
       return;
     }
-    throw Error(
-        "cannot read the snapshot " + place.name + ": " + error.what() + "; 'gpucryptfs restore' may bring back a part",
-        error.failure(), error.error_number());
+    throw error.reworded("cannot read the snapshot " + place.name + ": " + error.what() +
+                         "; 'gpucryptfs restore' may bring back a part");
   }
 }
 
@@ -138,7 +137,8 @@ std::shared_ptr<PlainFile> SnapshotTree::open(const PlainNodePtr& file) {
     throw Error(quote(path_of(file)) + " is not a regular file; see 'gpucryptfs ls -l --snapshot'", Failure::failed,
                 EINVAL);
   }
-  return open_saved_file(chunks_, {file, &entry_of(file)}, [this, file] { return path_of(file); });
+  const std::shared_ptr<const SavedEntry> entry(file, &entry_of(file));
+  return std::make_shared<SavedFile>(chunks_, entry, [this, file] { return path_of(file); });
 }
 
 std::string SnapshotTree::path_of(const PlainNodePtr& node) {

@@ -6,12 +6,13 @@
 // These threads are not the executor's, because they live as long as the mount and must block the stop signals.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <csignal>
 #include <functional>
 
 struct fuse_session;
+
+#include "common/interruption.hpp"
 
 namespace gpucryptfs {
 
@@ -19,8 +20,6 @@ class Pipeline;
 
 // Beyond these, a small cached read would wait in the kernel behind others' read-ahead. The default is 12.
 inline constexpr unsigned kBackgroundRequests = 1024;
-
-inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
 // Returns when the filesystem is unmounted, or a stop signal has come and `on_signal` has returned. Requests are
 // received into the buffers of `pipeline`, unless it is null.

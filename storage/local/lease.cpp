@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <condition_variable>
 #include <filesystem>
 
 #include "common/digest.hpp"
@@ -100,10 +99,8 @@ Lease::Lease(Descriptor leases, LeasePurpose purpose)
   }
 }
 
-Lease::~Lease() { end(); }
-
 void Lease::end() {
-  renewal_ = {};  // On an object store, a late heartbeat would bring the lease back.
+  renewal_.reset();  // On an object store, a late heartbeat would bring the lease back.
   if (!name_.empty()) remove_lease(leases_.get(), std::exchange(name_, {}));
   own_ = {};
 }
@@ -119,15 +116,11 @@ void Lease::make_directory() {
   check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
   name_ = name;
   renew();
-
-  renewal_ = std::jthread([this](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any stopped;
-    while (!stopped.wait_for(lock, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
-      renew();
-    }
+  renewal_.emplace(kRenewalInterval, [this] {
+    renew();
+    return true;
   });
+  renewal_->schedule();
 }
 
 bool Lease::try_making_directory() {

@@ -9,8 +9,8 @@
 
 #include <optional>
 #include <string>
-#include <thread>
 
+#include "common/housekeeper.hpp"
 #include "common/pending_file.hpp"
 #include "storage/object_store.hpp"
 
@@ -22,7 +22,7 @@ class Lease {
   Lease(Descriptor leases, LeasePurpose purpose);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
-  ~Lease();
+  ~Lease() { end(); }
 
   // Makes a file in the lease, has `fill` write it, and renames it into `directory`.
   void put(int directory, const std::string& name, const std::string& what,
@@ -50,8 +50,8 @@ class Lease {
   std::string name_;
   std::string heartbeat_;  // Only the renewing thread touches it, once that runs.
   bool broke_expired_lease_ = false;
-  Descriptor own_;        // Empty while there is no directory.
-  std::jthread renewal_;  // Its own, since the lease would expire if renewal had to wait for a free thread.
+  Descriptor own_;  // Empty while there is no directory.
+  std::optional<Housekeeper> renewal_;
 };
 
 }  // namespace gpucryptfs

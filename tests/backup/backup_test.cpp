@@ -2,7 +2,7 @@
 
 #include <sys/xattr.h>
 
-#include "trees/depth_limit.hpp"
+#include "trees/walk_path.hpp"
 
 namespace gpucryptfs {
 namespace {

@@ -1,8 +1,7 @@
 // Tests of backups start with an empty vault and a small directory `src`.
 #pragma once
 
-#include "admin/check/backup_check.hpp"
-#include "backup/backups_of.hpp"
+#include "admin/check/check.hpp"
 #include "backup/prune/prune.hpp"
 #include "backup/prune/retention.hpp"
 #include "backup/repository/catalog.hpp"
@@ -64,7 +63,7 @@ class BackupTest : public ShellTest {
 
   Backups unlocked() {
     VaultAccess access(home / "vault", [] { return parse_password(bytes_of(kPassword)); });
-    return backups_of(access, engine);
+    return {engine, access};
   }
 
   static void publish(const BackupStore& store, const std::vector<SavedEntry>& entries) {

@@ -1,8 +1,8 @@
 // Configs, exported key files, recovery keys and passwords.
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/config_file.hpp"
 #include "keywrap/json/config_json.hpp"
-#include "keywrap/key_file.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace gpucryptfs {

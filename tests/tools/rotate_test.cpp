@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "backup/backups_of.hpp"
 #include "backup/repository/catalog.hpp"
 #include "backup/repository/packs.hpp"
 #include "keywrap/config_file.hpp"
@@ -47,7 +46,7 @@ class Rotate : public OfflineTest {
 
   Backups unlocked(const char* vault = "vault") {
     VaultAccess access(home / vault, [] { return parse_password(bytes_of(kPassword)); });
-    return backups_of(access, engine);
+    return {engine, access};
   }
 
   Engine engine{{EngineChoice::cpu}};

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "tests/tools/offline_test.hpp"
-#include "trees/depth_limit.hpp"
 #include "trees/publisher.hpp"
+#include "trees/walk_path.hpp"
 #include "vault/transfer/transfer.hpp"
 
 namespace gpucryptfs {

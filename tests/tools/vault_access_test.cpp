@@ -1,4 +1,4 @@
-#include "backup/backups_of.hpp"
+#include "backup/repository/catalog.hpp"
 #include "tests/tools/offline_test.hpp"
 
 namespace gpucryptfs {
@@ -23,7 +23,7 @@ TEST_F(VaultAccessTest, AsksOnceForTheTreeAndTheBackups) {
   EXPECT_EQ(access.config().slots.size(), 2U);
   EXPECT_EQ(prompts, 0);
   EXPECT_EQ(access.open_tree(engine)->tree().resolve("file").attributes.st_size, 4);
-  EXPECT_TRUE(backups_of(access, engine).key_ids().empty());
+  EXPECT_TRUE(Backups(engine, access).key_ids().empty());
   EXPECT_EQ(prompts, 1);
 }
 

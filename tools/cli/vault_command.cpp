@@ -21,7 +21,7 @@ Vault& VaultCommand::open_tree(const VaultOptions& options) {
   return *vault_;
 }
 
-Backups VaultCommand::open_backups() { return backups_of(access(), engine()); }
+Backups VaultCommand::open_backups() { return {engine(), access()}; }
 
 std::unique_ptr<PlainTree> VaultCommand::open_plain_tree(const std::optional<std::string>& snapshot) {
   if (!snapshot) return std::make_unique<LiveTree>(open_tree());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backup/backups_of.hpp"
+#include "backup/repository/catalog.hpp"
 #include "tools/cli/credential_options.hpp"
 #include "tools/cli/engine_option.hpp"
 

@@ -1,7 +1,7 @@
 // The destination of an export or a restore.
 #pragma once
 
-#include "common/descriptor_share.hpp"
+#include "common/descriptor.hpp"
 #include "trees/host/host_paths.hpp"
 #include "trees/tree_sink.hpp"
 

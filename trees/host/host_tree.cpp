@@ -166,12 +166,6 @@ std::vector<ListedName> HostTree::list(const PlainNodePtr& directory) {
   return names;
 }
 
-std::string HostTree::read_symlink(const PlainNodePtr& symlink) {
-  std::array<char, PATH_MAX> target{};
-  const ssize_t size = readlinkat(descriptor_of(symlink)->get(), "", target.data(), target.size());
-  return {target.data(), static_cast<size_t>(check_os(size, "cannot read the symlink"))};
-}
-
 std::vector<std::string> HostTree::list_xattrs(const PlainNodePtr& node) {
   return xattr_names_of(descriptor_of(node)->get());
 }

@@ -29,7 +29,7 @@ class HostTree final : public PlainTree {
   std::optional<PlainEntry> lookup(const PlainNodePtr& directory, std::string_view name) override;
   std::vector<ListedName> list(const PlainNodePtr& directory) override;
   Attributes attributes(const PlainNodePtr& node) override { return status_of(descriptor_of(node)->get()); }
-  std::string read_symlink(const PlainNodePtr& symlink) override;
+  std::string read_symlink(const PlainNodePtr& symlink) override { return read_link(descriptor_of(symlink)->get()); }
   std::vector<std::string> list_xattrs(const PlainNodePtr& node) override;
   std::optional<Bytes> get_xattr(const PlainNodePtr& node, std::string_view name) override;
   std::shared_ptr<PlainFile> open(const PlainNodePtr& file) override;

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "common/housekeeper.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/format/layout.hpp"
-#include "vault/pipeline/housekeeper.hpp"
 #include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {

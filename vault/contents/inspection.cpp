@@ -39,14 +39,9 @@ class Reading {
   // Whether a writer has since done what would make sound pages look damaged.
   [[nodiscard]] bool was_overtaken(std::string_view label) const {
     if (!verdict_.header) return false;
-    try {
-      const LengthCheck now = check_length(context_, *store_, label);
-      return !now.header || now.header->file_id != verdict_.header->file_id || now.stored_size < verdict_.stored_size ||
-             now.record().had_holes != verdict_.record().had_holes;
-    } catch (const Error& error) {
-      if (error.failure() != Failure::damage) throw;
-      return true;
-    }
+    const std::optional<LengthCheck> now = unless_damaged([&] { return check_length(context_, *store_, label); });
+    return !now || !now->header || now->header->file_id != verdict_.header->file_id ||
+           now->stored_size < verdict_.stored_size || now->record().had_holes != verdict_.record().had_holes;
   }
 
  private:

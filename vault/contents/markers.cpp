@@ -8,7 +8,6 @@
 
 #include "common/random.hpp"
 #include "storage/store_calls.hpp"
-#include "vault/format/marker_name.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -70,8 +69,7 @@ std::shared_ptr<Markers::Own> Markers::write_marker() const {
   const Descriptor file = make_empty_file(directory_.get(), marker->name.c_str());
   if (!file) {
     const int error_number = errno;
-    const bool is_full = error_number == ENOSPC || error_number == EDQUOT;
-    marker->is_the_reserve = is_full && take_reserve(directory_.get(), marker->name);
+    marker->is_the_reserve = is_lack_of_room(error_number) && take_reserve(directory_.get(), marker->name);
     if (!marker->is_the_reserve) throw os_error(kAction, error_number);
   }
   try {

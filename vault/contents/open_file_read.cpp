@@ -113,18 +113,13 @@ void OpenFile::stream(PlainOffset offset, uint64_t length, const PieceSink& sink
 
   const PageRange wanted = layout_.pages_touching(offset, end);
   const auto batch_at = [&](PageNumber page) { return PageRange{page, std::min(page + kBatchPages, wanted.end)}; };
-  std::deque<std::shared_future<SharedBatch>> following;
-  for (PageNumber page = wanted.first; page < wanted.end; page += kBatchPages) {
-    std::shared_future<SharedBatch> current;
-    if (!following.empty()) {
-      current = std::move(following.front());
-      following.pop_front();
+  std::deque<std::shared_future<SharedBatch>> batches(1);  // The first is empty, so this thread reads it.
+  for (PageNumber page = wanted.first; page < wanted.end; page += kBatchPages, batches.pop_front()) {
+    for (PageNumber ahead = page + batches.size() * kBatchPages;
+         ahead < wanted.end && batches.size() <= kStreamBatchesInFlight; ahead += kBatchPages) {
+      batches.push_back(io ? io->read_in_background(batch_at(ahead)) : std::shared_future<SharedBatch>());
     }
-    for (PageNumber ahead = page + (following.size() + 1) * kBatchPages;
-         io && ahead < wanted.end && following.size() < kStreamBatchesInFlight; ahead += kBatchPages) {
-      following.push_back(io->read_in_background(batch_at(ahead)));
-    }
-    SharedBatch batch = current.valid() ? current.get() : nullptr;
+    SharedBatch batch = batches.front().valid() ? batches.front().get() : nullptr;
     if (!batch && io) batch = io->read(batch_at(page));
     if (!deliver(batch, batch_at(page))) return;
   }

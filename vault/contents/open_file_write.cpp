@@ -163,9 +163,8 @@ void OpenFile::empty_out() {
     file_.restart();
   } catch (const Error& error) {
     // A full disk may let the file be cut, but have no room for its new header. The next write adds one.
-    const bool is_full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
     recover();
-    if (!is_full || file_.store().size() > StoredOffset(0)) throw;
+    if (!is_lack_of_room(error.error_number()) || file_.store().size() > StoredOffset(0)) throw;
   }
   size_ = PlainOffset(0);
 }

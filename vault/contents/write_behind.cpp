@@ -8,16 +8,6 @@ namespace {
 // Enough to keep the GPU and the store busy while the writer fills the next.
 constexpr size_t kMaxQueuedExtents = 8;
 
-template <typename Action>
-std::exception_ptr attempt(Action action) {
-  try {
-    action();
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
-  }
-}
-
 }  // namespace
 
 WriteBehind::~WriteBehind() {
@@ -114,12 +104,12 @@ void WriteBehind::submit_filling(Wait wait) {
   ++being_processed_;
   lock.unlock();
   const bool posted = wait == Wait::later && extent.batch.pages.count() >= kSmallBatchPages &&
-                      !attempt([&] { pipeline_.post([this, &extent] { encrypt_and_write(extent); }); });
+                      !thrown_by([&] { pipeline_.post([this, &extent] { encrypt_and_write(extent); }); });
   if (!posted) encrypt_and_write(extent);
 }
 
 void WriteBehind::encrypt_and_write(Extent& extent) {
-  const std::exception_ptr error = attempt([&] { extent.io->encrypt(extent.batch); });
+  const std::exception_ptr error = thrown_by([&] { extent.io->encrypt(extent.batch); });
   Lock lock(mutex_);
   extent.stage = error ? Extent::Stage::failed : Extent::Stage::encrypted;
   if (!outcome_.error) outcome_.error = error;
@@ -134,7 +124,8 @@ void WriteBehind::write_ready_extents(std::unique_lock<std::mutex>& lock) {
     Extent& extent = queue_.front();
     writing_ = true;
     lock.unlock();
-    const std::exception_ptr error = attempt([&] { extent.io->write(extent.batch.pages, extent.batch.buffer.stored); });
+    const std::exception_ptr error =
+        thrown_by([&] { extent.io->write(extent.batch.pages, extent.batch.buffer.stored); });
     lock.lock();
     writing_ = false;
     if (error) {

@@ -21,6 +21,24 @@ constexpr size_t kMarkerAt = 40;
 constexpr size_t kSecretAt = 48;
 constexpr size_t kMacSize = sizeof(Digest);
 
+// A marker's name is the hexadecimal of: generation | id | MAC.
+constexpr size_t kMarkerIdAt = sizeof(uint32_t);
+constexpr size_t kNameMacAt = kMarkerIdAt + sizeof(MarkerId);
+using NameBytes = std::array<uint8_t, kNameMacAt + 16>;
+
+NameBytes name_under(uint32_t generation, const MarkerId& id, const KeySet& keys) {
+  std::array<uint8_t, sizeof(uint32_t)> key_set{};
+  store_big_endian(key_set.data(), keys.id());
+  NameBytes name{};
+  store_big_endian(name.data(), generation);
+  std::ranges::copy(id, &name[kMarkerIdAt]);
+  const std::string label = format_label(keys.format(), "marker");
+  const Digest mac =
+      hmac_sha256(keys.header_key(generation).value(), {bytes_of(label), key_set, ByteView(name).first(kNameMacAt)});
+  std::copy_n(mac.begin(), name.size() - kNameMacAt, &name[kNameMacAt]);
+  return name;
+}
+
 }  // namespace
 
 size_t header_size(const KeySet& keys) { return kSecretAt + round_up(keys.wrapped_size(), 16) + kMacSize; }
@@ -87,6 +105,21 @@ PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, const 
 
 Error file_damage(std::string_view label, std::string_view finding) {
   return damage_error(fmt::format("{} is damaged: {}; restore it from a backup", quote(label), finding));
+}
+
+std::string encode_marker_name(const MarkerId& id, const KeySet& keys) {
+  return to_hex(name_under(keys.newest_generation(), id, keys));
+}
+
+std::optional<MarkerId> decode_marker_name(std::string_view name, const KeySet& keys) {
+  const std::optional<Bytes> bytes = from_hex(name);
+  if (!bytes || bytes->size() != sizeof(NameBytes)) return std::nullopt;
+  const auto generation = load_big_endian<uint32_t>(bytes->data());
+  MarkerId id;
+  std::copy_n(&(*bytes)[kMarkerIdAt], id.size(), id.begin());
+  if (!keys.header_key(generation) || !equal_in_constant_time(name_under(generation, id, keys), *bytes))
+    return std::nullopt;
+  return id;
 }
 
 }  // namespace gpucryptfs

@@ -1,4 +1,4 @@
-// The header at the start of each stored file. docs/format.md gives its bytes.
+// The header at the start of each stored file, and the names of markers. docs/format.md gives their bytes.
 #pragma once
 
 #include "common/error.hpp"
@@ -37,5 +37,10 @@ PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, const 
 
 // "<label> is damaged: <finding>", with advice.
 Error file_damage(std::string_view label, std::string_view finding);
+
+// A marker is an empty file, so its name is all that it stores. This uses the newest generation.
+std::string encode_marker_name(const MarkerId& id, const KeySet& keys);
+// Nothing unless the name is authentic under one of the generations.
+std::optional<MarkerId> decode_marker_name(std::string_view name, const KeySet& keys);
 
 }  // namespace gpucryptfs

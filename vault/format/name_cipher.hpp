@@ -24,9 +24,7 @@ bool is_valid_name(std::string_view name);
 
 // ACLs are stored as they are, like the modes that they extend. The store then keeps the two in step, and hands
 // default ACLs down in the very call that makes an entry.
-inline bool is_stored_unencrypted(std::string_view xattr) {
-  return xattr == kAccessAclName || xattr == kDefaultAclName;
-}
+inline bool is_stored_unencrypted(std::string_view xattr) { return is_acl_name(xattr); }
 
 // Thread-safe. Each `open_` returns nothing for whatever its `seal_` cannot have made.
 class NameCipher {

@@ -89,15 +89,10 @@ class Siv::Contexts {
   Block mac_of_zero_{};
 };
 
-struct Siv::LockedKey : InLockedMemory {
-  explicit LockedKey(const Key& key) : bytes(key) {}
-  Key bytes;
-};
-
 Siv::Siv(const Key& key)
-    : key_(std::make_unique<LockedKey>(key)), contexts_([this] {
+    : key_(locked_copy(key)), contexts_([this] {
         const OpenSslLocks key_schedules;
-        return std::make_unique<Contexts>(key_->bytes);
+        return std::make_unique<Contexts>(*key_);
       }) {}
 Siv::~Siv() = default;
 
@@ -107,7 +102,7 @@ void Siv::with_contexts(const Work& work) const {
   Pool<Contexts>::Item contexts = contexts_.take();
   const bool keeps_key = openssl_memory_can_be_locked();
   try {
-    if (!keeps_key) contexts->set_key(key_->bytes);
+    if (!keeps_key) contexts->set_key(*key_);
     work(*contexts);
     if (!keeps_key) contexts->set_key(Key());
   } catch (...) {

@@ -27,13 +27,12 @@ class Siv {
 
  private:
   class Contexts;
-  struct LockedKey;
 
   template <typename Work>
   void with_contexts(const Work& work) const;
 
-  const std::unique_ptr<const LockedKey> key_;
-  mutable Pool<Contexts> contexts_;  // At most one for each thread that was here at once.
+  const std::shared_ptr<const Key> key_;  // In locked memory.
+  mutable Pool<Contexts> contexts_;       // At most one for each thread that was here at once.
 };
 
 }  // namespace gpucryptfs

@@ -1,7 +1,5 @@
 #include "vault/live/live_sink.hpp"
 
-#include <fcntl.h>
-
 #include <cstdio>
 
 #include "common/interruption.hpp"

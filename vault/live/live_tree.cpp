@@ -32,7 +32,7 @@ std::vector<ListedName> LiveTree::list(const PlainNodePtr& directory) {
 }
 
 std::vector<PlainXattr> LiveTree::all_xattrs(const WalkedEntry& walked, TreeReport& report) {
-  return StoredInode(vault_, walked.entry.node).xattrs(cipher_, walked.path, report);
+  return StoredInode(vault_, walked.entry.node).xattrs(walked.path, report);
 }
 
 // The limit on bytes keeps one thread from being left with all the large files.

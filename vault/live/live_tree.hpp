@@ -1,7 +1,6 @@
 // A vault's live tree as a plain tree.
 #pragma once
 
-#include "vault/format/name_cipher.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {
@@ -26,10 +25,7 @@ std::string stored_path_in_vault(Tree& tree, const NodePtr& node);
 class LiveTree final : public PlainTree {
  public:
   explicit LiveTree(Vault& vault, LiveTreeOptions options = {})
-      : vault_(vault),
-        tree_(vault.tree()),
-        options_(std::move(options)),
-        cipher_(vault.keys().format(), vault.keys().name_key()) {}
+      : vault_(vault), tree_(vault.tree()), options_(std::move(options)) {}
 
   PlainEntry root() override { return plain_entry({tree_.root(), tree_.attributes(tree_.root())}); }
   std::optional<PlainEntry> lookup(const PlainNodePtr& directory, std::string_view name) override;
@@ -66,7 +62,6 @@ class LiveTree final : public PlainTree {
   Vault& vault_;
   Tree& tree_;
   const LiveTreeOptions options_;
-  const NameCipher cipher_;
   bool has_hidden_entries_ = false;
 };
 

@@ -3,20 +3,17 @@
 #include <fcntl.h>
 
 #include "common/text.hpp"
-#include "vault/contents/file_context.hpp"
 
 namespace gpucryptfs {
 
-bool StoredInode::is_writable() const { return vault_.contents().context().writable; }
-
 DescriptorPtr StoredInode::open(int access) const {
-  Descriptor opened = with_permission(path_fd(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR, is_writable(),
+  Descriptor opened = with_permission(path_fd(), access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR, vault_.is_writable(),
                                       [&] { return open_regular(path_fd(), access | O_NOATIME); });
   if (!opened) throw os_error("cannot open the stored file");
   return std::make_shared<Descriptor>(std::move(opened));
 }
 
-std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const WalkPath& path, TreeReport& report) const {
+std::vector<PlainXattr> StoredInode::xattrs(const WalkPath& path, TreeReport& report) const {
   std::vector<PlainXattr> stored;
   const auto read_all = [&] {
     stored.clear();
@@ -27,7 +24,7 @@ std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const Walk
   try {
     read_all();
   } catch (const Error& error) {
-    if (error.error_number() != EACCES || !is_writable()) throw;
+    if (error.error_number() != EACCES || !vault_.is_writable()) throw;
     const TemporaryPermission permission(path_fd(), S_IRUSR);
     read_all();
   }
@@ -35,7 +32,7 @@ std::vector<PlainXattr> StoredInode::xattrs(const NameCipher& cipher, const Walk
   std::vector<PlainXattr> sound;
   for (PlainXattr& xattr : stored) {
     if (!NameCipher::is_stored_xattr_name(xattr.name)) continue;
-    if (std::optional<PlainXattr> plain = cipher.decrypt_xattr(xattr.name, xattr.value)) {
+    if (std::optional<PlainXattr> plain = vault_.tree().cipher().decrypt_xattr(xattr.name, xattr.value)) {
       sound.push_back(std::move(*plain));
     } else {
       report.add({.kind = Finding::Kind::damaged,

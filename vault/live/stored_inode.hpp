@@ -16,11 +16,9 @@ class StoredInode {
   // A regular file, with O_RDONLY or O_RDWR. Reading leaves its access time alone where the system allows that.
   [[nodiscard]] DescriptorPtr open(int access) const;
   // The sound ones. The others are reported as damage to `path`.
-  std::vector<PlainXattr> xattrs(const NameCipher& cipher, const WalkPath& path, TreeReport& report) const;
+  std::vector<PlainXattr> xattrs(const WalkPath& path, TreeReport& report) const;
 
  private:
-  [[nodiscard]] bool is_writable() const;
-
   Vault& vault_;
   const NodePtr node_;
   const DescriptorPtr path_fd_;

@@ -1,5 +1,4 @@
 // Sizes, modes, owners and times.
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "vault/tree/tree_parts.hpp"

@@ -44,9 +44,9 @@ Entered Tree::Parts::enter_to_change(const NodePtr& directory, std::string_view 
 
 Descriptor Tree::Parts::open_for_listing(const Entered& directory) const {
   const Lock lock(directory.node->mutex);
-  Descriptor opened;
-  const auto attempt = [&] { return static_cast<bool>(opened = open_directory(directory.get())); };
-  if (!try_with_permission(directory.get(), S_IRUSR, attempt)) throw os_error("cannot open a directory");
+  Descriptor opened =
+      with_permission(directory.get(), S_IRUSR, writable, [&] { return open_directory(directory.get()); });
+  if (!opened) throw os_error("cannot open a directory");
   return opened;
 }
 

@@ -16,14 +16,9 @@ bool Tree::crash_explains_lost_name(const NodePtr& directory, const std::string&
   Descriptor opened = path_fd ? open_regular(path_fd.get(), O_RDONLY) : Descriptor();
   if (!opened) return false;
   const FileContext& context = parts_->contents.context();
-  try {
-    const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
-    const LengthCheck verdict = check_length(context, *store, stored_name);
-    return verdict.left_marker && context.markers.is_trusted(*verdict.left_marker);
-  } catch (const Error& error) {
-    if (error.failure() != Failure::damage) throw;
-    return false;
-  }
+  const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
+  const auto verdict = unless_damaged([&] { return check_length(context, *store, stored_name); });
+  return verdict && verdict->left_marker && context.markers.is_trusted(*verdict->left_marker);
 }
 
 std::string Tree::replace_lost_name(const NodePtr& directory, const std::string& stored_name) {
@@ -38,7 +33,8 @@ std::string Tree::replace_lost_name(const NodePtr& directory, const std::string&
   const auto attempt = [&] {
     return renameat(entered.get(), stored_name.c_str(), entered.get(), slot.stored_name.c_str()) == 0;
   };
-  if (!parts_->try_with_permission(entered.get(), S_IWUSR, attempt)) throw entry_error("give a file the name", name);
+  if (!with_permission(entered.get(), S_IWUSR, parts_->writable, attempt))
+    throw entry_error("give a file the name", name);
   const std::array times{before.st_atim, before.st_mtim};
   utimensat(AT_FDCWD, path_through(entered.get()).c_str(), times.data(), 0);
   parts_->unsynced_nodes.note(directory, entered.descriptor);

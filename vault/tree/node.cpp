@@ -75,8 +75,6 @@ bool Node::is_inode_of(const struct stat& status) const {
          (held.st_nlink > 0 || status.st_nlink == 0);
 }
 
-uint64_t id_of(const NodePtr& node) { return node->id; }
-
 void add_link(const NodePtr& node, Link link) {
   const NodePtr parent = link.parent;
   const std::string name = link.name;

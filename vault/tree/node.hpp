@@ -43,6 +43,7 @@ struct Directory {
   NodePtr take_child(const std::string& name);
 };
 
+// Stands for one stored inode, whatever its names, for as long as somebody holds it. It costs no descriptor.
 struct Node : PlainNode {
   Node(uint64_t node_id, const struct stat& status);
   Node(const Node&) = delete;

@@ -39,11 +39,9 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
     if (!file->file || (writing && !file->descriptor_can_write)) {
       // Readers do not open for writing, which sync tools would take for a change. Permission to read is lent, since
       // writing a page means reading it, and so does running a program of mode 0100.
-      Descriptor opened;
-      const auto attempt = [&] {
-        return static_cast<bool>(opened = open_regular(path_fd->get(), writing ? O_RDWR : O_RDONLY));
-      };
-      if (!parts_->try_with_permission(path_fd->get(), S_IRUSR, attempt)) throw entry_error("open", path);
+      const auto attempt = [&] { return open_regular(path_fd->get(), writing ? O_RDWR : O_RDONLY); };
+      Descriptor opened = with_permission(path_fd->get(), S_IRUSR, parts_->writable, attempt);
+      if (!opened) throw entry_error("open", path);
       if (file->file) {
         check_os(dup3(opened.get(), descriptor->get(), O_CLOEXEC), "cannot reopen a file for writing");
       } else {

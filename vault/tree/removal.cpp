@@ -9,7 +9,6 @@
 #include "common/text.hpp"
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/tree_parts.hpp"
-#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
 namespace {

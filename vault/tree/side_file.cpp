@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "common/error.hpp"
-#include "common/text.hpp"
 #include "storage/store_calls.hpp"
 #include "vault/format/name_cipher.hpp"
 #include "vault/format/stored_name.hpp"

@@ -5,20 +5,8 @@
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
-#include "vault/tree/vault_folders.hpp"
 
 namespace gpucryptfs {
-namespace {
-
-// What the store's own symlink holds, with the arguments of readlinkat.
-std::string read_stored_target(int directory, const std::string& stored_name) {
-  std::string target(kLongestSpelledTarget + 1, '\0');
-  target.resize(
-      check_os(readlinkat(directory, stored_name.c_str(), target.data(), target.size()), "cannot read a symlink"));
-  return target;
-}
-
-}  // namespace
 
 std::optional<std::string> Tree::Parts::decrypt_target(const std::string& stored_target) const {
   Descriptor targets;
@@ -31,8 +19,7 @@ std::optional<std::string> Tree::Parts::decrypt_target(const std::string& stored
 }
 
 uint64_t Tree::Parts::target_size(int directory, const std::string& stored_name, uint64_t stored_size) const {
-  if (stored_size == kLongFormSize)
-    return decrypt_target(read_stored_target(directory, stored_name)).value_or("").size();
+  if (stored_size == kLongFormSize) return decrypt_target(read_link(directory, stored_name)).value_or("").size();
   return std::max<uint64_t>(size_behind_spelling(stored_size), NameCipher::kTargetOverhead) -
          NameCipher::kTargetOverhead;
 }
@@ -65,7 +52,7 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
 std::string Tree::read_symlink(const NodePtr& symlink) {
   if (symlink->type != S_IFLNK) throw entry_error("read as a symlink", path_of(symlink), EINVAL);
   const DescriptorPtr path_fd = parts_->directories.locate(symlink).hold_open();
-  if (auto target = parts_->decrypt_target(read_stored_target(path_fd->get(), ""))) return std::move(*target);
+  if (auto target = parts_->decrypt_target(read_link(path_fd->get()))) return std::move(*target);
   throw damage_error("the symlink " + quote(path_of(symlink)) + " is damaged; remove it, or restore it from a backup");
 }
 

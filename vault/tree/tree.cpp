@@ -1,8 +1,6 @@
 // The tree as a whole, and paths in it.
 #include "vault/tree/tree.hpp"
 
-#include <sys/resource.h>
-
 #include "common/text.hpp"
 #include "vault/contents/file_context.hpp"
 #include "vault/tree/tree_parts.hpp"
@@ -12,12 +10,6 @@ namespace {
 
 constexpr size_t kMostNamesInLabel = 32;
 constexpr size_t kMostUnsyncedNodes = 1024;
-
-size_t descriptors_to_spare() {
-  rlimit limit{};
-  check_os(getrlimit(RLIMIT_NOFILE, &limit), "cannot read the limit on open files");
-  return limit.rlim_cur / 4;
-}
 
 std::string join_names(const NodePtr& node, std::string Link::* part, size_t most_names = SIZE_MAX) {
   std::vector<std::string> names;
@@ -50,10 +42,10 @@ Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor r
       vault_directory(std::move(its_vault_directory)),
       writable(options.writable),
       may_defer_names(has_unique_numbers(vault_directory.get())),
-      directories(std::min(options.cached_directories, descriptors_to_spare())),
+      directories(std::min(options.cached_directories, descriptor_share(4))),
       unsynced_names(contents.context().markers),
       unsynced_nodes(contents.context().markers, vault_directory.get(),
-                     std::min(kMostUnsyncedNodes, descriptors_to_spare() / 4)),
+                     std::min(kMostUnsyncedNodes, descriptor_share(16))),
       inode_numbers(status_of(root_directory ? root_directory.get() : vault_directory.get()).st_dev) {
   const struct stat status = status_of(root_directory ? root_directory.get() : vault_directory.get());
   root = nodes.make(status);
@@ -76,6 +68,7 @@ Tree::Tree(Contents& contents, const Key256& name_key, Descriptor root, Descript
 Tree::~Tree() = default;
 
 const NodePtr& Tree::root() const { return parts_->root; }
+const NameCipher& Tree::cipher() const { return parts_->cipher; }
 
 Entry Tree::resolve(std::string_view path, LastLink last_link) {
   return resolve_path(*this, Entry{root(), attributes(root())}, path, last_link);

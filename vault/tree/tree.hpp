@@ -8,12 +8,17 @@
 
 #include "trees/plain_tree.hpp"
 #include "vault/contents/contents.hpp"
+#include "vault/format/name_cipher.hpp"
 #include "vault/tree/file_handle.hpp"
 
 namespace gpucryptfs {
 
-// A Node stands for one stored inode, whatever its names, for as long as somebody holds it. It costs no descriptor.
-uint64_t id_of(const NodePtr& node);
+// This folder of the vault's directory holds the side files of long symlink targets. They have one place, so that
+// linking and renaming a symlink stay single calls. Removing a symlink leaves its side file: a sync tool's copy of the
+// symlink, anywhere in the tree, may share it.
+inline constexpr const char* kTargetsDirectory = "targets";
+// This one holds what was set aside rather than destroyed.
+inline constexpr const char* kStraysDirectory = "strays";
 
 // The attributes are the stored entry's, but for the plain size and an inode number that tells the vault's filesystems
 // apart.
@@ -71,6 +76,7 @@ class Tree {
   ~Tree();
 
   [[nodiscard]] const NodePtr& root() const;
+  [[nodiscard]] const NameCipher& cipher() const;
   // Nothing if there is no such entry. "." and ".." work.
   std::optional<Entry> lookup(const NodePtr& directory, std::string_view name);
   Entry resolve(std::string_view path, LastLink last_link = LastLink::follow);

@@ -33,13 +33,6 @@ struct Tree::Parts {
 
   void check_writable() const;
 
-  // Calls `attempt`, which returns whether it worked. After EACCES a writer lends `bits` and calls it again.
-  // Needs the node's mutex.
-  template <typename Attempt>
-  bool try_with_permission(int path_fd, mode_t bits, Attempt attempt) const {
-    return with_permission(path_fd, bits, writable, attempt);
-  }
-
   // lookup.cpp. The descriptor is null if the directory is gone, and `enter_to_change` then throws.
   Entered reach(const NodePtr& directory);
   Entered enter(const NodePtr& directory);

@@ -26,7 +26,7 @@ Descriptor open_to_sync(const Node& node, int path_fd) {
 UnsyncedNodes::UnsyncedNodes(Markers& markers, int store, size_t batch_size)
     : markers_(markers),
       reached_device_(syncfs_reaches_disk(store) ? std::optional(status_of(store).st_dev) : std::nullopt),
-      batch_size_(std::max<size_t>(batch_size, 1)) {
+      batch_size_(batch_size) {
   markers_.add_to_store_syncs([this] { sync_all(); });
 }
 
@@ -109,11 +109,8 @@ void UnsyncedNodes::sync_one(const Noted& noted) {
     has_changed_ = true;
     by_id_.try_emplace(node.id, noted);
   }
-  Descriptor opened = open_to_sync(node, noted.path_fd->get());
-  if (!opened && errno == EACCES) {
-    const TemporaryPermission permission(noted.path_fd->get(), S_IRUSR);
-    opened = open_to_sync(node, noted.path_fd->get());
-  }
+  const int path_fd = noted.path_fd->get();
+  const Descriptor opened = with_permission(path_fd, S_IRUSR, true, [&] { return open_to_sync(node, path_fd); });
   check_os(opened.get(), "cannot open an entry to sync it");
   node_lock.unlock();
   if (node.directory) return sync_open_directory(opened.get());

@@ -16,30 +16,6 @@ void check_xattr_name(std::string_view name) {
   if (!has_namespace && !is_stored_unencrypted(name)) throw entry_error("use the attribute", name, EOPNOTSUPP);
 }
 
-// Fills `bytes` by a call like getxattr. Most answers are small, so the largest buffer is the second try.
-template <typename Call>
-bool read_into(Bytes& bytes, Call call) {
-  for (const size_t size : {kKiB, size_t{XATTR_SIZE_MAX}}) {
-    bytes.resize(size);
-    const ssize_t length = call(reinterpret_cast<char*>(bytes.data()), size);
-    if (length >= 0) {
-      bytes.resize(length);
-      return true;
-    }
-    if (errno != ERANGE) break;
-  }
-  return false;
-}
-
-bool read_stored(int path_fd, const std::string& stored_name, Bytes& value) {
-  const std::string path = path_through(path_fd);
-  return read_into(
-      value, [&](char* buffer, size_t size) { return getxattr(path.c_str(), stored_name.c_str(), buffer, size); });
-}
-
-// Where the store has no attributes, no entry has any.
-bool means_absent(int error_number) { return error_number == ENODATA || error_number == EOPNOTSUPP; }
-
 }  // namespace
 
 bool has_default_acl(Node& directory, int descriptor) {
@@ -58,9 +34,9 @@ std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name)
     const Place place = parts_->directories.locate(node);
     if (!place) return std::nullopt;
     const DescriptorPtr path_fd = place.hold_open();
-    if (!parts_->try_with_permission(path_fd->get(), S_IRUSR,
-                                     [&] { return read_stored(path_fd->get(), stored_name, stored); })) {
-      if (!means_absent(errno)) throw entry_error("read the attribute", name);
+    if (!with_permission(path_fd->get(), S_IRUSR, parts_->writable,
+                         [&] { return try_reading_xattr(path_fd->get(), stored_name, stored); })) {
+      if (!means_no_xattr(errno)) throw entry_error("read the attribute", name);
       if (name == kCapability && parts_->writable) node->lacks_capability = true;
       return std::nullopt;
     }
@@ -133,22 +109,13 @@ void Tree::Parts::check_room_in_xattr_list(Node& node, int path_fd, std::string_
 }
 
 std::vector<std::string> Tree::Parts::xattr_names(int path_fd) const {
-  const std::string path = path_through(path_fd);
-  Bytes list;
-  if (!read_into(list, [&](char* buffer, size_t size) { return listxattr(path.c_str(), buffer, size); })) {
-    if (means_absent(errno)) return {};
-    throw os_error("cannot list attributes");
-  }
-
   std::vector<std::string> names;
-  for (std::string_view rest = text_of(list); !rest.empty();) {
-    const std::string stored_name(rest.substr(0, rest.find('\0')));
-    rest.remove_prefix(std::min(rest.size(), stored_name.size() + 1));
+  for (const std::string& stored_name : xattr_names_of(path_fd)) {
     if (is_stored_unencrypted(stored_name)) names.push_back(stored_name);
     if (is_stored_unencrypted(stored_name) || !NameCipher::is_stored_xattr_name(stored_name)) continue;
     Bytes stored;
-    if (!try_with_permission(path_fd, S_IRUSR, [&] { return read_stored(path_fd, stored_name, stored); })) {
-      if (means_absent(errno)) continue;
+    if (!with_permission(path_fd, S_IRUSR, writable, [&] { return try_reading_xattr(path_fd, stored_name, stored); })) {
+      if (means_no_xattr(errno)) continue;
       throw os_error("cannot list attributes");
     }
     if (auto xattr = cipher.decrypt_xattr(stored_name, stored)) names.push_back(std::move(xattr->name));

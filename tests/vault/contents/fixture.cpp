@@ -5,7 +5,7 @@
 #include <fcntl.h>
 
 #include "common/random.hpp"
-#include "keywrap/cipher_names.hpp"
+#include "keywrap/config.hpp"
 
 namespace gpucryptfs {
 

@@ -1,4 +1,3 @@
-#include "admin/check/backup_check.hpp"
 #include "admin/check/check.hpp"
 #include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_command.hpp"

@@ -1,7 +1,7 @@
 // info and status, which describe a vault and a mount.
 #include "common/text.hpp"
 #include "daemon/process/status.hpp"
-#include "keywrap/cipher_names.hpp"
+#include "keywrap/config.hpp"
 #include "keywrap/rotation.hpp"
 #include "tools/cli/engine_option.hpp"
 #include "tools/cli/output.hpp"

@@ -5,7 +5,7 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "keywrap/cipher_names.hpp"
+#include "keywrap/config.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tools/cli/credential_options.hpp"

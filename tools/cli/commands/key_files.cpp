@@ -3,7 +3,6 @@
 
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
-#include "keywrap/key_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "storage/store_calls.hpp"
 #include "tools/cli/output.hpp"

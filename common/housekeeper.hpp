@@ -17,7 +17,8 @@ namespace gpucryptfs {
 class Housekeeper {
  public:
   // `chore` returns whether it must run again, and throws nothing.
-  Housekeeper(std::chrono::milliseconds interval, std::function<bool()> chore);
+  Housekeeper(std::chrono::milliseconds interval, std::function<bool()> chore)
+      : interval_(interval), chore_(std::move(chore)) {}
 
   // The chore will start within one interval from now. Cheap when it would anyway.
   void schedule();

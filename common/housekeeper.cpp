@@ -1,9 +1,6 @@
-#include "vault/pipeline/housekeeper.hpp"
+#include "common/housekeeper.hpp"
 
 namespace gpucryptfs {
-
-Housekeeper::Housekeeper(std::chrono::milliseconds interval, std::function<bool()> chore)
-    : interval_(interval), chore_(std::move(chore)) {}
 
 void Housekeeper::schedule() {
   if (scheduled_) return;
