@@ -70,11 +70,10 @@ class ConfigLock {
     if (flock(lock_.get(), LOCK_EX) == 0) return;
     const std::optional<WriterClaim::Rival> rival = claim_.emplace(lock_, "key-change-", false).find_rival();
     if (!rival) return;
-    throw Error(
-        fmt::format("another process is changing the keys of {}; try again, or if you are sure that it has ended, "
-                    "remove {} from the vault",
-                    quote(vault_name), quote(rival->name)),
-        Failure::failed, EBUSY);
+    throw Error(fmt::format("another process is changing the keys of {}; try again, or if you are sure that it has "
+                            "ended, remove the lock file {} from the vault",
+                            quote(vault_name), quote(rival->name)),
+                Failure::failed, EBUSY);
   }
 
  private:
@@ -267,8 +266,8 @@ void commit_config(int vault_directory, std::string_view vault_name, Config& con
                       kSpareConfigName, kConfigName));
     }
     if (present && present->mac == mac_as_read) return check_no_keys_lost(vault_directory, config);
-    throw Error(fmt::format("the keys of {} were changed meanwhile; try again", quote(vault_name)), Failure::failed,
-                EAGAIN);
+    throw Error(fmt::format("the keys of {} were changed by another process; try again", quote(vault_name)),
+                Failure::failed, EAGAIN);
   });
 }
 

@@ -76,7 +76,7 @@ Key256 unlock_master_key(const Config& config, const Credential& credential) {
     if (!master_key) continue;
     if (is_authentic(config, *master_key)) return *master_key;
     throw damage_error(
-        fmt::format("the vault's config has been tampered with: its MAC does not match; replace {} with "
+        fmt::format("the vault's config has been tampered with, since it fails its check; replace {} with "
                     "{} or a backup",
                     kConfigName, kSpareConfigName));
   }

@@ -190,7 +190,8 @@ class TreeCopy {
     report_.count(attributes.st_mode, S_ISREG(attributes.st_mode) ? attributes.st_size : 0);
     if (!description.note.empty()) report_.add({.path = description.path.text(), .message = description.note});
     if (place.is_later_name) {
-      report_.add({.path = description.path.text(), .message = "it cannot be a hard link here, and is copied"});
+      report_.add({.path = description.path.text(),
+                   .message = "a hard link could not be made here, so it was copied as a separate file"});
     }
     if (place.group == nullptr) return;
     place.group->directory = place.directory;

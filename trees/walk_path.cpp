@@ -42,8 +42,10 @@ std::string join_path(std::string_view directory, std::string_view name) {
 }
 
 Error nested_too_deeply() {
-  return Error(fmt::format("what it holds is nested too deeply: the limit is {} levels; move it up", kMaxWalkDepth),
-               Failure::failed, ENAMETOOLONG);
+  return Error(
+      fmt::format("the entries in this directory are nested too deeply: the limit is {} levels; move it higher up",
+                  kMaxWalkDepth),
+      Failure::failed, ENAMETOOLONG);
 }
 
 }  // namespace gpucryptfs

@@ -17,8 +17,8 @@ namespace {
 constexpr std::string_view kPrefix = "rotation-";
 constexpr size_t kRandomNameBytes = 8;
 constexpr size_t kLargestNote = 512 * kMiB;
-constexpr std::string_view kNoteLabel = "a note of the rotation";
-constexpr std::string_view kCannotWrite = "cannot write a note of the rotation into the vault";
+constexpr std::string_view kNoteLabel = "the rotation journal";
+constexpr std::string_view kCannotWrite = "cannot write the rotation journal into the vault";
 
 // An entry is these numbers, and then its path.
 enum Field : uint8_t { kInode, kMode, kSeconds, kNanoseconds, kPathSize, kFieldCount };

@@ -131,7 +131,7 @@ void Vault::take_writer_lock(const Descriptor& directory, Descriptor lock_file) 
   if (!rival) return;
   if (rival->is_running) throw second_writer_error(path_);
   throw Error(fmt::format("the vault {} is being written from another machine or container; wait for that to finish, "
-                          "or if you are sure that it has ended, remove {}",
+                          "or if you are sure that it has ended, remove the lock file {}",
                           quote(path_.native()), quote((path_ / rival->name).native())),
               Failure::failed, EBUSY);
 }
@@ -167,8 +167,8 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   // A reader cannot tell a left marker from a live writer's.
   if (options.writable && !options.strict && !options.repairing && contents_->left_marker_count() > 0) {
     log_warning(
-        fmt::format("the vault {} was not closed cleanly; until 'gpucryptfs fsck --repair' has run, a file that was "
-                    "cut or lengthened may pass for one that a crash interrupted",
+        fmt::format("the vault {} was not closed cleanly; run 'gpucryptfs fsck --repair', since until then tampering "
+                    "with a file's length can be mistaken for a write that the crash interrupted",
                     quote(path_.native())));
   }
 }

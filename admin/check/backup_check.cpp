@@ -61,10 +61,11 @@ class BackupCheck {
       while (!paths.empty() && check_new_packs()) paths = files_with_unsound_chunks(name);
       if (paths.empty() || !store_.has(BackupFolder::snapshots, name)) return;
       for (std::string& path : paths) {
-        report_.add({.kind = Finding::Kind::damaged,
-                     .path = std::move(path),
-                     .stored_path = stored_path,
-                     .message = "this snapshot's copy needs a pack that is missing or damaged"});
+        report_.add(
+            {.kind = Finding::Kind::damaged,
+             .path = std::move(path),
+             .stored_path = stored_path,
+             .message = "this snapshot cannot restore the file, since it needs a pack that is missing or damaged"});
       }
     } catch (const Error& error) {
       if (store_.has(BackupFolder::snapshots, name)) report_.add_error(error, "", stored_path);
@@ -104,10 +105,13 @@ class BackupCheck {
       }
     }
     if (repair_) store_.remove(BackupFolder::index, pack.name);
-    report_.add({.kind = repair_ ? Finding::Kind::repaired : Finding::Kind::damaged,
-                 .stored_path = store_.stored_path(failure ? BackupFolder::packs : BackupFolder::index, pack.name),
-                 .message = repair_ ? "it is damaged; the next backup will store its chunks again"
-                                    : "it fails its check; after --repair, the next backup stores its chunks again"});
+    report_.add(
+        {.kind = repair_ ? Finding::Kind::repaired : Finding::Kind::damaged,
+         .stored_path = store_.stored_path(failure ? BackupFolder::packs : BackupFolder::index, pack.name),
+         .message =
+             repair_
+                 ? "it is damaged; the next backup will store its chunks again"
+                 : "it is damaged; run 'gpucryptfs fsck --repair', and the next backup will store its chunks again"});
   }
 
   const BackupStore& store_;

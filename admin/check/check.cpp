@@ -69,7 +69,8 @@ class TreeCheck {
   bool clear_partial_file(const WalkedEntry& file) {
     if (!vault_.is_writable()) {
       report_.add({.path = file.path.text(),
-                   .message = "a partial file; if no copy into the vault is running, fsck --repair removes it"});
+                   .message = "this is a partial file from an unfinished import; if no import is running, remove it "
+                              "with 'gpucryptfs fsck --repair'"});
       return false;
     }
     const NodePtr& directory = directories_.at(file.path.depth() - 1);
@@ -78,7 +79,7 @@ class TreeCheck {
     tree_.set_times(directory, before.st_atim, before.st_mtim);
     report_.add({.kind = Finding::Kind::repaired,
                  .path = file.path.text(),
-                 .message = "removed a partial file that a killed copy had left"});
+                 .message = "removed a partial file that an interrupted import had left"});
     return true;
   }
 
@@ -141,16 +142,19 @@ void check_vault(Vault& vault, const Key256& master_key, TreeReport& report) {
     context.markers.list_again();
     if (context.markers.left_count() == 0) return;
     return report.add(about_markers(Finding::Kind::note,
-                                    "a writer is at work, or was interrupted; if none is running, run fsck --repair"));
+                                    "the vault is being written, or a writer was interrupted; if nothing is writing to "
+                                    "it, run 'gpucryptfs fsck --repair'"));
   }
   vault.contents().close();
   if (const size_t count = context.markers.left_count(); count > 0 && markers_can_go) {
     context.markers.remove_left();
-    report.add(about_markers(Finding::Kind::repaired, "removed " + counted(count, "left marker", "left markers")));
+    report.add(
+        about_markers(Finding::Kind::repaired, "removed " + counted(count, "leftover marker", "leftover markers")));
   } else if (count > 0) {
-    report.add(about_markers(Finding::Kind::note,
-                             "the left markers stay, since an entry that could not be checked or resealed may need "
-                             "them; mend or remove it, and repair again"));
+    report.add(
+        about_markers(Finding::Kind::note,
+                      "the leftover markers were kept, since an entry that could not be checked or repaired may not "
+                      "open without them; fix or remove that entry, and run 'gpucryptfs fsck --repair' again"));
   }
   vault.close();
 }

@@ -19,7 +19,7 @@ ConfigCopy examine(int directory, const char* name, const Key256& master_key) {
   try {
     copy.config = read_config_copy(directory, name);
     copy.is_sound = is_authentic(*copy.config, master_key);
-    copy.fault = "it has been changed, or is under another master key";
+    copy.fault = "it has been changed, or belongs to another master key";
   } catch (const Error& error) {
     const bool is_missing = error.error_number() == ENOENT;
     copy.fault = is_missing ? "it is missing" : error.what();
@@ -61,7 +61,9 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
     finding.kind = Finding::Kind::note;
     finding.message = "it has newer keys, as after an interrupted rotation; run 'gpucryptfs key rotate'";
   } else if (may_hold_only_keys(other, *good.config)) {
-    finding.message += std::string("; it is the newer, and is left alone: to use it, copy it over ") + good.name;
+    finding.message +=
+        std::string("; it is the newer of the two copies, so it was not replaced; to use it, copy it over ") +
+        good.name;
   } else if (repair && finding.kind != Finding::Kind::failed) {
     try {
       write_config(directory.get(), vault.native(), *good.config);

@@ -53,11 +53,11 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
     repair_file_length(vault.contents().context(), store, file.path.name(), inspection);
   });
   const bool has_zeros = inspection.explained_blank_pages > 0;
-  return fmt::format("{}; resealed as {} bytes{}{}", what_is_explained(inspection), inspection.size,
+  return fmt::format("{}; its length is now recorded as {} bytes{}{}", what_is_explained(inspection), inspection.size,
                      inspection.header_is_missing ? " of zeros"
-                     : has_zeros                  ? ", with holes there"
+                     : has_zeros                  ? ", with holes in place of the blank pages"
                                                   : "",
-                     copy ? ", and its old pages kept as " + *copy : "");
+                     copy ? ", and its old pages were saved as " + *copy : "");
 }
 
 }  // namespace
@@ -76,7 +76,10 @@ bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode,
 
   const bool is_explained = inspection.needs_marker();
   if (!context.writable || !inspection.can_repair_length()) {
-    if (is_explained) tell(Finding::Kind::note, what_is_explained(inspection) + "; a marker explains that");
+    if (is_explained)
+      tell(Finding::Kind::note,
+           what_is_explained(inspection) +
+               "; a marker shows that a write was interrupted or is under way, so this is not reported as damage");
     return !is_explained;
   }
   // With no marker left, whoever makes the file grow will see a stale end and clean it.

@@ -34,9 +34,11 @@ void SideFiles::note_strays(const WalkedEntry& directory, const std::vector<std:
   for (const std::string& name : stored_names) {
     if (is_orphan(name, in_use)) orphans.names.push_back(name);
     if (is_side_file(name)) continue;
-    report_.add({.path = directory.path.text(),
-                 .stored_path = join_path(stored_path_in_vault(tree, node), name),
-                 .message = "a foreign file, which does not show and is left alone"});
+    report_.add(
+        {.path = directory.path.text(),
+         .stored_path = join_path(stored_path_in_vault(tree, node), name),
+         .message =
+             "this is a stray that gpucryptfs did not make, so it does not show in the vault and is left alone"});
   }
   if (!orphans.names.empty()) orphans_.push_back(std::move(orphans));
 }

@@ -14,7 +14,7 @@ constexpr std::string_view kCannotOpen = "cannot open the stored file";
 // A note holds whole paths, so in a deep tree a batch needs several.
 constexpr size_t kPathBytesInNote = kMiB;
 
-Error changed_meanwhile() { return Error("another program has changed it meanwhile"); }
+Error changed_meanwhile() { return Error("another program changed it during the rotation"); }
 
 // A file that is held by an O_PATH descriptor, and locked against its other names.
 class HeldFile {
@@ -117,7 +117,8 @@ class HeaderBatch {
           {&place, keys, std::move(*header), Bytes(stored.begin(), stored.end()), entry_to_note("", held.status())});
       return;
     }
-    if (scope_.is_ours(place.name)) throw damage_error("its header is damaged or under retired keys, and stays so");
+    if (scope_.is_ours(place.name))
+      throw damage_error("its header is damaged or was written with retired keys, so the rotation left it unchanged");
   }
 
   void rewrap_under(RewrappingKeySet& keys) {

@@ -62,7 +62,9 @@ Rotation::Rotation(Engine& engine, const std::filesystem::path& vault, Aim aim,
     vault_ = access.open_tree(engine, {.writable = true, .repairing = true});
   } catch (const Error& error) {
     if (!was_interrupted_ || credential_.bytes.empty() || error.failure() != Failure::wrong_key) throw;
-    std::string cause = "wrong password or key: a rotation was interrupted, and kept only the one that it was given";
+    std::string cause =
+        "wrong password or key: a rotation was interrupted, and only the password or key that it was started with "
+        "still works";
     if (uses_spare) cause += fmt::format("; if fsck finds no damage, you can instead remove {}", kSpareConfigName);
     throw Error(cause, Failure::wrong_key, EACCES);
   }
@@ -107,7 +109,8 @@ void Rotation::revoke(const std::string& key_name) {
     throw usage_error(fmt::format("the vault has no write-only key with the id {}{}", quote(key_name), known));
   }
   if (!makes_new_keys() && generation_of_key_id(*found) == config_.generations.back().number) {
-    throw usage_error(fmt::format("the key {} is under the newest keys, so only a new rotation revokes it", key_name));
+    throw usage_error(fmt::format(
+        "the write-only key {} was made with the vault's newest keys, so only a new rotation can revoke it", key_name));
   }
   revoked_.push_back(*found);
 }
@@ -122,7 +125,8 @@ void Rotation::lease_backups() {
       leases_.try_emplace(id, open_subdirectory(key_directory.get(), kLeases, IfMissing::make), LeasePurpose::rotation);
     } catch (const Error& error) {
       if (error.error_number() != EBUSY) throw;
-      throw Error(fmt::format("under the key {}, {}; run 'key rotate' again later", backup_key_name(id), error.what()),
+      throw Error(fmt::format("the backups of the key {} are in use: {}; run 'key rotate' again later",
+                              backup_key_name(id), error.what()),
                   Failure::failed, EBUSY);
     }
   }
@@ -133,7 +137,7 @@ void Rotation::commit() {
   authenticate_config(config_, master_key_);
   replace_config(directory_.get(), vault_->path().native(), config_, [this](const std::optional<Config>& present) {
     if (present && present->mac == mac_in_force_) return;
-    throw Error("the vault's keys were changed meanwhile; run 'key rotate' again", Failure::failed, EAGAIN);
+    throw Error("the vault's keys were changed by another process; run 'key rotate' again", Failure::failed, EAGAIN);
   });
   mac_in_force_ = config_.mac;
 }

@@ -56,8 +56,9 @@ class Pruning {
     std::vector<const Pack*> mixed;
     for (const Pack& pack : reader_.packs()) {
       if (pack.error) {
-        report_.add({.stored_path = store_.stored_path(BackupFolder::packs, pack.name),
-                     .message = "it is kept, since it cannot be read; 'gpucryptfs fsck' tells whether it is needed"});
+        report_.add(
+            {.stored_path = store_.stored_path(BackupFolder::packs, pack.name),
+             .message = "the pack is kept, since it cannot be read; 'gpucryptfs fsck' tells whether it is needed"});
         continue;
       }
       const uint64_t used = used_[&pack] = size_of(pack, true);
@@ -118,11 +119,12 @@ class Pruning {
         if (!is_lack_of_room(error.error_number())) throw;
       }
     }
-    report_.add({.kind = Finding::Kind::failed,
-                 .stored_path = store_.stored_path(BackupFolder::packs, packs[0]->name),
-                 .message = fmt::format("the disk has no room for the {} bytes of it that are still needed; make that "
-                                        "much room, or forget more, and run 'gpucryptfs forget --prune'",
-                                        used_.at(packs[0]))});
+    report_.add(
+        {.kind = Finding::Kind::failed,
+         .stored_path = store_.stored_path(BackupFolder::packs, packs[0]->name),
+         .message = fmt::format("the disk has no space to copy the {} bytes of this pack that are still needed; free "
+                                "that much space or forget more snapshots, and then run 'gpucryptfs forget --prune'",
+                                used_.at(packs[0]))});
     return 0;
   }
 
@@ -166,7 +168,7 @@ class Pruning {
       if (!plain || plain->size() != chunk.plain_size) {
         report_.add({.kind = Finding::Kind::damaged,
                      .stored_path = store_.stored_path(BackupFolder::packs, pack.name),
-                     .message = "it is kept, since a chunk that is needed cannot be read"});
+                     .message = "the pack is kept, since a chunk in it that a snapshot needs cannot be read"});
         return std::nullopt;
       }
       report_.advance(plain->size());
@@ -206,7 +208,8 @@ class Pruning {
     } catch (const Error& error) {
       if (!is_lack_of_room(error.error_number())) throw;
       throw Error(
-          "the disk is full, and unused packs wait for backups of other machines; once none is running, run "
+          "the disk is full, and unused packs are not deleted at once, since another machine's backup may need them; "
+          "when no backup is running anywhere, run "
           "'gpucryptfs forget --prune --delay 0'");
     }
     remove_old_marks(name);

@@ -20,7 +20,9 @@ class ReplacementCheck {
       return true;
     } catch (const Error& error) {
       if (!store_.has(BackupFolder::snapshots, kept.name)) return false;  // Another run has just removed it.
-      const std::string message = std::string("it does not restore, so no rule counts it: ") + error.what();
+      const std::string message =
+          std::string("this snapshot cannot be restored, so it stays and does not count toward the --keep rules: ") +
+          error.what();
       report_.add_error(error.reworded(message), "", store_.stored_path(BackupFolder::snapshots, kept.name));
       return false;
     }

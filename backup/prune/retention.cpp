@@ -117,8 +117,8 @@ std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& sn
   std::map<SeriesId, SnapshotHeads> all_series;
   for (auto head = snapshots.rbegin(); head != snapshots.rend(); ++head) {
     if (is_dated_in_future(*head)) {
-      report.add(
-          {.path = short_id(head->name), .message = "it is dated in the future, so it stays, and no rule counts it"});
+      report.add({.path = short_id(head->name),
+                  .message = "it is dated in the future, so it stays and does not count toward the --keep rules"});
     } else {
       all_series[series_of(*head)].push_back(&*head);
     }
@@ -133,7 +133,7 @@ std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& sn
         expired.push_back({head->key_id, head->name});
       } else if (!kept_anyway.contains(head)) {
         report.add({.path = short_id(head->name),
-                    .message = "it stays, since newer snapshots are partial or lack the data of a source"});
+                    .message = "it stays, since newer snapshots are partial or hold no data for one of its sources"});
       }
     }
   }

@@ -14,8 +14,8 @@ SnapshotPlace find_latest(const Backups& backups) {
   TreeReport report;
   std::vector<SnapshotHead> heads = list_snapshots(backups, report);
   if (const std::vector<Finding> unread = report.findings(); !unread.empty()) {
-    throw Error(fmt::format("'latest' is in doubt, since {} cannot be read ({}); {}", quote(unread[0].stored_path),
-                            unread[0].message, kAdvice),
+    throw Error(fmt::format("cannot tell which snapshot is the latest, since {} cannot be read ({}); {}",
+                            quote(unread[0].stored_path), unread[0].message, kAdvice),
                 unread[0].kind == Finding::Kind::damaged ? Failure::damage : Failure::failed);
   }
   if (heads.empty()) throw Error("the vault has no snapshot; make one with 'gpucryptfs backup'");
@@ -27,7 +27,7 @@ SnapshotPlace find_latest(const Backups& backups) {
   if (std::erase_if(heads, is_dated_in_future) > 0) {
     const std::string fact = "the snapshot " + describe(last) + " is dated in the future";
     if (heads.empty()) throw Error(fmt::format("{}; set this machine's clock, or {}", fact, kAdvice));
-    log_warning(fact + ", so it is passed over");
+    log_warning(fact + ", so it is not taken as 'latest'");
   }
   const SnapshotHead& latest = heads.back();
   log_note("'latest' is the snapshot " + describe(latest));

@@ -89,7 +89,8 @@ inline Bytes encode_start(FormatVersion /*version*/, const std::string& kind, co
 
 inline void check_start(FormatVersion /*version*/, FieldReader& fields, const std::string& kind,
                         const std::string& name) {
-  if (fields.text() != kind + ' ' + name) throw damage_error("it was stored under another name");
+  if (fields.text() != kind + ' ' + name)
+    throw damage_error("it has been renamed, or replaced by another file of the backups");
 }
 
 }  // namespace gpucryptfs

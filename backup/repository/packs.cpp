@@ -85,7 +85,7 @@ Bytes PackReader::read(const Pack& pack, const PackedChunk& chunk) {
   const auto file = open_.find_or_make(&pack, [&] { return store_.open(BackupFolder::packs, pack.name); });
   if (file->read(chunk.offset, stored) != stored.size()) throw malformed_backup();
   Bytes plain = expand_chunk(std::move(stored), chunk.plain_size);
-  if (!store_.chunker().has_id(plain, chunk.id)) throw damage_error("a chunk is not what its id says");
+  if (!store_.chunker().has_id(plain, chunk.id)) throw damage_error("a chunk's contents do not match its id");
   return plain;
 }
 

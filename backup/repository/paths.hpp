@@ -27,8 +27,9 @@ inline bool is_at_or_below(std::string_view path, std::string_view top) {
 }
 
 inline Error not_in_snapshot(std::string_view path) {
-  return Error("the snapshot has no " + quote(path) + "; its paths start with a source's last name", Failure::failed,
-               ENOENT);
+  return Error("the snapshot has no " + quote(path) +
+                   "; paths in a snapshot start with the source's base name, such as 'work' for /home/me/work",
+               Failure::failed, ENOENT);
 }
 
 }  // namespace gpucryptfs

@@ -50,7 +50,8 @@ void check_not_rotated(const std::filesystem::path& vault, const BackupKey& key)
   const Descriptor directory = open_vault_directory(vault);
   check_no_keys_lost(directory.get());
   if (read_config(directory.get(), vault.native()).generations.back().number == number) return;
-  throw Error("the vault's keys were rotated meanwhile; run the command again", Failure::failed, EAGAIN);
+  throw Error("the vault's keys were rotated after this command had started; run the command again", Failure::failed,
+              EAGAIN);
 }
 
 }  // namespace
@@ -69,7 +70,7 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
     // Made anew, it would tell whoever frees space that no pack is needed.
     if (!top_->has("snapshots") && !list_hex_names(*top_->folder("packs", IfMissing::leave), kNameBytes).empty()) {
       throw damage_error(quote(stored_path(BackupFolder::snapshots, "")) +
-                         " is missing; put it back or, if it is lost for good, make an empty one");
+                         " is missing; put this directory back or, if it is lost for good, make an empty one");
     }
     check_not_rotated(vault, key_);
   }
@@ -192,10 +193,11 @@ void Backups::tell_if_retired(uint32_t id, TreeReport& report) const {
   const bool is_new = top->put(retirement_record(*issued, *master_key_, id), {});
   top->sync();
   if (!is_new || !issued->is_retired || std::ranges::count(issued->write_only_keys, id) > 0) return;
-  report.add({.stored_path = "backups/" + backup_key_name(id),
-              .message =
-                  "this write-only key was revoked, or was not here when its keys were rotated, and is now told to "
-                  "stop; what it wrote since opens only after 'gpucryptfs key rotate --adopt'"});
+  report.add(
+      {.stored_path = "backups/" + backup_key_name(id),
+       .message =
+           "this write-only key is now refused, since it was revoked or its backups were not in the vault during the "
+           "last rotation; to open the backups that it has made since, run 'gpucryptfs key rotate --adopt'"});
 }
 
 uint32_t Backups::issue_write_only_key(const std::string& path) const {

@@ -73,8 +73,10 @@ void ChunkSink::finish() {
   std::erase_if(is_used_, [](const auto& chunk) { return !chunk.second; });
   visit_indexes(packs, [this](const ChunkId& id) REQUIRES(mutex_) { is_used_.erase(id); });
   if (is_used_.empty()) return;
-  throw Error("no snapshot was made, since a pack that it needs was given up meanwhile; run the backup again",
-              Failure::failed, ESTALE);
+  throw Error(
+      "no snapshot was made, since a 'forget' scheduled a pack for deletion that this backup needs; run the backup "
+      "again",
+      Failure::failed, ESTALE);
 }
 
 }  // namespace gpucryptfs

@@ -44,7 +44,7 @@ void tell_if_meant_for_a_source(const std::string& pattern, const std::filesyste
   if (std::ranges::any_of(sources, holds_it)) return;
   for (const std::filesystem::path source : sources) {
     if (std::error_code ignored; std::filesystem::exists(source / below, ignored)) {
-      log_note(fmt::format("the pattern {} stands for {}, so {} is saved", quote(pattern), quote("/" + named),
+      log_note(fmt::format("the pattern {} stands for {}, so {} is not excluded", quote(pattern), quote("/" + named),
                            quote((source / below).native())));
     }
   }

@@ -102,10 +102,10 @@ class Saving {
       const auto is_in_source = [&](const Finding& failure) { return is_at_or_below(failure.path, source.path); };
       if (!store_.has_had_data(head_.host, source.path) || std::ranges::any_of(failures, is_in_source)) continue;
       head_.is_partial = has_emptied_source = true;
-      report_.add(
-          {.kind = Finding::Kind::failed,
-           .path = source.path,
-           .message = "it has turned empty, as when a disk is not mounted; if that is right, give --allow-empty"});
+      report_.add({.kind = Finding::Kind::failed,
+                   .path = source.path,
+                   .message = "it had data before and is now empty, as when a disk is not mounted; if it should be "
+                              "empty, give --allow-empty"});
     }
     // A snapshot of empty mount points would only hide the last good one from `latest`.
     if (std::ranges::none_of(sources_, has_emptied_source ? &BackupSource::has_data : &BackupSource::is_read)) {
@@ -133,8 +133,9 @@ class Saving {
           excludes_.match([&] { return std::filesystem::is_directory(source.path, ignored); })) {
         return report_.add({.path = source.path, .message = "left out, since a pattern excludes it"});
       }
-      const auto tree = std::make_shared<HostTree>(source.path, request_.symlinks, "save",
-                                                   "to save what it gives, pass it to --stdin", report_);
+      const auto tree =
+          std::make_shared<HostTree>(source.path, request_.symlinks, "save",
+                                     "to back up the data that comes from it, pass it to --stdin", report_);
       const auto wants = [&](const WalkedEntry& directory, const WalkPath& path) {
         excludes_.go_to(path.depth(), path.name());
         return !excludes_.match([&] { return tree->is_directory(directory.entry.node, path.name()); });
@@ -164,8 +165,8 @@ class Saving {
     if (producer) producer->finish();
     if (input.saved.status.st_size > 0 || request_.allows_empty) return;
     throw Error(
-        "no snapshot was made, since the input is empty, as when the program that writes it fails; if that is "
-        "right, give --allow-empty");
+        "no snapshot was made, since the input is empty, as when the program that writes it fails; if it should be "
+        "empty, give --allow-empty");
   }
 
   // A directory is read here and now, since what it holds must not be saved without it.

@@ -8,6 +8,7 @@
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
 #include "keywrap/json/config_json.hpp"
+#include "keywrap/slots/recovery_key.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -20,6 +21,10 @@ void check_range(uint32_t value, uint32_t lowest, uint32_t highest, std::string_
 }
 
 const char* advice_if_wrong(std::string_view password) {
+  if (is_recovery_key(bytes_of(password))) {
+    return "wrong password: this is a recovery key; give it to a command with --recovery-key-file, or to the library "
+           "as a recovery key";
+  }
   // Windows's `echo word > file` adds one, and nobody sees it there.
   if (password.starts_with(' ') || password.ends_with(' ') || password.ends_with('\t')) {
     return "wrong password; it starts or ends with a space, which counts, so check that it should";

@@ -74,7 +74,8 @@ Key256 RecoveryKeySlot::key(const Credential& recovery_key) const {
 
 Credential credential_of_recovery_key(const Key256& key) {
   return {RecoveryKeySlot::kKind, LockedBytes(key.begin(), key.end()),
-          "wrong recovery key: it is typed correctly, but is not this vault's; check which vault it is for"};
+          "wrong recovery key: it is typed correctly, but does not open this vault; either it is for another vault, or "
+          "'gpucryptfs key rotate' or 'key remove' has removed it, so use a password or a newer recovery key"};
 }
 
 Credential parse_recovery_key(ByteView text) {
@@ -92,6 +93,8 @@ Credential parse_recovery_key(ByteView text) {
                                 : fmt::format("it has {} letters and digits, not {}", letters, kRecoveryKeyLetters);
   throw Error("the recovery key is mistyped: " + cause + "; compare it with your copy", Failure::wrong_key, EACCES);
 }
+
+bool is_recovery_key(ByteView text) { return decode_recovery_key(text).has_value(); }
 
 LockedBytes spell_recovery_key(const Key256& key) {
   std::string letters = to_base32(with_checksum(key));

@@ -24,6 +24,8 @@ Credential credential_of_recovery_key(const Key256& key);
 // Case, spaces, dashes and line ends do not matter, nor does other text round an unbroken key. Throws a wrong-key
 // error for one that is mistyped.
 Credential parse_recovery_key(ByteView text);
+// Whether the text is a correctly typed recovery key, of any vault.
+bool is_recovery_key(ByteView text);
 // What the user writes down: groups of letters and digits that end in a checksum.
 LockedBytes spell_recovery_key(const Key256& key);
 

@@ -52,7 +52,7 @@ time_t boot_time() {
 std::vector<time_t> renewal_times(int lease) {
   try {
     std::vector<time_t> times{status_of(lease).st_mtime};
-    for (const std::string& name : list_directory(lease, "a lease")) {
+    for (const std::string& name : list_directory(lease, "a backup lock")) {
       if (!name.starts_with(kHeartbeat)) continue;
       std::from_chars(name.data() + kHeartbeat.size(), name.data() + name.size(), times.emplace_back());
     }
@@ -68,7 +68,7 @@ bool remove_lease(int leases, const std::string& name) {
   const Descriptor lease = open_path_at(leases, name, O_DIRECTORY);
   if (!lease) return errno == ENOENT || errno == ENOTDIR;
   try {
-    for (const std::string& entry : list_directory(lease.get(), "a lease")) {
+    for (const std::string& entry : list_directory(lease.get(), "a backup lock")) {
       unlinkat(lease.get(), entry.c_str(), entry.starts_with(kHeartbeat) ? AT_REMOVEDIR : 0);
     }
   } catch (const Error& error) {
@@ -172,14 +172,15 @@ std::optional<std::string> Lease::find_conflict() {
     if (flock(leases_.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) found = "";
     flock(leases_.get(), LOCK_UN);
   }
-  for (const std::string& name : list_directory(leases_.get(), "the leases")) {
+  for (const std::string& name : list_directory(leases_.get(), "the backup locks")) {
     if (name == name_) continue;
     if (is_dead(name) && remove_lease(leases_.get(), name)) {
       broke_expired_lease_ |= name.find(local_tag_) == std::string::npos;
       continue;
     }
     if (name.starts_with("prune-") || (purpose_ != LeasePurpose::backup && name.starts_with("backup-"))) {
-      found = fmt::format(" (its lease {} ends {} minutes after its last renewal)", quote(name), kLifetimeSeconds / 60);
+      found = fmt::format(" (if that run was killed, its backup lock {} expires within {} minutes)", quote(name),
+                          kLifetimeSeconds / 60);
     }
   }
   return found;
@@ -187,7 +188,8 @@ std::optional<std::string> Lease::find_conflict() {
 
 void Lease::check_held() const {
   if (status_at(leases_.get(), name_)) return;
-  throw Error("this run was paused for so long that another took it for dead; run it again", Failure::failed, ESTALE);
+  throw Error("this command was paused for so long that its backup lock expired and was removed; run the command again",
+              Failure::failed, ESTALE);
 }
 
 void Lease::put(int directory, const std::string& name, const std::string& what,

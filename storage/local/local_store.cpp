@@ -51,7 +51,7 @@ class LocalStore final : public ObjectStore {
   bool put(const std::string& name, const ObjectData& data) override {
     const std::string what = quote(path_ + name);
     if (!lease_) {
-      if (data.size > 0) throw std::logic_error("cannot write " + what + " with no lease");
+      if (data.size > 0) throw std::logic_error("cannot write " + what + " with no backup lock");
       if (Descriptor(openat(directory_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)))
         return true;
       const int error_number = errno;

@@ -71,7 +71,7 @@ TEST_F(ExcludesTest, APatternFitsASourceAsSpelledOrAsItReallyIs) {
 TEST_F(ExcludesTest, AnAnchoredPatternThatMissesEverySourceLeavesOutNothing) {
   for (const std::string pattern : {"/sub", "./sub"}) {
     const Outcome outcome = run(command("backup vault src -e " + pattern));
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, "src/sub' is saved", outcome.errors);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "src/sub' is not excluded", outcome.errors);
     expect_latest_is_source();
   }
 }

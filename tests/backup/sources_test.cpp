@@ -59,7 +59,7 @@ TEST_F(SourcesTest, ASourceThatHasTurnedEmptyFailsUntilThatIsAllowed) {
   succeed(": >dump");
   const Outcome outcome = run(backup);
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "dump': it has turned empty", outcome.errors);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "dump': it had data before and is now empty", outcome.errors);
   EXPECT_EQ(saved("dump"), "rows\n");
   succeed(backup + " --allow-empty");
   succeed(backup);

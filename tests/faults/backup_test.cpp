@@ -107,9 +107,9 @@ TEST_F(BackupFaultTest, OnAFullDiskSpaceIsFreedWithRoomForOnePacksNeededChunks) 
   const Path filler = vault_ / "filler";
   fill_up_with(filler);
   expect_status(backup_, 1, "No space left");
-  expect_status(forget_, 3, "no room for the 1048576 bytes");
+  expect_status(forget_, 3, "no space to copy the 1048576 bytes");
   fill_up_with(filler);
-  expect_status({"forget", vault_, "--prune"}, 3, "no room for the 1048576 bytes");
+  expect_status({"forget", vault_, "--prune"}, 3, "no space to copy the 1048576 bytes");
   expect_latest_is_source();
 
   fs::resize_file(filler, fs::file_size(filler) - 3 * kMiB / 2);

@@ -65,6 +65,17 @@ TEST(RecoveryKey, IsReadHoweverItWasCopied) {
   }
 }
 
+TEST(RecoveryKey, GivenAsAPasswordGetsAdviceThatNamesItsOption) {
+  std::string text = spelled(Key256(seeded_bytes(32, 1)));
+  const Credential credential = parse_password(bytes_of(text + "\n"));
+  EXPECT_EQ(credential.kind, PasswordSlot::kKind);
+  EXPECT_EQ(text_of(credential.bytes), text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "this is a recovery key; give it to a command with --recovery-key-file",
+                      credential.if_wrong);
+  text[0] = text[0] == 'A' ? 'B' : 'A';
+  EXPECT_PRED_FORMAT2(IsSubstring, "wrong password; try again", parse_password(bytes_of(text)).if_wrong);
+}
+
 TEST(RecoveryKey, EveryMistypedOrMissingLetterIsCaught) {
   const std::string good = spelled(Key256(seeded_bytes(32, 2)));
   for (size_t i = 0; i < good.size(); ++i) {

@@ -177,7 +177,7 @@ TEST_F(Key, AChangeMadeDuringThePromptIsNotLost) {
   const Outcome outcome = run(fmt::format(
       "gpucryptfs key passwd vault --passfile pw --new-password-command '{} >/dev/null 2>&1; cat third'", kAdd));
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_PRED_FORMAT2(IsSubstring, "changed meanwhile", outcome.errors);
+  EXPECT_PRED_FORMAT2(IsSubstring, "changed by another process", outcome.errors);
   EXPECT_TRUE(opens_with("--passfile pw") && opens_with("--passfile second"));
 }
 

@@ -95,6 +95,7 @@ TEST_F(Rotate, KeepsTheGivenPasswordAndNamesWhatMustBeIssuedAgain) {
   succeed("gpucryptfs ls vault --passfile other");
   expect_refusal(command("key rotate vault"), 12, "wrong password");
   expect_refusal("gpucryptfs ls vault --recovery-key-file init.txt", 12, "wrong recovery key");
+  expect_refusal("gpucryptfs ls vault --recovery-key-file init.txt", 12, "'gpucryptfs key rotate'");
 }
 
 TEST_F(Rotate, OldKeysOpenNoNewFileAndForgeNone) {
@@ -191,7 +192,8 @@ TEST_F(Rotate, AWriterThatUnlockedEarlierWritesNothing) {
     const Outcome outcome = run(fmt::format("rm vault/lock; gpucryptfs {} --password-command '{} >/dev/null; cat pw'",
                                             writer, command("key rotate vault")));
     EXPECT_NE(outcome.status, 0) << writer;
-    EXPECT_PRED_FORMAT2(IsSubstring, writer[0] == 'i' ? "another process" : "rotated meanwhile", outcome.errors);
+    EXPECT_PRED_FORMAT2(IsSubstring, writer[0] == 'i' ? "another process" : "rotated after this command had started",
+                        outcome.errors);
   }
   EXPECT_EQ(succeed(list_files), listing);
   EXPECT_FALSE(fs::exists(home / "F"));
@@ -299,7 +301,7 @@ TEST_F(Rotate, AWriteOnlyKeyThatWasAwayIsToldToStop) {
   succeed(fmt::format("mv vault/backups/{0} . && {1} && mv {0} vault/backups/", key, command("key rotate vault")));
   for (const char* mend : {"fsck vault --repair", "key rotate vault"}) {
     succeed("rm -f vault/backups/*/retired-*");
-    EXPECT_PRED_FORMAT2(IsSubstring, "told to stop", succeed(command(mend) + " 2>&1"));
+    EXPECT_PRED_FORMAT2(IsSubstring, "is now refused", succeed(command(mend) + " 2>&1"));
     expect_refusal(kUnattended, 12, "retired");
   }
 }

@@ -115,7 +115,7 @@ std::string HostTree::path_of(const PlainNodePtr& node) {
 }
 
 void HostTree::note_vanished(const PlainNodePtr& node) {
-  report_.add({.path = path_of(node), .message = "left out, since it vanished before its turn"});
+  report_.add({.path = path_of(node), .message = "left out, since it vanished before it could be read"});
 }
 
 std::optional<PlainEntry> HostTree::lookup(const PlainNodePtr& directory, std::string_view name) {
@@ -211,7 +211,9 @@ bool HostTree::copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& repo
     if (source.size() >= kMiB) expose_mapped_changes(source.get());  // It takes several reads.
     size = copy_data(source, copy, report);
   });
-  if (!is_whole) throw Error("not imported, since it kept changing while it was read; import it once it is at rest");
+  if (!is_whole)
+    throw Error(
+        "not imported, since it kept changing while it was read; import it again when nothing is writing to it");
   file.entry.attributes = source.status;
   file.entry.attributes.st_size = static_cast<off_t>(size);
   return true;
@@ -237,7 +239,7 @@ void HostTree::follow(int directory, const std::shared_ptr<HostNode>& link, Attr
     if (is_loop) {
       return report_.add({.kind = is_stored ? Finding::Kind::note : Finding::Kind::failed,
                           .path = path_of(link),
-                          .message = "stored as a symlink, since following it would go round in a loop"});
+                          .message = "stored as a symlink, since following it would lead into a loop"});
     }
     link->last_jump = jump;
   }

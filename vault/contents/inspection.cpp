@@ -221,7 +221,7 @@ const char* words_for(const Flaw& flaw) {
     case Flaw::Kind::lengthened:
       break;
   }
-  return "the file is longer than its seal says";
+  return "the file is longer than its recorded length";
 }
 
 }  // namespace

@@ -19,10 +19,10 @@ LengthCheck check_length(const FileContext& context, StoredFile& store, std::str
   if (!verdict.header) {
     verdict.finding = "its header is missing";
   } else if (verdict.stored_size != recorded_size) {
-    verdict.finding = fmt::format("it is stored in {} bytes, but was sealed at {}", verdict.stored_size.value(),
-                                  recorded_size.value());
+    verdict.finding = fmt::format("its stored file has {} bytes, but should have {} according to its recorded length",
+                                  verdict.stored_size.value(), recorded_size.value());
   } else if (record.plain_size == PlainOffset(0) && !is_all_zero(ByteView(first_page).subspan(stored_header.size()))) {
-    verdict.finding = "it was sealed empty, but holds data";
+    verdict.finding = "its recorded length is 0, but it holds data";
   }
 
   // Also if we are strict and do not trust it: it must go on explaining the file to others.

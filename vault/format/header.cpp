@@ -72,10 +72,10 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
   if (!key ||
       !equal_in_constant_time(hmac_sha256(*key, {stored.first(stored.size() - kMacSize)}), stored.last(kMacSize))) {
     throw file_damage(label, key ? "its header has been changed, or is another vault's"
-                                 : "its header has been changed, or is under retired keys");
+                                 : "its header has been changed, or was written with retired keys");
   }
   if (!text_of(stored).starts_with(kMagic) || load_big_endian<uint32_t>(&stored[kKeySetAt]) != keys.id()) {
-    throw file_damage(label, "its header belongs to another key set");
+    throw file_damage(label, "its header belongs to another part of the vault");
   }
   const auto flags = load_big_endian<uint16_t>(&stored[kFlagsAt]);
   if (known_format(load_big_endian<uint16_t>(&stored[kVersionAt])) != keys.format() || (flags & ~kHadHoles) != 0) {
@@ -84,7 +84,8 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
 
   std::copy_n(&stored[kFileIdAt], header.file_id.size(), header.file_id.begin());
   header.record.plain_size = PlainOffset(load_big_endian<uint64_t>(&stored[kPlainSizeAt]));
-  if (header.record.plain_size > Layout::kMaxPlainSize) throw file_damage(label, "it is sealed at an impossible size");
+  if (header.record.plain_size > Layout::kMaxPlainSize)
+    throw file_damage(label, "its recorded length is impossibly large");
   header.record.had_holes = (flags & kHadHoles) != 0;
   std::copy_n(&stored[kMarkerAt], header.record.marker.size(), header.record.marker.begin());
   header.secret.bytes.assign(&stored[kSecretAt], &stored[kSecretAt] + keys.wrapped_size());

@@ -11,8 +11,8 @@ namespace gpucryptfs {
 namespace {
 
 Error kept_changing() {
-  return Error("not exported, since it kept changing while it was read; export it once it is at rest", Failure::failed,
-               EAGAIN);
+  return Error("not exported, since it kept changing while it was read; export it again when nothing is writing to it",
+               Failure::failed, EAGAIN);
 }
 
 }  // namespace
@@ -73,7 +73,9 @@ bool LiveTree::copy_intact_pages(WalkedEntry& file, FileSink& copy, TreeReport& 
   for (const Flaw& flaw : inspection.flaws) {
     Finding finding = finding_for(flaw, file.path.text(), stored_path_of(file.entry.node));
     const bool is_gap = flaw.kind != Flaw::Kind::lengthened && flaw.bytes.begin < flaw.bytes.end;
-    finding.message += !is_salvaged ? "; not exported" : is_gap ? "; exported with zeros there" : "; exported";
+    finding.message += !is_salvaged ? "; not exported"
+                       : is_gap     ? "; exported with zeros in place of those bytes"
+                                    : "; exported";
     report.add(std::move(finding));
   }
   if (is_salvaged) copy.resize(inspection.size);

@@ -50,7 +50,7 @@ void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& st
     names.push_back({tree_.replace_lost_name(node, stored_name)});
     return report.add({.kind = Finding::Kind::repaired,
                        .path = (directory.path / names.back().name).text(),
-                       .message = "gave this name to a new file whose own was lost in a crash"});
+                       .message = "gave this name to a new file whose own name was lost in a crash"});
   }
   has_hidden_entries_ = true;
   Finding finding{.kind = was_lost_in_crash ? Finding::Kind::note : Finding::Kind::damaged,
@@ -58,7 +58,8 @@ void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& st
                   .stored_path = join_path(stored_path_of(directory.entry.node), stored_name),
                   .message = "an entry does not show, since its name has been changed or is another vault's"};
   if (was_lost_in_crash) {
-    finding.message = "a new file does not show, since its name was lost in a crash; fsck --repair gives it one";
+    finding.message =
+        "a new file does not show, since its name was lost in a crash; 'gpucryptfs fsck --repair' gives it a new name";
   } else if (has_side_file(stored_name)) {
     finding.message = "an entry does not show, since the side file with its name is missing or damaged";
   }

@@ -12,7 +12,8 @@ namespace {
 // Whoever can write to the store can set any mode, owner, ACL and device number, and move an attribute to another file.
 std::string take_privileges(Attributes& status, std::vector<PlainXattr>& xattrs) {
   const auto note = [](const std::string& how) {
-    return "exported " + how + ", since modes are not authenticated; --trust-modes exports it as it is";
+    return "exported " + how +
+           ", since anyone who can write to the store can forge modes; --trust-modes exports it unchanged";
   };
   if (S_ISREG(status.st_mode)) {
     const bool is_set_id = (status.st_mode & (S_ISUID | S_ISGID)) != 0;

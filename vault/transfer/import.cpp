@@ -11,7 +11,7 @@ namespace fs = std::filesystem;
 
 std::string last_name_of(HostTree& source) {
   if (!source.last_name().empty()) return source.last_name();
-  throw usage_error(quote(source.path_of(source.root().node)) + " has no last name; give a PATH");
+  throw usage_error(quote(source.path_of(source.root().node)) + " has no base name to use in the vault; give a PATH");
 }
 
 // Makes what is missing of the directory at `path`.

@@ -137,8 +137,9 @@ void Tree::Parts::clear_strays(const Entered& parent, const std::string& name) {
   }
   if (std::ranges::all_of(found.others, is_hidden_by_store)) return;
   sync_open_directory(folder.get());
-  log_warning("the directory " + quote(name) + " held files that are not the vault's own; they are now in " +
-              kStraysDirectory + "/" + folder_name + " in the vault's directory");
+  log_warning("the directory " + quote(name) +
+              " held strays, which are files that gpucryptfs cannot show; they are now in " + kStraysDirectory + "/" +
+              folder_name + " in the vault's directory");
 }
 
 // Returns false if a directory in the way is not empty in the store.
