@@ -7,7 +7,7 @@
 
 namespace gpucryptfs {
 
-// Those that this thread may run on, which taskset or a container can make far fewer than the machine has.
+// The cores that this thread may run on, which taskset or a container can make far fewer than the machine has.
 inline unsigned usable_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);

@@ -48,7 +48,7 @@ SomeBytes read_at_most(int descriptor, size_t most, std::string_view what) {
 
 // The process's limit on open files divided by `parts`, and at least 1.
 size_t descriptor_share(size_t parts);
-// Makes room in the kernel's table of descriptors. Call it before any thread starts, and again after a fork: with
+// Makes space in the kernel's table of descriptors. Call it before any thread starts, and again after a fork: with
 // threads, the call that makes the table double waits for an RCU grace period.
 void reserve_descriptor_table();
 

@@ -12,7 +12,7 @@ namespace gpucryptfs {
 
 // Runs a chore at intervals for as long as there is any to do, so that an idle vault never wakes up. Thread-safe.
 //
-// It has a thread of its own, because a chore such as storing held-back writes must run on time even when all the
+// It has a thread of its own, because a chore such as storing buffered writes must run on time even when all the
 // executor's threads are busy.
 class Housekeeper {
  public:

@@ -10,8 +10,8 @@ namespace gpucryptfs {
 
 inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
-// While it lives, such a signal only makes `throw_if_interrupted` throw. It takes its usual effect when this object
-// goes, or when it comes again over a second later. One at a time.
+// While it lives, such a signal only makes `throw_if_interrupted` throw. It takes its usual effect when this object is
+// destroyed, or when it comes again over a second later. Only one may exist at a time.
 class DeferredSignals {
  public:
   DeferredSignals();
@@ -23,7 +23,7 @@ class DeferredSignals {
   std::vector<int> caught_;
 };
 
-// No Error, so that it passes the handlers for single entries.
+// It is not an Error, so the handlers for single entries do not catch it.
 struct Interrupted : std::exception {
   [[nodiscard]] const char* what() const noexcept override { return "stopped by a signal"; }
 };

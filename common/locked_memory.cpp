@@ -18,7 +18,7 @@
 namespace gpucryptfs {
 namespace {
 
-// Address space only. A full cache of file secrets takes 6 MiB, within the usual limit of 8. AddressSanitizer sees
+// Address space only. A full cache of file keys takes 6 MiB, within the usual limit of 8. AddressSanitizer sees
 // nothing within an arena, so it gets none.
 #ifdef GPUCRYPTFS_CHECKS_ADDRESSES
 constexpr size_t kArenaSize = 0;
@@ -46,7 +46,7 @@ class Arena {
   }
   [[nodiscard]] bool all_locked() const { return all_locked_; }
 
-  // Null if there is no room.
+  // Null if there is no space.
   void* allocate(size_t size) {
     if (size >= kArenaSize) return refuse();
     size = size <= kLargestExactSize ? round_up(size, kAlignment) : std::bit_ceil(size);

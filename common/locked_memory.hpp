@@ -21,7 +21,7 @@ void free_locked(void* memory) noexcept;
 // Whether the system has locked all that was allocated so far.
 bool all_keys_are_locked();
 
-// A base class that puts objects made by `new` there.
+// A base class that puts objects made by `new` in locked memory.
 struct InLockedMemory {
   static void* operator new(size_t size) { return allocate_locked(size); }
   static void operator delete(void* object) { free_locked(object); }
@@ -49,7 +49,8 @@ std::shared_ptr<const T> locked_copy(const T& original) {
   return std::allocate_shared<T>(LockedAllocator<T>(), original);
 }
 
-// While one exists, what OpenSSL allocates on this thread goes there: for key schedules and private keys that stay.
+// While one exists, what OpenSSL allocates on this thread goes into locked memory. It is for key schedules and private
+// keys that stay.
 class OpenSslLocks {
  public:
   OpenSslLocks();

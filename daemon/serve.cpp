@@ -119,7 +119,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
     fs.encoded_status = [&] {
       MountStatus status = fixed_status;
       status.engine = engine.report();
-      if (vault != nullptr) status.left_markers = vault->contents().left_marker_count();
+      if (vault != nullptr) status.left_markers = vault->contents().leftover_marker_count();
       status.cached_inodes = fs.inodes.size();
       status.peak_buffer_bytes = host_buffer_memory.peak();
       status.peak_gpu_bytes = card_memory.peak();

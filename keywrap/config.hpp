@@ -1,4 +1,4 @@
-// A vault's config: its settings, and its keys in sealed form. Reading it needs no password, and so proves nothing:
+// A vault's config: its settings, and its encrypted keys. Reading it needs no password, and so proves nothing:
 // only `unlock_master_key` (unlock.hpp) authenticates it.
 #pragma once
 
@@ -26,7 +26,7 @@ struct VaultSettings {
   FormatVersion format = kNewestFormat;
   PageMode cipher = PageMode::aes_256_gcm;
   uint32_t rsa_bits = 3072;
-  // File secrets are wrapped a second time, symmetrically.
+  // File keys are wrapped a second time, symmetrically.
   bool fast_open = false;
 };
 
@@ -35,7 +35,7 @@ struct Generation {
   uint32_t number = 0;
   Bytes wrapped_key;
   EncryptedRsaKey rsa;
-  // Then it is valid only for the backups of these keys, which were issued under it.
+  // A retired generation is valid only for the backups of the write-only keys that are listed here.
   bool is_retired = false;
   std::vector<uint32_t> write_only_keys{};
 };
@@ -51,10 +51,10 @@ struct Config {
   // Oldest first, and never empty.
   std::vector<Generation> generations;
 
-  // What the MAC covers: the document as it was read or sealed, with any members that this version does not know.
+  // What the MAC covers: the document as it was read or authenticated, with any members unknown to this version.
   std::string canonical_text;
   Digest mac{};
-  // Whether the text has members or slots that the fields above lack, and that sealing it again would drop.
+  // Whether the text has members or slots that the fields above lack, and that authenticating it again would drop.
   bool has_unknown_parts = false;
 };
 
@@ -64,8 +64,8 @@ void check_changeable(const Config& config);
 void authenticate_config(Config& config, const Key256& master_key);
 [[nodiscard]] bool is_authentic(const Config& config, const Key256& master_key);
 
-// The text of a sealed config, and back. Parsing throws a damage error for what is malformed or past a limit, and an
-// ordinary one for what needs a newer program.
+// The text of an authenticated config, and back. Parsing throws a damage error for what is malformed or past a limit,
+// and an ordinary one for what needs a newer program.
 std::string format_config(const Config& config);
 Config parse_config(std::string_view text);
 

@@ -11,12 +11,12 @@
 #include <map>
 
 #include "common/error.hpp"
+#include "common/lock_file.hpp"
 #include "common/log.hpp"
 #include "common/output_file.hpp"
 #include "common/pending_file.hpp"
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
-#include "common/writer_claim.hpp"
 #include "keywrap/key_format.hpp"
 
 namespace gpucryptfs {
@@ -40,7 +40,7 @@ Error cannot_open(std::string_view vault_name, const std::string& cause, const E
   return like.reworded(fmt::format("cannot open the vault {}: {}", quote(vault_name), cause));
 }
 
-Error no_sound_copy(std::string_view vault_name, const Error& main, const Error& spare) {
+Error no_valid_copy(std::string_view vault_name, const Error& main, const Error& spare) {
   if (is_missing(main) && is_missing(spare)) {
     return Error(fmt::format("{} is not a vault: it has no {}; check the path, make one with 'gpucryptfs init', or "
                              "restore a lost config with 'gpucryptfs key import'",
@@ -68,7 +68,7 @@ class ConfigLock {
   ConfigLock(int directory, std::string_view vault_name)
       : lock_(reopen(directory, "cannot open " + quote(vault_name))) {
     if (flock(lock_.get(), LOCK_EX) == 0) return;
-    const std::optional<WriterClaim::Rival> rival = claim_.emplace(lock_, "key-change-", false).find_rival();
+    const std::optional<LockFile::Rival> rival = lock_file_.emplace(lock_, "key-change-", false).find_rival();
     if (!rival) return;
     throw Error(fmt::format("another process is changing the keys of {}; try again, or if you are sure that it has "
                             "ended, remove the lock file {} from the vault",
@@ -78,7 +78,7 @@ class ConfigLock {
 
  private:
   const Descriptor lock_;
-  std::optional<WriterClaim> claim_;
+  std::optional<LockFile> lock_file_;
 };
 
 // The file loses the ACL that its directory gave it, even if the model has none.
@@ -124,7 +124,7 @@ std::unique_ptr<PendingFile> write_draft(int directory, std::string_view vault_n
   return draft;
 }
 
-std::optional<Config> read_copy_if_sound(int directory, const char* name) {
+std::optional<Config> read_copy_if_valid(int directory, const char* name) {
   try {
     return read_config_copy(directory, name);
   } catch (const Error& error) {
@@ -170,8 +170,8 @@ void check_no_keys_lost(int vault_directory) {
   // Listed first, since a rotation writes the config before its copy.
   const std::vector<std::string> key_copies = list_key_copies(vault_directory);
   if (key_copies.empty()) return;
-  std::optional<Config> config = read_copy_if_sound(vault_directory, kConfigName);
-  if (!config) config = read_copy_if_sound(vault_directory, kSpareConfigName);
+  std::optional<Config> config = read_copy_if_valid(vault_directory, kConfigName);
+  if (!config) config = read_copy_if_valid(vault_directory, kSpareConfigName);
   if (config) check_has_keys_of(key_copies, *config);
 }
 
@@ -204,7 +204,7 @@ Config read_config(int vault_directory, std::string_view vault_name) {
     try {
       config = read_config_copy(vault_directory, kSpareConfigName);
     } catch (const Error& spare) {
-      throw no_sound_copy(vault_name, main, spare);
+      throw no_valid_copy(vault_name, main, spare);
     }
     log_warning(fmt::format("in {}, {}; using {}, which you can copy in its place", quote(vault_name),
                             describe(kConfigName, main), kSpareConfigName));
@@ -213,7 +213,7 @@ Config read_config(int vault_directory, std::string_view vault_name) {
 }
 
 std::optional<Config> spare_with_newer_keys(int vault_directory, const Config& main) {
-  std::optional<Config> spare = read_copy_if_sound(vault_directory, kSpareConfigName);
+  std::optional<Config> spare = read_copy_if_valid(vault_directory, kSpareConfigName);
   const bool is_newer =
       spare && spare->vault_id == main.vault_id && spare->generations.back().number > main.generations.back().number;
   return is_newer ? spare : std::nullopt;
@@ -222,7 +222,7 @@ std::optional<Config> spare_with_newer_keys(int vault_directory, const Config& m
 void write_config(int vault_directory, std::string_view vault_name, const Config& config) {
   const std::string text = format_config(config);
   parse_config(text);  // Never replace a config with one that we would refuse.
-  // The spare goes first: it never lacks a key under which files are being written, nor keeps a retired password.
+  // The spare goes first: it never lacks a key under which files are being written, nor keeps an old password.
   std::vector<std::string> names{kSpareConfigName, kConfigName};
   // This goes last, so that it proves that the main copy once had these keys.
   if (config.generations.size() > 1) names.push_back(key_copy_name(config.generations.back()));
@@ -247,8 +247,8 @@ void check_same_vault(const Config& one_copy, const Config& other_copy) {
 
 void replace_config(int vault_directory, std::string_view vault_name, const Config& config, const ConfigCheck& check) {
   const ConfigLock lock(vault_directory, vault_name);
-  std::optional<Config> present = read_copy_if_sound(vault_directory, kConfigName);
-  const std::optional<Config> spare = read_copy_if_sound(vault_directory, kSpareConfigName);
+  std::optional<Config> present = read_copy_if_valid(vault_directory, kConfigName);
+  const std::optional<Config> spare = read_copy_if_valid(vault_directory, kSpareConfigName);
   if (present && spare) check_same_vault(*present, *spare);
   if (!present) present = spare;
   check(present);

@@ -12,7 +12,7 @@ inline constexpr const char* kSpareConfigName = "gpucryptfs.conf.spare";
 inline constexpr size_t kMaxConfigSize = 4 * kMiB;
 
 // Writes nothing. Takes the spare, with a warning, if the main copy is missing or damaged. Throws if the directory is
-// not a vault, has a newer format, or has no sound copy.
+// not a vault, has a newer format, or has no valid copy.
 Config read_config(int vault_directory, std::string_view vault_name);
 
 // The copy of this name alone. The error says what is wrong with "it", and has ENOENT if it is missing.
@@ -29,12 +29,12 @@ void check_no_keys_lost(int vault_directory);
 // Replaces both copies, each atomically, and waits for the disk. The next three do so under flock on the directory.
 void write_config(int vault_directory, std::string_view vault_name, const Config& config);
 
-// Gets the config that is about to be replaced, if there is a sound one, and may throw to keep it.
+// Gets the config that is about to be replaced, if there is a valid one, and may throw to keep it.
 using ConfigCheck = std::function<void(const std::optional<Config>& present)>;
 void replace_config(int vault_directory, std::string_view vault_name, const Config& config, const ConfigCheck& check);
 
-// For a config that was read, unlocked and then changed: seals it as the next revision and writes it. Throws, with
-// nothing written, if another process has changed it since.
+// For a config that was read, unlocked and then changed: authenticates it as the next revision and writes it. Throws,
+// with nothing written, if another process has changed it since.
 void commit_config(int vault_directory, std::string_view vault_name, Config& config, const Key256& master_key);
 
 // Writes a new vault's config, unless another process has just done so, then calls `announce`. If either throws, the

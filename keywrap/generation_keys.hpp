@@ -1,4 +1,4 @@
-// One generation's keys, unlocked: they wrap and unwrap file secrets.
+// One generation's keys, unlocked: they wrap and unwrap file keys.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ namespace gpucryptfs {
 // From an authentic config.
 Key256 generation_key_of(const Generation& stored, const Key256& master_key);
 
-// The key under which a generation's RSA private key is sealed.
+// The key under which a generation's RSA private key is encrypted.
 Key256 private_page_key_of(const Key256& generation_key);
 
 // A secret is wrapped by RSA if there is a public key, and then by the symmetric key if there is one.
@@ -49,7 +49,7 @@ class GenerationKeys {
 
  private:
   std::vector<std::optional<SecretBytes>> unwrap_by_rsa(std::span<const ByteView> wrapped);
-  // Unseals it at the first call, so that listing and creating never do.
+  // Decrypts the key at the first call, so that listing and creating never do.
   RsaPrivateKey& private_key();
 
   Engine& engine_;

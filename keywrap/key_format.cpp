@@ -18,7 +18,7 @@ using namespace std::string_view_literals;
 struct KeyFileKind {
   std::string_view name;
   std::string_view way_to_bare_key;
-  KeyFormat format = KeyFormat::foreign;
+  KeyFormat format = KeyFormat::other;
 };
 
 constexpr KeyFileKind kBareKey{"a key in PEM or DER", "", KeyFormat::bare_key};
@@ -54,10 +54,10 @@ template <auto Decode, auto Free>
 bool is_der_of(ByteView contents) {
   const uint8_t* next = contents.data();
   auto* decoded = Decode(nullptr, &next, static_cast<long>(contents.size()));
-  const bool is_sound = decoded != nullptr;
+  const bool is_valid = decoded != nullptr;
   Free(decoded);
   ERR_clear_error();
-  return is_sound;
+  return is_valid;
 }
 
 std::optional<KeyFileKind> kind_of_key_file(ByteView contents) {

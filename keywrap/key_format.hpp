@@ -8,7 +8,7 @@
 namespace gpucryptfs {
 
 // A bare key is one in PEM or DER, with no container round it.
-enum class KeyFormat : uint8_t { bare_key, exported_keys, write_only_key, foreign };
+enum class KeyFormat : uint8_t { bare_key, exported_keys, write_only_key, other };
 
 // For a file that could not be read as `expected`: throws a usage error if it looks like something else. `contents` has
 // been through to_utf8.

@@ -8,7 +8,7 @@
 
 namespace gpucryptfs {
 
-// A file's random secret, as its header stores it.
+// A file key, as its header stores it.
 struct WrappedSecret {
   uint32_t generation = 0;
   Bytes bytes;  // KeySet::wrapped_size() of them.

@@ -23,7 +23,7 @@ void check_room_for_generation(const Config& config) {
 Key256 begin_rotation(Engine& engine, Config& config, const Key256& master_key, const Slot& kept_slot,
                       const Credential& credential) {
   check_room_for_generation(config);
-  engine.start_gpu();  // For its noise.
+  engine.start_gpu();  // The GPU adds randomness to the new keys.
   Key256 new_master_key;
   engine.fill_random(new_master_key);
   rewrap_config_keys(config, master_key, new_master_key);

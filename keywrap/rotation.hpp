@@ -9,7 +9,7 @@ namespace gpucryptfs {
 // Whether files may still be stored under another generation than the newest.
 bool is_rotating(const Config& config);
 
-// Throws unless there is room for another generation.
+// Throws unless there is space for another generation.
 void check_room_for_generation(const Config& config);
 
 // Adds a generation, and puts all keys under a new master key, which it returns. Only `kept_slot` stays, since the

@@ -1,4 +1,4 @@
-// File secrets that are already unwrapped.
+// File keys that are already unwrapped.
 #pragma once
 
 #include "common/bounded_cache.hpp"

@@ -1,4 +1,4 @@
-// File secrets that are wrapped ahead of need, so that RSA runs in batches.
+// File keys that are wrapped ahead of need, so that RSA runs in batches.
 #pragma once
 
 #include "common/locked_memory.hpp"
@@ -13,7 +13,7 @@ class SecretPool {
   SecretPool(const Engine& engine, GenerationKeys& keys) : engine_(engine), keys_(keys) {}
 
   FreshSecret take();
-  // Wraps the next batch if the pool runs low, while `take` goes on. For a thread that nobody is waiting for.
+  // Wraps the next batch if the pool runs low, while `take` continues. For a thread that nobody is waiting for.
   void top_up();
 
  private:

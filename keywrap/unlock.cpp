@@ -36,7 +36,7 @@ Keys unwrap_keys(const Key256& master_key, ByteView wrapped) {
 void check_settings(const VaultSettings& settings) { check_rsa_bits(settings.rsa_bits); }
 
 Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key) {
-  engine.start_gpu();  // So that the private key is born on the card wherever there is one.
+  engine.start_gpu();  // So that the private key is generated on the GPU wherever there is one.
   const auto key = random_keys<Key256>(engine);
   return {.number = number,
           .wrapped_key = aes_key_wrap(wrapping_key_of(master_key), key),
@@ -46,7 +46,7 @@ Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits,
 NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
                     const PasswordCost& cost) {
   check_settings(settings);
-  engine.start_gpu();  // For its noise.
+  engine.start_gpu();  // The GPU adds randomness to the new keys.
   NewKeys keys{.master_key = random_keys<Key256>(engine), .recovery_key = random_keys<Key256>(engine)};
   Config& config = keys.config;
   fill_from_kernel(config.vault_id);

@@ -8,7 +8,7 @@
 namespace gpucryptfs {
 
 struct NewKeys {
-  Config config;  // Sealed, with a password slot and a recovery slot.
+  Config config;  // Authenticated, with a password slot and a recovery slot.
   Key256 master_key;
   Key256 recovery_key;
 };

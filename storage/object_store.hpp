@@ -8,7 +8,7 @@
 
 namespace gpucryptfs {
 
-enum class LeasePurpose : uint8_t { backup, prune, rotation };
+enum class LockPurpose : uint8_t { backup, prune, rotation };
 
 using ByteSink = std::function<void(ByteView)>;
 
@@ -25,14 +25,14 @@ class ObjectStore {
 
   // A folder that it makes is durable. One that is missing and is not made has no objects.
   [[nodiscard]] virtual std::unique_ptr<ObjectStore> folder(const std::string& name, IfMissing if_missing) const = 0;
-  // These two know objects and folders. The list is in no order.
+  // These two cover both objects and folders. The list is in no order.
   [[nodiscard]] virtual std::vector<std::string> list() const = 0;
   [[nodiscard]] virtual bool has(const std::string& name) const = 0;
   // The result only tells its size and reads ranges. Throws ENOENT if there is no such object.
   [[nodiscard]] virtual std::unique_ptr<StoredFile> open(const std::string& name) const = 0;
-  // Returns false, and changes nothing, if it finds the name taken. Only an empty object can be put with no lease.
+  // Returns false, and changes nothing, if it finds the name taken. Only an empty object can be put with no lock.
   virtual bool put(const std::string& name, const ObjectData& data) = 0;
-  // An object, if it is there. With no lease, also an empty folder.
+  // An object, if it is there. With no backup lock, also an empty folder.
   virtual void remove(const std::string& name) = 0;
   // Makes the names that were put and removed durable.
   virtual void sync() = 0;
@@ -40,10 +40,10 @@ class ObjectStore {
   virtual void drop_cache(const std::string& name) = 0;
 
   // For this folder and those that are opened from it afterwards, while they live. Call it before threads share them.
-  // A backup waits for prunes and rotations, and these throw EBUSY beside any other lease. Once another process has
-  // broken the lease, `put` and `remove` throw ESTALE.
-  virtual void take_lease(LeasePurpose purpose) = 0;
-  // Whether a backup may be running although its lease does not show.
+  // A backup waits for prunes and rotations, and these throw EBUSY beside any other backup lock. Once another process
+  // has broken the backup lock, `put` and `remove` throw ESTALE.
+  virtual void take_lock(LockPurpose purpose) = 0;
+  // Whether a backup may be running although its backup lock does not show.
   [[nodiscard]] virtual bool may_hide_writers() const = 0;
 };
 

@@ -17,9 +17,9 @@ struct StoreSpace {
   uint64_t free = UINT64_MAX;
   // What the file takes beyond its size.
   uint64_t taken_past_end = 0;
-  // A page that is reserved needs no more room, and nor does a hole.
+  // Writing a reserved page needs no further space, and nor does making a hole.
   bool keeps_reservations = false;
-  // Nor does a page that is stored.
+  // Overwriting a stored page needs no further space.
   bool writes_in_place = false;
   // This process has a limit on file sizes, and passing it raises a signal.
   bool limits_size = false;

@@ -1,4 +1,5 @@
-// Positions whose kinds cannot be mixed, and the kind that the store knows. vault/format/layout.hpp has the others.
+// Position types that the compiler keeps apart, and the one for offsets in a stored file. vault/format/layout.hpp has
+// the others.
 #pragma once
 
 #include <compare>

@@ -24,7 +24,7 @@ class TreeCopy {
       if (!rules_.takes_put_off || !rules_.takes_put_off()) return;
       for (const Item& item : put_off_) try_for_entry(source_, item.walked, report_, [&] { add(item); });
     };
-    // Also when the job is cut short, what is whole gets its name.
+    // Also when the job is cut short, the files that are complete get their names.
     const auto publish = [this] { publisher_.publish_all(); };
     run_each({walk, [this] { files_.finish(); }, publish});
     run_each({[this] { make_later_names(); }, publish});
@@ -49,7 +49,7 @@ class TreeCopy {
   struct Place {
     DirectorySinkPtr directory;
     std::string name;
-    LinkGroup* group = nullptr;  // Until the later names' turn, only the first name's thread uses it.
+    LinkGroup* group = nullptr;  // Until the later names are made, only the first name's thread uses it.
     bool is_later_name = false;
   };
 
@@ -122,7 +122,7 @@ class TreeCopy {
 
   void copy_file(WalkedEntry& file, const Place& place) {
     if (sink_.is_short_of_descriptors()) {
-      const Lock lock(making_room_);
+      const Lock lock(freeing_descriptors_);
       if (sink_.is_short_of_descriptors()) publisher_.publish_all();
     }
     Description description = describe(file);
@@ -207,7 +207,7 @@ class TreeCopy {
   std::map<uint64_t, LinkGroup> groups_;
   std::vector<Item> later_names_;
   std::vector<Item> put_off_;
-  Mutex making_room_;  // So that one sync serves all threads that are short of descriptors.
+  Mutex freeing_descriptors_;  // So that one sync serves all threads that are short of descriptors.
   Publisher publisher_{[this] { sink_.sync(); }};
   FileQueue files_{source_, report_};  // Last, so that its threads end first.
 };

@@ -1,7 +1,7 @@
-// The one copy of a tree, which import, export and restore all are. docs/copying.md has the rules.
+// Copies a tree. Import, export and restore all use this. docs/copying.md has the rules.
 //
 // Nothing that exists is replaced. A directory is merged into one that exists, which keeps its own attributes. A file
-// gets its name only once it is whole and on the disk. What cannot be copied is reported, and the rest goes on.
+// gets its name only once it is whole and on the disk. What cannot be copied is reported, and the copy continues.
 #pragma once
 
 #include "trees/tree_sink.hpp"
@@ -13,8 +13,8 @@ namespace gpucryptfs {
 struct CopyRules {
   // As TreeVisitor's.
   std::function<bool(const WalkedEntry& directory, const WalkPath& path)> wants{};
-  // Whether to copy an entry in its turn. One that is not a directory is otherwise put off until the walk has ended,
-  // and copied only if `takes_put_off` then says so.
+  // Whether to copy an entry as soon as the walk reaches it. One that is not a directory is otherwise put off until the
+  // walk has ended, and copied only if `takes_put_off` then says so.
   std::function<bool(const WalkedEntry& walked)> takes{};
   std::function<bool()> takes_put_off{};
   // May take something away from the attributes of what is not a directory. Returns the note that says so, or nothing.

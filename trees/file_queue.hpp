@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// For the walking thread alone.
+// Only the thread that walks the tree may use it.
 class FileQueue {
  public:
   FileQueue(PlainTree& tree, TreeReport& report) : tree_(tree), report_(report) {}

@@ -14,7 +14,7 @@
 namespace gpucryptfs {
 namespace {
 
-using Origin = DirectoryClaim::Origin;
+using Origin = DirectoryLock::Origin;
 
 // The prefix is followed by the hexadecimal of: origin | run | count | checksum. That makes 47 bytes, and in a vault a
 // name of over 48 would need a side file.
@@ -24,7 +24,7 @@ constexpr size_t kCountAt = kRunAt + sizeof(uint32_t);
 constexpr size_t kChecksumAt = kCountAt + sizeof(uint32_t);
 using PartialFields = std::array<uint8_t, kChecksumAt + 3>;
 
-constexpr time_t kSecondsUntilLeft = 24 * 60 * 60;
+constexpr time_t kSecondsUntilLeftover = 24 * 60 * 60;
 
 uint32_t this_run() {
   static const auto run = kernel_random<std::array<uint8_t, sizeof(uint32_t)>>();
@@ -79,7 +79,7 @@ bool is_left_over(int directory, const std::string& name, const PartialFields& f
     if (lock.l_type != F_UNLCK) return false;
     if (std::ranges::equal(origin_for(directory), ByteView(fields).first(kRunAt))) return true;
   }
-  return status->st_ctime < time(nullptr) - kSecondsUntilLeft;
+  return status->st_ctime < time(nullptr) - kSecondsUntilLeftover;
 }
 
 }  // namespace
@@ -88,20 +88,20 @@ std::string partial_name() { return next_partial_name(kernel_random<Origin>()); 
 
 bool is_partial_name(std::string_view name) { return fields_in_name(name).has_value(); }
 
-DirectoryClaim::DirectoryClaim(DescriptorPtr path_fd) : directory_(std::move(path_fd)) {
+DirectoryLock::DirectoryLock(DescriptorPtr path_fd) : directory_(std::move(path_fd)) {
   Descriptor opened = open_directory(directory_->get());
   struct flock lock = lock_of_run(this_run(), F_RDLCK);
   if (opened && fcntl(opened.get(), F_OFD_SETLK, &lock) == 0) {
     origin_ = origin_for(opened.get());
     directory_ = std::make_shared<const Descriptor>(std::move(opened));
   } else {
-    origin_ = kernel_random<Origin>();  // Then no other run goes by the missing lock.
+    origin_ = kernel_random<Origin>();  // So no other run takes the missing lock as a sign that this one has ended.
   }
 }
 
-std::string DirectoryClaim::new_name() const { return next_partial_name(origin_); }
+std::string DirectoryLock::new_name() const { return next_partial_name(origin_); }
 
-void clear_left_partial_files(int directory_fd) {
+void clear_leftover_partial_files(int directory_fd) {
   const Descriptor directory = open_directory(directory_fd);
   if (!directory) return;  // It may still take new entries.
   std::vector<std::string> left;

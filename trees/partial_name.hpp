@@ -13,12 +13,12 @@ std::string partial_name();
 bool is_partial_name(std::string_view name);
 
 // Shows other runs that this one has partial files in a directory of the host, for as long as it lives. Thread-safe.
-class DirectoryClaim {
+class DirectoryLock {
  public:
   // Is the same for runs that can see each other's locks on the directory.
   using Origin = std::array<uint8_t, 3>;
 
-  explicit DirectoryClaim(DescriptorPtr path_fd);
+  explicit DirectoryLock(DescriptorPtr path_fd);
 
   [[nodiscard]] int directory() const { return directory_->get(); }
   [[nodiscard]] std::string new_name() const;
@@ -29,6 +29,6 @@ class DirectoryClaim {
 };
 
 // Removes the partial files of runs that have ended. Where it cannot tell, as for another machine's, it waits a day.
-void clear_left_partial_files(int directory_fd);
+void clear_leftover_partial_files(int directory_fd);
 
 }  // namespace gpucryptfs

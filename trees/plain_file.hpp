@@ -27,9 +27,9 @@ class PlainFile {
   virtual std::optional<uint64_t> next_data(uint64_t offset) = 0;
   virtual std::optional<uint64_t> next_hole(uint64_t offset) = 0;
 
-  // How many writes the file's other handles have lost, since the first of them was opened.
+  // How many writes had been lost before this was opened, while the file was open elsewhere.
   [[nodiscard]] virtual uint64_t losses_before_opening() const { return 0; }
-  // In all files of its tree, so that the count outlasts a file's handles. Once it has grown, a copy of what was
+  // In all files of its tree, so that the count outlasts the closing of a file. Once it has grown, a copy of what was
   // written or read earlier may differ from the store.
   [[nodiscard]] virtual uint64_t failed_changes() const { return 0; }
 };

@@ -70,7 +70,7 @@ class PlainTree {
     return resolve_path(*this, root(), path, last_link);
   }
 
-  // The rest serves jobs on a whole tree. They report what is wrong with a part of an entry, and go on.
+  // The rest serves jobs on a whole tree. They report what is wrong with a part of an entry, and continue.
 
   // How many levels below its top a walk goes.
   [[nodiscard]] virtual size_t depth_limit() const { return kMaxWalkDepth; }
@@ -95,8 +95,8 @@ class PlainTree {
   virtual BatchLimits batch_limits() { return {}; }
   virtual void prepare(std::span<const PlainNodePtr> /*files*/) {}
 
-  // An entry may have waited for its turn. This gives it as it is now, with a node that goes on meaning the same inode.
-  // If it has vanished, the report is told.
+  // An entry may change while it waits to be read. This returns it as it is now, with a node that keeps referring to
+  // the same inode. If the entry has vanished, that is reported.
   virtual std::optional<PlainEntry> hold(const WalkedEntry& walked) { return walked.entry; }
   // Gives `copy` one whole version of a held file, and puts that version's size and times into `file`. Returns false if
   // it has reported why the file must be left out.

@@ -49,7 +49,7 @@ void copy_attributes(const struct stat& status, std::vector<PlainXattr> xattrs, 
   mode_t mode = status.st_mode & ALLPERMS;
   std::ranges::partition(xattrs, std::not_fn(is_acl_name), &PlainXattr::name);
   for (const PlainXattr& xattr : xattrs) {
-    // The destination's own policy decides that one.
+    // The destination's own policy decides the SELinux label.
     const auto is_label = [&](const Error& /*error*/) { return xattr.name == "security.selinux"; };
     // With an ACL these bits are its mask, and may allow more than the group had.
     if (!attempt([&] { sink.set_xattr(xattr); }, is_label) && xattr.name == kAccessAclName) mode &= ~S_IRWXG;

@@ -1,4 +1,4 @@
-// Visits a tree from some entry down, in the order of the names, and goes on past what cannot be read.
+// Visits a tree from some entry down, in the order of the names, and continues past what cannot be read.
 #pragma once
 
 #include "trees/plain_tree.hpp"
@@ -9,7 +9,7 @@ namespace gpucryptfs {
 struct TreeVisitor {
   // Comes before a directory's entries, and returns whether to visit those.
   std::function<bool(const WalkedEntry& walked)> visit;
-  // Optional. Is asked before an entry is even looked up, and returns whether to go on with it.
+  // Optional. Is asked before an entry is even looked up, and returns whether to visit it.
   std::function<bool(const WalkedEntry& directory, const WalkPath& path)> wants{};
 };
 

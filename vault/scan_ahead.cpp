@@ -62,12 +62,12 @@ bool ScanAhead::note_open(const Entry& file) {
   return std::exchange(found->second, KeyState::used) == KeyState::unwrapped;
 }
 
-void ScanAhead::earn_guesses(bool was_foreseen) {
+void ScanAhead::earn_guesses(bool was_predicted) {
   if (opened_count_ >= placement::kFilesBeforeMountStarts && !engine_.gpu_running()) engine_.start_gpu_in_background();
-  unpredicted_in_a_row_ = was_foreseen ? 0 : unpredicted_in_a_row_ + 1;
+  unpredicted_in_a_row_ = was_predicted ? 0 : unpredicted_in_a_row_ + 1;
   if (unpredicted_in_a_row_ > guessing().most_unpredicted) return;
-  // A program that is being foreseen gains nothing once the walk is well ahead of it.
-  const bool is_well_ahead = was_foreseen && unused_guesses() >= guessing().largest_batch * 2;
+  // A program that is being predicted gains nothing once the walk is well ahead of it.
+  const bool is_well_ahead = was_predicted && unused_guesses() >= guessing().largest_batch * 2;
   const size_t earned =
       is_well_ahead ? placement::kGuessing.cpu.guesses_for_each_open : guessing().guesses_for_each_open;
   credit_ = std::min(credit_ + earned, guessing().most_guesses_saved_up);
@@ -141,7 +141,7 @@ void ScanAhead::guess() {
   housekeeper_.schedule();
 }
 
-// Once the scan is over, its listings can go. Returns whether it goes on.
+// Once the scan is over, its listings can go. Returns whether it continues.
 bool ScanAhead::watch_scan() {
   const Lock walk_lock(walk_mutex_);
   Lock lock(mutex_);

@@ -33,7 +33,7 @@ class ScanAhead {
   std::vector<ListedFile> claim_batch();
   void unwrap(const std::vector<ListedFile>& batch);
 
-  void earn_guesses(bool was_foreseen) REQUIRES(mutex_);
+  void earn_guesses(bool was_predicted) REQUIRES(mutex_);
   void add_guesser() REQUIRES(mutex_);
   [[nodiscard]] bool may_guess() const REQUIRES(mutex_);
   [[nodiscard]] size_t batch_size() const REQUIRES(mutex_);
@@ -54,15 +54,15 @@ class ScanAhead {
   std::condition_variable batch_done_;
   std::unordered_map<uint64_t, KeyState> files_ GUARDED_BY(mutex_);  // By stored inode number.
   size_t opened_count_ GUARDED_BY(mutex_) = 0;                       // Of those.
-  std::vector<std::string> unpredicted_
-      GUARDED_BY(mutex_);  // The paths of the latest files that the walk had not foreseen.
+  // The paths of the latest files that the walk had not predicted.
+  std::vector<std::string> unpredicted_ GUARDED_BY(mutex_);
   size_t unpredicted_count_ GUARDED_BY(mutex_) = 0;
   size_t unpredicted_in_a_row_ GUARDED_BY(mutex_) = 0;
   bool must_reposition_ GUARDED_BY(mutex_) = false;
   bool must_clear_walk_ GUARDED_BY(mutex_) = false;
   bool walk_has_ended_ GUARDED_BY(mutex_) = false;
-  size_t credit_ GUARDED_BY(mutex_) =
-      0;  // How many more files may be unwrapped on the strength of those opened so far.
+  // How many more files may be unwrapped ahead. Each file that the program opens earns some.
+  size_t credit_ GUARDED_BY(mutex_) = 0;
   std::chrono::steady_clock::time_point last_open_ GUARDED_BY(mutex_);
 
   Housekeeper housekeeper_;

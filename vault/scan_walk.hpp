@@ -16,7 +16,7 @@ class ScanWalk {
 
   explicit ScanWalk(Tree& tree) : tree_(tree) {}
 
-  // Goes on after the last of these paths, by name if they ascend.
+  // Continues after the last of these paths, by name if they ascend.
   void continue_from(std::span<const std::string> recent_paths);
   // At most `count` files. It may stop short before the walk has ended, so that each call does a bounded amount of
   // work.

@@ -6,20 +6,20 @@
 #include <unistd.h>
 
 #include "common/error.hpp"
+#include "common/lock_file.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
-#include "common/writer_claim.hpp"
 #include "keywrap/config_file.hpp"
 #include "storage/mount_table.hpp"
 #include "storage/store_calls.hpp"
 #include "storage/store_kind.hpp"
-#include "vault/attribute_notes.hpp"
 #include "vault/contents/markers.hpp"
+#include "vault/rotation_journal.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-constexpr const char* kLockFile = "lock";
+constexpr const char* kFlockFile = "lock";
 constexpr const char* kMarkersDirectory = "markers";
 constexpr const char* kTreeDirectory = "tree";
 
@@ -45,18 +45,18 @@ Error second_writer_error(const std::filesystem::path& path) {
   return Error(fmt::format("the vault {} {}", quote(path.native()), cause), Failure::failed, EBUSY);
 }
 
-// Empty if there is no lock file and none is to be made. One is made only by a process that found none. If it exists by
-// then, another writer has come between, and may have rotated the keys.
-Descriptor open_lock_file(const Descriptor& directory, const std::filesystem::path& path, IfMissing if_missing) {
+// Empty if there is no lock file and none is to be made. A process makes it only after it has found none. If it exists
+// by then, another writer has started meanwhile, and may have rotated the keys.
+Descriptor open_flock_file(const Descriptor& directory, const std::filesystem::path& path, IfMissing if_missing) {
   Descriptor lock;
   if (if_missing == IfMissing::make) {
-    lock = Descriptor(openat(directory.get(), kLockFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    lock = Descriptor(openat(directory.get(), kFlockFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
     if (!lock && errno == EEXIST) throw second_writer_error(path);
   } else {
-    const Descriptor path_fd = open_path_at(directory.get(), kLockFile);
+    const Descriptor path_fd = open_path_at(directory.get(), kFlockFile);
     if (!path_fd && errno == ENOENT) return {};
     if (path_fd && !S_ISREG(status_of(path_fd.get()).st_mode)) {
-      throw Error(quote((path / kLockFile).native()) + " is not a regular file; if this is a vault, remove it");
+      throw Error(quote((path / kFlockFile).native()) + " is not a regular file; if this is a vault, remove it");
     }
     if (path_fd) lock = open_regular(path_fd.get(), O_RDWR);
   }
@@ -76,7 +76,7 @@ Descriptor open_vault_directory(const std::filesystem::path& path) {
 bool is_on_read_only_store(const std::filesystem::path& vault) {
   if (access(vault.c_str(), W_OK) != 0 && errno == EROFS) return true;
   // ext4 after an error, and a network share, may say so only when a file is opened for writing.
-  for (const char* name : {kLockFile, kConfigName, kSpareConfigName}) {
+  for (const char* name : {kFlockFile, kConfigName, kSpareConfigName}) {
     const Descriptor path_fd = open_path_at(AT_FDCWD, vault / name);
     if (path_fd) return !open_regular(path_fd.get(), O_RDWR) && errno == EROFS;
   }
@@ -105,7 +105,7 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
     try {
       open_subdirectory(directory.get(), kMarkersDirectory, IfMissing::make);
       open_subdirectory(directory.get(), kTreeDirectory, IfMissing::make);
-      open_lock_file(directory, path, IfMissing::make);
+      open_flock_file(directory, path, IfMissing::make);
       make_marker_reserve(directory.get());
     } catch (const Error& error) {
       log_warning(error.what());
@@ -116,8 +116,8 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
   }
 }
 
-void Vault::take_writer_lock(const Descriptor& directory, Descriptor lock_file) {
-  lock_ = std::move(lock_file);
+void Vault::take_writer_lock(const Descriptor& directory, Descriptor flock_file) {
+  lock_ = std::move(flock_file);
   if (!lock_) return;
   const bool is_locked = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
   if (!is_locked && errno == EWOULDBLOCK) throw second_writer_error(path_);
@@ -126,8 +126,8 @@ void Vault::take_writer_lock(const Descriptor& directory, Descriptor lock_file) 
   }
   if (is_locked && !locks_may_be_local(lock_.get())) return;
 
-  claim_ = std::make_unique<WriterClaim>(directory, "writer-", is_locked);
-  const std::optional<WriterClaim::Rival> rival = claim_->find_rival();
+  lock_file_ = std::make_unique<LockFile>(directory, "writer-", is_locked);
+  const std::optional<LockFile::Rival> rival = lock_file_->find_rival();
   if (!rival) return;
   if (rival->is_running) throw second_writer_error(path_);
   throw Error(fmt::format("the vault {} is being written from another machine or container; wait for that to finish, "
@@ -143,20 +143,20 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   if (failure) throw path_error("cannot open the vault", path, failure.value());
   if (access(path_through(directory.get()).c_str(), F_OK) < 0) throw Error("/proc is not mounted; mount it");
 
-  if (options.writable) take_writer_lock(directory, open_lock_file(directory, path_, IfMissing::leave));
+  if (options.writable) take_writer_lock(directory, open_flock_file(directory, path_, IfMissing::leave));
   keys_ = unlock(directory);
-  if (options.writable && !lock_) take_writer_lock(directory, open_lock_file(directory, path_, IfMissing::make));
+  if (options.writable && !lock_) take_writer_lock(directory, open_flock_file(directory, path_, IfMissing::make));
   if (options.writable && !options.repairing) check_no_keys_lost(directory.get());
-  if (options.writable) apply_left_notes(directory.get(), *keys_);
+  if (options.writable) apply_leftover_journals(directory.get(), *keys_);
 
   const IfMissing if_missing = options.writable ? IfMissing::make : IfMissing::leave;
-  // Only pinned, since the root's mode is the user's to choose.
+  // Only an O_PATH descriptor, since the root's mode is the user's to choose.
   Descriptor root = open_path_at(directory.get(), kTreeDirectory, O_DIRECTORY);
   if (!root) root = open_subdirectory(directory.get(), kTreeDirectory, if_missing);
   contents_ =
       std::make_unique<Contents>(engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),
                                  ContentsOptions{.writable = options.writable,
-                                                 .secures_room = true,
+                                                 .secures_space = true,
                                                  .strict = options.strict,
                                                  .buffer_memory = options.buffer_memory});
   if (options.writable) make_marker_reserve(directory.get());
@@ -164,8 +164,8 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
       *contents_, keys_->name_key(), std::move(root), std::move(directory),
       TreeOptions{.writable = options.writable, .cached_directories = options.cached_directories});
 
-  // A reader cannot tell a left marker from a live writer's.
-  if (options.writable && !options.strict && !options.repairing && contents_->left_marker_count() > 0) {
+  // A reader cannot tell a leftover marker from a live writer's.
+  if (options.writable && !options.strict && !options.repairing && contents_->leftover_marker_count() > 0) {
     log_warning(
         fmt::format("the vault {} was not closed cleanly; run 'gpucryptfs fsck --repair', since until then tampering "
                     "with a file's length can be mistaken for a write that the crash interrupted",
@@ -186,7 +186,7 @@ void Vault::close() {
   contents_->close();
   // Names and attributes change with no marker.
   tree_->sync_changes();
-  claim_.reset();
+  lock_file_.reset();
   // Closing is not enough while a forked child holds a copy of the descriptor.
   if (lock_) flock(lock_.get(), LOCK_UN);
   lock_ = {};

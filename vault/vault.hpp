@@ -12,7 +12,7 @@ struct VaultOptions {
   bool writable = false;
   // A file whose length differs from its recorded length fails, even if a crash may have caused that.
   bool strict = false;
-  // A writer that has come to repair needs no warning of left markers.
+  // A writer that has come to repair needs no warning of leftover markers.
   bool repairing = false;
   size_t buffer_memory = ContentsOptions().buffer_memory;
   size_t cached_directories = TreeOptions().cached_directories;
@@ -22,7 +22,7 @@ Descriptor open_vault_directory(const std::filesystem::path& path);
 // Whether the filesystem refuses every write to this vault. Changes nothing.
 bool is_on_read_only_store(const std::filesystem::path& vault);
 
-class WriterClaim;
+class LockFile;
 
 class Vault {
  public:
@@ -37,7 +37,7 @@ class Vault {
   static void create(const std::filesystem::path& path, const WriteConfig& write_config);
 
   // For VaultAccess::open_tree, and for tests that bring their own keys. Changes nothing unless `unlock` succeeds.
-  // Warns of left markers. The engine must outlive the vault.
+  // Warns of leftover markers. The engine must outlive the vault.
   Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options);
   Vault(const Vault&) = delete;
   Vault& operator=(const Vault&) = delete;
@@ -55,11 +55,11 @@ class Vault {
   void close();
 
  private:
-  void take_writer_lock(const Descriptor& directory, Descriptor lock_file);
+  void take_writer_lock(const Descriptor& directory, Descriptor flock_file);
 
   std::filesystem::path path_;
   Descriptor lock_;
-  std::unique_ptr<WriterClaim> claim_;  // Where the lock is not enough.
+  std::unique_ptr<LockFile> lock_file_;  // Where the lock is not enough.
   bool was_closed_ = false;
   std::shared_ptr<KeySet> keys_;
   std::unique_ptr<Contents> contents_;

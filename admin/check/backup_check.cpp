@@ -12,12 +12,12 @@ namespace {
 
 using Pack = PackReader::Pack;
 
-// A bad sector is as lasting as a bad tag.
+// Data that the disk cannot read is as lost as data that fails its check. A GPU's failure says nothing about the data.
 bool is_lost(const Error& error) {
   return error.error_number() == EIO && dynamic_cast<const GpuError*>(&error) == nullptr;
 }
 
-// It holds no lease, so `forget` may remove snapshots and move chunks to new packs meanwhile.
+// It holds no backup lock, so `forget` may remove snapshots and move chunks to new packs meanwhile.
 class BackupCheck {
  public:
   BackupCheck(const BackupStore& store, bool repair, TreeReport& report)
@@ -32,7 +32,7 @@ class BackupCheck {
   }
 
  private:
-  // Returns whether there were any.
+  // Checks the packs that have appeared since the last call, and returns whether there were any.
   bool check_new_packs() {
     std::vector<std::string> names;
     std::ranges::set_difference(store_.list(BackupFolder::packs), checked_packs_, std::back_inserter(names));
@@ -44,12 +44,12 @@ class BackupCheck {
     return !names.empty();
   }
 
-  [[nodiscard]] std::vector<std::string> files_with_unsound_chunks(const std::string& snapshot) {
+  [[nodiscard]] std::vector<std::string> files_with_lost_chunks(const std::string& snapshot) {
     std::vector<std::string> paths;
     read_snapshot(store_, snapshot, [&](const SavedEntry& entry) {
       const Lock lock(mutex_);
-      const auto is_sound = [this](const Extent& extent) REQUIRES(mutex_) { return sound_.contains(extent.id); };
-      if (!std::ranges::all_of(entry.extents, is_sound)) paths.push_back(entry.path);
+      const auto is_intact = [this](const Extent& extent) REQUIRES(mutex_) { return intact_.contains(extent.id); };
+      if (!std::ranges::all_of(entry.extents, is_intact)) paths.push_back(entry.path);
     });
     return paths;
   }
@@ -57,8 +57,8 @@ class BackupCheck {
   void check_snapshot(const std::string& name) {
     const std::string stored_path = store_.stored_path(BackupFolder::snapshots, name);
     try {
-      std::vector<std::string> paths = files_with_unsound_chunks(name);
-      while (!paths.empty() && check_new_packs()) paths = files_with_unsound_chunks(name);
+      std::vector<std::string> paths = files_with_lost_chunks(name);
+      while (!paths.empty() && check_new_packs()) paths = files_with_lost_chunks(name);
       if (paths.empty() || !store_.has(BackupFolder::snapshots, name)) return;
       for (std::string& path : paths) {
         report_.add(
@@ -87,7 +87,7 @@ class BackupCheck {
     }
     {
       const Lock lock(mutex_);
-      sound_.insert(ids.begin(), ids.end());
+      intact_.insert(ids.begin(), ids.end());
     }
     if (failure && !store_.has(BackupFolder::packs, pack.name)) return;
     if (failure && (pack.error ? failure->failure() != Failure::damage : !is_lost(*failure))) {
@@ -119,7 +119,7 @@ class BackupCheck {
   TreeReport& report_;
   std::set<std::string> checked_packs_;
   Mutex mutex_;
-  ChunkSet sound_ GUARDED_BY(mutex_);
+  ChunkSet intact_ GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ class TreeCheck {
                       .visit_strays = std::bind_front(&SideFiles::note_strays, &side_files_)}),
         files_(live_, report) {}
 
-  // Returns whether no file can need a left marker any more.
+  // Returns whether no file can need a leftover marker any more.
   bool run() {
     const TreeVisitor visitor{[this](const WalkedEntry& walked) { return visit(walked); }};
     const bool is_complete = walk_tree(live_, live_.root(), visitor, report_) && !live_.has_hidden_entries();
@@ -65,7 +65,7 @@ class TreeCheck {
     return true;
   }
 
-  // Returns whether it is gone.
+  // Returns whether the file was removed.
   bool clear_partial_file(const WalkedEntry& file) {
     if (!vault_.is_writable()) {
       report_.add({.path = file.path.text(),
@@ -140,14 +140,14 @@ void check_vault(Vault& vault, const Key256& master_key, TreeReport& report) {
 
   if (!context.writable) {
     context.markers.list_again();
-    if (context.markers.left_count() == 0) return;
+    if (context.markers.leftover_count() == 0) return;
     return report.add(about_markers(Finding::Kind::note,
                                     "the vault is being written, or a writer was interrupted; if nothing is writing to "
                                     "it, run 'gpucryptfs fsck --repair'"));
   }
   vault.contents().close();
-  if (const size_t count = context.markers.left_count(); count > 0 && markers_can_go) {
-    context.markers.remove_left();
+  if (const size_t count = context.markers.leftover_count(); count > 0 && markers_can_go) {
+    context.markers.remove_leftovers();
     report.add(
         about_markers(Finding::Kind::repaired, "removed " + counted(count, "leftover marker", "leftover markers")));
   } else if (count > 0) {

@@ -5,8 +5,8 @@
 
 namespace gpucryptfs {
 
-// Checks the config and all of the live tree. A vault that is open for writing is also repaired, and then closed; no
-// handle may be open on it. Any other is not written to, and may have a live writer.
+// Checks the config and all of the live tree. A vault that is open for writing is also repaired, and then closed; none
+// of its files may be open. A vault that is open only for reading is not changed, and may have a writer.
 void check_vault(Vault& vault, const Key256& master_key, TreeReport& report);
 
 struct CheckedBackups {

@@ -9,7 +9,7 @@ namespace {
 struct ConfigCopy {
   const char* name = nullptr;
   std::optional<Config> config;  // If it parses.
-  bool is_sound = false;
+  bool is_valid = false;
   Finding::Kind kind = Finding::Kind::damaged;
   std::string fault;
 };
@@ -18,7 +18,7 @@ ConfigCopy examine(int directory, const char* name, const Key256& master_key) {
   ConfigCopy copy{.name = name};
   try {
     copy.config = read_config_copy(directory, name);
-    copy.is_sound = is_authentic(*copy.config, master_key);
+    copy.is_valid = is_authentic(*copy.config, master_key);
     copy.fault = "it has been changed, or belongs to another master key";
   } catch (const Error& error) {
     const bool is_missing = error.error_number() == ENOENT;
@@ -32,7 +32,7 @@ ConfigCopy examine(int directory, const char* name, const Key256& master_key) {
 // If the other copy has been rolled back, only this one may hold a password, or keys that files are stored under.
 bool may_hold_only_keys(const ConfigCopy& copy, const Config& in_force) {
   return copy.config && (copy.config->generations.back().number > in_force.generations.back().number ||
-                         (copy.is_sound && copy.config->revision > in_force.revision));
+                         (copy.is_valid && copy.config->revision > in_force.revision));
 }
 
 }  // namespace
@@ -42,8 +42,8 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
   if (repair) flock(directory.get(), LOCK_EX);  // Against a change of keys, where the store has locks.
   ConfigCopy good = examine(directory.get(), kConfigName, master_key);
   ConfigCopy other = examine(directory.get(), kSpareConfigName, master_key);
-  if (!good.is_sound) std::swap(good, other);
-  if (!good.is_sound) throw Error("the vault's keys have changed since it was unlocked; run the command again");
+  if (!good.is_valid) std::swap(good, other);
+  if (!good.is_valid) throw Error("the vault's keys have changed since it was unlocked; run the command again");
   if (other.config) check_same_vault(*good.config, *other.config);
   try {
     check_no_keys_lost(directory.get());
@@ -51,9 +51,9 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
     report.add({.kind = Finding::Kind::damaged, .stored_path = good.name, .message = error.what()});
   }
 
-  if (other.is_sound && other.config->canonical_text == good.config->canonical_text) return;
+  if (other.is_valid && other.config->canonical_text == good.config->canonical_text) return;
   Finding finding{.kind = other.kind, .stored_path = other.name, .message = other.fault};
-  if (other.is_sound) {
+  if (other.is_valid) {
     finding.kind = Finding::Kind::note;
     finding.message = "it differs from the main copy, as after an interrupted change of keys";
   }

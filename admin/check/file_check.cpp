@@ -83,7 +83,7 @@ bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode,
     return !is_explained;
   }
   // With no marker left, whoever makes the file grow will see a stale end and clean it.
-  if (!is_explained && (!inspection.has_stale_end || context.markers.left_count() == 0)) return true;
+  if (!is_explained && (!inspection.has_stale_end || context.markers.leftover_count() == 0)) return true;
   std::string done = repair(vault, file, inode, inspection);
   if (is_explained) tell(Finding::Kind::repaired, std::move(done));
   return true;

@@ -1,4 +1,4 @@
-// Accounts for what a vault holds beside its entries: side files, which may have lost theirs, and foreign files.
+// Accounts for what a vault holds beside its entries: side files, whose entries may be gone, and strays.
 #pragma once
 
 #include <set>
@@ -8,7 +8,7 @@
 
 namespace gpucryptfs {
 
-// For the walking thread alone.
+// Only the thread that walks the tree may use it.
 class SideFiles {
  public:
   SideFiles(Vault& vault, TreeReport& report) : vault_(vault), report_(report) {}

@@ -11,8 +11,8 @@ namespace gpucryptfs {
 namespace {
 
 constexpr std::string_view kCannotOpen = "cannot open the stored file";
-// A note holds whole paths, so in a deep tree a batch needs several.
-constexpr size_t kPathBytesInNote = kMiB;
+// A journal holds whole paths, so in a deep tree a batch needs several.
+constexpr size_t kPathBytesInJournal = kMiB;
 
 Error changed_meanwhile() { return Error("another program changed it during the rotation"); }
 
@@ -56,7 +56,7 @@ struct OldFile {
   RewrappingKeySet* keys = nullptr;
   Header header;
   Bytes stored_header;
-  NotedEntry attributes;  // With no path.
+  JournalEntry attributes;  // With no path.
   std::optional<WrappedSecret> rewrapped;
 };
 
@@ -72,16 +72,16 @@ class HeaderBatch {
   }
 
  private:
-  // Returns how many it has taken under one note.
+  // Rewrites as many of the files as one journal holds, and returns how many.
   size_t write_first_of(std::span<const OldFile> files) {
-    std::vector<NotedEntry> entries;
-    for (size_t bytes = 0; entries.size() < files.size() && bytes < kPathBytesInNote;) {
+    std::vector<JournalEntry> entries;
+    for (size_t bytes = 0; entries.size() < files.size() && bytes < kPathBytesInJournal;) {
       const OldFile& file = files[entries.size()];
       entries.push_back(file.attributes);
       entries.back().stored_path = file.place->directory->path_of(file.place->name);
       bytes += entries.back().stored_path.size();
     }
-    const AttributeNote note(context_.vault_directory, context_.tree_keys, entries);
+    const RotationJournal journal(context_.vault_directory, context_.tree_keys, entries);
     for (const OldFile& file : files.first(entries.size())) reporting(*file.place, [&] { write(file); });
     return entries.size();
   }
@@ -97,10 +97,10 @@ class HeaderBatch {
   void read(const FilePlace& place) {
     const HeldFile held(context_, place);
     if (!held.may_have_header()) return;
-    std::optional<AttributeNote> note;
+    std::optional<RotationJournal> journal;
     const Descriptor file = held.open(O_RDONLY, [&] {
-      const std::array entries{entry_to_note(place.directory->path_of(place.name), held.status())};
-      note.emplace(context_.vault_directory, context_.tree_keys, entries);
+      const std::array entries{journal_entry(place.directory->path_of(place.name), held.status())};
+      journal.emplace(context_.vault_directory, context_.tree_keys, entries);
     });
     // A run that was killed may have rewritten the header and not synced it.
     if (!syncfs_reaches_disk(file.get())) check_os(fsync(file.get()), "cannot write the stored file to the disk");
@@ -114,7 +114,7 @@ class HeaderBatch {
       if (!header) continue;
       if (header->secret.generation == keys->newest_generation()) return;
       old_.push_back(
-          {&place, keys, std::move(*header), Bytes(stored.begin(), stored.end()), entry_to_note("", held.status())});
+          {&place, keys, std::move(*header), Bytes(stored.begin(), stored.end()), journal_entry("", held.status())});
       return;
     }
     if (scope_.is_ours(place.name))
@@ -133,7 +133,7 @@ class HeaderBatch {
   }
 
   void write(const OldFile& old) {
-    // As a failure, it would let whoever has an old key keep the rotation from finishing.
+    // This counts as damage. If it were a failure, anyone with an old key could keep the rotation from finishing.
     if (!old.rewrapped) throw damage_error("its key cannot be unwrapped");
     const HeldFile held(context_, *old.place);
     if (!held.may_have_header()) throw changed_meanwhile();
@@ -168,8 +168,8 @@ SearchedDirectory::SearchedDirectory(const RewrapContext& context, std::shared_p
       stored_path_(parent_ ? parent_->stored_path_ / name : WalkPath(name)) {
   DescriptorPtr directory = descriptor();
   if (faccessat(AT_FDCWD, path_through(directory->get()).c_str(), R_OK | X_OK, AT_EACCESS) == 0) return;
-  const std::array entries{entry_to_note(stored_path_.text(), status_of(directory->get()))};
-  note_.emplace(context.vault_directory, context.tree_keys, entries);
+  const std::array entries{journal_entry(stored_path_.text(), status_of(directory->get()))};
+  journal_.emplace(context.vault_directory, context.tree_keys, entries);
   permitted_through_ = std::move(directory);
   permission_.emplace(permitted_through_->get(), S_IRUSR | S_IXUSR);
 }

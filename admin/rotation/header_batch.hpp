@@ -7,24 +7,24 @@
 #include "storage/host_directory.hpp"
 #include "trees/report.hpp"
 #include "trees/walk_path.hpp"
-#include "vault/attribute_notes.hpp"
+#include "vault/rotation_journal.hpp"
 
 namespace gpucryptfs {
 
 // What all batches share.
 struct RewrapContext {
   int vault_directory;
-  const KeySet& tree_keys;  // For notes.
+  const KeySet& tree_keys;  // For the journal.
   TreeReport& report;
-  // By inode number, so that two names of one file are never at work together.
+  // By inode number, so that two names of one file are never rewritten at the same time.
   std::array<std::mutex, 251> inode_locks{};
 };
 
 // The stored files below one directory.
 struct RewrapScope {
-  // A file is under the first whose MAC fits.
+  // A file belongs to the first key set under which its header's MAC is valid.
   std::vector<RewrappingKeySet*> key_sets;
-  // Whether a file of this name is damaged if no MAC fits, rather than foreign.
+  // Whether a file of this name is damaged if no MAC is valid. Otherwise it is a stray.
   std::function<bool(std::string_view name)> is_ours;
   // An entry of the top directory that is left out.
   std::string skipped;
@@ -42,11 +42,12 @@ class SearchedDirectory {
   [[nodiscard]] std::string path_of(std::string_view name) const { return join_path(stored_path_.text(), name); }
 
  private:
-  const std::shared_ptr<const SearchedDirectory> parent_;  // After a crash, the note needs a way here.
+  const std::shared_ptr<const SearchedDirectory>
+      parent_;  // After a crash, the journal must be able to reach this directory.
   const HostDirectoryPtr place_;
   const WalkPath stored_path_;
   DescriptorPtr permitted_through_;
-  std::optional<AttributeNote> note_;
+  std::optional<RotationJournal> journal_;
   std::optional<TemporaryPermission> permission_;
 };
 
@@ -55,7 +56,7 @@ struct FilePlace {
   std::string name;
 };
 
-// Counts each file that it rewrites, and reports those that it cannot. It syncs only where syncfs will not do.
+// Counts each file that it rewrites, and reports those that it cannot. It syncs a file only if syncfs cannot.
 void rewrap_headers(RewrapContext& context, const RewrapScope& scope, std::span<const FilePlace> files);
 
 }  // namespace gpucryptfs

@@ -18,7 +18,7 @@ void sync_filesystem(const Descriptor& directory) {
 
 struct RewrapWalk::Pass {
   const RewrapScope& scope;
-  // A waiting batch keeps open those of its directories that it has lent a permission, and a queue holds up to 32.
+  // A waiting batch keeps open those of its directories that have a temporary permission, and a queue holds up to 32.
   const size_t most_directories = descriptor_share(64);
   std::vector<FilePlace> batch{};
   size_t directories_in_batch = 0;

@@ -12,7 +12,8 @@ class RewrapWalk {
  public:
   RewrapWalk(const Engine& engine, int vault_directory, const KeySet& tree_keys, TreeReport& report);
 
-  // Of the directory `name` in `parent`, if there is one. The caller keeps all other writers away from it.
+  // Rewraps the headers below the directory `name` in `parent`, if there is one. The caller keeps all other writers
+  // away from it.
   void rewrap_below(int parent, const std::string& name, std::string stored_path, const RewrapScope& scope);
   // Waits until every header that was seen is on the disk, even one that an earlier run wrote.
   void sync() const;

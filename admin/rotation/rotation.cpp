@@ -16,7 +16,7 @@ namespace gpucryptfs {
 namespace {
 
 constexpr const char* kBackups = "backups";
-constexpr const char* kLeases = "leases";
+constexpr const char* kLocksFolder = "leases";
 
 // A read-only mount takes no lock, but its keys would open no file afterwards.
 void check_not_mounted(const std::filesystem::path& vault) {
@@ -115,14 +115,15 @@ void Rotation::revoke(const std::string& key_name) {
   revoked_.push_back(*found);
 }
 
-void Rotation::lease_backups() {
+void Rotation::lock_backups() {
   const Descriptor top = open_subdirectory(directory_.get(), kBackups, IfMissing::leave);
   for (const uint32_t id : backups().key_ids()) {
-    if (leases_.contains(id)) continue;
+    if (locks_.contains(id)) continue;
     const Descriptor key_directory = open_subdirectory(top.get(), backup_key_name(id), IfMissing::leave);
     if (!key_directory) continue;
     try {
-      leases_.try_emplace(id, open_subdirectory(key_directory.get(), kLeases, IfMissing::make), LeasePurpose::rotation);
+      locks_.try_emplace(id, open_subdirectory(key_directory.get(), kLocksFolder, IfMissing::make),
+                         LockPurpose::rotation);
     } catch (const Error& error) {
       if (error.error_number() != EBUSY) throw;
       throw Error(fmt::format("the backups of the key {} are in use: {}; run 'key rotate' again later",
@@ -144,7 +145,7 @@ void Rotation::commit() {
 
 bool Rotation::run(TreeReport& report, const std::function<void()>& keys_changed) {
   check_not_mounted(vault_->path());
-  lease_backups();  // So that a running backup stops the rotation before it has changed anything.
+  lock_backups();  // So that a running backup stops the rotation before it has changed anything.
   engine_.start_gpu();
   if (makes_new_keys()) master_key_ = begin_rotation(engine_, config_, master_key_, kept_slot_, credential_);
   if (aim_ == Aim::adopt) {
@@ -153,11 +154,11 @@ bool Rotation::run(TreeReport& report, const std::function<void()>& keys_changed
   commit();  // Also when resuming: the run that was killed may not have synced its config.
   keys_changed();
 
-  // Whoever makes a key's directory or takes a lease reads the config afterwards. So that one has seen the new keys, or
-  // is seen here.
-  lease_backups();
-  std::vector<uint32_t> key_ids(leases_.size());
-  std::ranges::transform(leases_, key_ids.begin(), [](const auto& lease) { return lease.first; });
+  // Whoever makes a key's directory or takes a backup lock reads the config afterwards. So it has either seen the new
+  // keys, or is seen here.
+  lock_backups();
+  std::vector<uint32_t> key_ids(locks_.size());
+  std::ranges::transform(locks_, key_ids.begin(), [](const auto& lock) { return lock.first; });
 
   const std::unique_ptr<RewrappingKeySet> tree_keys = open_key_set(engine_, config_, master_key_);
   RewrapWalk walk(engine_, directory_.get(), *tree_keys, report);
@@ -182,20 +183,20 @@ bool Rotation::run(TreeReport& report, const std::function<void()>& keys_changed
 void Rotation::rewrap_backups(RewrapWalk& walk, TreeReport& report) {
   const Descriptor top = open_subdirectory(directory_.get(), kBackups, IfMissing::leave);
   const Backups all = backups();
-  for (const auto& [id, lease] : leases_) all.tell_if_retired(id, report);
-  // Each lease goes as soon as it can, since backups wait for it.
-  for (auto lease = leases_.begin(); lease != leases_.end(); lease = leases_.erase(lease)) {
-    const BackupKey key = all.key(lease->first);
+  for (const auto& [id, lock] : locks_) all.tell_if_retired(id, report);
+  // Each lock is released as soon as possible, since backups wait for it.
+  for (auto lock = locks_.begin(); lock != locks_.end(); lock = locks_.erase(lock)) {
+    const BackupKey key = all.key(lock->first);
     const std::string name = backup_key_name(key.id);
     const auto data_keys = backup_key_set(engine_, key, BackupWrap::rsa);
     const auto index_keys = backup_key_set(engine_, key, BackupWrap::symmetric);
     walk.rewrap_below(top.get(), name, fmt::format("{}/{}", kBackups, name),
-                      {{data_keys.get(), index_keys.get()}, is_backup_file_name, kLeases});
+                      {{data_keys.get(), index_keys.get()}, is_backup_file_name, kLocksFolder});
   }
 }
 
 void Rotation::rewrap_tree(RewrapWalk& walk, RewrappingKeySet& keys) {
-  Markers(keys, open_subdirectory(directory_.get(), "markers", IfMissing::make), false).renew_left();
+  Markers(keys, open_subdirectory(directory_.get(), "markers", IfMissing::make), false).renew_leftovers();
   walk.rewrap_below(directory_.get(), "tree", "tree", {{&keys}, is_entry_name, ""});
   // A file whose name was damaged may have gone there with its directory.
   walk.rewrap_below(directory_.get(), kStraysDirectory, kStraysDirectory,

@@ -3,7 +3,7 @@
 
 #include "backup/repository/store.hpp"
 #include "common/locked_memory.hpp"
-#include "storage/local/lease.hpp"
+#include "storage/local/backup_lock.hpp"
 #include "trees/report.hpp"
 #include "vault/vault_access.hpp"
 
@@ -46,7 +46,7 @@ class Rotation : public InLockedMemory {
   bool choose_config(Config& config);
   void find_losses();
   [[nodiscard]] Backups backups() const { return {engine_, vault_->path(), config_, master_key_}; }
-  void lease_backups();
+  void lock_backups();
   void commit();
   void rewrap_backups(RewrapWalk& walk, TreeReport& report);
   void rewrap_tree(RewrapWalk& walk, RewrappingKeySet& keys);
@@ -63,7 +63,7 @@ class Rotation : public InLockedMemory {
   std::vector<uint32_t> revoked_;
   const Descriptor directory_;
   std::unique_ptr<Vault> vault_;
-  std::map<uint32_t, Lease> leases_;
+  std::map<uint32_t, BackupLock> locks_;
 };
 
 }  // namespace gpucryptfs

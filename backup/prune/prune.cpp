@@ -1,8 +1,8 @@
 // Freeing space.
 //
-// Leases keep backups away only where they show at once. Elsewhere a pack is first marked for deletion: it loses its
-// index, so that no backup uses it again, but can still be read. A later run deletes it, after copying whatever the
-// snapshots that have turned up meanwhile need.
+// Backup locks keep backups away only on stores that show a lock to all machines at once. Elsewhere a pack is first
+// scheduled for deletion: it loses its index, so that no backup uses it again, but can still be read. A later run
+// deletes it, after copying whatever the snapshots that have turned up meanwhile need.
 #include <fmt/format.h>
 
 #include <set>
@@ -44,7 +44,7 @@ class Pruning {
         needed_(needed_chunks(store)),
         reader_(store),
         indexes_(store.list(BackupFolder::index)),
-        marks_(store.deletion_marks()),
+        notices_(store.deletion_notices()),
         deletes_all_now_(request.delay_seconds == 0) {
     const bool is_alone =
         !store.may_hide_writers() && std::ranges::count(request.keys_of_other_hosts, store.key().id) == 0;
@@ -64,15 +64,15 @@ class Pruning {
       const uint64_t used = used_[&pack] = size_of(pack, true);
       const uint64_t unused = size_of(pack, false);
       if (used == 0) {
-        give_up(pack, false);  // At once, since a full disk needs the room for the rest.
+        delete_or_schedule(pack, false);  // At once, since a full disk needs the space for the rest.
       } else if (has_index(pack) && 100 * unused < kWastePercent * (used + unused)) {
         kept_.insert(&pack);
-        remove_old_marks(pack.name);
+        remove_old_notices(pack.name);
       } else {
         mixed.push_back(&pack);
       }
     }
-    // Those that need the least room go first, and make room for the others.
+    // Those that need the least space go first, and make space for the others.
     std::ranges::sort(mixed, {}, [this](const Pack* pack) { return used_.at(pack); });
     for (std::span<const Pack* const> rest = mixed; !rest.empty();) {
       const size_t count = rewrite_some(rest);
@@ -89,8 +89,8 @@ class Pruning {
     for (const std::string& name : indexes_) {
       if (!has_pack(name)) store_.remove(BackupFolder::index, name);
     }
-    for (const auto& [name, deadline] : marks_) {
-      if (!has_pack(name)) store_.set_deletion_mark(name, deadline, false);
+    for (const auto& [name, deadline] : notices_) {
+      if (!has_pack(name)) store_.set_deletion_notice(name, deadline, false);
     }
   }
 
@@ -104,7 +104,7 @@ class Pruning {
     return size;
   }
 
-  // As many as fill one new pack, or as the disk has room for. Returns how many.
+  // Rewrites as many packs as fill one new pack, or as the disk has space for. Returns how many.
   size_t rewrite_some(std::span<const Pack* const> packs) {
     size_t count = 1;
     for (uint64_t size = used_.at(packs[0]); count < packs.size(); ++count) {
@@ -147,17 +147,17 @@ class Pruning {
     moved_.merge(copied);
     total_.bytes_copied += copied_size;
     for (const Pack* pack : emptied) {
-      give_up(*pack,
-              std::ranges::any_of(pack->chunks, [this](const auto& chunk) { return moved_.contains(chunk.id); }));
+      delete_or_schedule(
+          *pack, std::ranges::any_of(pack->chunks, [this](const auto& chunk) { return moved_.contains(chunk.id); }));
     }
   }
 
-  // Nothing if no such pack has a sound copy.
+  // Returns nothing if no pack that `may_use` accepts has an intact copy.
   std::optional<Bytes> read(const ChunkId& id, const std::function<bool(const Pack&)>& may_use) {
     return unless_damaged([&] { return reader_.read(id, may_use); });
   }
 
-  // Nothing if the pack cannot go. Another copy counts only once it has been read.
+  // Returns nothing if the pack must stay. A copy in another pack counts only once it has been read back.
   using Copies = std::vector<std::pair<const PackedChunk*, Bytes>>;
   std::optional<Copies> copy_needed_chunks(const Pack& pack, const ChunkSet& copied) {
     Copies copies;
@@ -177,12 +177,12 @@ class Pruning {
     return copies;
   }
 
-  // The wait starts again for a pack that was on offer until now, or whose copies may not have reached the store yet.
-  void give_up(const Pack& pack, bool has_new_copies) {
+  // The wait starts again for a pack that backups could use until now, or whose copies may still be uploading.
+  void delete_or_schedule(const Pack& pack, bool has_new_copies) {
     const time_t now = time(nullptr);
     time_t deadline = 0;
-    const auto [first, end] = marks_.equal_range(pack.name);
-    for (auto mark = first; mark != end; ++mark) deadline = std::max(deadline, mark->second);
+    const auto [first, end] = notices_.equal_range(pack.name);
+    for (auto notice = first; notice != end; ++notice) deadline = std::max(deadline, notice->second);
     const time_t old_deadline = deadline;
     if (deadline == 0 || has_new_copies || has_index(pack)) deadline = std::max(deadline, now + delay_);
 
@@ -191,20 +191,20 @@ class Pruning {
       reader_.close(pack);
       store_.remove(BackupFolder::packs, pack.name);
       store_.remove(BackupFolder::index, pack.name);
-      remove_old_marks(pack.name);
+      remove_old_notices(pack.name);
       gone_.insert(&pack);
       total_.bytes_deleted += size;
       return;
     }
     store_.remove(BackupFolder::index, pack.name);
-    if (deadline != old_deadline) mark_for_deletion(pack.name, deadline);
+    if (deadline != old_deadline) write_deletion_notice(pack.name, deadline);
     total_.bytes_waiting += size;
     total_.last_deadline = std::max(total_.last_deadline, deadline);
   }
 
-  void mark_for_deletion(const std::string& name, time_t deadline) {
+  void write_deletion_notice(const std::string& name, time_t deadline) {
     try {
-      store_.set_deletion_mark(name, deadline, true);
+      store_.set_deletion_notice(name, deadline, true);
     } catch (const Error& error) {
       if (!is_lack_of_room(error.error_number())) throw;
       throw Error(
@@ -212,13 +212,13 @@ class Pruning {
           "when no backup is running anywhere, run "
           "'gpucryptfs forget --prune --delay 0'");
     }
-    remove_old_marks(name);
+    remove_old_notices(name);
   }
 
-  // Removes the marks that were there at the start.
-  void remove_old_marks(const std::string& name) {
-    const auto [first, end] = marks_.equal_range(name);
-    for (auto mark = first; mark != end; ++mark) store_.set_deletion_mark(name, mark->second, false);
+  // Removes the deletion notices that were there at the start.
+  void remove_old_notices(const std::string& name) {
+    const auto [first, end] = notices_.equal_range(name);
+    for (auto notice = first; notice != end; ++notice) store_.set_deletion_notice(name, notice->second, false);
   }
 
   const BackupStore& store_;
@@ -227,7 +227,7 @@ class Pruning {
   const ChunkSet needed_;
   PackReader reader_;
   const std::vector<std::string> indexes_;
-  const std::multimap<std::string, time_t> marks_;
+  const std::multimap<std::string, time_t> notices_;
   const bool deletes_all_now_;
   time_t delay_ = 0;
   std::map<const Pack*, uint64_t> used_;
@@ -250,7 +250,7 @@ std::vector<uint32_t> keys_of_other_hosts(const Backups& backups, const std::str
 FreedSpace free_space(const Backups& backups, const FreeingRequest& request, TreeReport& report) {
   FreedSpace total;
   backups.for_each_key(
-      report, [&](uint32_t id) { Pruning(backups.open(id, LeasePurpose::prune), request, total, report).run(); });
+      report, [&](uint32_t id) { Pruning(backups.open(id, LockPurpose::prune), request, total, report).run(); });
   return total;
 }
 

@@ -7,7 +7,7 @@
 
 namespace gpucryptfs {
 
-// Thread-safe. It holds no lease, so it follows chunks that move to other packs meanwhile.
+// Thread-safe. It holds no backup lock, so it follows chunks that move to other packs meanwhile.
 class ExtentReader {
  public:
   explicit ExtentReader(const BackupStore& store) : store_(store), packs_(std::make_shared<PackReader>(store)) {}

@@ -10,7 +10,7 @@
 
 namespace gpucryptfs {
 
-// Of the backups that are made with a password. Write-only keys have higher ids.
+// The backup key of all backups that are made with a password. Write-only keys have higher ids.
 inline constexpr uint32_t kPasswordBackupKey = 1;
 
 struct BackupGeneration {

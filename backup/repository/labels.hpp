@@ -15,7 +15,8 @@ std::string short_id(const std::string& name);
 // Its id, time, host and sources, for a message.
 std::string describe(const SnapshotHead& head);
 
-// By more than two sound clocks differ. Such a snapshot is not known to be newer than any other.
+// Whether its time is further ahead than two correct clocks can differ. Such a snapshot is not known to be newer than
+// any other.
 bool is_dated_in_future(const SnapshotHead& head);
 
 // The name that each source has at the top of a snapshot. It does not depend on which of them could be read.

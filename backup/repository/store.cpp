@@ -14,7 +14,7 @@ namespace gpucryptfs {
 namespace {
 
 constexpr std::array kFolderNames{"packs", "index", "snapshots"};
-constexpr const char* kDeletionMarksFolder = "doomed";
+constexpr const char* kDeletionNoticesFolder = "doomed";
 constexpr const char* kSourcesFolder = "sources";
 constexpr size_t kNameBytes = 16;
 constexpr size_t kSmallestPadding = 4 * kKiB;
@@ -24,9 +24,9 @@ std::unique_ptr<ObjectStore> open_backups(const std::filesystem::path& vault, If
   return local_store(open_vault_directory(vault))->folder("backups", if_missing);
 }
 
-IfMissing make_only_for(std::optional<LeasePurpose> purpose) { return purpose ? IfMissing::make : IfMissing::leave; }
+IfMissing make_only_for(std::optional<LockPurpose> purpose) { return purpose ? IfMissing::make : IfMissing::leave; }
 
-std::string deletion_mark(const std::string& name, time_t deadline) { return name + '-' + std::to_string(deadline); }
+std::string deletion_notice(const std::string& name, time_t deadline) { return name + '-' + std::to_string(deadline); }
 
 std::vector<std::string> list_hex_names(const ObjectStore& folder, size_t bytes) {
   std::vector<std::string> names = folder.list();
@@ -43,7 +43,7 @@ uint64_t padded_size(uint64_t size) {
   return round_up(size, std::max(uint64_t{1} << (exponent - std::bit_width(exponent)), kSmallestPadding));
 }
 
-// A rotation that begins after this check sees the caller's directory and lease.
+// A rotation that begins after this check sees the caller's directory and backup lock.
 void check_not_rotated(const std::filesystem::path& vault, const BackupKey& key) {
   const auto& [number, newest] = *key.generations.rbegin();
   if (!newest.private_page_key) return check_write_only_key(vault, key);
@@ -59,15 +59,15 @@ void check_not_rotated(const std::filesystem::path& vault, const BackupKey& key)
 std::string new_backup_file_name() { return to_hex(kernel_random<std::array<uint8_t, kNameBytes>>()); }
 
 BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, BackupKey key,
-                         std::optional<LeasePurpose> purpose)
+                         std::optional<LockPurpose> purpose)
     : key_(std::move(key)),
       chunker_(*key_.secret, key_.later_id_keys),
       top_(open_backups(vault, make_only_for(purpose))->folder(backup_key_name(key_.id), make_only_for(purpose))),
       data_keys_(backup_key_set(engine, key_, BackupWrap::rsa)),
       index_keys_(backup_key_set(engine, key_, BackupWrap::symmetric)) {
   if (purpose) {
-    top_->take_lease(*purpose);  // First, since it may wait for long.
-    // Made anew, it would tell whoever frees space that no pack is needed.
+    top_->take_lock(*purpose);  // First, since it may wait for long.
+    // A new, empty directory of snapshots would make `forget` believe that no pack is needed.
     if (!top_->has("snapshots") && !list_hex_names(*top_->folder("packs", IfMissing::leave), kNameBytes).empty()) {
       throw damage_error(quote(stored_path(BackupFolder::snapshots, "")) +
                          " is missing; put this directory back or, if it is lost for good, make an empty one");
@@ -76,7 +76,7 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
   }
   for (size_t i = 0; i < folders_.size(); ++i) folders_[i] = top_->folder(kFolderNames[i], make_only_for(purpose));
   // A file gets its name only once it is whole and synced, so there are no markers, and every flaw is damage. These
-  // write nothing, but as writers they spare each read the look for another process's changes.
+  // write nothing, but as writers they need not look for another process's changes at each read.
   const ContentsOptions options{.writable = purpose.has_value(), .strict = true, .buffer_memory = 64 * kMiB};
   data_ = std::make_unique<Contents>(engine, *data_keys_, Descriptor(), options);
   indexes_ = std::make_unique<Contents>(engine, *index_keys_, Descriptor(), options);
@@ -106,21 +106,21 @@ void BackupStore::publish(BackupFolder folder, const std::string& name, const st
   throw os_error("cannot write " + quote(stored_path(folder, name)), EEXIST);
 }
 
-std::multimap<std::string, time_t> BackupStore::deletion_marks() const {
-  std::multimap<std::string, time_t> marks;
-  for (const std::string& mark : top_->folder(kDeletionMarksFolder, IfMissing::leave)->list()) {
-    const std::string name = mark.substr(0, 2 * kNameBytes);
-    const auto deadline = to_number<time_t>(mark.substr(std::min(name.size() + 1, mark.size())));
-    if (deadline && mark == deletion_mark(name, *deadline)) marks.emplace(name, *deadline);
+std::multimap<std::string, time_t> BackupStore::deletion_notices() const {
+  std::multimap<std::string, time_t> notices;
+  for (const std::string& file_name : top_->folder(kDeletionNoticesFolder, IfMissing::leave)->list()) {
+    const std::string name = file_name.substr(0, 2 * kNameBytes);
+    const auto deadline = to_number<time_t>(file_name.substr(std::min(name.size() + 1, file_name.size())));
+    if (deadline && file_name == deletion_notice(name, *deadline)) notices.emplace(name, *deadline);
   }
-  return marks;
+  return notices;
 }
 
-void BackupStore::set_deletion_mark(const std::string& name, time_t deadline, bool is_present) const {
-  set_mark(kDeletionMarksFolder, deletion_mark(name, deadline), is_present);
+void BackupStore::set_deletion_notice(const std::string& name, time_t deadline, bool is_present) const {
+  set_empty_file(kDeletionNoticesFolder, deletion_notice(name, deadline), is_present);
 }
 
-std::string BackupStore::source_mark(const std::string& host, const std::string& source) const {
+std::string BackupStore::source_record(const std::string& host, const std::string& source) const {
   Bytes subject;
   put_text(subject, host);
   put_text(subject, source);
@@ -128,17 +128,18 @@ std::string BackupStore::source_mark(const std::string& host, const std::string&
 }
 
 bool BackupStore::has_had_data(const std::string& host, const std::string& source) const {
-  return top_->folder(kSourcesFolder, IfMissing::leave)->has(source_mark(host, source));
+  return top_->folder(kSourcesFolder, IfMissing::leave)->has(source_record(host, source));
 }
 
 void BackupStore::set_has_had_data(const std::string& host, const std::string& source, bool has_data) const {
-  if (has_data != has_had_data(host, source)) set_mark(kSourcesFolder, source_mark(host, source), has_data);
+  if (has_data != has_had_data(host, source)) set_empty_file(kSourcesFolder, source_record(host, source), has_data);
 }
 
-// With no sync: a pack whose mark is lost only waits again, and a source gets its mark from the next backup.
-void BackupStore::set_mark(const char* folder, const std::string& mark, bool is_present) const {
-  if (!is_present) return top_->folder(folder, IfMissing::leave)->remove(mark);
-  top_->folder(folder, IfMissing::make)->put(mark, {});
+// This needs no sync: a pack whose deletion notice is lost only waits again, and the next backup writes a source's
+// record again.
+void BackupStore::set_empty_file(const char* folder, const std::string& file_name, bool is_present) const {
+  if (!is_present) return top_->folder(folder, IfMissing::leave)->remove(file_name);
+  top_->folder(folder, IfMissing::make)->put(file_name, {});
 }
 
 FieldReader fields_of(File& file) {

@@ -17,9 +17,9 @@ std::string new_backup_file_name();
 // Thread-safe. A file appears under its name only once it is whole and on the disk, and never changes.
 class BackupStore {
  public:
-  // With a purpose, it holds a lease and can write. Without, it changes nothing.
+  // With a purpose, it holds a backup lock and can write. Without, it changes nothing.
   BackupStore(Engine& engine, const std::filesystem::path& vault, BackupKey key,
-              std::optional<LeasePurpose> purpose = {});
+              std::optional<LockPurpose> purpose = {});
 
   [[nodiscard]] const BackupKey& key() const { return key_; }
   [[nodiscard]] const Chunker& chunker() const { return chunker_; }
@@ -37,21 +37,21 @@ class BackupStore {
   // Joins the parts, and pads packs and snapshots with zeros. The name is durable only after `sync`.
   void publish(BackupFolder folder, const std::string& name, const std::vector<ByteView>& parts) const;
   void sync(BackupFolder folder) const { objects_in(folder).sync(); }
-  // Packs go only under a prune's lease.
+  // Removing a pack needs the backup lock of a prune.
   void remove(BackupFolder folder, const std::string& name) const { objects_in(folder).remove(name); }
   [[nodiscard]] bool may_hide_writers() const { return top_->may_hide_writers(); }
 
-  // The marks of packs that may be deleted from a given time on. Changing them takes a prune's lease.
-  [[nodiscard]] std::multimap<std::string, time_t> deletion_marks() const;
-  void set_deletion_mark(const std::string& name, time_t deadline, bool is_present) const;
+  // A deletion notice says that a pack may be deleted from a given time on. Changing one needs a prune's lock.
+  [[nodiscard]] std::multimap<std::string, time_t> deletion_notices() const;
+  void set_deletion_notice(const std::string& name, time_t deadline, bool is_present) const;
 
-  // Whether a backup has found data in this host's source. A write-only key can tell too. Changing it takes a lease.
+  // Whether a backup has found data in this host's source. A write-only key can tell too. Changing it needs a lock.
   [[nodiscard]] bool has_had_data(const std::string& host, const std::string& source) const;
   void set_has_had_data(const std::string& host, const std::string& source, bool has_data) const;
 
  private:
-  [[nodiscard]] std::string source_mark(const std::string& host, const std::string& source) const;
-  void set_mark(const char* folder, const std::string& mark, bool is_present) const;
+  [[nodiscard]] std::string source_record(const std::string& host, const std::string& source) const;
+  void set_empty_file(const char* folder, const std::string& file_name, bool is_present) const;
   [[nodiscard]] ObjectStore& objects_in(BackupFolder folder) const { return *folders_[static_cast<size_t>(folder)]; }
   [[nodiscard]] Contents& contents_of(BackupFolder folder) const {
     return folder == BackupFolder::index ? *indexes_ : *data_;
@@ -82,13 +82,14 @@ class Backups {
 
   [[nodiscard]] const std::filesystem::path& vault() const { return vault_; }
   [[nodiscard]] std::vector<uint32_t> key_ids() const;
-  // Trouble under one key is reported, and the others still get their turn.
+  // An error under one key is reported, and the work continues with the other keys.
   void for_each_key(TreeReport& report, const std::function<void(uint32_t id)>& work) const;
   [[nodiscard]] BackupKey key(uint32_t id) const { return derive_backup_key(engine_, config_, *master_key_, id); }
-  [[nodiscard]] BackupStore open(uint32_t id, std::optional<LeasePurpose> purpose = {}) const {
+  [[nodiscard]] BackupStore open(uint32_t id, std::optional<LockPurpose> purpose = {}) const {
     return {engine_, vault_, key(id), purpose};
   }
-  // Gives a write-only key of an older generation its record, and reports one whose backups no longer count.
+  // Writes the file that tells a write-only key of an older generation that it is retired, and reports one whose
+  // backups no longer count.
   void tell_if_retired(uint32_t id, TreeReport& report) const;
   // Makes a directory for a new key, writes the key to `path`, and returns its id.
   [[nodiscard]] uint32_t issue_write_only_key(const std::string& path) const;

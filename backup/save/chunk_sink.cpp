@@ -61,8 +61,8 @@ bool ChunkSink::reuse(std::span<const Extent> extents) {
   });
 }
 
-// A pack loses its index long before it is deleted, so one that has it now will outlast the snapshot's way to the
-// store.
+// A pack loses its index long before it is deleted, so a pack that has its index now will still exist when the snapshot
+// reaches the store.
 void ChunkSink::finish() {
   std::vector<std::string> written = writer_.finish();
   std::ranges::sort(written);

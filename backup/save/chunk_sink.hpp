@@ -15,9 +15,10 @@ class ChunkSink {
   ChunkSink(const BackupStore& store, bool dry_run);
 
   ChunkId add(ByteView chunk);
-  // Whether all are stored.
+  // Returns whether all these chunks are stored already, and notes that the backup relies on them.
   bool reuse(std::span<const Extent> extents);
-  // Makes all durable. Throws if a chunk that the backup relies on has been given up since. Nothing may run beside it.
+  // Makes all durable. Throws if a chunk that the backup relies on has since been scheduled for deletion. Nothing may
+  // run beside it.
   void finish();
 
   [[nodiscard]] uint64_t bytes_added() const { return bytes_added_; }

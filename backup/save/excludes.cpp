@@ -25,7 +25,7 @@ std::vector<std::string> forms_of(const std::filesystem::path& path) {
   return forms;
 }
 
-// Only before a slash: editors name their own files with a tilde.
+// A tilde counts only before a slash, since editors name their own files with a tilde.
 std::optional<std::string> home_at_start_of(const std::string& pattern) {
   const size_t slash = pattern.find('/');
   if (!pattern.starts_with('~') || slash == std::string::npos) return std::nullopt;

@@ -21,7 +21,7 @@ using Batch = std::vector<SourceEntry>;
 
 struct OpenBatch {
   Batch entries;
-  std::future<void> done;  // Once its last ticket is gone.
+  std::future<void> done;  // Ready once the batch's last ticket is destroyed.
 };
 
 // Each path once, in their order.
@@ -266,7 +266,7 @@ class Saving {
 BackupSummary save_backup(Engine& engine, const std::filesystem::path& vault, BackupKey key,
                           const BackupRequest& request, TreeReport& report) {
   const BackupStore store(engine, vault, std::move(key),
-                          request.dry_run ? std::nullopt : std::optional(LeasePurpose::backup));
+                          request.dry_run ? std::nullopt : std::optional(LockPurpose::backup));
   report.never_stop();  // The vault's own errors travel as StoreFailure.
   return Saving(store, vault, request, report).run();
 }

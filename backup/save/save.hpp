@@ -1,4 +1,4 @@
-// Makes a snapshot. docs/backup.md has the rules. Trouble with one entry is reported, and the rest goes on.
+// Makes a snapshot. docs/backup.md has the rules. An error in one entry is reported, and the backup continues.
 #pragma once
 
 #include "backup/repository/snapshot.hpp"

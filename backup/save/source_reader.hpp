@@ -10,7 +10,7 @@
 
 namespace gpucryptfs {
 
-// Carries a failure of the vault past the handlers for a source's.
+// Wraps an error of the vault, so that the handlers for a source's errors do not catch it.
 struct StoreFailure : std::exception {
   explicit StoreFailure(std::exception_ptr thrown) { cause = std::move(thrown); }
   std::exception_ptr cause;
@@ -43,7 +43,7 @@ struct SourceEntry {
   bool is_read = false;
 };
 
-// Work on an entry goes on, and the entry must stay where it is, while a copy of its ticket lives.
+// While a copy of an entry's ticket exists, some thread is working on the entry, which must not move in memory.
 using Ticket = std::shared_ptr<void>;
 
 // Thread-safe.

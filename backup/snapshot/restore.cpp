@@ -14,7 +14,7 @@
 namespace gpucryptfs {
 namespace {
 
-// In the form that snapshots use. Throws unless the snapshot holds it, or may have lost it.
+// Returns the path in the form that snapshots use. Throws if the snapshot lacks it, unless damage may be the reason.
 std::string checked_path(SnapshotTree& tree, const std::string& given, bool is_damaged) {
   std::optional<PlainEntry> entry = tree.root();
   for (const std::string& name : names_in_path(given)) {
@@ -25,7 +25,7 @@ std::string checked_path(SnapshotTree& tree, const std::string& given, bool is_d
   return path_in_snapshot(given);
 }
 
-// Makes what is missing of it, and returns it pinned.
+// Makes the destination and its missing parents, and returns its O_PATH descriptor.
 Descriptor reach_destination(const std::filesystem::path& destination, const std::filesystem::path& vault) {
   const std::string shown = quote(destination.native());
   std::error_code failure;

@@ -12,7 +12,7 @@ RecentChunks::Chunk RecentChunks::read(const Extent& extent) {
     if (chunk.get()->size() != extent.length) throw malformed_backup();
     return chunk.get();
   } catch (...) {
-    recent_.erase(extent.id);  // The store may do better next time.
+    recent_.erase(extent.id);  // The next read may succeed.
     throw;
   }
 }

@@ -7,7 +7,7 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "storage/local/lease.hpp"
+#include "storage/local/backup_lock.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -26,12 +26,12 @@ bool is_in_synced_folder(const std::filesystem::path& path) {
 
 class LocalStore final : public ObjectStore {
  public:
-  LocalStore(Descriptor directory, std::string path, std::shared_ptr<Lease> lease)
-      : directory_(std::move(directory)), path_(std::move(path)), lease_(std::move(lease)) {}
+  LocalStore(Descriptor directory, std::string path, std::shared_ptr<BackupLock> lock)
+      : directory_(std::move(directory)), path_(std::move(path)), lock_(std::move(lock)) {}
 
   [[nodiscard]] std::unique_ptr<ObjectStore> folder(const std::string& name, IfMissing if_missing) const override {
     Descriptor opened = directory_ ? open_subdirectory(directory_.get(), name, if_missing) : Descriptor();
-    return std::make_unique<LocalStore>(std::move(opened), path_ + name + '/', lease_);
+    return std::make_unique<LocalStore>(std::move(opened), path_ + name + '/', lock_);
   }
 
   [[nodiscard]] std::vector<std::string> list() const override {
@@ -50,7 +50,7 @@ class LocalStore final : public ObjectStore {
 
   bool put(const std::string& name, const ObjectData& data) override {
     const std::string what = quote(path_ + name);
-    if (!lease_) {
+    if (!lock_) {
       if (data.size > 0) throw std::logic_error("cannot write " + what + " with no backup lock");
       if (Descriptor(openat(directory_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)))
         return true;
@@ -60,7 +60,7 @@ class LocalStore final : public ObjectStore {
     }
     // The rename cannot do this check: where it lacks the flag for that, claiming the name would show an empty object.
     if (has(name)) return false;
-    lease_->put(directory_.get(), name, what, [&](const PendingFile& file) {
+    lock_->put(directory_.get(), name, what, [&](const PendingFile& file) {
       if (data.size == 0) return;
       data.write([&](ByteView bytes) { file.append(bytes); });
       check_os(ftruncate(file.descriptor(), data.size), "cannot resize a stored file");
@@ -72,7 +72,7 @@ class LocalStore final : public ObjectStore {
   void remove(const std::string& name) override {
     const std::optional<struct stat> status = directory_ ? status_at(directory_.get(), name) : std::nullopt;
     if (!status) return;
-    if (lease_) return lease_->remove(directory_.get(), name);
+    if (lock_) return lock_->remove(directory_.get(), name);
     const std::string action = "cannot remove " + quote(path_ + name);
     const int flags = S_ISDIR(status->st_mode) ? AT_REMOVEDIR : 0;
     if (unlinkat(directory_.get(), name.c_str(), flags) < 0 && errno != ENOENT) throw os_error(action);
@@ -81,12 +81,12 @@ class LocalStore final : public ObjectStore {
   void sync() override { sync_open_directory(directory_.get()); }
   void drop_cache(const std::string& name) override { posix_fadvise(open_file(name).get(), 0, 0, POSIX_FADV_DONTNEED); }
 
-  void take_lease(LeasePurpose purpose) override {
-    lease_ = std::make_shared<Lease>(open_subdirectory(directory_.get(), "leases", IfMissing::make), purpose);
+  void take_lock(LockPurpose purpose) override {
+    lock_ = std::make_shared<BackupLock>(open_subdirectory(directory_.get(), "leases", IfMissing::make), purpose);
   }
 
   [[nodiscard]] bool may_hide_writers() const override {
-    return (lease_ && lease_->broke_expired_lease()) || !is_on_local_disk(directory_.get()) ||
+    return (lock_ && lock_->broke_expired_lock()) || !is_on_local_disk(directory_.get()) ||
            is_in_synced_folder(path_through(directory_.get()));
   }
 
@@ -98,7 +98,7 @@ class LocalStore final : public ObjectStore {
 
   const Descriptor directory_;  // Empty if it is missing.
   const std::string path_;      // From the top of the store, for messages.
-  std::shared_ptr<Lease> lease_;
+  std::shared_ptr<BackupLock> lock_;
 };
 
 }  // namespace

@@ -200,7 +200,7 @@ TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
 }
 
 TEST_F(BackupTest, RestoreStaysInItsDestinationAndChecksChunks) {
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   const auto restore = [&](const std::vector<SavedEntry>& entries) {
     succeed("rm -rf out " + kOwn + "snapshots/*");
     publish(store, entries);
@@ -230,7 +230,7 @@ TEST_F(BackupTest, RestoreStopsAtTheDepthLimit) {
   for (std::string path = "d"; entries.size() < kMaxWalkDepth + 3; path += "/d") {
     entries.push_back(entry_for(path, S_IFDIR));
   }
-  publish(unlocked().open(kPasswordBackupKey, LeasePurpose::backup), entries);
+  publish(unlocked().open(kPasswordBackupKey, LockPurpose::backup), entries);
   const Outcome outcome = run(command("restore vault latest out --json"));
   EXPECT_EQ(outcome.status, 3);
   EXPECT_EQ(number_in(outcome.output, "directories"), kMaxWalkDepth + 1);
@@ -262,7 +262,7 @@ TEST_F(BackupTest, LeasesExpireAndTheirHoldersCanThenChangeNothing) {
   succeed("mkdir " + kOwn + "leases/backup-elsewhere");
   EXPECT_EQ(status_of("forget vault --prune"), 3);
   succeed("touch -d '1 hour ago' " + kOwn + "leases/backup-elsewhere");
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::prune);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::prune);
   succeed("rm -r " + kOwn + "leases/prune-*");
   EXPECT_EQ(
       error_from([&] { store.remove(BackupFolder::packs, store.list(BackupFolder::packs).at(0)); }).error_number(),
@@ -303,7 +303,7 @@ TEST_F(BackupTest, CutsAndIdsDependOnTheKeyAndPacksHideSmallDifferences) {
   EXPECT_NE(first.cut(data), second.cut(data));
   EXPECT_NE(first.id_of(data), second.id_of(data));
 
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   for (const size_t size : {2'100'000, 2'110'000}) {
     PackWriter writer(store);
     for (const uint8_t id : {2, 3, 1}) writer.add({id}, size / 3, Bytes(size / 3));

@@ -74,7 +74,7 @@ TEST_F(SharedStoreTest, AnotherMachinesLeaseCountsByItsHeartbeatAndItsEndDelaysD
 // The upload of a file can outlast its removal, and a finished run would then seem alive.
 TEST_F(SharedStoreTest, ALeaseShowsItsTimeWithNoFileToUpload) {
   ok("backup vault src");
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   EXPECT_EQ(succeed("find " + kOwn + "leases ! -type d"), "");
   succeed("cd " + kOwn + "leases; mv backup-* backup-elsewhere; touch -d 2000-01-01 backup-elsewhere");
   EXPECT_EQ(status_of("forget vault --prune"), 3);
@@ -83,13 +83,13 @@ TEST_F(SharedStoreTest, ALeaseShowsItsTimeWithNoFileToUpload) {
 // A caching mount uploads a file once it is closed, and rclone can lose one that is renamed just then.
 TEST_F(SharedStoreTest, NoFileIsClosedBeforeItHasItsName) {
   ok("backup vault src");
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   const Descriptor watch(check_os(inotify_init1(IN_NONBLOCK | IN_CLOEXEC), "inotify"));
   for (const fs::path& directory : {home / "vault", fs::directory_iterator(home / (kOwn + "leases"))->path()}) {
     check_os(inotify_add_watch(watch.get(), directory.c_str(), IN_CLOSE_WRITE | IN_MOVED_FROM), "inotify");
   }
   store.publish(BackupFolder::packs, new_backup_file_name(), {bytes_of("contents")});
-  store.set_deletion_mark(new_backup_file_name(), 1000, true);
+  store.set_deletion_notice(new_backup_file_name(), 1000, true);
   ok("key add vault --new-recovery-key");
 
   alignas(inotify_event) std::array<char, 4096> events{};
@@ -111,7 +111,7 @@ TEST_F(SharedStoreTest, NoFileIsClosedBeforeItHasItsName) {
 
 TEST_F(SharedStoreTest, ABackupFailsOnlyIfAChunkThatItNeedsWasGivenUp) {
   back_up_twice();
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   ChunkSink needs_moved(store, false);
   ChunkSink needs_dropped(store, false);
   needs_moved.add(bytes_of("alpha"));

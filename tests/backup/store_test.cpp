@@ -9,7 +9,7 @@ namespace {
 using LocalStoreTest = BackupTest;
 
 TEST_F(LocalStoreTest, AFileReadsBackWhereverItEndsInAPageOrABatch) {
-  const BackupStore store = unlocked().open(kPasswordBackupKey, LeasePurpose::backup);
+  const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   const size_t header = header_size(*backup_key_set(engine, store.key(), BackupWrap::symmetric));
   std::vector<size_t> sizes{0, 1};
   for (const size_t pages : {size_t{1}, size_t{2}, kBatchPages, 2 * kBatchPages}) {
@@ -36,7 +36,7 @@ TEST_F(LocalStoreTest, AnObjectIsNeverReplacedAndAFailedOneLeavesNothing) {
   const std::unique_ptr<ObjectStore> top = local_store(open_vault_directory(home / "src"));
   EXPECT_TRUE(top->folder("absent", IfMissing::leave)->list().empty());
   EXPECT_FALSE(top->has("absent"));
-  top->take_lease(LeasePurpose::backup);
+  top->take_lock(LockPurpose::backup);
   const std::unique_ptr<ObjectStore> folder = top->folder("new", IfMissing::make);
 
   EXPECT_TRUE(folder->put("name", {5, [](const ByteSink& append) { append(bytes_of("one")); }}));

@@ -52,15 +52,15 @@ TEST_F(OnFuse, APartialFileIsNotClearedThroughAMountThatCannotSeeItsLock) {
   const auto hold_open = [&](const char* place) {
     return std::make_shared<Descriptor>(open_path_at(AT_FDCWD, plain_ / place));
   };
-  std::optional<DirectoryClaim> claim(hold_open("here"));
+  std::optional<DirectoryLock> claim(hold_open("here"));
   const std::string name = claim->new_name();
   for (const char* place : {"here", "there"}) {
     write_file(plain_ / place / name, {});
-    clear_left_partial_files(hold_open(place)->get());
+    clear_leftover_partial_files(hold_open(place)->get());
     EXPECT_TRUE(fs::exists(plain_ / place / name)) << place;
   }
   claim.reset();
-  clear_left_partial_files(hold_open("here")->get());
+  clear_leftover_partial_files(hold_open("here")->get());
   EXPECT_TRUE(fs::is_empty(plain_ / "here"));
 }
 

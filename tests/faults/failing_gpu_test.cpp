@@ -146,7 +146,7 @@ TEST_F(FailingGpuTest, AutomaticGoesOnWithTheCpuAndNobodyNotices) {
     work_on(*open_in(*vault));
     EXPECT_FALSE(engine.gpu_running());
     vault->close();
-    EXPECT_EQ(vault->contents().left_marker_count(), 0);
+    EXPECT_EQ(vault->contents().leftover_marker_count(), 0);
     history_.acknowledge();
     check_on_the_cpu();
   }

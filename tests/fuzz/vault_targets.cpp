@@ -108,7 +108,7 @@ void run_marker(ByteView input) {
   if (!is_valid_name(name)) return;
   const TemporaryDirectory& directory = fixture().scratch;
   write_file(directory / name, {});
-  const size_t count = Markers(fixture().keys, descriptor_of(directory), /*strict=*/false).left_count();
+  const size_t count = Markers(fixture().keys, descriptor_of(directory), /*strict=*/false).leftover_count();
   std::filesystem::remove(directory / name);
   require(count == (strcasecmp(name.c_str(), fixture().marker_name().c_str()) == 0 ? 1 : 0));
 }

@@ -120,7 +120,7 @@ TEST_P(CopyingOut, ClearsAKilledRunsPartialFilesAndNoOthers) {
   run(traced("-e trace=syncfs -e inject=syncfs:signal=KILL") + command(arguments()));
   ASSERT_EQ(succeed("ls out/src | grep -c partial"), "2\n");
 
-  const DirectoryClaim live(std::make_shared<Descriptor>(open_path_at(AT_FDCWD, home / "out/src")));
+  const DirectoryLock live(std::make_shared<Descriptor>(open_path_at(AT_FDCWD, home / "out/src")));
   // One of a run that is still going, one that may be another machine's, and two of the user's.
   std::vector<std::string> others{live.new_name(), partial_name(), "gpucryptfs-partial-notes",
                                   "gpucryptfs-partial-" + std::string(28, '0')};

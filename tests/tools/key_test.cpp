@@ -5,8 +5,8 @@
 #include <csignal>
 #include <set>
 
+#include "common/lock_file.hpp"
 #include "common/text.hpp"
-#include "common/writer_claim.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/support/test_data.hpp"
@@ -128,7 +128,7 @@ TEST_F(Key, WithNoLocksAChangeIsRefusedBesideAnother) {
       "--new-recovery-key --passfile pw";
   if (run("strace -qq -e trace=none true").status != 0) GTEST_SKIP() << "this takes strace";
   {
-    const WriterClaim other(open_vault_directory(home / "vault"), "key-change-", false);
+    const LockFile other(open_vault_directory(home / "vault"), "key-change-", false);
     expect_refusal(add, 1, "another process is changing the keys");
   }
   succeed(add);

@@ -174,7 +174,7 @@ TEST_F(Rotate, ARetiredWriteOnlyKeyStopsAndWhatItWroteMeanwhileRestores) {
 TEST_F(Rotate, ChangesNothingBesideAWriterABackupOrAForget) {
   fill_vault();
   with_vault([&](Vault& /*vault*/) { expect_refusal(command("key rotate vault"), 1, "another process"); });
-  for (const LeasePurpose purpose : {LeasePurpose::backup, LeasePurpose::prune}) {
+  for (const LockPurpose purpose : {LockPurpose::backup, LockPurpose::prune}) {
     const BackupStore running = unlocked().open(kPasswordBackupKey, purpose);
     expect_refusal(command("key rotate vault"), 1, "a rotation is running");
   }
@@ -197,7 +197,7 @@ TEST_F(Rotate, AWriterThatUnlockedEarlierWritesNothing) {
   }
   EXPECT_EQ(succeed(list_files), listing);
   EXPECT_FALSE(fs::exists(home / "F"));
-  EXPECT_THROW(BackupStore(engine, home / "vault", write_only, LeasePurpose::backup), Error);
+  EXPECT_THROW(BackupStore(engine, home / "vault", write_only, LockPurpose::backup), Error);
 }
 
 TEST_F(Rotate, LeftMarkersStillExcuseWhatACrashInterrupted) {
@@ -312,7 +312,7 @@ TEST_F(Rotate, AStolenWriteOnlyKeyCannotHoldItUpAndCanBeRevoked) {
   succeed(kUnattended);
   BackupKey stolen = load_write_only_key(home / "laptop.key");
   stolen.generations.begin()->second.rsa.public_key.modulus[100] ^= 1U;
-  BackupStore(engine, home / "vault", stolen, LeasePurpose::backup)
+  BackupStore(engine, home / "vault", stolen, LockPurpose::backup)
       .publish(BackupFolder::packs, std::string(32, 'a'), {});
   expect_refusal(command("key rotate vault --revoke 00000001"), 2, "'00000001'; choose from " + key);
   EXPECT_EQ(report("key rotate vault --revoke " + key, 4)["finished"], true);
@@ -328,7 +328,7 @@ TEST_F(Rotate, DeadLeasesDoNotHoldItUp) {
   const std::string in_leases = "cd vault/backups/00000001/leases && ";
   std::string own;
   {
-    const BackupStore running = unlocked().open(kPasswordBackupKey, LeasePurpose::prune);
+    const BackupStore running = unlocked().open(kPasswordBackupKey, LockPurpose::prune);
     own = succeed(in_leases + "printf %s *");
   }
   succeed(

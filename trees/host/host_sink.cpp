@@ -54,10 +54,10 @@ void set_host_attributes(int entry, const SetAttributes& set_attributes) {
 
 class PartialFile final : public FileSink {
  public:
-  PartialFile(std::shared_ptr<const DirectoryClaim> claim, bool needs_own_sync)
-      : claim_(std::move(claim)),
+  PartialFile(std::shared_ptr<const DirectoryLock> directory_lock, bool needs_own_sync)
+      : directory_lock_(std::move(directory_lock)),
         needs_own_sync_(needs_own_sync),
-        file_(claim_->directory(), claim_->new_name(), 0600, "the copy") {}
+        file_(directory_lock_->directory(), directory_lock_->new_name(), 0600, "the copy") {}
 
   void write(uint64_t offset, ByteView data) override {
     write_fully_at(file_.descriptor(), offset, data, "the copy");
@@ -81,13 +81,13 @@ class PartialFile final : public FileSink {
     try {
       if (needs_own_sync_) file_.close();
     } catch (const Error&) {
-      unlinkat(claim_->directory(), name.c_str(), 0);
+      unlinkat(directory_lock_->directory(), name.c_str(), 0);
       throw;
     }
   }
 
  private:
-  const std::shared_ptr<const DirectoryClaim> claim_;
+  const std::shared_ptr<const DirectoryLock> directory_lock_;
   const bool needs_own_sync_;
   PendingFile file_;
 };
@@ -107,7 +107,7 @@ class HostSink::Directory final : public DirectorySink {
   Directory(HostSink& sink, HostDirectoryPtr place) : sink_(sink), place_(std::move(place)) {
     const DescriptorPtr directory = place_->hold_open();
     const struct stat status = status_of(directory->get());
-    clear_left_partial_files(directory->get());
+    clear_leftover_partial_files(directory->get());
     hands_down_acl = getxattr(path_through(directory->get()).c_str(), kDefaultAclName, nullptr, 0) > 0;
     needs_own_sync_ = !sink.filesystem_ || status.st_dev != status_of(sink.filesystem_.get()).st_dev;
     is_unfinished = is_unfinished_directory(status);
@@ -141,7 +141,9 @@ class HostSink::Directory final : public DirectorySink {
     set_host_attributes(made.get(), set_attributes);
   }
 
-  std::shared_ptr<FileSink> begin_file() override { return std::make_shared<PartialFile>(claim(), needs_own_sync_); }
+  std::shared_ptr<FileSink> begin_file() override {
+    return std::make_shared<PartialFile>(directory_lock(), needs_own_sync_);
+  }
 
   bool link(DirectorySink& from, const std::string& from_name, const std::string& name) override {
     const DescriptorPtr first = static_cast<Directory&>(from).place_->hold_open();
@@ -157,16 +159,16 @@ class HostSink::Directory final : public DirectorySink {
   }
 
  private:
-  std::shared_ptr<const DirectoryClaim> claim() {
+  std::shared_ptr<const DirectoryLock> directory_lock() {
     const Lock lock(mutex_);
-    if (auto held = claim_.lock()) return held;
-    const auto give_up = [&claims = sink_.claims_](const DirectoryClaim* ended) {
-      const std::unique_ptr<const DirectoryClaim> owned(ended);
-      --claims;
+    if (auto held = directory_lock_.lock()) return held;
+    const auto release = [&locks = sink_.locks_](const DirectoryLock* ended) {
+      const std::unique_ptr<const DirectoryLock> owned(ended);
+      --locks;
     };
-    std::shared_ptr<const DirectoryClaim> made(new DirectoryClaim(place_->hold_open()), give_up);
-    ++sink_.claims_;
-    claim_ = made;
+    std::shared_ptr<const DirectoryLock> made(new DirectoryLock(place_->hold_open()), release);
+    ++sink_.locks_;
+    directory_lock_ = made;
     return made;
   }
 
@@ -174,7 +176,7 @@ class HostSink::Directory final : public DirectorySink {
   const HostDirectoryPtr place_;
   bool needs_own_sync_ = false;  // It and its files, since the one syncfs does not reach them.
   Mutex mutex_;
-  std::weak_ptr<const DirectoryClaim> claim_ GUARDED_BY(mutex_);
+  std::weak_ptr<const DirectoryLock> directory_lock_ GUARDED_BY(mutex_);
 };
 
 HostSink::HostSink(Descriptor top, const std::filesystem::path& vault)

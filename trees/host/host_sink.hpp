@@ -14,15 +14,15 @@ class HostSink final : public TreeSink {
 
   DirectorySinkPtr top() override { return top_; }
   void sync() override;
-  // Each claim holds a descriptor while its files wait.
-  bool is_short_of_descriptors() override { return claims_ > most_claims_; }
+  // Each DirectoryLock holds a descriptor while its files wait.
+  bool is_short_of_descriptors() override { return locks_ > most_locks_; }
 
  private:
   class Directory;
 
   const VaultDirectories vault_;
-  const size_t most_claims_ = descriptor_share(8);
-  std::atomic<size_t> claims_ = 0;
+  const size_t most_locks_ = descriptor_share(8);
+  std::atomic<size_t> locks_ = 0;
   const Descriptor filesystem_;  // The top, if syncfs serves for it.
   const DirectorySinkPtr top_;
 };

@@ -73,8 +73,8 @@ HostTree::HostTree(const std::filesystem::path& typed, SymlinkRule rule, std::st
     throw Error(fmt::format("{}: it is a {}; {}", action, kind, advice), Failure::failed, EINVAL);
   }
   if (S_ISDIR(mode)) real_path_ = real_path_of(top.get());
-  last_name_ = (typed.has_filename() ? typed : typed.parent_path()).filename();
-  if (last_name_.empty() || last_name_ == "." || last_name_ == "..") last_name_ = real_path_.filename();
+  base_name_ = (typed.has_filename() ? typed : typed.parent_path()).filename();
+  if (base_name_.empty() || base_name_ == "." || base_name_ == "..") base_name_ = real_path_.filename();
 
   const auto node = std::make_shared<HostNode>(kRootId);
   node->name = typed;

@@ -1,4 +1,4 @@
-// A source of import or backup, with the rules by which status 0 means that its data is in.
+// A source of import or backup, with the checks which ensure that exit status 0 means that all its data was stored.
 #pragma once
 
 #include <filesystem>
@@ -41,7 +41,7 @@ class HostTree final : public PlainTree {
   bool copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& report) override;
 
   // As it was typed, unless that is "." or "..". Empty for the root directory.
-  [[nodiscard]] const std::string& last_name() const { return last_name_; }
+  [[nodiscard]] const std::string& base_name() const { return base_name_; }
   // An O_PATH descriptor of a directory or a held entry.
   static DescriptorPtr descriptor_of(const PlainNodePtr& node);
   // Whether `lookup` would find a directory. It mounts nothing.
@@ -67,7 +67,7 @@ class HostTree final : public PlainTree {
   const SymlinkRule rule_;
   TreeReport& report_;
   PlainEntry root_;
-  std::string last_name_;
+  std::string base_name_;
   std::filesystem::path real_path_;  // Of a directory.
   std::atomic<uint64_t> last_id_ = kRootId;
   std::atomic<uint64_t> regular_files_ = 0;

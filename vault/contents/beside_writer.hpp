@@ -15,7 +15,7 @@ inline bool prepare_another_attempt(const FileContext& context, int attempts_mad
   constexpr int kMostAttempts = 6;
   if (context.writable) return false;
   context.markers.list_again();
-  const bool has_writer = (shows_writer && shows_writer()) || context.markers.left_count() > 0;
+  const bool has_writer = (shows_writer && shows_writer()) || context.markers.leftover_count() > 0;
   // There is no writer now, but there may have been one a moment ago.
   if (!has_writer) return attempts_made == 1;
   if (attempts_made >= kMostAttempts) return false;

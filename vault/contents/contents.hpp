@@ -14,13 +14,13 @@ namespace gpucryptfs {
 struct ContentsOptions {
   // The caller holds the writer's lock. Otherwise nothing is written, and another process may be writing.
   bool writable = false;
-  // A write returns only once the store is sure to have room for it.
-  bool secures_room = false;
+  // A write returns only once the store is sure to have space for it.
+  bool secures_space = false;
   // Other processes' markers are not trusted to explain a file.
   bool strict = false;
   // For read-ahead and write-behind. It is pinned memory while a GPU runs.
   size_t buffer_memory = 192 * kMiB;
-  // How often changes that no handle has flushed go to the store, and how long a marker is used.
+  // How often changes that nobody has flushed go to the store, and how long a marker is used.
   std::chrono::milliseconds flush_interval = std::chrono::seconds(5);
   std::chrono::milliseconds marker_lifetime = std::chrono::minutes(1);
 };
@@ -28,7 +28,7 @@ struct ContentsOptions {
 // Thread-safe. Its files must not outlive it.
 class Contents {
  public:
-  // `marker_directory` is on the files' filesystem. It may be empty if no file is changed through a handle, and none
+  // `marker_directory` is on the files' filesystem. It may be empty if no file is changed through a File, and none
   // that a crash has interrupted is read.
   Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options);
   Contents(const Contents&) = delete;
@@ -41,8 +41,8 @@ class Contents {
     return context_.layout.plain_size(StoredOffset(stored_size)).value();
   }
 
-  // Checks the header and the seal. The key is unwrapped at the first read or write. `label` names the file in errors
-  // and in the log.
+  // Checks the header and the recorded length. The key is unwrapped at the first read or write. `label` names the file
+  // in errors and in the log.
   std::unique_ptr<File> open(std::unique_ptr<StoredFile> store, std::string label);
 
   // Call before making a stored file, and keep the result until `create` has returned: from the moment that the file
@@ -56,9 +56,9 @@ class Contents {
   void unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open);
 
   // Markers that other processes or failed writes have left.
-  [[nodiscard]] size_t left_marker_count() const { return markers_.left_count(); }
+  [[nodiscard]] size_t leftover_marker_count() const { return markers_.leftover_count(); }
 
-  // For inspection and repair, which work below the handles.
+  // For inspection and repair, which work below the level of File.
   [[nodiscard]] const FileContext& context() const { return context_; }
 
   // Flushes every file, waits for the disk and removes this process's marker.

@@ -15,7 +15,7 @@ namespace gpucryptfs {
 class Card;
 class OpenFile;
 
-// Plain bytes of a file, and their place in a card's memory.
+// Plain bytes of a file, and their place in a GPU's memory.
 struct CardRange {
   uint64_t offset = 0;
   size_t length = 0;
@@ -28,7 +28,8 @@ struct PendingAttributes {
   timespec modification_time{};
 };
 
-// A handle. It is thread-safe, and offsets and sizes are plain ones. Damage throws a damage error.
+// A handle on an open file, much like a file descriptor. It is thread-safe, and offsets and sizes are plain ones.
+// Damage throws a damage error.
 //
 // Writes may reach the store later. If one is lost, each handle that was open then gets the error from its next
 // write, and from every flush and sync from then on. A later handle's sync gets it if no other has been told.
@@ -69,12 +70,12 @@ class File final : public PlainFile {
   // Sets space aside for the range, keeping the size.
   void reserve(uint64_t offset, uint64_t length);
 
-  // With these two the plain data is never in host memory. Reading shortens the ranges that pass the end of the file.
+  // With these two the plain data is never in main memory. Reading shortens the ranges that pass the end of the file.
   // If it throws, any part of the memory may have been filled, with checked bytes or with zeros.
   void read_to_card(Card& card, std::span<CardRange> ranges);
   void write_from_card(Card& card, const CardRange& range);
 
-  // Hands all changes to the store and brings the seal up to date. Call it before setting the stored file's times.
+  // Hands all changes to the store and records the file's length. Call it before setting the stored file's times.
   void flush();
   // Flushes, and waits for the disk.
   void sync();

@@ -18,7 +18,7 @@ struct FileContext {
   Pipeline& pipeline;
   Housekeeper& housekeeper;
   bool writable;
-  bool secures_room;
+  bool secures_space;
   mutable std::atomic<uint64_t> failed_changes = 0;
 };
 

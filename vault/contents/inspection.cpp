@@ -25,7 +25,8 @@ class Reading {
       doubts_.push_back({end, kNoPage});
       if (verdict_.is_damaged) {
         judge_length(end);
-      } else if (context_.writable && context_.markers.left_count() > 0 && store_->next_data(layout_.iv_start(end))) {
+      } else if (context_.writable && context_.markers.leftover_count() > 0 &&
+                 store_->next_data(layout_.iv_start(end))) {
         result_.has_stale_end |= stale_tail_size(context_, *store_, end) > 0;
       }
     }
@@ -33,10 +34,10 @@ class Reading {
     return std::move(result_);
   }
 
-  // The pages that this pass has not found sound.
+  // The pages that this pass has not found intact.
   [[nodiscard]] PageRanges doubts() const { return io_ ? doubts_ : PageRanges{kAllPages}; }
 
-  // Whether a writer has since done what would make sound pages look damaged.
+  // Whether a writer has since done what would make intact pages look damaged.
   [[nodiscard]] bool was_overtaken(std::string_view label) const {
     if (!verdict_.header) return false;
     const std::optional<LengthCheck> now = unless_damaged([&] { return check_length(context_, *store_, label); });
@@ -165,7 +166,7 @@ class Reading {
     } else {
       doubts_.push_back(pages);
     }
-    // What lies past the seal of a lengthened file is reported as a whole.
+    // What lies past the recorded length of a lengthened file is reported as a whole.
     const PlainOffset begin = layout_.plain_start(pages.first);
     if (begin < size_) add_flaw(kind, begin, std::min(layout_.plain_start(pages.end), size_));
   }

@@ -1,4 +1,4 @@
-// Reads every page of a stored file, even one that does not open, says what is wrong where, and reseals it.
+// Reads every page of a stored file, even one that does not open, says what is wrong where, and repairs its length.
 #pragma once
 
 #include "storage/stored_file.hpp"
@@ -12,12 +12,12 @@ struct Flaw {
   enum class Kind : uint8_t {
     bad_header,
     missing_header,
-    bad_key,           // The header is sound, but its secret does not unwrap.
+    bad_key,           // The header is valid, but its file key cannot be unwrapped.
     bad_pages,         // Their tags are wrong.
     blank_pages,       // In a file that has had no holes.
     unreadable_pages,  // The store gives EIO.
     cut,               // The range is what is lost, which is nothing if only the tail is.
-    lengthened,        // The range is what the seal does not cover.
+    lengthened,        // The range is what lies past the recorded length.
   };
 
   Kind kind;
@@ -27,14 +27,14 @@ struct Flaw {
 Finding finding_for(const Flaw& flaw, std::string path, std::string stored_path);
 
 struct Inspection {
-  // Of a file with the wrong length: the sealed size, or more if intact data lies beyond.
+  // Of a file with the wrong length: the recorded length, or more if intact data lies beyond.
   uint64_t size = 0;
   std::vector<Flaw> flaws;
   // A writer in another process kept replacing or cutting the file, so there is no verdict on it.
   bool kept_changing = false;
 
-  // What the file needs a left marker for.
-  std::string explained_disagreement;  // With its seal, in words.
+  // What the file needs a leftover marker for.
+  std::string explained_disagreement;  // With its length record, in words.
   bool header_is_missing = false;
   uint64_t explained_blank_pages = 0;
   bool has_stale_end = false;  // Its padding or its tail may hold what a crash left.
@@ -45,7 +45,7 @@ struct Inspection {
   [[nodiscard]] bool has_key() const {
     return !header_is_missing && !has_flaw(Flaw::Kind::bad_header) && !has_flaw(Flaw::Kind::bad_key);
   }
-  // False where a new seal would make damage pass. Bad pages do not matter, since they stay bad.
+  // False where a new length record would make damage pass. Bad pages do not matter, since they stay bad.
   [[nodiscard]] bool can_repair_length() const {
     return std::ranges::all_of(flaws, [](const Flaw& flaw) { return flaw.kind == Flaw::Kind::bad_pages; });
   }
@@ -58,8 +58,8 @@ using IntactSink = std::function<void(uint64_t offset, ByteView plain)>;
 Inspection inspect_file(const FileContext& context, const std::shared_ptr<StoredFile>& store, std::string_view label,
                         const IntactSink& sink);
 
-// Makes a file read with no left marker exactly as it does with one, and syncs it. The left markers must stay until
-// this has returned; it can then be interrupted anywhere. No handle may be open on the file. Its times change.
+// Makes a file read with no leftover marker exactly as it does with one, and syncs it. The leftover markers must stay
+// until this has returned; it can then be interrupted anywhere. No handle may be open on the file. Its times change.
 //
 // `inspection` is the file's, and `can_repair_length` holds. A missing header is replaced, and all pages become holes.
 void repair_file_length(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,

@@ -25,15 +25,15 @@ LengthCheck check_length(const FileContext& context, StoredFile& store, std::str
     verdict.finding = "its recorded length is 0, but it holds data";
   }
 
-  // Also if we are strict and do not trust it: it must go on explaining the file to others.
-  if (verdict.header && context.markers.is_left(record.marker)) verdict.left_marker = record.marker;
-  if (verdict.left_marker && context.markers.is_trusted(*verdict.left_marker)) {
+  // The marker is noted even if strict mode does not trust it, since it must still explain the file to other processes.
+  if (verdict.header && context.markers.is_leftover(record.marker)) verdict.leftover_marker = record.marker;
+  if (verdict.leftover_marker && context.markers.is_trusted(*verdict.leftover_marker)) {
     verdict.may_be_blank_from = kFirstPage;
   } else if (!verdict.finding.empty()) {
     const std::optional<MarkerId> any = context.markers.any_trusted();
     verdict.is_damaged = !any || (verdict.header && verdict.stored_size < recorded_size);
     if (verdict.is_damaged) return verdict;
-    if (!verdict.left_marker) verdict.left_marker = any;
+    if (!verdict.leftover_marker) verdict.leftover_marker = any;
     verdict.may_be_blank_from = layout.page_after(record.plain_size);
   }
   return verdict;
@@ -44,7 +44,7 @@ size_t stale_tail_size(const FileContext& context, StoredFile& store, PageNumber
   const MutableBytes tail = MutableBytes(room).subspan(context.layout.prefix_size(page));
   const size_t length = store.read(context.layout.iv_start(page), tail);
   // A tail of a few bytes can be zero by chance, and hide the rest of a page that is on the disk.
-  const bool conclusive = length == 0 || length >= kPageIvSize || context.markers.left_count() == 0;
+  const bool conclusive = length == 0 || length >= kPageIvSize || context.markers.leftover_count() == 0;
   return conclusive && is_all_zero(tail.first(length)) ? 0 : length;
 }
 

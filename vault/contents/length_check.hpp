@@ -1,4 +1,5 @@
-// Compares a stored file with its seal, and decides what the left markers explain. docs/format.md has the rules.
+// Compares a stored file with its length record, and decides what the leftover markers explain. docs/format.md has the
+// rules.
 #pragma once
 
 #include "storage/stored_file.hpp"
@@ -9,10 +10,10 @@ namespace gpucryptfs {
 struct LengthCheck {
   std::optional<Header> header;  // Nothing if it is missing.
   StoredOffset stored_size;
-  std::string finding;      // How the file disagrees with its seal, if it does.
+  std::string finding;      // How the file disagrees with its length record, if it does.
   bool is_damaged = false;  // It disagrees, and no marker explains that.
-  // The left marker that explains the file, and the page from which it explains blank ones.
-  std::optional<MarkerId> left_marker;
+  // The leftover marker that explains the file, and the page from which it explains blank ones.
+  std::optional<MarkerId> leftover_marker;
   PageNumber may_be_blank_from = kNoPage;
 
   [[nodiscard]] LengthRecord record() const { return header ? header->record : LengthRecord{}; }

@@ -58,8 +58,8 @@ void Markers::list_again() {
   std::set<MarkerId> found;
   for (const auto& [name, id] : list()) found.insert(id);
   const Lock lock(mutex_);
-  left_ = std::move(found);
-  if (!strict_) trusted_ = left_;
+  leftover_ = std::move(found);
+  if (!strict_) trusted_ = leftover_;
 }
 
 std::shared_ptr<Markers::Own> Markers::write_marker() const {
@@ -89,7 +89,7 @@ Markers::Hold Markers::hold() {
     try {
       own_ = write_marker();
     } catch (const Error&) {
-      // A full disk may have no room for another marker, but a left one covers new changes as well.
+      // A full disk may have no space for another marker, but a leftover one covers new changes as well.
       if (trusted_.empty()) throw;
       return std::make_shared<const MarkerId>(*trusted_.begin());
     }
@@ -99,13 +99,13 @@ Markers::Hold Markers::hold() {
 
 void Markers::leave(const MarkerId& id) {
   const Lock lock(mutex_);
-  left_.insert(id);
+  leftover_.insert(id);
   trusted_.insert(id);
 }
 
-bool Markers::is_left(const MarkerId& id) const {
+bool Markers::is_leftover(const MarkerId& id) const {
   const Lock lock(mutex_);
-  return left_.contains(id);
+  return leftover_.contains(id);
 }
 
 bool Markers::is_trusted(const MarkerId& id) const {
@@ -118,9 +118,9 @@ std::optional<MarkerId> Markers::any_trusted() const {
   return trusted_.empty() ? std::nullopt : std::optional(*trusted_.begin());
 }
 
-size_t Markers::left_count() const {
+size_t Markers::leftover_count() const {
   const Lock lock(mutex_);
-  return left_.size();
+  return leftover_.size();
 }
 
 std::optional<std::chrono::steady_clock::duration> Markers::age() const {
@@ -161,16 +161,16 @@ void Markers::sync_store() {
   if (store_sync_has_failed_) throw Error("some earlier changes could not be written to the vault's disk");
 }
 
-void Markers::remove_left() {
+void Markers::remove_leftovers() {
   sync_store();
   for (const auto& [name, id] : list()) {
-    if (is_left(id)) check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
+    if (is_leftover(id)) check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
   }
   sync_open_directory(directory_.get());
   list_again();
 }
 
-void Markers::renew_left() const {
+void Markers::renew_leftovers() const {
   constexpr std::string_view kAction = "cannot renew a marker in the vault";
   for (const auto& [name, id] : list()) {
     const std::string renewed = encode_marker_name(id, keys_);
@@ -202,7 +202,7 @@ void Markers::retire(Successor successor, const std::function<void()>& release_h
     const bool has_lost_changes = failed_store_syncs_ != failures_before;
     lock.unlock();
     if (has_lost_changes) leave(id);
-    if (is_left(id)) return;
+    if (is_leftover(id)) return;
     if (!is_the_reserve || renameat(directory_.get(), name.c_str(), directory_.get(), kReserveFromMarkers) < 0) {
       check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
     }

@@ -1,4 +1,4 @@
-// Markers tell a crash from an attack: a file may disagree with its seal only while a writer's marker explains it.
+// Markers tell a crash from an attack: a file may disagree with its length record only while a marker explains it.
 #pragma once
 
 #include <atomic>
@@ -22,7 +22,7 @@ void make_marker_reserve(int vault_directory);
 // Thread-safe.
 class Markers {
  public:
-  // While this is kept, its marker stays on the disk. Keep one from a file's first change until it is sealed.
+  // While this is kept, its marker stays on the disk. Keep one from a file's first change until its length is recorded.
   using Hold = std::shared_ptr<const MarkerId>;
 
   // With `strict`, the markers of other processes are not trusted to explain a file.
@@ -30,14 +30,14 @@ class Markers {
 
   // The first one syncs a new marker.
   Hold hold();
-  // A write has failed: this marker will stay, and counts as left from now on.
+  // A write has failed: this marker will stay, and counts as a leftover from now on.
   void leave(const MarkerId& id);
 
-  [[nodiscard]] bool is_left(const MarkerId& id) const;
-  [[nodiscard]] size_t left_count() const;
+  [[nodiscard]] bool is_leftover(const MarkerId& id) const;
+  [[nodiscard]] size_t leftover_count() const;
   [[nodiscard]] bool is_trusted(const MarkerId& id) const;
   [[nodiscard]] std::optional<MarkerId> any_trusted() const;
-  // For a reader, to which a live writer's markers are left ones.
+  // For a reader, to which a live writer's markers look like leftover ones.
   void list_again();
 
   // How long this process's marker has been on the disk, if it has one.
@@ -45,15 +45,15 @@ class Markers {
   bool was_held_since_last_call();
 
   enum class Successor { none, fresh };
-  // Removes this process's marker once all that it covers is on the disk. `release_holds` must seal every file. One
-  // call at a time.
+  // Removes this process's marker once all that it covers is on the disk. `release_holds` must record the length of
+  // every file. One call at a time.
   void retire(Successor successor, const std::function<void()>& release_holds);
 
-  // Waits for the disk, and then removes the left markers. No file may need one, and this process must have none.
-  void remove_left();
+  // Waits for the disk, and then removes the leftover markers. No file may need one, and this process must have none.
+  void remove_leftovers();
 
-  // Puts each left marker under the newest generation, with the same id, and waits for the disk.
-  void renew_left() const;
+  // Puts each leftover marker under the newest generation, with the same id, and waits for the disk.
+  void renew_leftovers() const;
 
   // Waits until all that has been written to the store's filesystem is on the disk. If that fails, this process's
   // marker stays, and every later call fails too.
@@ -87,7 +87,7 @@ class Markers {
 
   mutable Mutex mutex_;  // Taken after a file's lock.
   std::shared_ptr<Own> own_ GUARDED_BY(mutex_);
-  std::set<MarkerId> left_ GUARDED_BY(mutex_);
+  std::set<MarkerId> leftover_ GUARDED_BY(mutex_);
   std::set<MarkerId> trusted_ GUARDED_BY(mutex_);  // Among left_.
   bool was_held_ GUARDED_BY(mutex_) = false;
   uint64_t failed_store_syncs_ GUARDED_BY(mutex_) = 0;

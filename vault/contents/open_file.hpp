@@ -8,7 +8,7 @@
 #include "vault/contents/read_ahead.hpp"
 #include "vault/contents/recorded_file.hpp"
 #include "vault/contents/write_behind.hpp"
-#include "vault/contents/write_room.hpp"
+#include "vault/contents/write_space.hpp"
 
 namespace gpucryptfs {
 
@@ -81,15 +81,15 @@ class OpenFile {
   void begin_change() REQUIRES(mutex_);
   void ensure_header() REQUIRES(mutex_);
   void prepare_to_grow() REQUIRES(mutex_);
-  WriteRoom::Way secure_room(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
+  WriteSpace::Way secure_space(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
   // Its result goes to `finish_write`.
-  WriteRoom::Way prepare_to_write(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
-  void finish_write(WriteRoom::Way way) REQUIRES(mutex_);
-  void hold_back(PlainOffset offset, ByteView data) REQUIRES(mutex_);
-  void hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer holder) REQUIRES(mutex_);
+  WriteSpace::Way prepare_to_write(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
+  void finish_write(WriteSpace::Way way) REQUIRES(mutex_);
+  void buffer(PlainOffset offset, ByteView data) REQUIRES(mutex_);
+  void buffer_in_place(PlainOffset offset, ByteView data, PageBuffer holder) REQUIRES(mutex_);
   void grow(PlainOffset size) REQUIRES(mutex_);
   void empty_out() REQUIRES(mutex_);
-  // Hands the writes that are held back to the store. Returns the error, which is also on record, if some were lost.
+  // Hands the writes that are buffered to the store. Returns the error, which is also on record, if some were lost.
   std::exception_ptr drain() REQUIRES(mutex_);
   void drain_or_throw() REQUIRES(mutex_);
   // Runs a step that changes the store, and recovers if it throws.
@@ -106,10 +106,10 @@ class OpenFile {
   mutable FairSharedMutex mutex_;
   RecordedFile file_ GUARDED_BY(mutex_);
   WriteBehind write_behind_ GUARDED_BY(mutex_);
-  WriteRoom room_ GUARDED_BY(mutex_);
+  WriteSpace space_ GUARDED_BY(mutex_);
   ReadAhead read_ahead_;
   std::atomic<bool> recording_has_failed_ = false;
-  std::atomic<PlainOffset> size_;  // With the writes that are held back.
+  std::atomic<PlainOffset> size_;  // With the writes that are buffered.
 
   // Guards all below, so that `stat` never waits for the disk.
   mutable Mutex status_mutex_;

@@ -1,4 +1,4 @@
-// Reading into and writing from a card's memory. Only stored pages pass through the host.
+// Reading into and writing from a GPU's memory. Only stored pages pass through the host.
 #include <thread>
 
 #include "common/mutex.hpp"
@@ -17,7 +17,7 @@ class CardReader {
   CardReader(const RecordedFile& recorded, CardChannel& channel)
       : file_(recorded), channel_(channel), io_(recorded.pages()) {}
 
-  // At most kCardChannelPages in all. `plain` is on the card.
+  // At most kCardChannelPages in all. `plain` is on the GPU.
   void add(PageRange pages, uint8_t* plain) {
     const PageRun& run = runs_.emplace_back(io_->run_of(pages, channel_.stored() + page_count_ * kPageSize, plain));
     const MutableBytes stored(run.stored, run.page_count * kPageSize);
@@ -65,7 +65,7 @@ class CardReader {
   size_t page_count_ = 0;
 };
 
-// The caller holds the file's lock, and no write is held back.
+// The caller holds the file's lock, and no write is buffered.
 void read_ranges(const RecordedFile& recorded, Card& card, std::span<CardRange> ranges) {
   const Layout layout = recorded.layout();
   uint64_t page_count = 0;
@@ -120,7 +120,7 @@ void encrypt_piece(const PageIo& io, CardChannel& channel, const CardPiece& piec
 
 void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
   follow_writer();
-  // Writes that have left the queue count in the sealed size only once it is drained.
+  // Writes that have left the queue count in the recorded length only once it is drained.
   read_current([&]() REQUIRES_SHARED(mutex_) { return write_behind_.empty() && file_.size() == size(); },
                [&]() REQUIRES_SHARED(mutex_) { read_ranges(file_, card, ranges); });
 }
@@ -130,7 +130,7 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   std::shared_ptr<CardChannel> channel = card.channel();
   std::shared_ptr<CardChannel> channel_ahead = card.spare_channel();
   const Lock lock(mutex_);
-  const WriteRoom::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
+  const WriteSpace::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
   drain_or_throw();
 
   const std::shared_ptr<const PageIo> io = file_.pages();

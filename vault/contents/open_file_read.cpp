@@ -25,7 +25,7 @@ void OpenFile::load() {
   const Lock lock(mutex_);
   read_ahead_.forget();
   // A reader's list may name a live writer's marker that has since gone.
-  if (!context_.writable && context_.markers.left_count() > 0) context_.markers.list_again();
+  if (!context_.writable && context_.markers.leftover_count() > 0) context_.markers.list_again();
   // Clang cannot follow the lock into that template.
   read_beside_writer(context_, [this]() LOCKS_UNCHECKED { file_.load(); }, [] {});
   size_ = file_.size();
@@ -61,7 +61,7 @@ OpenFile::Pieces OpenFile::gather(PlainOffset offset, size_t length, Access acce
     const auto zeros = std::make_shared<const Bytes>(end - offset);
     return {{*zeros}, {zeros}};
   }
-  // Read-ahead would miss the writes that are held back.
+  // Read-ahead would miss the writes that are buffered.
   if (access == Access::may_be_sequential && write_behind_.empty() &&
       read_ahead_.observe(offset, end - offset, size(), *io)) {
     context_.housekeeper.schedule();
@@ -91,18 +91,18 @@ void OpenFile::stream(PlainOffset offset, uint64_t length, const PieceSink& sink
 
   // The batches are read without the lock. Anything in doubt is read again with it, a page at a time.
   const auto deliver = [&](const SharedBatch& batch, PageRange pages) {
-    const auto is_sound = [&](PageNumber page) {
+    const auto is_intact = [&](PageNumber page) {
       const PageState state = batch->state_of(page);
       return state == PageState::intact || (state == PageState::blank && blank_is_hole);
     };
     for (PageNumber page = pages.first; page < pages.end;) {
       const PageNumber first = page;
-      while (batch && page < pages.end && is_sound(page)) ++page;
-      const bool sound = page > first;
-      if (!sound) ++page;
+      while (batch && page < pages.end && is_intact(page)) ++page;
+      const bool intact = page > first;
+      if (!intact) ++page;
       const PlainOffset begin = std::max(offset, layout_.plain_start(first));
       const PlainOffset stop = std::min(end, layout_.plain_start(page));
-      if (sound) {
+      if (intact) {
         sink(std::array{ByteView(batch->plain(layout_, begin, stop))});
       } else if (read(begin, stop - begin, Access::lone, sink) < stop - begin) {
         return false;  // The file has been cut meanwhile.

@@ -20,16 +20,16 @@ void check_size(PlainOffset offset, uint64_t length) {
 void OpenFile::write(PlainOffset offset, ByteView data, PageBuffer holder) {
   if (data.empty()) return;
   const Lock lock(mutex_);
-  const WriteRoom::Way way = prepare_to_write(offset, data.size());
+  const WriteSpace::Way way = prepare_to_write(offset, data.size());
   if (holder.memory && data.size() >= kSmallestAdoptedWrite && data.size() <= kBatchPages * kPageDataSize) {
-    hold_back_in_place(offset, data, std::move(holder));
+    buffer_in_place(offset, data, std::move(holder));
   } else {
-    hold_back(offset, data);
+    buffer(offset, data);
   }
   finish_write(way);
 }
 
-WriteRoom::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) {
+WriteSpace::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) {
   check_size(offset, length);
   if (write_behind_.has_failed()) drain_or_throw();
   begin_change();
@@ -38,21 +38,21 @@ WriteRoom::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) {
   // A hole is made at once, so that a store's limit on file size is this call's error.
   const PageNumber first_page = layout_.page_of(offset);
   if (first_page > layout_.page_after(size_)) grow(layout_.plain_start(first_page));
-  return secure_room(offset, length);
+  return secure_space(offset, length);
 }
 
-WriteRoom::Way OpenFile::secure_room(PlainOffset offset, uint64_t length) {
-  if (!context_.secures_room) return WriteRoom::Way::hold_back;
+WriteSpace::Way OpenFile::secure_space(PlainOffset offset, uint64_t length) {
+  if (!context_.secures_space) return WriteSpace::Way::buffer;
   try {
-    return room_.secure(file_.store(), layout_.pages_touching(offset, offset + length), layout_.page_after(size_),
-                        file_.may_have_blank_pages());
+    return space_.secure(file_.store(), layout_.pages_touching(offset, offset + length), layout_.page_after(size_),
+                         file_.may_have_blank_pages());
   } catch (const Error&) {
     ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
     throw;
   }
 }
 
-void OpenFile::hold_back(PlainOffset offset, ByteView data) {
+void OpenFile::buffer(PlainOffset offset, ByteView data) {
   while (!data.empty()) {
     const size_t taken = write_behind_.add(offset, data, size_);
     offset += taken;
@@ -63,20 +63,20 @@ void OpenFile::hold_back(PlainOffset offset, ByteView data) {
 }
 
 // Only the pages at the two ends, which also hold other bytes, are copied.
-void OpenFile::hold_back_in_place(PlainOffset offset, ByteView data, PageBuffer holder) {
+void OpenFile::buffer_in_place(PlainOffset offset, ByteView data, PageBuffer holder) {
   const PageRange whole = layout_.pages_within(offset, offset + data.size());
   const PlainOffset begin = layout_.plain_start(whole.first);
   const PlainOffset end = layout_.plain_start(whole.end);
   const std::shared_ptr<void> memory = holder.memory;  // The queue may let go of it before the last page is copied.
-  hold_back(offset, data.first(begin - offset));
+  buffer(offset, data.first(begin - offset));
   write_behind_.adopt(begin, data.subspan(begin - offset, end - begin), std::move(holder));
   if (end > size_) size_ = end;
-  hold_back(end, data.subspan(end - offset));
+  buffer(end, data.subspan(end - offset));
 }
 
-void OpenFile::finish_write(WriteRoom::Way way) {
-  if (way == WriteRoom::Way::write_now) drain_or_throw();
-  if (way == WriteRoom::Way::record_length_now) change_store([this]() REQUIRES(mutex_) { file_.record_length(); });
+void OpenFile::finish_write(WriteSpace::Way way) {
+  if (way == WriteSpace::Way::write_now) drain_or_throw();
+  if (way == WriteSpace::Way::record_length_now) change_store([this]() REQUIRES(mutex_) { file_.record_length(); });
 }
 
 std::optional<PendingAttributes> OpenFile::pending_attributes() const {
@@ -90,7 +90,7 @@ OpenFile::LostWrites OpenFile::lost_writes() const {
 }
 
 void OpenFile::recover() {
-  room_.forget(file_.store());
+  space_.forget(file_.store());
   file_.recover();
   size_ = file_.size();
   ++context_.failed_changes;
@@ -158,11 +158,11 @@ void OpenFile::create() {
 
 void OpenFile::empty_out() {
   drain();
-  room_ = {};
+  space_ = {};
   try {
     file_.restart();
   } catch (const Error& error) {
-    // A full disk may let the file be cut, but have no room for its new header. The next write adds one.
+    // A full disk may let the file be cut, but have no space for its new header. The next write adds one.
     recover();
     if (!is_lack_of_room(error.error_number()) || file_.store().size() > StoredOffset(0)) throw;
   }
@@ -179,7 +179,7 @@ void OpenFile::prepare_to_grow() {
 void OpenFile::grow(PlainOffset size) {
   prepare_to_grow();
   drain_or_throw();
-  room_.release(file_.store());
+  space_.release(file_.store());
   file_.grow(size);
   size_ = size;
 }
@@ -198,7 +198,7 @@ void OpenFile::resize(PlainOffset size) {
   ensure_header();
   if (size > size_) return grow(size);
   file_.check_last_page(size);
-  room_.forget(file_.store());
+  space_.forget(file_.store());
   change_store([&]() REQUIRES(mutex_) { file_.shrink(size); });
 }
 
@@ -214,13 +214,13 @@ void OpenFile::punch(PlainOffset offset, uint64_t length) {
   const PageRange whole{layout_.page_after(offset), end == size_ ? layout_.page_after(end) : layout_.page_of(end)};
   const auto write_zeros = [this](PlainOffset from, PlainOffset to) REQUIRES(mutex_) {
     if (from >= to) return;
-    const WriteRoom::Way way = secure_room(from, to - from);
-    hold_back(from, Bytes(to - from));
+    const WriteSpace::Way way = secure_space(from, to - from);
+    buffer(from, Bytes(to - from));
     finish_write(way);
   };
   if (whole.empty()) return write_zeros(offset, end);
-  room_.forget(file_.store());
-  // The hole comes first, since it makes the room that a full disk needs for the edges.
+  space_.forget(file_.store());
+  // The hole comes first, since it makes the space that a full disk needs for the edges.
   change_store([&]() REQUIRES(mutex_) { file_.punch(whole); });
   write_zeros(offset, layout_.plain_start(whole.first));
   write_zeros(layout_.plain_start(whole.end), end);
@@ -232,8 +232,8 @@ void OpenFile::reserve(PlainOffset offset, uint64_t length) {
   if (!context_.writable) throw os_error("cannot change " + quote(label()), EROFS);
   const Lock lock(mutex_);
   drain_or_throw();
-  room_.release(file_.store());
-  room_.reserve(file_.store(), layout_.pages_touching(offset, offset + length));
+  space_.release(file_.store());
+  space_.reserve(file_.store(), layout_.pages_touching(offset, offset + length));
 }
 
 void OpenFile::flush() {
@@ -242,9 +242,9 @@ void OpenFile::flush() {
   const Lock lock(mutex_);
   if (!file_.is_changing()) return;
 
-  // What did reach the store is sealed even when the rest was lost.
+  // The length of what did reach the store is recorded even when the rest was lost.
   std::exception_ptr error = drain();
-  room_.release(file_.store());
+  space_.release(file_.store());
   try {
     file_.record_length();
     recording_has_failed_ = false;
@@ -291,7 +291,7 @@ void OpenFile::sync() {
     record_failure(std::current_exception());
     throw;
   }
-  // The same for a change, or a write in the background, that was told first.
+  // The store may instead have reported the failure to a change, or to a write in the background.
   const Lock lock(mutex_);
   drain_or_throw();
 }

@@ -70,8 +70,8 @@ std::shared_future<SharedBatch> PageIo::read_in_background(PageRange pages) cons
 }
 
 void PageIo::encrypt(const PageBatch& batch) const {
-  std::array<uint8_t, kBatchPages * kPageIvSize> room_for_ivs;
-  const MutableBytes ivs = MutableBytes(room_for_ivs).first(batch.pages.count() * kPageIvSize);
+  std::array<uint8_t, kBatchPages * kPageIvSize> iv_buffer;
+  const MutableBytes ivs = MutableBytes(iv_buffer).first(batch.pages.count() * kPageIvSize);
   fill_from_kernel(ivs);
   const PageRun run = run_of(batch.pages, batch.buffer.stored, batch.buffer.plain);
   engine_.pages_on(engine_.side_for_batch(run.page_count)).encrypt({&run, 1}, ivs);

@@ -26,7 +26,7 @@ void RecordedFile::load() {
   had_holes_ = verdict.record().had_holes;
   header_ = std::move(verdict.header);
   size_ = layout_.plain_size(verdict.stored_size);
-  left_marker_ = verdict.left_marker;
+  leftover_marker_ = verdict.leftover_marker;
   may_be_blank_from_ = verdict.may_be_blank_from;
 }
 
@@ -92,7 +92,7 @@ void RecordedFile::write_new_header(FreshSecret fresh) {
   pages_ = PageIo::make(context_, store_, fresh.secret, header_->file_id);
   had_holes_ = header_->record.had_holes;
   holes_flag_is_synced_ = false;
-  left_marker_.reset();
+  leftover_marker_.reset();
   may_be_blank_from_ = kNoPage;
 }
 
@@ -150,7 +150,7 @@ void RecordedFile::grow(PlainOffset size) {
 void RecordedFile::shrink(PlainOffset size) {
   size_ = size;
   end_is_clean_ = false;
-  // Only a seal that names a marker explains a shorter file, so it reaches the disk first.
+  // Only a length record that names a marker explains a shorter file, so it reaches the disk first.
   write_length_record();
   store_->sync();
   clean_end();
@@ -174,7 +174,7 @@ void RecordedFile::punch(PageRange range) {
 
 void RecordedFile::write_length_record() {
   Header header = *header_;
-  header.record = {.plain_size = size_, .had_holes = had_holes_, .marker = left_marker_.value_or(*marker_)};
+  header.record = {.plain_size = size_, .had_holes = had_holes_, .marker = leftover_marker_.value_or(*marker_)};
   StoredPage room;
   const MutableBytes stored = MutableBytes(room).first(layout_.header_size());
   encode_header(header, context_.keys, stored);
@@ -185,9 +185,9 @@ void RecordedFile::write_length_record() {
 void RecordedFile::record_length() {
   if (!header_) return;
   if (store_->size() < layout_.stored_size(size_)) store_->set_size(layout_.stored_size(size_));
-  // Pages that were only overwritten need no marker, so their file keeps its seal.
+  // Pages that were only overwritten need no marker, so their file keeps its length record.
   const LengthRecord& stored = header_->record;
-  if (stored != LengthRecord{size_, had_holes_, left_marker_.value_or(stored.marker)}) write_length_record();
+  if (stored != LengthRecord{size_, had_holes_, leftover_marker_.value_or(stored.marker)}) write_length_record();
 }
 
 void RecordedFile::repair_length(bool last_page_is_bad, bool has_blank_pages) {
@@ -207,7 +207,7 @@ void RecordedFile::recover() noexcept {
   try {
     begin_change();
     context_.markers.leave(*marker_);
-    if (!left_marker_) left_marker_ = *marker_;
+    if (!leftover_marker_) leftover_marker_ = *marker_;
     may_be_blank_from_ = kFirstPage;
     size_ = std::max(size_, layout_.plain_size(store_->size()));
   } catch (const std::exception& error) {

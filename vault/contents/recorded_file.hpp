@@ -10,19 +10,19 @@
 
 namespace gpucryptfs {
 
-// The caller holds the file's lock: exclusively, but for the const members. It holds no write back when it calls
+// The caller holds the file's lock: exclusively, but for the const members. It has no buffered write when it calls
 // anything that changes the store, and calls `recover` when that throws.
 class RecordedFile {
  public:
   RecordedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
 
-  // Reads the header and compares the file with its seal. Throws damage that no marker explains.
+  // Reads the header and compares the file with its length record. Throws damage that no marker explains.
   void load();
 
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] Layout layout() const { return layout_; }
   [[nodiscard]] StoredFile& store() const { return *store_; }
-  // Without the writes that are still held back.
+  // Without the writes that are still buffered.
   [[nodiscard]] PlainOffset size() const { return size_; }
   [[nodiscard]] bool has_header() const { return header_.has_value(); }
   [[nodiscard]] bool had_holes() const { return had_holes_; }
@@ -59,7 +59,7 @@ class RecordedFile {
   void punch(PageRange range);
   // Brings the stored size and the header up to date.
   void record_length();
-  // For repair, in place of `load`: makes the file read with no left marker as it does with one, and syncs it.
+  // For repair, in place of `load`: makes the file read with no leftover marker as it does with one, and syncs it.
   void repair_length(bool last_page_is_bad, bool has_blank_pages);
   // Takes the store as it is after a failure, under a marker that stays.
   void recover() noexcept;
@@ -85,8 +85,8 @@ class RecordedFile {
   Markers::Hold marker_;
   std::atomic<bool> is_changing_ = false;  // Whether there is a marker_.
 
-  // The left marker that explains this file, and which its seals must go on naming.
-  std::optional<MarkerId> left_marker_;
+  // The leftover marker that explains this file, and which its length record must keep naming.
+  std::optional<MarkerId> leftover_marker_;
   PageNumber may_be_blank_from_ = kNoPage;
   mutable std::atomic<bool> has_warned_ = false;
 

@@ -22,7 +22,7 @@ size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size
     const bool adjoins = batch.pages.first <= touched.first && touched.first <= batch.pages.end;
     if (!adjoins || touched.first - batch.pages.first >= batch.buffer.page_capacity) submit_filling(Wait::later);
   }
-  // With the pool used up, memory stays bounded only if nothing more is held back.
+  // With the pool used up, memory stays bounded only if nothing more is buffered.
   bool may_hold = true;
   if (!filling_) {
     std::optional<PageBuffer> buffer = pipeline_.pooled_buffer();

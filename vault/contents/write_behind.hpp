@@ -24,7 +24,7 @@ class WriteBehind {
   ~WriteBehind();
 
   // Copies the start of `data`, one byte at least, and returns how much. If it throws, it has taken nothing.
-  // `file_size` includes what is held back.
+  // `file_size` includes what is buffered.
   size_t add(PlainOffset offset, ByteView data, PlainOffset file_size);
   // Queues whole pages where they lie, in the plain half of `holder`. It may overwrite what comes before them there.
   void adopt(PlainOffset offset, ByteView data, PageBuffer holder);

@@ -26,10 +26,10 @@ bool is_valid_name(std::string_view name);
 // default ACLs down in the very call that makes an entry.
 inline bool is_stored_unencrypted(std::string_view xattr) { return is_acl_name(xattr); }
 
-// Thread-safe. Each `open_` returns nothing for whatever its `seal_` cannot have made.
+// Thread-safe. Each `decrypt_` returns nothing for whatever its `encrypt_` cannot have made.
 class NameCipher {
  public:
-  // What sealing adds to a symlink's target: a nonce and a tag.
+  // What encryption adds to a symlink's target: a nonce and a tag.
   static constexpr size_t kTargetOverhead = 32;
 
   NameCipher(FormatVersion version, const Key256& name_key);

@@ -1,4 +1,4 @@
-// How sealed names and symlink targets are spelled in the store. No I/O.
+// How encrypted names and symlink targets are spelled in the store. No I/O.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace gpucryptfs {
 
-// Spelled out, a name of 48 bytes takes 116, which leaves a store that is limited to 143 room for a conflict suffix.
+// Spelled out, a name of 48 bytes takes 116, which leaves a store that is limited to 143 space for a conflict suffix.
 inline constexpr size_t kLongestSpelledName = 116;
 // The limit of XFS and of several network filesystems.
 inline constexpr size_t kLongestSpelledTarget = 1023;

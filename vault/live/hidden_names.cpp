@@ -6,16 +6,18 @@
 namespace gpucryptfs {
 namespace {
 
-// A foreign file is no damage, so a stray counts as a damaged name only if it begins much like a stored one.
+// Another program's file is no damage, so a stray counts as a damaged name only if it begins much like a stored one.
 bool looks_like_stored_name(std::string_view stored_name) {
-  constexpr ptrdiff_t kMostForeignCharacters = 2;
+  constexpr ptrdiff_t kMostOtherCharacters = 2;
   const std::optional<StoredNameParts> parts = split_stored_name(stored_name);
   const std::string_view spelling = parts ? parts->spelling : stored_name;
-  const auto is_foreign = [](char letter) { return (letter < 'a' || letter > 'z') && (letter < '2' || letter > '7'); };
+  const auto is_not_base32 = [](char letter) {
+    return (letter < 'a' || letter > 'z') && (letter < '2' || letter > '7');
+  };
   // Also with a suffix that we do not know, as some sync tools add.
   const std::string_view start = spelling.substr(0, kLongFormSize);
   return start.size() == kLongFormSize && !is_from_file_manager(start) &&
-         std::ranges::count_if(start, is_foreign) <= kMostForeignCharacters;
+         std::ranges::count_if(start, is_not_base32) <= kMostOtherCharacters;
 }
 
 }  // namespace

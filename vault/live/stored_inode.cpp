@@ -29,11 +29,11 @@ std::vector<PlainXattr> StoredInode::xattrs(const WalkPath& path, TreeReport& re
     read_all();
   }
 
-  std::vector<PlainXattr> sound;
+  std::vector<PlainXattr> intact;
   for (PlainXattr& xattr : stored) {
     if (!NameCipher::is_stored_xattr_name(xattr.name)) continue;
     if (std::optional<PlainXattr> plain = vault_.tree().cipher().decrypt_xattr(xattr.name, xattr.value)) {
-      sound.push_back(std::move(*plain));
+      intact.push_back(std::move(*plain));
     } else {
       report.add({.kind = Finding::Kind::damaged,
                   .path = path.text(),
@@ -41,7 +41,7 @@ std::vector<PlainXattr> StoredInode::xattrs(const WalkPath& path, TreeReport& re
                   .message = "the attribute stored as " + quote(xattr.name) + " fails its check"});
     }
   }
-  return sound;
+  return intact;
 }
 
 }  // namespace gpucryptfs

@@ -6,7 +6,7 @@
 
 namespace gpucryptfs {
 
-// A vault's writer lends itself the permissions that it lacks, so only one thread may be at work on the node.
+// A vault's writer gives itself temporary permissions where it lacks them, so only one thread may work on the node.
 class StoredInode {
  public:
   StoredInode(Vault& vault, const PlainNodePtr& node)
@@ -15,7 +15,7 @@ class StoredInode {
   [[nodiscard]] int path_fd() const { return path_fd_->get(); }
   // A regular file, with O_RDONLY or O_RDWR. Reading leaves its access time alone where the system allows that.
   [[nodiscard]] DescriptorPtr open(int access) const;
-  // The sound ones. The others are reported as damage to `path`.
+  // Returns the intact attributes. The others are reported as damage to `path`.
   std::vector<PlainXattr> xattrs(const WalkPath& path, TreeReport& report) const;
 
  private:

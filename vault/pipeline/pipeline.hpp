@@ -21,7 +21,7 @@ inline constexpr size_t kBatchPages = 264;
 // Fewer pages are not worth a pinned buffer or a change of thread.
 inline constexpr size_t kSmallBatchPages = 16;
 
-// Room for the stored and the plain form of some pages. Its contents start undefined.
+// Space for the stored and the plain form of some pages. Its contents start undefined.
 struct PageBuffer {
   size_t page_capacity = 0;
   uint8_t* stored = nullptr;
@@ -40,10 +40,10 @@ class Pipeline {
   // Waits for all work.
   ~Pipeline() { workers_.finish(); }
 
-  // Room for kBatchPages in memory that the GPU can use in place, unless the limit is reached. Never waits, since the
+  // Space for kBatchPages in memory that the GPU can use in place, unless the limit is reached. Never waits, since the
   // holders of the other buffers may be idle.
   std::optional<PageBuffer> pooled_buffer();
-  // Room for at most kBatchPages: pooled if that is worth it and there is one, else from the heap.
+  // Space for at most kBatchPages: pooled if that is worth it and there is one, else from the heap.
   PageBuffer buffer_for(size_t pages);
 
   // Makes the buffers of the first `size` bytes now. Pinning one later would hold up every call to the GPU.

@@ -9,12 +9,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string last_name_of(HostTree& source) {
-  if (!source.last_name().empty()) return source.last_name();
+std::string base_name_of(HostTree& source) {
+  if (!source.base_name().empty()) return source.base_name();
   throw usage_error(quote(source.path_of(source.root().node)) + " has no base name to use in the vault; give a PATH");
 }
 
-// Makes what is missing of the directory at `path`.
+// Makes the directory at `path` and its parents, where they are missing.
 NodePtr reach_directory(Tree& tree, const fs::path& path) {
   NodePtr directory = tree.root();
   fs::path reached;
@@ -63,9 +63,9 @@ void import_tree(Vault& vault, HostTree& source, const std::string& path, TreeRe
   own.check_outside(HostTree::descriptor_of(top.node)->get(), quote(source.path_of(top.node)));
   const bool is_directory = S_ISDIR(top.attributes.st_mode);
 
-  fs::path target = path.empty() ? last_name_of(source) : path;
+  fs::path target = path.empty() ? base_name_of(source) : path;
   if (!is_directory && !path.empty() && (!target.has_filename() || is_directory_in(tree, path))) {
-    target /= last_name_of(source);
+    target /= base_name_of(source);
   } else if (is_directory && is_directory_in(tree, target)) {
     target /= ".";
   } else if (!target.has_filename()) {

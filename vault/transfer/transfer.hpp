@@ -7,7 +7,7 @@
 
 namespace gpucryptfs {
 
-// An empty `path` stands for the source's last name. Closes the vault, and returns once all is on the disk.
+// An empty `path` stands for the source's base name. Closes the vault, and returns once all is on the disk.
 void import_tree(Vault& vault, HostTree& source, const std::string& path, TreeReport& report);
 
 struct ExportOptions {

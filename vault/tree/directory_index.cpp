@@ -30,7 +30,7 @@ struct DirectoryIndex::Found {
   ListedName listed;
   DirectoryId id = 0;
   bool is_conflict_copy = false;
-  std::string odd_stored_name;  // Empty if sealing the name with `id` gives the stored name.
+  std::string odd_stored_name;  // Empty if encrypting the name with `id` gives the stored name.
 };
 
 DirectoryContents DirectoryIndex::scan(const NameCipher& cipher, int directory) {

@@ -21,7 +21,7 @@ struct DirectoryContents {
   std::vector<std::string> others;  // Stored names of side files and strays.
 };
 
-// Nearly every entry is stored under its name sealed with the directory's main id, and takes no memory here. The
+// Nearly every entry is stored under its name encrypted with the directory's main id, and takes no memory here. The
 // rest are aliases: conflict copies, entries under another id, and names whose case was changed elsewhere.
 // Not thread-safe.
 class DirectoryIndex {
@@ -33,7 +33,7 @@ class DirectoryIndex {
   // For a reader that has missed this name. An entry under the main id needs no scan to be found, so a large directory
   // is scanned only on a sign of another kind of entry, or once enough time has passed to make that cheap.
   [[nodiscard]] bool scan_may_find(const NameCipher& cipher, int directory, std::string_view name) const;
-  // Whether the last scan met a long form with no sound side file.
+  // Whether the last scan met a long form with no valid side file.
   [[nodiscard]] bool has_nameless_entries() const { return has_nameless_entries_; }
 
   // From now on, changes made under an OwnChange leave the index fresh. That costs two calls for each.

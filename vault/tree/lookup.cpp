@@ -190,7 +190,7 @@ std::vector<ListedName> Tree::list(const NodePtr& directory, std::vector<std::st
 
 DescriptorPtr Tree::hold_open(const NodePtr& node) {
   // What a killed writer has left in the store's cache must be on the disk before a repair removes its marker.
-  const bool may_be_unsynced = parts_->writable && parts_->contents.left_marker_count() > 0;
+  const bool may_be_unsynced = parts_->writable && parts_->contents.leftover_marker_count() > 0;
   return (may_be_unsynced ? parts_->locate_and_note(node) : parts_->directories.locate(node)).hold_open();
 }
 

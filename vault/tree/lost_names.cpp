@@ -18,7 +18,7 @@ bool Tree::crash_explains_lost_name(const NodePtr& directory, const std::string&
   const FileContext& context = parts_->contents.context();
   const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
   const auto verdict = unless_damaged([&] { return check_length(context, *store, stored_name); });
-  return verdict && verdict->left_marker && context.markers.is_trusted(*verdict->left_marker);
+  return verdict && verdict->leftover_marker && context.markers.is_trusted(*verdict->leftover_marker);
 }
 
 std::string Tree::replace_lost_name(const NodePtr& directory, const std::string& stored_name) {

@@ -67,7 +67,7 @@ struct Node : PlainNode {
   // For a file that this tree has made, until it is synced. Else 0. See UnsyncedNames.
   std::atomic<uint64_t> made_in_period = 0;
 
-  // Also held while the stored mode is read, set or lent.
+  // Also held while the stored mode is read, set, or changed for a temporary permission.
   Mutex mutex;
   std::vector<Link> links GUARDED_BY(mutex);  // Only those that were looked up, the last confirmed at the back.
   // Held for the root, for an open file, and for an inode that lives on under no name that is known.

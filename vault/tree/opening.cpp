@@ -37,8 +37,8 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
     const DescriptorPtr path_fd = place.hold_open();
     DescriptorPtr descriptor = file->descriptor;
     if (!file->file || (writing && !file->descriptor_can_write)) {
-      // Readers do not open for writing, which sync tools would take for a change. Permission to read is lent, since
-      // writing a page means reading it, and so does running a program of mode 0100.
+      // Readers do not open for writing, which sync tools would take for a change. A temporary permission to read is
+      // used where needed, since writing a page means reading it, and so does running a program of mode 0100.
       const auto attempt = [&] { return open_regular(path_fd->get(), writing ? O_RDWR : O_RDONLY); };
       Descriptor opened = with_permission(path_fd->get(), S_IRUSR, parts_->writable, attempt);
       if (!opened) throw entry_error("open", path);

@@ -39,11 +39,11 @@ void rename_stored(int from, const NameSlot& source, int to, const NameSlot& tar
 
 }  // namespace
 
-// Sees an entry off: made before the call that takes its name, and finished if that works.
+// Updates the tree when an entry loses its name. Make it before the system call, and finish it if that succeeds.
 class Tree::Parts::Removal {
  public:
-  // A caller that has resolved a name just before a rename replaces it must still reach the old inode. That is pinned
-  // until its node goes, which is at once unless there is such a caller.
+  // A caller that has resolved a name just before a rename replaces it must still reach the old inode. So a descriptor
+  // holds that inode until its node is destroyed, which is at once unless there is such a caller.
   enum class Cause : uint8_t { removed, replaced };
 
   Removal(Parts& parts, const Entered& directory, const std::string& name, const NameSlot& slot,
@@ -68,7 +68,8 @@ class Tree::Parts::Removal {
         status_.st_nlink = 0;
         node_->last_status = std::make_unique<Attributes>(status_);
       }
-      // Under the same hold of the mutex, lest two of its names go at once and neither leave the descriptor.
+      // Under the same hold of the mutex, or else two of its names could be removed at once, and neither removal would
+      // keep the descriptor.
       std::erase_if(node_->links,
                     [&](const Link& link) { return link.parent == directory_.node && link.name == name_; });
     }

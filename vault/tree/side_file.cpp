@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kSideFileLabel = "the side file of a long name";
 
-// Empty if it is missing or no regular file. Any other failure throws, lest an entry pass for a stray.
+// Empty if it is missing or no regular file. Any other failure throws, or else an entry could be taken for a stray.
 Descriptor open_side_file(int directory, std::string name) {
   Descriptor path_fd = open_path_at(directory, name);
   if (!path_fd && errno == ENOENT) {

@@ -1,4 +1,4 @@
-// Side files, which hold the sealed names and symlink targets that are too long to spell out.
+// Side files, which hold the encrypted names and symlink targets that are too long to spell out.
 #pragma once
 
 #include <optional>
@@ -15,13 +15,13 @@ void write_side_file(int directory, std::string_view long_form, ByteView encrypt
                      SideFileSync sync = SideFileSync::now);
 // Whether it is missing, empty or all zeros, as one is that never reached the disk.
 bool side_file_is_blank(int directory, std::string_view long_form);
-// A failure leaves only litter, and is ignored.
+// A failure leaves only an unused file, and is ignored.
 void remove_side_file(int directory, std::string_view long_form);
 
 // As `unspell`, and reads the side file if there is one.
 std::optional<Bytes> read_spelling(int directory, const std::string& spelling, size_t longest);
 
-// Whether there is an entry of this stored name, and a sound side file if it needs one.
+// Whether there is an entry of this stored name, and a valid side file if it needs one.
 bool is_listed(int directory, const std::string& stored_name);
 
 }  // namespace gpucryptfs

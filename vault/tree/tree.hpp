@@ -84,11 +84,11 @@ class Tree {
   std::string path_of(const NodePtr& node);
   std::string stored_path_of(const NodePtr& node);
 
-  // A snapshot without "." and "..", so an index into it serves as an offset to resume from. To list with
-  // attributes, look each name up: neither call opens an entry or does any RSA. Inode numbers are the store's own.
+  // The entries as they are now, without "." and "..", so an index into it serves as an offset to resume from. To list
+  // with attributes, look each name up: neither call opens an entry or does any RSA. Inode numbers are the store's own.
   // `others` receives the stored names of side files and strays.
   std::vector<ListedName> list(const NodePtr& directory, std::vector<std::string>* others = nullptr);
-  // Whether one of those strays is a file that a left marker's writer made, and whose side file never reached the disk.
+  // Whether one of those strays is a file that a crashed writer made, and whose side file never reached the disk.
   bool crash_explains_lost_name(const NodePtr& directory, const std::string& stored_name);
   // Gives such a file a made-up name, and returns it. The directory keeps its times.
   std::string replace_lost_name(const NodePtr& directory, const std::string& stored_name);
@@ -111,7 +111,7 @@ class Tree {
   Entry link(const NodePtr& node, const NodePtr& directory, std::string_view name);
 
   void unlink(const NodePtr& directory, std::string_view name);
-  // Stray files do not count as entries. Any that may matter are moved to the annex, with a warning.
+  // Strays do not count as entries. Any that may matter are moved to kStraysDirectory, with a warning.
   void remove_directory(const NodePtr& directory, std::string_view name);
   // `flags` is 0, RENAME_NOREPLACE or RENAME_EXCHANGE.
   void rename(const NodePtr& from_directory, std::string_view from_name, const NodePtr& to_directory,

@@ -59,7 +59,7 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   if (name == kCapability) node->lacks_capability = false;
   node->has_default_acl.reset();
   if (setxattr(path.c_str(), stored_name.c_str(), stored.data(), stored.size(), flags) < 0) {
-    // The store takes user attributes only on files and directories, so the others have no room for any.
+    // The store takes user attributes only on files and directories, so the others have no space for any.
     const bool has_no_room = errno == EPERM && node->type != S_IFREG && !node->directory && !name.starts_with("user.");
     throw entry_error("set the attribute", name, has_no_room && !is_stored_unencrypted(name) ? EOPNOTSUPP : errno);
   }

@@ -193,7 +193,7 @@ TEST_F(CrashTest, AStoreThatFailsAtAnyCallLeavesAReadableFileAndIsNeverAcknowled
     try {
       file->flush();
     } catch (const Error&) {
-      EXPECT_GT(writer->left_marker_count(), 0U);
+      EXPECT_GT(writer->leftover_marker_count(), 0U);
     }
     file = file->duplicate();
     const Change append{Kind::write, left.size() + 5000, 10, 3};

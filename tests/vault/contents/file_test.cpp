@@ -132,7 +132,7 @@ TEST_F(FileTest, AMarkerStaysIfAnotherSyncFailsWhileItIsRetired) {
 TEST_F(FileTest, AWriteWorksIfASignalInterruptsItsReservation) {
   SimulatedDisk disk;
   disk.interrupts_reservations = true;
-  const auto writer = start({.writable = true, .secures_room = true});
+  const auto writer = start({.writable = true, .secures_space = true});
   const auto file = writer->create(disk.open(), "file");
   const Bytes plain = seeded_bytes(20'000, 1);
   file->write(0, plain);

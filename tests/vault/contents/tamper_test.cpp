@@ -110,7 +110,7 @@ TEST_F(TamperTest, DamageStaysInItsPageAndCanBeOverwrittenOrCutOff) {
   file->write(bad, ByteView(plain).subspan(bad, kPageDataSize));
   file->sync();
   EXPECT_TRUE(read_all(*file) == plain);
-  EXPECT_EQ(writer->left_marker_count(), 0U);
+  EXPECT_EQ(writer->leftover_marker_count(), 0U);
 }
 
 TEST_F(TamperTest, AFileWithHolesThatIsCutWhileOpenGivesNoZeros) {

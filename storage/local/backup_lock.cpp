@@ -1,4 +1,4 @@
-#include "storage/local/lease.hpp"
+#include "storage/local/backup_lock.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -26,13 +26,14 @@ constexpr auto kPollInterval = std::chrono::milliseconds(250);
 constexpr std::string_view kAction = "cannot write to the vault's backups";
 constexpr std::string_view kAnotherIsRunning = "a backup, a forget or a rotation is running";
 
-// Object stores keep no times for directories, so the time follows this in a name. It names a directory, since a
-// caching mount uploads a file later, and an upload that is under way can outlast the file's removal.
+// Object stores keep no times for directories, so a heartbeat's name is this prefix and the time. A heartbeat is a
+// directory, since a caching mount uploads a file later, and an upload that is under way can outlast the file's
+// removal.
 constexpr std::string_view kHeartbeat = "alive-";
 
 // The same for all processes that see each other's flock: they share a kernel, and a mount of the store.
-std::string local_tag_of(int leases) {
-  const std::string device = std::to_string(status_of(leases).st_dev);
+std::string local_tag_of(int locks) {
+  const std::string device = std::to_string(status_of(locks).st_dev);
   return "-" + to_hex(sha256({bytes_of(boot_identity()), bytes_of(device)})).substr(0, 16) + "-";
 }
 
@@ -48,11 +49,11 @@ time_t boot_time() {
   return time(nullptr) - uptime.tv_sec;
 }
 
-// Its own time and those of its heartbeats. None if it is gone.
-std::vector<time_t> renewal_times(int lease) {
+// The times of a lock's directory and of its heartbeats. Empty if the lock is gone.
+std::vector<time_t> renewal_times(int lock) {
   try {
-    std::vector<time_t> times{status_of(lease).st_mtime};
-    for (const std::string& name : list_directory(lease, "a backup lock")) {
+    std::vector<time_t> times{status_of(lock).st_mtime};
+    for (const std::string& name : list_directory(lock, "a backup lock")) {
       if (!name.starts_with(kHeartbeat)) continue;
       std::from_chars(name.data() + kHeartbeat.size(), name.data() + name.size(), times.emplace_back());
     }
@@ -64,33 +65,33 @@ std::vector<time_t> renewal_times(int lease) {
 }
 
 // Returns whether it is gone.
-bool remove_lease(int leases, const std::string& name) {
-  const Descriptor lease = open_path_at(leases, name, O_DIRECTORY);
-  if (!lease) return errno == ENOENT || errno == ENOTDIR;
+bool remove_lock(int locks, const std::string& name) {
+  const Descriptor lock = open_path_at(locks, name, O_DIRECTORY);
+  if (!lock) return errno == ENOENT || errno == ENOTDIR;
   try {
-    for (const std::string& entry : list_directory(lease.get(), "a backup lock")) {
-      unlinkat(lease.get(), entry.c_str(), entry.starts_with(kHeartbeat) ? AT_REMOVEDIR : 0);
+    for (const std::string& entry : list_directory(lock.get(), "a backup lock")) {
+      unlinkat(lock.get(), entry.c_str(), entry.starts_with(kHeartbeat) ? AT_REMOVEDIR : 0);
     }
   } catch (const Error& error) {
     return error.error_number() == ENOENT;
   }
-  if (unlinkat(leases, name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT) return true;
+  if (unlinkat(locks, name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT) return true;
   std::error_code failure;  // A file server may have put directories of its own there.
-  std::filesystem::remove_all(std::filesystem::path(path_through(leases)) / name, failure);
+  std::filesystem::remove_all(std::filesystem::path(path_through(locks)) / name, failure);
   return !failure;
 }
 
 }  // namespace
 
-Lease::Lease(Descriptor leases, LeasePurpose purpose)
-    : leases_(std::move(leases)), purpose_(purpose), local_tag_(local_tag_of(leases_.get())) {
+BackupLock::BackupLock(Descriptor locks, LockPurpose purpose)
+    : locks_(std::move(locks)), purpose_(purpose), local_tag_(local_tag_of(locks_.get())) {
   try {
-    if (purpose_ != LeasePurpose::prune) {
+    if (purpose_ != LockPurpose::prune) {
       make_directory();
     } else if (!try_making_directory()) {
-      holds_lock_ = flock(leases_.get(), LOCK_EX | LOCK_NB) == 0;
-      if (!holds_lock_ && errno != EWOULDBLOCK) throw os_error(kAction, ENOSPC);
-      if (!holds_lock_) throw Error(std::string(kAnotherIsRunning), Failure::failed, EBUSY);
+      holds_flock_ = flock(locks_.get(), LOCK_EX | LOCK_NB) == 0;
+      if (!holds_flock_ && errno != EWOULDBLOCK) throw os_error(kAction, ENOSPC);
+      if (!holds_flock_) throw Error(std::string(kAnotherIsRunning), Failure::failed, EBUSY);
     }
     wait_for_others();
   } catch (...) {
@@ -99,21 +100,21 @@ Lease::Lease(Descriptor leases, LeasePurpose purpose)
   }
 }
 
-void Lease::end() {
-  renewal_.reset();  // On an object store, a late heartbeat would bring the lease back.
-  if (!name_.empty()) remove_lease(leases_.get(), std::exchange(name_, {}));
+void BackupLock::end() {
+  renewal_.reset();  // On an object store, a late heartbeat would bring the backup lock back.
+  if (!name_.empty()) remove_lock(locks_.get(), std::exchange(name_, {}));
   own_ = {};
 }
 
-void Lease::make_directory() {
+void BackupLock::make_directory() {
   const std::string id = random_id();
   name_ = "new-" + id;
-  check_os(mkdirat(leases_.get(), name_.c_str(), 0755), kAction);
-  // It bears the local tag only once it is locked, or it would pass for a dead process's.
-  own_ = open_subdirectory(leases_.get(), name_, IfMissing::leave);
+  check_os(mkdirat(locks_.get(), name_.c_str(), 0755), kAction);
+  // Its name gets the local tag only once flock holds it, or it would pass for a dead process's.
+  own_ = open_subdirectory(locks_.get(), name_, IfMissing::leave);
   const std::string tag = flock(own_.get(), LOCK_EX | LOCK_NB) == 0 ? local_tag_ : "-";
-  const std::string name = (purpose_ == LeasePurpose::backup ? "backup" : "prune") + tag + id + machine_tag();
-  check_os(renameat(leases_.get(), name_.c_str(), leases_.get(), name.c_str()), kAction);
+  const std::string name = (purpose_ == LockPurpose::backup ? "backup" : "prune") + tag + id + machine_tag();
+  check_os(renameat(locks_.get(), name_.c_str(), locks_.get(), name.c_str()), kAction);
   name_ = name;
   renew();
   renewal_.emplace(kRenewalInterval, [this] {
@@ -123,7 +124,7 @@ void Lease::make_directory() {
   renewal_->schedule();
 }
 
-bool Lease::try_making_directory() {
+bool BackupLock::try_making_directory() {
   try {
     make_directory();
     return true;
@@ -134,19 +135,19 @@ bool Lease::try_making_directory() {
   }
 }
 
-// Each side shows its lease before it looks for the other's, so at least one sees the other.
-void Lease::wait_for_others() {
+// Each side shows its backup lock before it looks for the other's, so at least one sees the other.
+void BackupLock::wait_for_others() {
   for (bool told = false;; std::this_thread::sleep_for(kPollInterval)) {
     const std::optional<std::string> conflict = find_conflict();
     if (!conflict) return;
-    if (purpose_ != LeasePurpose::backup)
+    if (purpose_ != LockPurpose::backup)
       throw Error(std::string(kAnotherIsRunning) + *conflict, Failure::failed, EBUSY);
     if (!std::exchange(told, true)) log_note("waiting for 'gpucryptfs forget' or 'key rotate' to finish" + *conflict);
   }
 }
 
-// If this fails the lease may expire, which costs no data.
-void Lease::renew() {
+// If this fails the backup lock may expire, which costs no data.
+void BackupLock::renew() {
   futimens(own_.get(), nullptr);
   std::string heartbeat = fmt::format("{}{}", kHeartbeat, time(nullptr));
   if (mkdirat(own_.get(), heartbeat.c_str(), 0755) < 0) return;
@@ -155,30 +156,30 @@ void Lease::renew() {
 }
 
 // A wrong verdict makes the holder fail, but costs no data.
-bool Lease::is_dead(const std::string& name) const {
-  const Descriptor lease(openat(leases_.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  if (!lease) return errno == ENOENT || errno == ENOTDIR;
-  if (name.find(local_tag_) != std::string::npos) return flock(lease.get(), LOCK_SH | LOCK_NB) == 0;
+bool BackupLock::is_dead(const std::string& name) const {
+  const Descriptor lock(openat(locks_.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!lock) return errno == ENOENT || errno == ENOTDIR;
+  if (name.find(local_tag_) != std::string::npos) return flock(lock.get(), LOCK_SH | LOCK_NB) == 0;
   const time_t now = time(nullptr);
   const time_t earliest = std::max(now - kLifetimeSeconds, name.ends_with(machine_tag()) ? boot_time() : 0);
-  return std::ranges::none_of(renewal_times(lease.get()), [&](time_t renewed) {
+  return std::ranges::none_of(renewal_times(lock.get()), [&](time_t renewed) {
     return renewed >= earliest && renewed <= now + kMostClockLeadSeconds;  // A time far ahead would hold for ever.
   });
 }
 
-std::optional<std::string> Lease::find_conflict() {
+std::optional<std::string> BackupLock::find_conflict() {
   std::optional<std::string> found;
-  if (!holds_lock_) {
-    if (flock(leases_.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) found = "";
-    flock(leases_.get(), LOCK_UN);
+  if (!holds_flock_) {
+    if (flock(locks_.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) found = "";
+    flock(locks_.get(), LOCK_UN);
   }
-  for (const std::string& name : list_directory(leases_.get(), "the backup locks")) {
+  for (const std::string& name : list_directory(locks_.get(), "the backup locks")) {
     if (name == name_) continue;
-    if (is_dead(name) && remove_lease(leases_.get(), name)) {
-      broke_expired_lease_ |= name.find(local_tag_) == std::string::npos;
+    if (is_dead(name) && remove_lock(locks_.get(), name)) {
+      broke_expired_lock_ |= name.find(local_tag_) == std::string::npos;
       continue;
     }
-    if (name.starts_with("prune-") || (purpose_ != LeasePurpose::backup && name.starts_with("backup-"))) {
+    if (name.starts_with("prune-") || (purpose_ != LockPurpose::backup && name.starts_with("backup-"))) {
       found = fmt::format(" (if that run was killed, its backup lock {} expires within {} minutes)", quote(name),
                           kLifetimeSeconds / 60);
     }
@@ -186,14 +187,14 @@ std::optional<std::string> Lease::find_conflict() {
   return found;
 }
 
-void Lease::check_held() const {
-  if (status_at(leases_.get(), name_)) return;
+void BackupLock::check_held() const {
+  if (status_at(locks_.get(), name_)) return;
   throw Error("this command was paused for so long that its backup lock expired and was removed; run the command again",
               Failure::failed, ESTALE);
 }
 
-void Lease::put(int directory, const std::string& name, const std::string& what,
-                const std::function<void(const PendingFile&)>& fill) {
+void BackupLock::put(int directory, const std::string& name, const std::string& what,
+                     const std::function<void(const PendingFile&)>& fill) {
   if (!own_) {
     if (!try_making_directory()) throw os_error(kAction, ENOSPC);
     wait_for_others();
@@ -208,7 +209,7 @@ void Lease::put(int directory, const std::string& name, const std::string& what,
   }
 }
 
-void Lease::remove(int directory, const std::string& name) {
+void BackupLock::remove(int directory, const std::string& name) {
   if (!own_) {
     try_making_directory();
     wait_for_others();

@@ -1,15 +1,15 @@
-#include "vault/contents/write_room.hpp"
+#include "vault/contents/write_space.hpp"
 
 #include "common/error.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// Far more than can be held back, or be written between two looks.
+// Far more than can be buffered, or be written between two looks.
 constexpr uint64_t kAmpleSpace = kGiB;
 constexpr std::chrono::milliseconds kTimeBetweenLooks{50};
 
-// Most files get only a few small writes. Writing those at once is cheaper than reserving room for them.
+// Most files get only a few small writes. Writing those at once is cheaper than reserving space for them.
 constexpr uint64_t kFewWrites = 4;
 constexpr uint64_t kSmallWritePages = 34;
 
@@ -27,7 +27,7 @@ bool reserve_pages(StoredFile& store, PageRange pages) {
 
 }  // namespace
 
-void WriteRoom::look_at_store(StoredFile& store) {
+void WriteSpace::look_at_store(StoredFile& store) {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_look_) return;
   space_ = store.space();
@@ -35,7 +35,7 @@ void WriteRoom::look_at_store(StoredFile& store) {
   if (!has_users_reserve_) has_users_reserve_ = space_.taken_past_end > kMostOverhead;
 }
 
-WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes) {
+WriteSpace::Way WriteSpace::secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes) {
   look_at_store(store);
   const bool is_ample = space_.free >= kAmpleSpace;
   const bool is_early = ++write_count_ <= kFewWrites;
@@ -54,12 +54,12 @@ WriteRoom::Way WriteRoom::secure(StoredFile& store, PageRange pages, PageNumber 
                                       // another.
     }
   }
-  if (is_ample) return Way::hold_back;
+  if (is_ample) return Way::buffer;
   if (!space_.keeps_reservations || !can_reserve_) return Way::record_length_now;
-  return space_.writes_in_place || pages.first >= first_unused ? Way::hold_back : Way::write_now;
+  return space_.writes_in_place || pages.first >= first_unused ? Way::buffer : Way::write_now;
 }
 
-void WriteRoom::reserve_for_write(StoredFile& store, PageRange pages, bool is_at_end) {
+void WriteSpace::reserve_for_write(StoredFile& store, PageRange pages, bool is_at_end) {
   const bool continues = !reserved_.empty() && reserved_.first <= pages.first && pages.first <= reserved_.end;
   const bool may_have_surplus = is_at_end && has_users_reserve_ == false;
   uint64_t ahead = 0;
@@ -84,12 +84,12 @@ void WriteRoom::reserve_for_write(StoredFile& store, PageRange pages, bool is_at
   pages_reserved_ += wanted.count();
 }
 
-void WriteRoom::reserve(StoredFile& store, PageRange pages) {
+void WriteSpace::reserve(StoredFile& store, PageRange pages) {
   has_users_reserve_ = true;
   if (reserve_pages(store, pages)) reserved_ = pages;
 }
 
-void WriteRoom::release(StoredFile& store) noexcept {
+void WriteSpace::release(StoredFile& store) noexcept {
   write_count_ = pages_reserved_ = 0;
   if (!std::exchange(has_surplus_, false)) return;
   reserved_ = {};
@@ -99,7 +99,7 @@ void WriteRoom::release(StoredFile& store) noexcept {
   }
 }
 
-void WriteRoom::forget(StoredFile& store) noexcept {
+void WriteSpace::forget(StoredFile& store) noexcept {
   release(store);
   reserved_ = {};
 }

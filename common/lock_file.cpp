@@ -1,4 +1,4 @@
-#include "common/writer_claim.hpp"
+#include "common/lock_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -20,7 +20,7 @@
 namespace gpucryptfs {
 namespace {
 
-// The store learns no more than whether two are equal.
+// A hash, so that the store learns only whether two facts are equal.
 std::string tag_of(std::string_view fact) {
   return to_hex(sha256({bytes_of("gpucryptfs writer"), bytes_of(fact)})).substr(0, 12);
 }
@@ -40,7 +40,7 @@ std::string start_time_of(const std::string& process) {
 
 }  // namespace
 
-struct WriterClaim::Writer {
+struct LockFile::Writer {
   static std::optional<Writer> parse(std::string name, const std::string& prefix) {
     name = to_lower_case(name);  // Some stores fold names to upper case.
     if (!name.starts_with(prefix)) return std::nullopt;
@@ -75,7 +75,7 @@ struct WriterClaim::Writer {
   std::string serial;  // A process may open a vault twice.
 };
 
-WriterClaim::Writer WriterClaim::this_writer() const {
+LockFile::Writer LockFile::this_writer() const {
   std::error_code ignored;
   const std::string started = start_time_of("self");
   struct stat vault{};
@@ -89,7 +89,7 @@ WriterClaim::Writer WriterClaim::this_writer() const {
           .serial = to_hex(kernel_random<std::array<uint8_t, 4>>())};
 }
 
-WriterClaim::WriterClaim(const Descriptor& vault_directory, std::string prefix, bool is_locked)
+LockFile::LockFile(const Descriptor& vault_directory, std::string prefix, bool is_locked)
     : directory_(check_os(fcntl(vault_directory.get(), F_DUPFD_CLOEXEC, 0), "cannot lock the vault")),
       prefix_(std::move(prefix)),
       is_locked_(is_locked),
@@ -97,21 +97,21 @@ WriterClaim::WriterClaim(const Descriptor& vault_directory, std::string prefix, 
   // A directory, since a caching store uploads a file later, and may do so after its removal.
   if (mkdirat(directory_.get(), name_.c_str(), 0755) == 0) return;
   if (!is_lack_of_room(errno)) throw os_error("cannot lock the vault");
-  // A full disk must not keep out the writer that would make room. An empty file needs no block.
+  // A full disk must not keep out the writer that would make space. An empty file needs no block.
   const Descriptor file(openat(directory_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
   if (!file && !is_locked) throw os_error("cannot lock the vault");
 }
 
-WriterClaim::~WriterClaim() {
+LockFile::~LockFile() {
   remove(name_);
-  fsync(directory_.get());  // One that came back after a power cut would stop other machines.
+  fsync(directory_.get());  // A lock file that came back after a power cut would stop other machines.
 }
 
-void WriterClaim::remove(const std::string& name) const {
+void LockFile::remove(const std::string& name) const {
   if (unlinkat(directory_.get(), name.c_str(), AT_REMOVEDIR) < 0) unlinkat(directory_.get(), name.c_str(), 0);
 }
 
-std::optional<WriterClaim::Rival> WriterClaim::find_rival() const {
+std::optional<LockFile::Rival> LockFile::find_rival() const {
   const Writer observer = this_writer();
   for (const std::string& name : list_directory(directory_.get(), "the vault")) {
     const std::optional<Writer> other = Writer::parse(name, prefix_);

@@ -1,7 +1,7 @@
-// Makes sure of room in the store for a write before it is acknowledged, so that a full disk loses none.
+// Makes sure of space in the store for a write before it is acknowledged, so that a full disk loses none.
 //
-// Space is reserved for the pages that a write adds, and ahead of a stream, so that one call serves many writes. What
-// has no such cover goes to the store at once when the disk is nearly full.
+// Space is reserved for the pages that a write adds, and ahead of large sequential writes, so that one call serves many
+// writes. What has no such cover goes to the store at once when the disk is nearly full.
 #pragma once
 
 #include <chrono>
@@ -12,21 +12,22 @@
 namespace gpucryptfs {
 
 // For one file. The caller holds the file's lock exclusively.
-class WriteRoom {
+class WriteSpace {
  public:
   enum class Way : uint8_t {
-    hold_back,
+    buffer,
     write_now,
-    record_length_now,  // Even the file's new length may need room.
+    record_length_now,  // Even the file's new length may need space.
   };
 
-  // Says what must become of a write to these pages before it returns, or throws if there is no room for it. So far the
-  // file uses the pages before `first_unused`.
+  // Says what must become of a write to these pages before it returns, or throws if there is no space for it. So far
+  // the file uses the pages before `first_unused`.
   Way secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes);
   // The user's own reservation, which is never given back.
   void reserve(StoredFile& store, PageRange pages);
 
-  // Both need no write to be held back. This one gives back what was reserved ahead, and ends a run of writes.
+  // No write may be buffered when either of these two is called. The first gives back what was reserved ahead, and ends
+  // a run of writes.
   void release(StoredFile& store) noexcept;
   // The same before a change that frees pages.
   void forget(StoredFile& store) noexcept;

@@ -1,4 +1,4 @@
-#include "vault/attribute_notes.hpp"
+#include "vault/rotation_journal.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -16,8 +16,8 @@ namespace {
 
 constexpr std::string_view kPrefix = "rotation-";
 constexpr size_t kRandomNameBytes = 8;
-constexpr size_t kLargestNote = 512 * kMiB;
-constexpr std::string_view kNoteLabel = "the rotation journal";
+constexpr size_t kLargestJournal = 512 * kMiB;
+constexpr std::string_view kJournalLabel = "the rotation journal";
 constexpr std::string_view kCannotWrite = "cannot write the rotation journal into the vault";
 
 // An entry is these numbers, and then its path.
@@ -29,9 +29,9 @@ Digest mac_of(const KeySet& keys, ByteView body) {
   return hmac_sha256(keys.header_key(keys.newest_generation()).value(), {bytes_of(label), body});
 }
 
-Bytes encode(std::span<const NotedEntry> entries) {
+Bytes encode(std::span<const JournalEntry> entries) {
   Bytes body;
-  for (const NotedEntry& entry : entries) {
+  for (const JournalEntry& entry : entries) {
     const size_t start = body.size();
     body.resize(start + kFixedSize + entry.stored_path.size());
     const auto put = [&](Field field, uint64_t value) {
@@ -47,7 +47,7 @@ Bytes encode(std::span<const NotedEntry> entries) {
   return body;
 }
 
-void decode(ByteView body, std::vector<NotedEntry>& entries) {
+void decode(ByteView body, std::vector<JournalEntry>& entries) {
   while (body.size() >= kFixedSize) {
     const auto get = [&](Field field) { return load_big_endian<uint64_t>(&body[field * sizeof(uint64_t)]); };
     if (get(kPathSize) > body.size() - kFixedSize) return;
@@ -59,20 +59,21 @@ void decode(ByteView body, std::vector<NotedEntry>& entries) {
   }
 }
 
-// One that is not authentic was cut short, so nothing that it names has been touched.
-void read_note(int vault_directory, const std::string& name, const KeySet& keys, std::vector<NotedEntry>& entries) {
+// A journal that is not authentic was cut short, so nothing that it names has been touched.
+void read_journal(int vault_directory, const std::string& name, const KeySet& keys,
+                  std::vector<JournalEntry>& entries) {
   const Descriptor path_fd = open_path_at(vault_directory, name);
   const Descriptor file = path_fd ? open_regular(path_fd.get(), O_RDONLY) : Descriptor();
   if (!file) return;
   Digest mac{};
-  Bytes body(std::min<size_t>(status_of(file.get()).st_size, kLargestNote));
-  read_fully(file.get(), mac, kNoteLabel);
-  body.resize(read_fully(file.get(), body, kNoteLabel));
+  Bytes body(std::min<size_t>(status_of(file.get()).st_size, kLargestJournal));
+  read_fully(file.get(), mac, kJournalLabel);
+  body.resize(read_fully(file.get(), body, kJournalLabel));
   if (equal_in_constant_time(mac, mac_of(keys, body))) decode(body, entries);
 }
 
 // Times and modes are not worth refusing a vault for, so what cannot be reached or changed is passed over.
-void put_back(int vault_directory, const NotedEntry& entry) {
+void put_back(int vault_directory, const JournalEntry& entry) {
   Descriptor path_fd;
   for (const std::filesystem::path& name : std::filesystem::path(entry.stored_path)) {
     if (name == ".." || name.is_absolute()) return;
@@ -91,19 +92,19 @@ void put_back(int vault_directory, const NotedEntry& entry) {
 
 }  // namespace
 
-NotedEntry entry_to_note(std::string stored_path, const struct stat& status) {
+JournalEntry journal_entry(std::string stored_path, const struct stat& status) {
   return {std::move(stored_path), status.st_ino, status.st_mode, status.st_mtim};
 }
 
-AttributeNote::AttributeNote(int vault_directory, const KeySet& keys, std::span<const NotedEntry> entries)
+RotationJournal::RotationJournal(int vault_directory, const KeySet& keys, std::span<const JournalEntry> entries)
     : vault_directory_(vault_directory),
       name_(std::string(kPrefix).append(to_hex(kernel_random<std::array<uint8_t, kRandomNameBytes>>()))) {
   const Bytes body = encode(entries);
   const Descriptor file(
       check_os(openat(vault_directory_, name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), kCannotWrite));
   try {
-    write_fully(file.get(), mac_of(keys, body), kNoteLabel);
-    write_fully(file.get(), body, kNoteLabel);
+    write_fully(file.get(), mac_of(keys, body), kJournalLabel);
+    write_fully(file.get(), body, kJournalLabel);
     check_os(fsync(file.get()), kCannotWrite);
     sync_open_directory(vault_directory_);
   } catch (...) {
@@ -112,21 +113,21 @@ AttributeNote::AttributeNote(int vault_directory, const KeySet& keys, std::span<
   }
 }
 
-AttributeNote::~AttributeNote() { unlinkat(vault_directory_, name_.c_str(), 0); }
+RotationJournal::~RotationJournal() { unlinkat(vault_directory_, name_.c_str(), 0); }
 
-void apply_left_notes(int vault_directory, const KeySet& keys) {
+void apply_leftover_journals(int vault_directory, const KeySet& keys) {
   std::vector<std::string> names = list_directory(vault_directory, "the vault");
   std::erase_if(names, [](const std::string& name) {
     return !name.starts_with(kPrefix) || name.size() != kPrefix.size() + 2 * kRandomNameBytes;
   });
-  // A note that cannot be removed would undo this writer's changes at the next start.
+  // A journal that cannot be removed would undo this writer's changes at the next start.
   if (names.empty() || faccessat(vault_directory, ".", W_OK, AT_EACCESS) < 0) return;
 
-  std::vector<NotedEntry> entries;
-  for (const std::string& name : names) read_note(vault_directory, name, keys, entries);
+  std::vector<JournalEntry> entries;
+  for (const std::string& name : names) read_journal(vault_directory, name, keys, entries);
   // A directory's own mode may bar the way to what it holds, so it comes later.
-  std::ranges::sort(entries, std::greater(), [](const NotedEntry& entry) { return entry.stored_path.size(); });
-  for (const NotedEntry& entry : entries) put_back(vault_directory, entry);
+  std::ranges::sort(entries, std::greater(), [](const JournalEntry& entry) { return entry.stored_path.size(); });
+  for (const JournalEntry& entry : entries) put_back(vault_directory, entry);
   for (const std::string& name : names) unlinkat(vault_directory, name.c_str(), 0);
   sync_open_directory(vault_directory);
 }
