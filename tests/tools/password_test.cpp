@@ -51,7 +51,7 @@ TEST_F(Password, ABadSourceIsNamed) {
   expect_refusal(cat + "--passfile pw --recovery-key-file init.txt", 2, "only one");
   expect_refusal(cat + "--recovery-key-file mistyped", 12, "mistyped");
   succeed("gpucryptfs init other --rsa-bits 2048 --kdf-memory 8 --json <pw >other.json");
-  expect_refusal(cat + "--recovery-key-file other.json", 12, "not this vault's");
+  expect_refusal(cat + "--recovery-key-file other.json", 12, "does not open this vault");
 }
 
 TEST_F(Password, WeaknessEarnsOnlyWarnings) {
