@@ -114,9 +114,10 @@ TEST_F(Importing, AHardLinkGetsNoDataOfAFileThatHasReplacedItsFirstName) {
   TreeReport findings;
   HostTree source(home / "src", SymlinkRule::usual, "copy", "", findings);
   HostSink sink(host_place_of(home / "out/").directory, home / "vault");
-  // This runs after the walk, and before the batch of files is read.
+  // The files are put off, so `replace` runs after the walk has seen them, and before they are read.
+  const auto is_directory = [](const WalkedEntry& walked) { return S_ISDIR(walked.entry.attributes.st_mode); };
   const auto replace = [&] { return succeed("mv replacement src/a").empty(); };
-  copy_tree(source, source.root(), sink, "", {.takes_put_off = replace}, findings);
+  copy_tree(source, source.root(), sink, "", {.takes = is_directory, .takes_put_off = replace}, findings);
   EXPECT_EQ(succeed("cat out/a out/b"), "new\nold\n");
 }
 
