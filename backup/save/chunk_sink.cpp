@@ -69,9 +69,11 @@ void ChunkSink::finish() {
   const std::vector<std::string> packs = indexed_packs();
   if (std::ranges::includes(packs, packs_at_start_) && std::ranges::includes(packs, written)) return;
 
-  const Lock lock(mutex_);
+  Lock lock(mutex_);
   std::erase_if(is_used_, [](const auto& chunk) { return !chunk.second; });
+  lock.unlock();  // The threads that read the indexes take it.
   visit_indexes(packs, [this](const ChunkId& id) REQUIRES(mutex_) { is_used_.erase(id); });
+  lock.lock();
   if (is_used_.empty()) return;
   throw Error(
       "no snapshot was made, since a 'forget' scheduled a pack for deletion that this backup needs; run the backup "

@@ -25,6 +25,7 @@ class ChunkSink {
 
  private:
   [[nodiscard]] std::vector<std::string> indexed_packs() const;
+  // Calls `visit` on other threads, under the mutex, which the caller must not hold.
   void visit_indexes(const std::vector<std::string>& names, const std::function<void(const ChunkId&)>& visit);
 
   const BackupStore& store_;

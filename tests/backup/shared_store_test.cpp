@@ -109,7 +109,7 @@ TEST_F(SharedStoreTest, NoFileIsClosedBeforeItHasItsName) {
   EXPECT_EQ(renamed, 4);  // With the config's two copies.
 }
 
-TEST_F(SharedStoreTest, ABackupFailsOnlyIfAChunkThatItNeedsWasGivenUp) {
+TEST_F(SharedStoreTest, ABackupFailsOnlyIfAChunkThatItNeedsIsPendingDeletion) {
   back_up_twice();
   const BackupStore store = unlocked().open(kPasswordBackupKey, LockPurpose::backup);
   ChunkSink needs_moved(store, false);
