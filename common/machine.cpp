@@ -1,9 +1,11 @@
 #include "common/machine.hpp"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <climits>
 #include <fstream>
+#include <thread>
 
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -42,5 +44,13 @@ const std::string& boot_identity() {
       first_word_in("/proc/sys/kernel/random/boot_id", to_hex(kernel_random<std::array<uint8_t, 16>>()));
   return identity;
 }
+
+unsigned usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+size_t worker_count() { return std::clamp(usable_cores(), 4U, 16U); }
 
 }  // namespace gpucryptfs

@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "common/cores.hpp"
 #include "common/descriptor.hpp"
 #include "common/executor.hpp"
+#include "common/machine.hpp"
 #include "common/mutex.hpp"
 
 namespace gpucryptfs {

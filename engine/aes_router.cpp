@@ -1,6 +1,6 @@
 #include "engine/aes_router.hpp"
 
-#include "common/cores.hpp"
+#include "common/machine.hpp"
 #include "common/mutex.hpp"
 #include "common/work_queue.hpp"
 #include "crypto/page_walk.hpp"

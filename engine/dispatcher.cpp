@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/cores.hpp"
 #include "common/log.hpp"
+#include "common/machine.hpp"
 
 namespace gpucryptfs {
 namespace {

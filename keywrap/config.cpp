@@ -163,10 +163,8 @@ std::string_view name_of(PageMode cipher) {
 }
 
 std::optional<PageMode> find_cipher(std::string_view name) {
-  for (const CipherName& entry : kCipherNames) {
-    if (entry.name == name) return entry.cipher;
-  }
-  return std::nullopt;
+  const auto* const found = std::ranges::find(kCipherNames, name, &CipherName::name);
+  return found == kCipherNames.end() ? std::nullopt : std::optional(found->cipher);
 }
 
 std::string cipher_names() {

@@ -9,8 +9,8 @@ class RewrappingKeySet : public KeySet, public InLockedMemory {
  public:
   struct Fixed {
     uint32_t id = 0;
-    FormatVersion format{};
-    PageMode page_mode{};
+    FormatVersion format = kNewestFormat;
+    PageMode page_mode = PageMode::aes_256_gcm;
     Key256 name_key;
     Key256 content_salt;
   };

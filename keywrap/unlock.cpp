@@ -33,8 +33,6 @@ Keys unwrap_keys(const Key256& master_key, ByteView wrapped) {
 
 }  // namespace
 
-void check_settings(const VaultSettings& settings) { check_rsa_bits(settings.rsa_bits); }
-
 Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key) {
   engine.start_gpu();  // So that the private key is generated on the GPU wherever there is one.
   const auto key = random_keys<Key256>(engine);
@@ -45,7 +43,7 @@ Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits,
 
 NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credential& password,
                     const PasswordCost& cost) {
-  check_settings(settings);
+  check_rsa_bits(settings.rsa_bits);
   engine.start_gpu();  // The GPU adds randomness to the new keys.
   NewKeys keys{.master_key = random_keys<Key256>(engine), .recovery_key = random_keys<Key256>(engine)};
   Config& config = keys.config;

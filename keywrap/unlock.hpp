@@ -13,9 +13,6 @@ struct NewKeys {
   Key256 recovery_key;
 };
 
-// Throws a usage error for a key size that vaults do not take.
-void check_settings(const VaultSettings& settings);
-
 // Makes an RSA key pair, which takes about a second on the CPU.
 Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key);
 

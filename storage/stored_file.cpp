@@ -135,17 +135,10 @@ std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor
 
 void change_keeping_attributes(StoredFile& store, const Descriptor& file, const struct stat& before,
                                const std::function<void()>& change) {
-  const auto put_back = [&] {
-    if ((before.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file.get(), before.st_mode & ALLPERMS);
-    store.set_modification_time(before.st_mtim);
-  };
-  try {
-    change();
-  } catch (...) {
-    put_back();
-    throw;
-  }
-  put_back();
+  const std::exception_ptr error = thrown_by(change);
+  if ((before.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file.get(), before.st_mode & ALLPERMS);
+  store.set_modification_time(before.st_mtim);
+  if (error) std::rethrow_exception(error);
   if (!syncfs_reaches_disk(file.get())) store.sync();
 }
 

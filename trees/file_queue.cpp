@@ -16,14 +16,12 @@ void FileQueue::finish() {
 
 void FileQueue::post_batch() {
   bytes_in_batch_ = 0;
-  queue_.post([this, batch = std::exchange(batch_, {})] { process_batch(batch); });
-}
-
-void FileQueue::process_batch(const Batch& batch) {
-  std::vector<PlainNodePtr> nodes(batch.size());
-  std::ranges::transform(batch, nodes.begin(), [](const auto& job) { return job.first.entry.node; });
-  tree_.prepare(nodes);
-  for (const auto& [file, process] : batch) try_for_entry(tree_, file, report_, process);
+  queue_.post([this, batch = std::exchange(batch_, {})] {
+    std::vector<PlainNodePtr> nodes(batch.size());
+    std::ranges::transform(batch, nodes.begin(), [](const auto& job) { return job.first.entry.node; });
+    tree_.prepare(nodes);
+    for (const auto& [file, process] : batch) try_for_entry(tree_, file, report_, process);
+  });
 }
 
 }  // namespace gpucryptfs

@@ -17,14 +17,11 @@ class FileQueue {
   void finish();
 
  private:
-  using Batch = std::vector<std::pair<WalkedEntry, std::function<void()>>>;
-
   void post_batch();
-  void process_batch(const Batch& batch);
 
   PlainTree& tree_;
   TreeReport& report_;
-  Batch batch_;
+  std::vector<std::pair<WalkedEntry, std::function<void()>>> batch_;
   uint64_t bytes_in_batch_ = 0;
   WorkQueue queue_;  // Last, so that its threads end first.
 };

@@ -1,6 +1,6 @@
 #include "vault/scan_ahead.hpp"
 
-#include "common/cores.hpp"
+#include "common/machine.hpp"
 #include "vault/tree/node.hpp"
 
 namespace gpucryptfs {

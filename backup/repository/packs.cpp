@@ -3,7 +3,6 @@
 #include "common/text.hpp"
 #include "common/work_queue.hpp"
 #include "gpu/runtime/gpu_error.hpp"
-#include "trees/publisher.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -29,12 +28,11 @@ void PackWriter::add(const ChunkId& id, size_t plain_size, Bytes stored) {
   names_.push_back(full.name);
   ++being_published_;
   lock.unlock();
-  const auto make_room = [this] {
-    const Lock again(mutex_);
-    --being_published_;
-    published_.notify_all();
-  };
-  run_each({[&] { publish(full); }, make_room});
+  const std::exception_ptr error = thrown_by([&] { publish(full); });
+  lock.lock();
+  --being_published_;
+  published_.notify_all();
+  if (error) std::rethrow_exception(error);
 }
 
 std::vector<std::string> PackWriter::finish() {

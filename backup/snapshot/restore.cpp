@@ -1,5 +1,4 @@
 // No path is followed through a symlink and nothing is replaced, so a snapshot cannot reach outside its destination.
-#include "backup/snapshot/restore.hpp"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-// A snapshot as a plain tree.
+// A snapshot as a plain tree, and restoring it.
 #pragma once
 
 #include "backup/repository/catalog.hpp"
@@ -48,5 +48,9 @@ class SnapshotTree final : public PlainTree {
   PlainNodePtr root_;
   WorkQueue parts_of_files_;
 };
+
+// Restores what is at or below one of `paths`, or all if there are none. Nothing that exists is replaced.
+void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::vector<std::string>& paths,
+                      const std::filesystem::path& destination, TreeReport& report);
 
 }  // namespace gpucryptfs

@@ -3,7 +3,7 @@
 
 #include <fuse_lowlevel.h>
 
-#include "common/cores.hpp"
+#include "common/machine.hpp"
 #include "daemon/fuse/bulk_queue.hpp"
 #include "daemon/fuse/handles.hpp"
 #include "daemon/fuse/replies.hpp"

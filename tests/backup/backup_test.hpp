@@ -7,7 +7,7 @@
 #include "backup/repository/catalog.hpp"
 #include "backup/repository/packs.hpp"
 #include "backup/save/save.hpp"
-#include "backup/snapshot/restore.hpp"
+#include "backup/snapshot/snapshot_tree.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/support/test_data.hpp"

@@ -3,7 +3,7 @@
 #include <list>
 #include <thread>
 
-#include "common/cores.hpp"
+#include "common/machine.hpp"
 #include "crypto/message_cipher.hpp"
 #include "crypto/page_cipher.hpp"
 #include "engine/backend.hpp"

@@ -174,8 +174,9 @@ TEST_F(LockedMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory
        {std::tuple{"--passfile", password_file_, password()},
         std::tuple{"--recovery-key-file", recovery_file, parse_recovery_key(bytes_of(shown))}}) {
     SCOPED_TRACE(option);
-    // It has unlocked the vault by the time that it waits for the new password.
-    const Program command({program_path(), "key", "add", vault_, option, file, "--new-passfile", pipe});
+    // It has unlocked the vault by the time that it waits for the new password. Unlike most commands, it keeps the
+    // credential, to tell which slot to change.
+    const Program command({program_path(), "key", "passwd", vault_, option, file, "--new-passfile", pipe});
     Descriptor writer;
     ASSERT_TRUE(eventually([&] {
       writer = Descriptor(open(pipe.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));

@@ -7,8 +7,8 @@
 #include <future>
 #include <vector>
 
-#include "common/cores.hpp"
 #include "common/error.hpp"
+#include "common/machine.hpp"
 
 namespace gpucryptfs {
 

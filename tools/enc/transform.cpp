@@ -1,7 +1,7 @@
 #include "tools/enc/transform.hpp"
 
-#include "common/cores.hpp"
 #include "common/error.hpp"
+#include "common/machine.hpp"
 #include "crypto/message_cipher.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/enc/stages.hpp"

@@ -83,14 +83,8 @@ void File::resize(uint64_t size) { file_->resize(PlainOffset(size)); }
 void File::punch(uint64_t offset, uint64_t length) { file_->punch(PlainOffset(offset), length); }
 void File::reserve(uint64_t offset, uint64_t length) { file_->reserve(PlainOffset(offset), length); }
 
-std::optional<uint64_t> File::next_data(uint64_t offset) {
-  const std::optional<PlainOffset> found = file_->next_data(PlainOffset(offset));
-  return found ? std::optional(found->value()) : std::nullopt;
-}
-std::optional<uint64_t> File::next_hole(uint64_t offset) {
-  const std::optional<PlainOffset> found = file_->next_hole(PlainOffset(offset));
-  return found ? std::optional(found->value()) : std::nullopt;
-}
+std::optional<uint64_t> File::next_data(uint64_t offset) { return file_->next_data(PlainOffset(offset)); }
+std::optional<uint64_t> File::next_hole(uint64_t offset) { return file_->next_hole(PlainOffset(offset)); }
 
 void File::flush() {
   reporting_losses([this] {

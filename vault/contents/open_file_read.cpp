@@ -125,32 +125,32 @@ void OpenFile::stream(PlainOffset offset, uint64_t length, const PieceSink& sink
   }
 }
 
-std::optional<PlainOffset> OpenFile::next_data(PlainOffset offset) {
+std::optional<uint64_t> OpenFile::next_data(PlainOffset offset) {
   follow_writer();
   const Lock lock(mutex_);
   drain();
   if (offset >= size()) return std::nullopt;
-  if (!file_.had_holes()) return offset;
+  if (!file_.had_holes()) return offset.value();
   const std::optional<StoredOffset> data = file_.store().next_data(Layout::page_start(layout_.page_of(offset)));
   const PlainOffset found = data ? layout_.plain_start(Layout::page_of(*data)) : size();
-  return found < size() ? std::optional(std::max(offset, found)) : std::nullopt;
+  return found < size() ? std::optional(std::max(offset, found).value()) : std::nullopt;
 }
 
-std::optional<PlainOffset> OpenFile::next_hole(PlainOffset offset) {
+std::optional<uint64_t> OpenFile::next_hole(PlainOffset offset) {
   follow_writer();
   const Lock lock(mutex_);
   drain();
   if (offset >= size()) return std::nullopt;
-  if (!file_.had_holes()) return size();
+  if (!file_.had_holes()) return size().value();
   // A store with small blocks may have a hole inside a page that holds data, so look for one that covers a page.
   StoredFile& store = file_.store();
   PageNumber page = layout_.page_of(offset);
   while (layout_.plain_start(page) < size()) {
     const std::optional<StoredOffset> data = store.next_data(Layout::page_start(page));
-    if (!data || Layout::page_of(*data) > page) return std::max(offset, layout_.plain_start(page));
+    if (!data || Layout::page_of(*data) > page) return std::max(offset, layout_.plain_start(page)).value();
     page = std::max(page + 1, Layout::page_of(store.next_hole(*data) + (kPageSize - 1)));
   }
-  return size();
+  return size().value();
 }
 
 }  // namespace gpucryptfs

@@ -8,7 +8,7 @@
 #include <memory>
 #include <optional>
 
-#include "common/cores.hpp"
+#include "common/machine.hpp"
 #include "common/mutex.hpp"
 #include "common/pool.hpp"
 #include "common/work_queue.hpp"

@@ -27,13 +27,13 @@ Attributes Tree::Parts::to_plain(struct stat status, const std::optional<Pending
   return status;
 }
 
-Attributes Tree::Parts::attributes_of(const NodePtr& node) {
-  const Place place = directories.locate(node);
+Attributes Tree::attributes(const NodePtr& node) {
+  const Place place = parts_->directories.locate(node);
   node->mutex.is_held();
   if (!place && node->last_status) return *node->last_status;
   const auto pending = pending_attributes_of(*node);
   const DescriptorPtr symlink = node->type == S_IFLNK ? place.hold_open() : nullptr;
-  return to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
+  return parts_->to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
 }
 
 Place Tree::Parts::locate_and_note(const NodePtr& node) {
@@ -52,8 +52,6 @@ Place Tree::Parts::locate_to_change(const NodePtr& node) {
   if (node->file) node->file->duplicate()->flush();
   return place;
 }
-
-Attributes Tree::attributes(const NodePtr& node) { return parts_->attributes_of(node); }
 
 void Tree::set_mode(const NodePtr& node, mode_t mode) {
   const Place place = parts_->locate_to_change(node);

@@ -79,7 +79,9 @@ NameSlot Tree::Parts::slot_to_vacate(const Entered& directory, std::string_view 
 void Tree::Parts::disown(const Entered& directory, const std::string& name) {
   const NodePtr node = directory->take_child(name);
   if (!node) return;
-  remove_link(*node, directory.node, name);
+  Lock lock(node->mutex);
+  erase_link(*node, directory.node, name);
+  lock.unlock();
   if (node->directory) directories.drop(node);
 }
 

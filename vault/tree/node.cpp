@@ -20,10 +20,6 @@ void release_without_recursion(NodePtr node) {
   waiting = nullptr;
 }
 
-void erase_link(Node& node, const NodePtr& parent, std::string_view name) REQUIRES(node.mutex) {
-  std::erase_if(node.links, [&](const Link& link) { return link.parent == parent && link.name == name; });
-}
-
 }  // namespace
 
 NodePtr Directory::child(const std::string& name) {
@@ -75,15 +71,14 @@ bool Node::is_inode_of(const struct stat& status) const {
          (held.st_nlink > 0 || status.st_nlink == 0);
 }
 
+void erase_link(Node& node, const NodePtr& parent, std::string_view name) {
+  std::erase_if(node.links, [&](const Link& link) { return link.parent == parent && link.name == name; });
+}
+
 void add_link(const NodePtr& node, Link link) {
   const NodePtr parent = link.parent;
   const std::string name = link.name;
   move_link(node, parent, name, std::move(link));
-}
-
-void remove_link(Node& node, const NodePtr& parent, std::string_view name) {
-  const Lock lock(node.mutex);
-  erase_link(node, parent, name);
 }
 
 void move_link(const NodePtr& node, const NodePtr& old_parent, std::string_view old_name, Link link) {

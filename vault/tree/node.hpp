@@ -80,9 +80,9 @@ struct Node : PlainNode {
   uint32_t xattr_list_bound GUARDED_BY(mutex) = 0;  // The plain names take no more bytes than this. 0 if unknown.
 };
 
-// These take the node's mutex, and need the parent's `entries` lock.
+// These need the parent's `entries` lock. The last two take the node's mutex themselves.
+void erase_link(Node& node, const NodePtr& parent, std::string_view name) REQUIRES(node.mutex);
 void add_link(const NodePtr& node, Link link);
-void remove_link(Node& node, const NodePtr& parent, std::string_view name);
 void move_link(const NodePtr& node, const NodePtr& old_parent, std::string_view old_name, Link link);
 
 // Nothing for the root and for a node that has lost its names.

@@ -70,8 +70,7 @@ class Tree::Parts::Removal {
       }
       // Under the same hold of the mutex, or else two of its names could be removed at once, and neither removal would
       // keep the descriptor.
-      std::erase_if(node_->links,
-                    [&](const Link& link) { return link.parent == directory_.node && link.name == name_; });
+      erase_link(*node_, directory_.node, name_);
     }
     directory_->entries.is_held();
     parts_.disown(directory_, name_);

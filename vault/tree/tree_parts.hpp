@@ -74,7 +74,6 @@ struct Tree::Parts {
   // attributes.cpp. The inode is `stored_name` in `directory`, or with no name the descriptor itself.
   Attributes to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
                       const std::string& stored_name) const;
-  Attributes attributes_of(const NodePtr& node);
   Place locate_to_change(const NodePtr& node);
   // For attributes that need no flush.
   Place locate_and_note(const NodePtr& node);

@@ -5,6 +5,7 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
+#include "crypto/rsa_key.hpp"
 #include "keywrap/config.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
@@ -55,7 +56,7 @@ class InitCommand final : public Command {
   // Everything that is slow or can be interrupted happens before the first file is made.
   void run() override {
     if (fast_open_ && no_fast_open_) throw usage_error("give --fast-open or --no-fast-open, not both");
-    check_settings(settings_);
+    check_rsa_bits(settings_.rsa_bits);
     check_password_cost(cost_);
     Vault::check_place(path_);
     Engine engine(engine_.options());

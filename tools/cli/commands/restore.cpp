@@ -1,4 +1,4 @@
-#include "backup/snapshot/restore.hpp"
+#include "backup/snapshot/snapshot_tree.hpp"
 #include "tools/cli/tree_job.hpp"
 #include "tools/cli/vault_command.hpp"
 
