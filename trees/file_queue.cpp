@@ -1,5 +1,7 @@
 #include "trees/file_queue.hpp"
 
+#include <utility>
+
 namespace gpucryptfs {
 
 void FileQueue::add(const WalkedEntry& file, std::function<void()> process) {

@@ -1,5 +1,7 @@
 #include "tests/faults/file_history.hpp"
 
+#include <utility>
+
 namespace gpucryptfs {
 
 Edit Edit::random(std::mt19937_64& generator, uint64_t file_size, uint64_t scale) {

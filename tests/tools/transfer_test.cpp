@@ -1,4 +1,5 @@
 // import, export and ls.
+#include <fmt/core.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
