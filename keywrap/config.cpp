@@ -1,6 +1,6 @@
 #include "keywrap/config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/error.hpp"
 #include "common/text.hpp"

@@ -1,7 +1,7 @@
 #include "keywrap/config_file.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
 #include "keywrap/key_format.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/pkcs12.h>
 #include <openssl/x509.h>

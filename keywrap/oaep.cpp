@@ -1,7 +1,7 @@
 // A padded block, before it is masked:   0 | seed | hash of the label | zeros | 1 | message
 #include "keywrap/oaep.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/evp.h>
 
 #include "common/digest.hpp"

@@ -1,6 +1,6 @@
 #include "keywrap/rotation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "keywrap/rsa_pem.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/core_names.h>
 #include <openssl/decoder.h>
 #include <openssl/err.h>

@@ -1,6 +1,6 @@
 #include "keywrap/slot_changes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gpucryptfs {
 namespace {

@@ -1,6 +1,6 @@
 #include "keywrap/unlock.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/error.hpp"
 #include "common/random.hpp"

@@ -1,6 +1,6 @@
 // The C library's calls on vaults and names.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/digest.hpp"
 #include "common/text.hpp"

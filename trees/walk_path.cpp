@@ -1,6 +1,6 @@
 #include "trees/walk_path.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gpucryptfs {
 

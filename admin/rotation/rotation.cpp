@@ -1,6 +1,6 @@
 #include "admin/rotation/rotation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "admin/rotation/rewrap_walk.hpp"
 #include "common/text.hpp"

@@ -1,6 +1,6 @@
 #include "backup/repository/labels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <climits>
 #include <set>

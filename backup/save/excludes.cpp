@@ -1,6 +1,6 @@
 #include "backup/save/excludes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pwd.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "keywrap/json/config_json.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,7 +1,7 @@
 #include "keywrap/slots/password.hpp"
 
 #include <argon2.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/error.hpp"
 #include "common/random.hpp"

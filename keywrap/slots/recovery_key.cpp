@@ -1,6 +1,6 @@
 #include "keywrap/slots/recovery_key.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/digest.hpp"
 #include "common/error.hpp"

@@ -1,5 +1,5 @@
 // What a mount with default options does with a real card.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/daemon/mount_fixture.hpp"
 

@@ -1,5 +1,5 @@
 // The requests and syncs that small jobs are spared, and the duties that the daemon takes on in return.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <fstream>

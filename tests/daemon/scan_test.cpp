@@ -1,5 +1,5 @@
 // What reading and listing many files costs in RSA operations.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/inotify.h>
 
 #include <cstring>

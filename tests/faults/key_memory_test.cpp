@@ -1,5 +1,5 @@
 // Where a running program's keys can and cannot end up.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 

@@ -1,5 +1,5 @@
 // Vaults that lie behind a FUSE server, or span several filesystems.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/xattr.h>
 
 #include <csignal>

@@ -1,5 +1,5 @@
 // A new file's long name is not synced until a sync promises something of it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

@@ -1,5 +1,5 @@
 // Rotation beside real mounts, and under power cuts.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/faults/store_fixture.hpp"
 

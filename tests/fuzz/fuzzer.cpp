@@ -1,7 +1,7 @@
 // fuzzer                          lists the targets
 // fuzzer --target=NAME ... CORPUS adds that target's seeds to the directory CORPUS, and runs libFuzzer on it
 // fuzzer --target=NAME FILE       runs one input again
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include "common/digest.hpp"

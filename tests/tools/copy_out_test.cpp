@@ -1,6 +1,6 @@
 // What export and restore have in common. Each test runs for both, and both bring `src` back as `out/src`.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "tests/tools/offline_test.hpp"

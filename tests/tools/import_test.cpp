@@ -1,6 +1,6 @@
 // Status 0 from import means that the source's data is in, and import leaves nothing else in the vault.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/tools/offline_test.hpp"
 #include "trees/copy.hpp"

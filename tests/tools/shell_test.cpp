@@ -1,6 +1,6 @@
 #include "tests/tools/shell_test.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include "vault/vault.hpp"

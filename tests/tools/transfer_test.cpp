@@ -1,5 +1,5 @@
 // import, export and ls.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 // `enc` against `openssl enc`, each timed as a whole process.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 // From the call to the public key and the encrypted private key in host memory.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 #include <set>

@@ -1,7 +1,7 @@
 #include "tools/bench/mount_bench_jobs.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 #include <random>

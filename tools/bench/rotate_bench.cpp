@@ -1,5 +1,5 @@
 // A whole rotation of a vault of small files, with the chosen engine and with the CPU alone.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "admin/rotation/rotation.hpp"
 #include "common/work_queue.hpp"

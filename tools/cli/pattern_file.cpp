@@ -1,7 +1,7 @@
 #include "tools/cli/pattern_file.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"

@@ -1,6 +1,6 @@
 #include "tools/cli/tree_job.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,7 +1,7 @@
 #include "trees/host/host_paths.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/sysmacros.h>
 
 #include "common/error.hpp"

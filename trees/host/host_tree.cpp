@@ -1,7 +1,7 @@
 #include "trees/host/host_tree.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/limits.h>
 
 #include "trees/host/host_file.hpp"

@@ -1,6 +1,6 @@
 #include "vault/contents/length_check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gpucryptfs {
 

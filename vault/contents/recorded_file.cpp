@@ -1,6 +1,6 @@
 #include "vault/contents/recorded_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/log.hpp"
 #include "common/random.hpp"

@@ -1,6 +1,6 @@
 #include "vault/format/header.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/digest.hpp"
 #include "common/text.hpp"

@@ -1,5 +1,5 @@
 // Look-ups of names that the last scan of a directory did not show.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 // The kernels alone, on data that is in the GPU's memory, and the bus alone.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "gpu/aes/message_kernels.hpp"
 #include "gpu/aes/page_kernels.hpp"

@@ -1,7 +1,7 @@
 // Carries data to the GPU, through the product's CTR kernel and back. It shows how far the stages overlap, and compares
 // the designs of `bench aes --variants`.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <deque>

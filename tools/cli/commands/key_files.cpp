@@ -1,5 +1,5 @@
 // The commands that write or read a key file: key export, key import and key write-only.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"

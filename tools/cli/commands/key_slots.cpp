@@ -1,5 +1,5 @@
 // key list, add, remove and passwd.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <csignal>

@@ -1,6 +1,6 @@
 // RSA by itself, on ordinary PEM keys.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

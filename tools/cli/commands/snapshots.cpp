@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backup/repository/labels.hpp"
 #include "common/text.hpp"
