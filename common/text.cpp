@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <utf8proc.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "common/secret.hpp"
 
 namespace gpucryptfs {
@@ -89,6 +92,20 @@ std::string escape(std::string_view name) {
 }
 
 std::string quote(std::string_view name) { return "'" + escape(name) + "'"; }
+
+std::string shell_word(const std::string& path) {
+  std::string word = path.starts_with('-') ? "./" + path : path;
+  const auto is_plain = [](uint8_t byte) { return std::isalnum(byte) != 0 || std::strchr("/._-+", byte) != nullptr; };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  const std::string escaped = escape(word);
+  if (escaped == word) return "'" + replace_all(word, '\'', "'\\''") + "'";
+  return "$'" + replace_all(escaped, '\'', "\\'") + "'";
+}
+
+std::string quote_command(std::string_view command, const std::string& path) {
+  const std::string word = shell_word(path);
+  return fmt::format("{0}gpucryptfs {1} {2}{0}", word.ends_with('\'') ? '"' : '\'', command, word);
+}
 
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> parts;

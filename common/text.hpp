@@ -21,6 +21,10 @@ std::optional<Bytes> from_base32(std::string_view text);
 std::string escape(std::string_view name);
 // The same in single quotes, for messages.
 std::string quote(std::string_view name);
+// A path as one argument of a command that is safe to show and to paste into a shell.
+std::string shell_word(const std::string& path);
+// "gpucryptfs COMMAND PATH" in quotes, for a message that suggests it.
+std::string quote_command(std::string_view command, const std::string& path);
 
 // Empty parts are kept, so there is always one more than there are separators.
 std::vector<std::string> split(std::string_view text, char separator);

@@ -39,9 +39,9 @@ Dispatcher::Dispatcher(EngineChoice choice, GpuStarter starter)
     : choice_(choice),
       starter_(std::move(starter)),
       has_cores_to_spare_(usable_cores() >= placement::kCoresToSpare),
-      reason_for_no_gpu_(choice == EngineChoice::cpu
-                             ? "the engine is set to cpu"
-                             : "it has not been needed yet, and starts when there is enough work") {
+      reason_for_no_gpu_(choice == EngineChoice::cpu ? "the engine is set to cpu"
+                                                     : "it has not been looked for yet, as there has been little work; "
+                                                       "'gpucryptfs doctor' shows whether there is one") {
   if (choice == EngineChoice::gpu && !start_gpu()) throw error_with_advice(reason_for_no_gpu_);
 }
 

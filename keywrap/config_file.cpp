@@ -40,12 +40,15 @@ Error cannot_open(std::string_view vault_name, const std::string& cause, const E
   return like.reworded(fmt::format("cannot open the vault {}: {}", quote(vault_name), cause));
 }
 
-Error no_valid_copy(std::string_view vault_name, const Error& main, const Error& spare) {
+Error no_valid_copy(int directory, std::string_view vault_name, const Error& main, const Error& spare) {
   if (is_missing(main) && is_missing(spare)) {
-    return Error(fmt::format("{} is not a vault: it has no {}; check the path, make one with 'gpucryptfs init', or "
-                             "restore a lost config with 'gpucryptfs key import'",
-                             quote(vault_name), kConfigName),
-                 Failure::failed, ENOENT);
+    const char* verdict =
+        has_vault_data(directory)
+            ? "looks like a vault that has lost its config; put that back from an exported key file with 'gpucryptfs "
+              "key import'"
+            : "is not a vault: it has no config; give the vault as the first argument, or make one with 'gpucryptfs "
+              "init'";
+    return Error(fmt::format("{} {}", quote(vault_name), verdict), Failure::failed, ENOENT);
   }
   if (is_too_new(spare)) return cannot_open(vault_name, spare.what(), spare);
   const Error& worst = is_missing(main) ? spare : main;
@@ -162,6 +165,15 @@ void check_has_keys_of(const std::vector<std::string>& key_copies, const Config&
 
 }  // namespace
 
+bool has_config(const std::filesystem::path& directory) {
+  return access((directory / kConfigName).c_str(), F_OK) == 0 ||
+         access((directory / kSpareConfigName).c_str(), F_OK) == 0;
+}
+
+bool has_vault_data(int directory) {
+  return faccessat(directory, "tree/", F_OK, 0) == 0 || faccessat(directory, "backups/", F_OK, 0) == 0;
+}
+
 void check_no_keys_lost(int vault_directory, const Config& config) {
   check_has_keys_of(list_key_copies(vault_directory), config);
 }
@@ -204,7 +216,7 @@ Config read_config(int vault_directory, std::string_view vault_name) {
     try {
       config = read_config_copy(vault_directory, kSpareConfigName);
     } catch (const Error& spare) {
-      throw no_valid_copy(vault_name, main, spare);
+      throw no_valid_copy(vault_directory, vault_name, main, spare);
     }
     log_warning(fmt::format("in {}, {}; using {}, which you can copy in its place", quote(vault_name),
                             describe(kConfigName, main), kSpareConfigName));
@@ -301,7 +313,7 @@ void write_key_file(const std::string& path, const Config& config) {
 }
 
 Config read_key_file(const std::string& path) {
-  const std::string what = "the key file " + quote(path);
+  const std::string what = "the exported key file " + quote(path);
   const auto text = read_at_most<Bytes>(open_or_throw(path, O_RDONLY, what).get(), kMaxConfigSize + 1, what);
   const Bytes utf8 = public_text_to_utf8(text);  // It may have been through an editor.
   try {

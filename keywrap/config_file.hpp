@@ -1,6 +1,7 @@
 // The config's two copies in a vault's directory. `vault_name` is that directory's path, for messages.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 
 #include "keywrap/config.hpp"
@@ -10,6 +11,11 @@ namespace gpucryptfs {
 inline constexpr const char* kConfigName = "gpucryptfs.conf";
 inline constexpr const char* kSpareConfigName = "gpucryptfs.conf.spare";
 inline constexpr size_t kMaxConfigSize = 4 * kMiB;
+
+// Whether either copy is there, intact or not.
+bool has_config(const std::filesystem::path& directory);
+// Whether it has a live tree or backups, which a new config from `init` could not open.
+bool has_vault_data(int directory);
 
 // Writes nothing. Takes the spare, with a warning, if the main copy is missing or damaged. Throws if the directory is
 // not a vault, has a newer format, or has no valid copy.

@@ -20,7 +20,6 @@ namespace gpucryptfs {
 namespace {
 
 constexpr const char* kFlockFile = "lock";
-constexpr const char* kMarkersDirectory = "markers";
 constexpr const char* kTreeDirectory = "tree";
 
 Error path_error(std::string_view action, const std::filesystem::path& path, int error_number = errno) {
@@ -31,7 +30,9 @@ Error path_error(std::string_view action, const std::filesystem::path& path, int
 void check_empty(const Descriptor& directory, const std::filesystem::path& path) {
   for (const std::string& name : list_directory(directory.get(), "a directory")) {
     if (name == "lost+found" || name == ".stfolder" || name == ".DS_Store") continue;
-    throw Error(quote(path.native()) + " is not empty; give a new or an empty directory", Failure::failed, ENOTEMPTY);
+    throw Error(fmt::format("{} is {}; give a new or an empty directory", quote(path.native()),
+                            has_config(path) ? "a vault already" : "not empty"),
+                Failure::failed, ENOTEMPTY);
   }
 }
 
@@ -167,9 +168,9 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   // A reader cannot tell a leftover marker from a live writer's.
   if (options.writable && !options.strict && !options.repairing && contents_->leftover_marker_count() > 0) {
     log_warning(
-        fmt::format("the vault {} was not closed cleanly; run 'gpucryptfs fsck --repair', since until then tampering "
-                    "with a file's length can be mistaken for a write that the crash interrupted",
-                    quote(path_.native())));
+        fmt::format("the vault {} was not closed cleanly; you can use it, but its checks are weaker until you repair "
+                    "it: first unmount it if it is mounted, then run {}",
+                    quote(path_.native()), quote_command("fsck --repair", path_)));
   }
 }
 

@@ -7,6 +7,8 @@
 
 namespace gpucryptfs {
 
+inline constexpr const char* kMarkersDirectory = "markers";
+
 struct VaultOptions {
   // There is one writer at a time, and any number of readers.
   bool writable = false;

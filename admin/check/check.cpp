@@ -70,7 +70,8 @@ class TreeCheck {
     if (!vault_.is_writable()) {
       report_.add({.path = file.path.text(),
                    .message = "this is a partial file from an unfinished import; if no import is running, remove it "
-                              "with 'gpucryptfs fsck --repair'"});
+                              "with " +
+                              quote_command("fsck --repair", vault_.path())});
       return false;
     }
     const NodePtr& directory = directories_.at(file.path.depth() - 1);
@@ -127,7 +128,7 @@ class TreeCheck {
 };
 
 Finding about_markers(Finding::Kind kind, std::string message) {
-  return {.kind = kind, .stored_path = "markers", .message = std::move(message)};
+  return {.kind = kind, .stored_path = kMarkersDirectory, .message = std::move(message)};
 }
 
 }  // namespace
@@ -137,24 +138,28 @@ void check_vault(Vault& vault, const Key256& master_key, TreeReport& report) {
   if (!context.writable) report.ignore_vanished_entries();
   check_config(vault.path(), master_key, context.writable, report);
   const bool markers_can_go = TreeCheck(vault, report).run();
+  const std::string repair = quote_command("fsck --repair", vault.path());
 
   if (!context.writable) {
     context.markers.list_again();
     if (context.markers.leftover_count() == 0) return;
     return report.add(about_markers(Finding::Kind::note,
                                     "the vault is being written, or a writer was interrupted; if nothing is writing to "
-                                    "it, run 'gpucryptfs fsck --repair'"));
+                                    "it, run " +
+                                        repair));
   }
   vault.contents().close();
   if (const size_t count = context.markers.leftover_count(); count > 0 && markers_can_go) {
     context.markers.remove_leftovers();
-    report.add(
-        about_markers(Finding::Kind::repaired, "removed " + counted(count, "leftover marker", "leftover markers")));
+    report.add(about_markers(Finding::Kind::repaired, "removed " +
+                                                          counted(count, "leftover marker", "leftover markers") +
+                                                          ", so the vault's checks are strict again"));
   } else if (count > 0) {
     report.add(
         about_markers(Finding::Kind::note,
                       "the leftover markers were kept, since an entry that could not be checked or repaired may not "
-                      "open without them; fix or remove that entry, and run 'gpucryptfs fsck --repair' again"));
+                      "open without them; fix or remove that entry, and run " +
+                          repair + " again"));
   }
   vault.close();
 }

@@ -36,10 +36,12 @@ std::optional<std::string> set_pages_aside(const Vault& vault, StoredFile& store
   return join_path(kStraysDirectory, name);
 }
 
-std::string what_is_explained(const Inspection& inspection) {
-  std::string words = inspection.explained_disagreement;
+std::string state_after_crash(const Inspection& inspection) {
+  std::string words = "it now has " + counted(inspection.size, "byte", "bytes");
+  if (inspection.header_is_missing) return words + ", all zeros, since its header is missing";
+  if (inspection.length_disagrees) words += ", and its end may be missing";
   if (const uint64_t count = inspection.explained_blank_pages; count > 0) {
-    words += fmt::format("{}{} of its pages {} blank", words.empty() ? "" : ", and ", count, count == 1 ? "is" : "are");
+    words += "; " + counted(count, "blank page reads", "blank pages read") + " as zeros";
   }
   return words;
 }
@@ -52,12 +54,8 @@ std::string repair(Vault& vault, const WalkedEntry& file, const StoredInode& ino
   change_keeping_attributes(*store, *descriptor, status_of(descriptor->get()), [&] {
     repair_file_length(vault.contents().context(), store, file.path.name(), inspection);
   });
-  const bool has_zeros = inspection.explained_blank_pages > 0;
-  return fmt::format("{}; its length is now recorded as {} bytes{}{}", what_is_explained(inspection), inspection.size,
-                     inspection.header_is_missing ? " of zeros"
-                     : has_zeros                  ? ", with holes in place of the blank pages"
-                                                  : "",
-                     copy ? ", and its old pages were saved as " + *copy : "");
+  return fmt::format("it was being written during a crash; {}{}", state_after_crash(inspection),
+                     copy ? "; its old pages were saved as " + *copy : "");
 }
 
 }  // namespace
@@ -78,8 +76,7 @@ bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode,
   if (!context.writable || !inspection.can_repair_length()) {
     if (is_explained)
       tell(Finding::Kind::note,
-           what_is_explained(inspection) +
-               "; a marker shows that a write was interrupted or is under way, so this is not reported as damage");
+           "it is being written, or was during a crash, so this is not damage: " + state_after_crash(inspection));
     return !is_explained;
   }
   // With no marker left, whoever makes the file grow will see a stale end and clean it.

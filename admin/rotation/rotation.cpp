@@ -196,7 +196,7 @@ void Rotation::rewrap_backups(RewrapWalk& walk, TreeReport& report) {
 }
 
 void Rotation::rewrap_tree(RewrapWalk& walk, RewrappingKeySet& keys) {
-  Markers(keys, open_subdirectory(directory_.get(), "markers", IfMissing::make), false).renew_leftovers();
+  Markers(keys, open_subdirectory(directory_.get(), kMarkersDirectory, IfMissing::make), false).renew_leftovers();
   walk.rewrap_below(directory_.get(), "tree", "tree", {{&keys}, is_entry_name, ""});
   // A file whose name was damaged may have gone there with its directory.
   walk.rewrap_below(directory_.get(), kStraysDirectory, kStraysDirectory,

@@ -112,6 +112,12 @@ void find_sources_without_data(const Backups& backups, std::vector<SnapshotHead>
   }
 }
 
+size_t count_series(const std::vector<SnapshotHead>& snapshots) {
+  std::set<SeriesId> ids;
+  for (const SnapshotHead& head : snapshots) ids.insert(series_of(head));
+  return ids.size();
+}
+
 std::vector<SnapshotPlace> expired_snapshots(const std::vector<SnapshotHead>& snapshots, const KeepRules& rules,
                                              const SnapshotTest& can_replace, TreeReport& report) {
   std::map<SeriesId, SnapshotHeads> all_series;

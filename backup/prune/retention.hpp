@@ -19,6 +19,7 @@ using SnapshotTest = std::function<bool(const SnapshotHead& kept, const Snapshot
 SnapshotTest replacement_test(const Backups& backups, TreeReport& report);
 // Fills in `names_without_data`, which takes reading the entries of each snapshot that has several sources.
 void find_sources_without_data(const Backups& backups, std::vector<SnapshotHead>& snapshots);
+size_t count_series(const std::vector<SnapshotHead>& snapshots);
 // Those of `snapshots`, which are the oldest first, that no rule keeps. One that is dated in the future, or fails the
 // test, stays without counting. One that is partial pushes out no complete one, and one that has no data of a source
 // pushes out none that has.

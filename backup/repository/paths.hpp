@@ -2,10 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
-
-#include "common/error.hpp"
-#include "common/text.hpp"
 
 namespace gpucryptfs {
 
@@ -24,12 +22,6 @@ inline std::string path_in_snapshot(std::string_view given) {
 
 inline bool is_at_or_below(std::string_view path, std::string_view top) {
   return top.empty() || (path.starts_with(top) && (path.size() == top.size() || path[top.size()] == '/'));
-}
-
-inline Error not_in_snapshot(std::string_view path) {
-  return Error("the snapshot has no " + quote(path) +
-                   "; paths in a snapshot start with the source's base name, such as 'work' for /home/me/work",
-               Failure::failed, ENOENT);
 }
 
 }  // namespace gpucryptfs

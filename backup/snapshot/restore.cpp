@@ -5,6 +5,7 @@
 #include "backup/repository/paths.hpp"
 #include "backup/snapshot/snapshot_tree.hpp"
 #include "common/interruption.hpp"
+#include "common/text.hpp"
 #include "storage/store_calls.hpp"
 #include "storage/store_kind.hpp"
 #include "trees/copy.hpp"
@@ -19,7 +20,7 @@ std::string checked_path(SnapshotTree& tree, const std::string& given, bool is_d
   for (const std::string& name : names_in_path(given)) {
     entry = name == ".." ? std::nullopt : tree.lookup(entry->node, name);
     if (!entry && is_damaged) break;
-    if (!entry) throw not_in_snapshot(path_in_snapshot(given));
+    if (!entry) throw tree.missing_path_error(given);
   }
   return path_in_snapshot(given);
 }

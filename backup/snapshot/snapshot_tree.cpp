@@ -5,6 +5,7 @@
 
 #include "backup/repository/paths.hpp"
 #include "common/interruption.hpp"
+#include "common/text.hpp"
 #include "trees/tree_sink.hpp"
 
 namespace gpucryptfs {
@@ -149,9 +150,22 @@ std::string SnapshotTree::path_of(const PlainNodePtr& node) {
   return fmt::to_string(fmt::join(names.rbegin(), names.rend(), "/"));
 }
 
+Error SnapshotTree::missing_path_error(std::string_view path) {
+  constexpr size_t kMostNames = 10;
+  std::vector<std::string> names;
+  for (const SavedEntry& entry : entries_in(root_)) names.push_back(quote(entry.path));
+  if (names.size() > kMostNames) {
+    names.resize(kMostNames);
+    names.emplace_back("and more");
+  }
+  return Error(fmt::format("the snapshot has no {}; paths start at its top, which holds {}",
+                           quote(path_in_snapshot(path)), fmt::join(names, ", ")),
+               Failure::failed, ENOENT);
+}
+
 PlainEntry SnapshotTree::resolve(std::string_view path, LastLink last_link) {
   const std::vector<std::string> names = names_in_path(path);
-  if (!names.empty() && !lookup(root_, names.front())) throw not_in_snapshot(path_in_snapshot(path));
+  if (!names.empty() && !lookup(root_, names.front())) throw missing_path_error(path);
   return PlainTree::resolve(path, last_link);
 }
 

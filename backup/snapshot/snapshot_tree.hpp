@@ -18,6 +18,7 @@ class SnapshotTree final : public PlainTree {
 
   // Does now what the first read of a file would otherwise do.
   void open_packs() { chunks_.extents(); }
+  Error missing_path_error(std::string_view path);
 
   PlainEntry root() override { return {root_, attributes(root_)}; }
   std::optional<PlainEntry> lookup(const PlainNodePtr& directory, std::string_view name) override;

@@ -8,6 +8,7 @@
 #include "common/text.hpp"
 #include "daemon/process/outcome.hpp"
 #include "daemon/process/status.hpp"
+#include "keywrap/config_file.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -49,7 +50,7 @@ VaultMount mount_at(const fs::path& mount_point) {
     throw Error(fmt::format("{} is a vault; give its mount point, {}", quote(mount_point.native()),
                             quote(mount->mount_point.native())));
   }
-  throw Error(fmt::format("no vault is mounted on {}; 'findmnt -t fuse.gpucryptfs' lists those that are mounted",
+  throw Error(fmt::format("no vault is mounted at {}; 'findmnt -t fuse.gpucryptfs' lists those that are mounted",
                           quote(mount_point.native())));
 }
 
@@ -59,6 +60,10 @@ void check_nothing_hidden(const fs::path& mount_point, const MountOptions& optio
   if (options.allow_nonempty || fs::is_empty(mount_point, failure)) return;
   const std::string name = quote(mount_point.native());
   if (failure) throw os_error(fmt::format("cannot see whether the mount point {} is empty", name), failure.value());
+  if (has_config(mount_point)) {
+    throw Error(fmt::format("the mount point {} is a vault; give the vault first, and then an empty directory", name),
+                Failure::failed, ENOTEMPTY);
+  }
   throw Error(fmt::format("the mount point {} is not empty, and what it holds is not encrypted; move that away, or "
                           "hide it with '-o nonempty'",
                           name),
@@ -75,8 +80,8 @@ fs::path check_mount_point(const fs::path& vault, const fs::path& mount_point, c
   if (const auto mount = find_mount(&VaultMount::mount_point, resolved)) {
     const Outcome unreachable = outcome_of([&] { query_status(*mount); });
     if (unreachable && unreachable->error_number() == ENOTCONN) throw Error(*unreachable);  // Its daemon has died.
-    throw Error(fmt::format("{} is already mounted on {}; run 'gpucryptfs unmount' on that first",
-                            quote(mount->vault.native()), name));
+    throw Error(fmt::format("the vault {} is mounted at {}; run {} first", quote(mount->vault.native()), name,
+                            quote_command("unmount", mount_point)));
   }
   if (!fs::is_directory(resolved, ignored)) throw Error(fmt::format("the mount point {} is not a directory", name));
 

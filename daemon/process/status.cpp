@@ -30,7 +30,8 @@ MountStatus query_status(const VaultMount& mount) {
   if (size < 0) {
     const int error_number = errno;
     if (error_number != ENOTCONN && error_number != ECONNABORTED) throw os_error("cannot ask " + daemon, error_number);
-    throw Error(daemon + " has died; clear the mount with 'gpucryptfs unmount'", Failure::failed, ENOTCONN);
+    throw Error(daemon + " has died; clear the mount with " + quote_command("unmount", mount.mount_point),
+                Failure::failed, ENOTCONN);
   }
   try {
     return nlohmann::json::parse(std::string_view(answer.data(), answer.size()).substr(0, size)).get<MountStatus>();

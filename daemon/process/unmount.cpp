@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 
 #include "common/log.hpp"
+#include "common/text.hpp"
 #include "daemon/process/closing_channel.hpp"
 #include "daemon/process/program.hpp"
 #include "daemon/process/status.hpp"
@@ -40,10 +41,8 @@ void unmount_vault(const std::filesystem::path& mount_point) {
       outcome_of([&] { channel = connect_to_closing_channel(query_status(mount).closing_address); });
   if (unreachable && unreachable->error_number() == ENOTCONN) {
     detach_mount(mount.mount_point, Detach::lazily);
-    log_warning(
-        fmt::format("cleared {}, whose daemon had died; what was not synced may be lost; run 'gpucryptfs fsck "
-                    "--repair' on the vault",
-                    quote(mount_point.native())));
+    log_warning(fmt::format("cleared {}, whose daemon had died; what was not synced may be lost; run {}",
+                            quote(mount_point.native()), quote_command("fsck --repair", mount.vault)));
     return;
   }
 

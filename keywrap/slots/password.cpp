@@ -22,14 +22,13 @@ void check_range(uint32_t value, uint32_t lowest, uint32_t highest, std::string_
 
 const char* advice_if_wrong(std::string_view password) {
   if (is_recovery_key(bytes_of(password))) {
-    return "wrong password: this is a recovery key; give it to a command with --recovery-key-file, or to the library "
-           "as a recovery key";
+    return "wrong password: this is a recovery key; commands take it in a file, with --recovery-key-file";
   }
   // Windows's `echo word > file` adds one, and nobody sees it there.
   if (password.starts_with(' ') || password.ends_with(' ') || password.ends_with('\t')) {
     return "wrong password; it starts or ends with a space, which counts, so check that it should";
   }
-  return "wrong password; try again, or give the recovery key (to a command, with --recovery-key-file)";
+  return "wrong password; if you have forgotten it, use your recovery key with --recovery-key-file";
 }
 
 }  // namespace

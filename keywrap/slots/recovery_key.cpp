@@ -88,9 +88,10 @@ Credential parse_recovery_key(ByteView text) {
     word = end == utf8.end() ? end : end + 1;
   }
   const size_t letters = letters_in(utf8).size();
-  const std::string cause = letters == kRecoveryKeyLetters
-                                ? "its checksum does not match"
-                                : fmt::format("it has {} letters and digits, not {}", letters, kRecoveryKeyLetters);
+  std::string cause = letters == kRecoveryKeyLetters
+                          ? "its checksum does not match"
+                          : fmt::format("it has {} letters and digits, not {}", letters, kRecoveryKeyLetters);
+  if (letters > 2 * kRecoveryKeyLetters) cause = "no word in this text is a valid key";
   throw Error("the recovery key is mistyped: " + cause + "; compare it with your copy", Failure::wrong_key, EACCES);
 }
 

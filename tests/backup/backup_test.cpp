@@ -53,7 +53,8 @@ TEST_F(BackupTest, TakesExcludesEqualNamesAndStandardInput) {
             "./src (2)/c\n./src/a.txt\n./src/sub/b.txt\n./stdin\npiped\n");
   ok("restore vault latest some --include src/sub/");
   EXPECT_EQ(succeed("find some -type f"), "some/src/sub/b.txt\n");
-  expect_refusal(command("restore vault latest none --include src/su"), 1, "has no 'src/su'");
+  expect_refusal(command("restore vault latest none --include src/su"), 1,
+                 "has no 'src/su'; paths start at its top, which holds 'src', 'src (2)', 'stdin'");
   expect_refusal(command("restore vault latest vault/new/out"), 1, "vault's own directory");
 
   save("some/src/sub/b.txt", "mine");
@@ -75,7 +76,7 @@ TEST_F(BackupTest, SnapshotIsListedAndReadAtAnyOffset) {
     EXPECT_TRUE(part == whole.substr(offset, 4500 * kKiB)) << offset;
   }
   expect_refusal(command("cat vault src --snapshot latest"), 1, "not a regular file");
-  expect_refusal(command("ls vault sr --snapshot latest"), 1, "has no 'sr'");
+  expect_refusal(command("ls vault sr --snapshot latest"), 1, "has no 'sr'; paths start at its top, which holds 'src'");
 }
 
 TEST_F(BackupTest, PathsMeanTheSameInASnapshotAndInTheLiveTree) {

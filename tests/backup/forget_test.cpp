@@ -30,6 +30,14 @@ class SeriesTest : public BackupTest {
   std::string latest_version() { return ok("cat vault src/version --snapshot latest"); }
 };
 
+TEST_F(BackupTest, ForgetSaysWhenThereAreSeveralSeries) {
+  ok("backup vault src");
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "series", ok("forget vault --keep-last 1"));
+  ok("backup vault src/sub");
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "separately to each of 2 series", ok("forget vault --keep-last 1"));
+  EXPECT_EQ(files_in(kOwn + "snapshots").size(), 2U);
+}
+
 TEST_F(BackupTest, ForgetFreesOnlyWhatNoSnapshotNeeds) {
   write_file(home / "src/old", seeded_bytes(kMiB, 6));
   ok("backup vault src --time '2020-01-01 12:00:00'");

@@ -39,7 +39,9 @@ TEST_F(GpuUseTest, SmallWorkLeavesTheCardAloneStreamsTakeItAndIdlenessGivesItBac
   mount({"--engine", "auto", "--gpus", "0,0", "-o", "gpu_idle=2"});
   write_file(plain_ / "small", bytes_of("contents"));
   EXPECT_EQ(read_text(plain_ / "small"), "contents");
-  EXPECT_EQ(status().engine.reason_for_no_gpu, "it has not been needed yet, and starts when there is enough work");
+  EXPECT_EQ(
+      status().engine.reason_for_no_gpu,
+      "it has not been looked for yet, as there has been little work; 'gpucryptfs doctor' shows whether there is one");
   EXPECT_FALSE(holds_a_context());
   for (int round = 0; round < 2; ++round) {
     stream_until_the_gpu_does_both();

@@ -9,6 +9,7 @@
 #include <map>
 #include <thread>
 
+#include "common/text.hpp"
 #include "daemon/process/mount_options.hpp"
 #include "daemon/process/unmount.hpp"
 #include "tests/daemon/mount_fixture.hpp"
@@ -51,6 +52,7 @@ TEST_F(LifecycleTest, BadInputGetsOneLineAndChangesNothing) {
   expect_refusal(mount_on(vault_, vault_ / "inside"), 1, "within the vault");
   expect_refusal(mount_on(vault_, directory_.path()), 1, "contains the vault");
   expect_refusal(mount_on(vault_ / "inside", plain_), 1, "not a vault");
+  expect_refusal(mount_on(plain_, vault_), 1, "is a vault; give the vault first");
   expect_refusal(run(mount_command({"-o", "ro,fast"})), 2, "'fast'");
   expect_refusal(run(mount_command({"--idle", "soon"})), 2, "'soon'");
   expect_refusal(run(mount_command({"--idle", "30"})), 2, "with its unit");
@@ -114,7 +116,7 @@ TEST_F(LifecycleTest, AllowsOneWriterAndReadersBesideIt) {
   const Path second = directory_ / "second";
   fs::create_directory(second);
   expect_refusal(run_gpucryptfs(unlocking({"mount", vault_, second})), 1, plain_.filename().native());
-  expect_refusal(run(mount_command({"-o", "ro"})), 1, "already mounted");
+  expect_refusal(run(mount_command({"-o", "ro"})), 1, "is mounted at " + quote(plain_.native()));
 
   ASSERT_EQ(run_gpucryptfs(unlocking({"mount", vault_, second, "-o", "ro"})).status, 0);
   EXPECT_EQ(read_text(second / "file"), "shared");
@@ -230,8 +232,13 @@ TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
     ASSERT_EQ(daemon->wait_for(100s), 128 + SIGKILL);
   }
   expect_refusal(run_gpucryptfs({"status", plain_}), 1, "has died");
-  expect_refusal(run(mount_command({})), 1, "has died; clear the mount with 'gpucryptfs unmount'");
-  remount();
+  expect_refusal(run(mount_command({})), 1,
+                 "has died; clear the mount with \"gpucryptfs unmount '" + fs::canonical(plain_).native() + "'\"");
+  const auto cleared = run_gpucryptfs({"unmount", plain_});
+  EXPECT_EQ(cleared.status, 0);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "gpucryptfs fsck --repair " + shell_word(fs::canonical(vault_)),
+                      cleared.errors);
+  mount();
   EXPECT_EQ(read_text(plain_ / "file"), "synced");
   EXPECT_EQ(status().left_markers, 1);
   const std::string text = run_gpucryptfs({"status", plain_}).output;

@@ -74,7 +74,9 @@ TEST_F(ScanTest, AutoLeavesTheGpuOutOfAShortScanAndBringsItInForALongOne) {
   for (uint64_t index = kFiles; index < 5 * kFiles; ++index) write_numbered_file(index);
   remount({"--engine", "auto"});
   read_files(0, 8);
-  EXPECT_EQ(status().engine.reason_for_no_gpu, "it has not been needed yet, and starts when there is enough work");
+  EXPECT_EQ(
+      status().engine.reason_for_no_gpu,
+      "it has not been looked for yet, as there has been little work; 'gpucryptfs doctor' shows whether there is one");
   read_files(8, kFiles);
   ASSERT_TRUE(eventually([&] { return !status().engine.gpu_name.empty(); }));
   read_files(kFiles, 5 * kFiles);

@@ -71,7 +71,8 @@ TEST_F(ServiceTest, ALittleWorkStartsNoGpuAndABurstDoes) {
   for (int batch = 0; batch < 16; ++batch) EXPECT_EQ(decrypt_batch(engine_), Side::cpu);
   for (int read = 0; read < 100000; ++read) EXPECT_EQ(engine_.side_for_batch(2), Side::cpu);
   EXPECT_EQ(engine_.report().reason_for_streams,
-            "the GPU is not in use: it has not been needed yet, and starts when there is enough work");
+            "the GPU is not in use: it has not been looked for yet, as there has been little work; 'gpucryptfs doctor' "
+            "shows whether there is one");
 
   ASSERT_TRUE(streams_reach(engine_, Side::gpu));
   EXPECT_EQ(engine_.report().on_gpu.bytes_decrypted, kStreamPages * kPageDataSize);

@@ -70,10 +70,10 @@ TEST(RecoveryKey, GivenAsAPasswordGetsAdviceThatNamesItsOption) {
   const Credential credential = parse_password(bytes_of(text + "\n"));
   EXPECT_EQ(credential.kind, PasswordSlot::kKind);
   EXPECT_EQ(text_of(credential.bytes), text);
-  EXPECT_PRED_FORMAT2(IsSubstring, "this is a recovery key; give it to a command with --recovery-key-file",
+  EXPECT_PRED_FORMAT2(IsSubstring, "this is a recovery key; commands take it in a file, with --recovery-key-file",
                       credential.if_wrong);
   text[0] = text[0] == 'A' ? 'B' : 'A';
-  EXPECT_PRED_FORMAT2(IsSubstring, "wrong password; try again", parse_password(bytes_of(text)).if_wrong);
+  EXPECT_PRED_FORMAT2(IsSubstring, "wrong password; if you have forgotten it", parse_password(bytes_of(text)).if_wrong);
 }
 
 TEST(RecoveryKey, EveryMistypedOrMissingLetterIsCaught) {

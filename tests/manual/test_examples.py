@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^(<!-- not run: .+ -->\n)?```(sh|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PASSWORD = "a long password"
+RECOVERY_KEY = re.compile(rb"(?:[A-Z2-7]{4}-){13}[A-Z2-7]{4}")
 
 # What the examples take for granted.
 FURNISH = f"""
@@ -27,7 +28,7 @@ echo picture >photos/one.jpg
 echo hello >message
 head -c 2M /dev/urandom | tee big.bin >disk.img
 (umask 077 && echo '{PASSWORD}' >pw)
-gpucryptfs init vault --passfile pw --kdf-memory 8 --rsa-bits 2048 >recovery.txt
+gpucryptfs init vault --passfile pw --kdf-memory 8 --rsa-bits 2048
 gpucryptfs import vault big.bin --passfile pw
 {sys.executable} -c '
 import gpucryptfs, numpy
@@ -41,7 +42,7 @@ def examples_of(page):
 
 
 def run_at_terminal(command, home):
-    """Answers each request for a password, and each question with yes."""
+    """Answers each request for a password, and each question with yes. Returns what the terminal showed."""
     environment = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT / "python")}
     for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
         environment.pop(name, None)
@@ -60,6 +61,7 @@ def run_at_terminal(command, home):
     os.close(ours)
     os.close(theirs)
     assert child.returncode == 0, command[-1] + shown[-2000:].decode(errors="replace")
+    return shown
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +82,14 @@ def home(furnished, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_of(page)], ids=lambda page: page.name)
 def test_examples_run(page, home):
+    shown = b""
     for language, text in examples_of(page):
         if "gpucryptfs init vault" in text:
             shutil.rmtree(home / "vault")
             (home / "plain").rmdir()
         if language == "sh":
-            run_at_terminal(["bash", "-e", "-o", "pipefail", "-c", text], home)
+            shown += run_at_terminal(["bash", "-e", "-o", "pipefail", "-c", text], home)
+            if "touch recovery.txt" in text:  # The reader now types in the key that they wrote down.
+                (home / "recovery.txt").write_bytes(RECOVERY_KEY.search(shown)[0])
         else:
             run_at_terminal([sys.executable, "-c", text.replace('password="..."', f'password="{PASSWORD}"')], home)

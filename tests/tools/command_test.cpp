@@ -192,12 +192,12 @@ TEST_F(Cat, BadInputGetsOneLineAndChangesNothing) {
   expect_refusal("gpucryptfs cat vault missing --passfile pw", 1, "'missing'");
   expect_refusal("gpucryptfs cat vault / --passfile pw", 1, "directory");
   expect_refusal("gpucryptfs cat . file", 1, "not a vault");
-  expect_refusal("gpucryptfs info .", 1, "not a vault");
+  expect_refusal("gpucryptfs info .", 1, "not a vault: it has no config; give the vault as the first argument");
   expect_refusal("gpucryptfs info nowhere", 1, "'nowhere'");
   expect_refusal(cat + "--engine gpu", 1, "GPU");
   expect_refusal("GPUCRYPTFS_ENGINE=gpu " + cat, 1, "GPU");
   expect_refusal(cat + ">&-", 1, "standard output");
-  expect_refusal("gpucryptfs init vault --passfile pw", 1, "not empty");
+  expect_refusal("gpucryptfs init vault --passfile pw", 1, "is a vault already");
   succeed("sed -i 's/\"format\": 1/\"format\": 2/' vault/gpucryptfs.conf");
   expect_refusal(cat, 1, "newer format 2");
   expect_refusal("gpucryptfs info vault", 1, "newer format 2");

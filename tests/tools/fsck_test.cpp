@@ -161,6 +161,22 @@ TEST_F(Fsck, RepairKeepsWhatInterruptedFilesReadAs) {
   EXPECT_TRUE(is_all_zero(ByteView(read_file(stored("short"))).subspan(3 * kPageSize)));
 }
 
+TEST_F(Fsck, TheSuggestedRepairRunsAsPrintedAndSaysWhatBecameOfEachFile) {
+  with_crashing_writer([&](Vault& vault) { put(vault, "file", data); });
+  fs::resize_file(stored("file"), 3 * kPageSize + 100);
+  fs::rename(home / "vault", home / "my vault");
+  const std::string suggested = "gpucryptfs fsck --repair '" + fs::canonical(home / "my vault").native() + "'";
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "run \"" + suggested + "\"\n", succeed(command("fsck 'my vault'")));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "first unmount it if it is mounted, then run \"" + suggested + "\"\n",
+                      run(command("import 'my vault' pw")).errors);
+
+  const std::string text = succeed(suggested + " <pw");
+  EXPECT_PRED_FORMAT2(
+      testing::IsSubstring,
+      "repaired: 'file': it was being written during a crash; it now has 7892 bytes, and its end may be missing", text);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "repaired: removed 1 leftover marker", text);
+}
+
 TEST_F(Fsck, RepairLeavesABadPageBadAndTheRestReadable) {
   with_crashing_writer([&](Vault& vault) { put(vault, "file", data); });
   fs::resize_file(stored("file"), 3 * kPageSize + 100);

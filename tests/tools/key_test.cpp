@@ -236,7 +236,13 @@ TEST_F(Key, AnExportedFileBringsBackAVaultThatHasLostBothCopies) {
     EXPECT_EQ(read_file(main), read_file(spare));
   }
   succeed("rm vault/gpucryptfs.conf*");
-  expect_refusal("gpucryptfs key list vault", 1, "key import");
+  expect_refusal("gpucryptfs key list vault", 1, "has lost its config");
+  for (const char* advising :
+       {"gpucryptfs key list vault", "gpucryptfs doctor vault", "mkdir -p old/backups; gpucryptfs info old"}) {
+    const Outcome advice = run(advising);
+    EXPECT_PRED_FORMAT2(IsSubstring, "key import", advice.output + advice.errors);
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "gpucryptfs init", advice.output + advice.errors);
+  }
   succeed("sed 's/$/\\r/' vault.key | iconv -t UTF-16 | gpucryptfs key import vault /dev/stdin --passfile pw");
   EXPECT_TRUE(opens_with("--passfile pw"));
 }

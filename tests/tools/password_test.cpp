@@ -49,7 +49,9 @@ TEST_F(Password, ABadSourceIsNamed) {
   expect_refusal(cat + "--password-command 'cat pw; exit 3'", 1, "status 3");
   expect_refusal(cat + "--passfile pw --password-command 'cat pw'", 2, "only one");
   expect_refusal(cat + "--passfile pw --recovery-key-file init.txt", 2, "only one");
-  expect_refusal(cat + "--recovery-key-file mistyped", 12, "mistyped");
+  expect_refusal(cat + "--recovery-key-file mistyped", 12, "mistyped: no word in this text is a valid key");
+  expect_refusal(cat + "--recovery-key-file vault/gpucryptfs.conf", 12, "exported key file, not a recovery key");
+  expect_refusal("echo | " + cat, 2, "it must be on the first line");
   succeed("gpucryptfs init other --rsa-bits 2048 --kdf-memory 8 --json <pw >other.json");
   expect_refusal(cat + "--recovery-key-file other.json", 12, "does not open this vault");
 }
@@ -163,6 +165,13 @@ TEST_F(Prompt, TwoDifferentPasswordsMakeNoVault) {
   const int status = init.finish();
   EXPECT_EQ(WEXITSTATUS(status), 1);
   EXPECT_FALSE(std::filesystem::exists(home / "vault"));
+}
+
+TEST_F(Prompt, AnEmptyAnswerIsNoPassword) {
+  init.answer("New password: ", "\r");
+  const int status = init.finish();
+  EXPECT_EQ(WEXITSTATUS(status), 2);
+  EXPECT_PRED_FORMAT2(IsSubstring, "no password was given", init.screen);
 }
 
 TEST_F(Prompt, CtrlCRestoresTheTerminalAndMakesNoVault) {

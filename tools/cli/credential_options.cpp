@@ -12,6 +12,7 @@
 #include "common/error.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "keywrap/key_format.hpp"
 #include "tools/cli/prompt.hpp"
 
 namespace gpucryptfs {
@@ -69,7 +70,7 @@ Credential read_password(
     int source = STDIN_FILENO,
     const char* if_missing = "no password was given; type or pipe one, or use --passfile or --password-command") {
   const LockedBytes line = read_first_line(source, "the password");
-  if (line.empty()) throw usage_error(if_missing);
+  if (line.empty() || (text_of(line) == "\n" && isatty(source) != 0)) throw usage_error(if_missing);
   return parse_password(line);
 }
 
@@ -143,7 +144,17 @@ UnlockOptions::UnlockOptions(Arguments& arguments) : password_(arguments) {
 Credential UnlockOptions::read(InputUse input) const {
   if (!recovery_key_file_) return password_.read(input);
   if (password_.given()) throw too_many_sources();
-  return parse_recovery_key(read_secret_file(*recovery_key_file_, "recovery key", read_all));
+  const LockedBytes text = read_secret_file(*recovery_key_file_, "recovery key", read_all);
+  try {
+    return parse_recovery_key(text);
+  } catch (const Error& error) {
+    const std::string_view kind = name_of_key_file(text);
+    if (kind.empty()) throw;
+    throw error.reworded(
+        fmt::format("{} is {}, not a recovery key; give the 14 groups of letters and digits that "
+                    "'gpucryptfs init' showed",
+                    quote(*recovery_key_file_), kind));
+  }
 }
 
 }  // namespace gpucryptfs

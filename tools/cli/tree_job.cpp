@@ -7,6 +7,7 @@
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "tools/cli/output.hpp"
+#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -112,6 +113,8 @@ void TreeJob::summarize(bool as_json, std::string_view advice_on_damage,
 }
 
 std::string describe(const Finding& finding) {
+  // Named, it would look like one of the user's files.
+  if (finding.path.empty() && finding.stored_path == kMarkersDirectory) return finding.message;
   std::string line = quote(finding.path.empty() ? finding.stored_path : finding.path);
   if (finding.bytes && finding.bytes->begin < finding.bytes->end) {
     line += fmt::format(", bytes {} to {}", finding.bytes->begin, finding.bytes->end - 1);

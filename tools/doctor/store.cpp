@@ -19,6 +19,7 @@ constexpr const char* kSubject = "store";
 constexpr const char* kMoveAdvice = "if that matters, keep the vault on a local filesystem such as ext4";
 
 Finding examine_config(int directory) {
+  constexpr const char* kImportAdvice = "bring it back from an exported key file with 'gpucryptfs key import'";
   std::vector<Error> errors;
   std::string faults;
   for (const char* name : {kConfigName, kSpareConfigName}) {
@@ -33,9 +34,9 @@ Finding examine_config(int directory) {
   if (errors.size() == 1) return {"config", Verdict::warning, faults, "run 'gpucryptfs fsck --repair' on the vault"};
   if (errors[0].error_number() == ENOENT && errors[1].error_number() == ENOENT) {
     return {"config", Verdict::warning, "there is none",
-            "make a vault with 'gpucryptfs init', or bring a lost config back with 'gpucryptfs key import'"};
+            has_vault_data(directory) ? kImportAdvice : "make a vault with 'gpucryptfs init'"};
   }
-  return {"config", Verdict::fault, faults, "bring it back from an exported key file with 'gpucryptfs key import'"};
+  return {"config", Verdict::fault, faults, kImportAdvice};
 }
 
 void examine_filesystem(int directory, Findings& findings) {

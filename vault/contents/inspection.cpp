@@ -51,7 +51,7 @@ class Reading {
     try {
       verdict_ = check_length(context_, *store_, label);
       size_ = verdict_.is_damaged && verdict_.header ? verdict_.record().plain_size : length_as_stored();
-      if (!verdict_.is_damaged) result_.explained_disagreement = verdict_.finding;
+      if (!verdict_.is_damaged) result_.length_disagrees = !verdict_.finding.empty();
       result_.header_is_missing = !verdict_.header;
       if (verdict_.header) {
         io_ = PageIo::make(context_, store_, context_.keys.unwrap(verdict_.header->secret), verdict_.header->file_id);

@@ -34,12 +34,12 @@ struct Inspection {
   bool kept_changing = false;
 
   // What the file needs a leftover marker for.
-  std::string explained_disagreement;  // With its length record, in words.
+  bool length_disagrees = false;  // With its length record.
   bool header_is_missing = false;
   uint64_t explained_blank_pages = 0;
   bool has_stale_end = false;  // Its padding or its tail may hold what a crash left.
 
-  [[nodiscard]] bool needs_marker() const { return !explained_disagreement.empty() || explained_blank_pages > 0; }
+  [[nodiscard]] bool needs_marker() const { return length_disagrees || explained_blank_pages > 0; }
   [[nodiscard]] bool has_flaw(Flaw::Kind kind) const { return std::ranges::count(flaws, kind, &Flaw::kind) > 0; }
   // Whether any of its pages could be decrypted at all.
   [[nodiscard]] bool has_key() const {

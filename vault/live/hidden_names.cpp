@@ -60,8 +60,8 @@ void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& st
                   .stored_path = join_path(stored_path_of(directory.entry.node), stored_name),
                   .message = "an entry does not show, since its name has been changed or is another vault's"};
   if (was_lost_in_crash) {
-    finding.message =
-        "a new file does not show, since its name was lost in a crash; 'gpucryptfs fsck --repair' gives it a new name";
+    finding.message = "a new file does not show, since its name was lost in a crash; " +
+                      quote_command("fsck --repair", vault_.path()) + " gives it a new name";
   } else if (has_side_file(stored_name)) {
     finding.message = "an entry does not show, since the side file with its name is missing or damaged";
   }

@@ -19,7 +19,9 @@ class ForgetCommand final : public VaultCommand {
  public:
   explicit ForgetCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.list("SNAPSHOT", "", named_, "The snapshots to remove, unless you give --keep rules");
-    arguments.number("--keep-last", "N", rules_.last, "Keep the N newest snapshots");
+    arguments.number("--keep-last", "N", rules_.last,
+                     "Keep the N newest snapshots. This rule and the others apply separately to each series: the "
+                     "snapshots with the same host, sources and backup key");
     arguments.number("--keep-daily", "N", rules_.daily,
                      "Keep the newest snapshot of each of the last N days that have one");
     arguments.number("--keep-weekly", "N", rules_.weekly, "The same for weeks");
@@ -42,10 +44,15 @@ class ForgetCommand final : public VaultCommand {
     const Backups backups = open_backups();
     TreeJob("freeing space").summarize(json_, kAdviceOnUnfreedSpace, [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> to_remove;
+      std::string text;
       if (has_rules) {
         std::vector<SnapshotHead> heads = list_snapshots(backups, report);
         find_sources_without_data(backups, heads);
         to_remove = expired_snapshots(heads, rules_, replacement_test(backups, report), report);
+        if (const size_t count = count_series(heads); count > 1) {
+          text = fmt::format(
+              "the rules apply separately to each of {} series, whose host, sources or backup key differ\n", count);
+        }
       }
       for (const std::string& wanted : named_) to_remove.push_back(find_snapshot(backups, wanted));
       freeing_.keys_of_other_hosts = keys_of_other_hosts(backups, host_name());
@@ -54,7 +61,6 @@ class ForgetCommand final : public VaultCommand {
       const uint64_t freed = space.bytes_deleted - std::min(space.bytes_deleted, space.bytes_copied);
 
       std::vector<Facts> items;
-      std::string text;
       for (const SnapshotPlace& snapshot : to_remove) {
         items.emplace_back().text("id", snapshot.name);
         text += fmt::format("{} {}\n", dry_run_ ? "would remove" : "removed", short_id(snapshot.name));

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <csignal>
-#include <cstring>
 
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -21,16 +20,6 @@ namespace {
 PageMode parse_cipher(const std::string& name) {
   if (const auto cipher = find_cipher(name)) return *cipher;
   throw usage_error("unknown cipher " + quote(name) + "; choose from " + cipher_names());
-}
-
-// A path as one argument of a command that is safe to show and to paste into a shell.
-std::string shell_word(const std::string& path) {
-  std::string word = path.starts_with('-') ? "./" + path : path;
-  const auto is_plain = [](uint8_t byte) { return std::isalnum(byte) != 0 || std::strchr("/._-+", byte) != nullptr; };
-  if (std::ranges::all_of(word, is_plain)) return word;
-  const std::string escaped = escape(word);
-  if (escaped == word) return "'" + replace_all(word, '\'', "'\\''") + "'";
-  return "$'" + replace_all(escaped, '\'', "\\'") + "'";
 }
 
 class InitCommand final : public Command {

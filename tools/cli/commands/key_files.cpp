@@ -36,7 +36,8 @@ class KeyExportCommand final : public VaultCommand {
     access().unlock();  // So that the copy is known to be intact, and its owner can open it.
     write_key_file(*file_, config);
     print(json_ ? json_for(*file_, config)
-                : fmt::format("Wrote {}. It opens with the vault's current passwords and recovery keys. Keep it on a "
+                : fmt::format("Wrote the exported key file {}. It opens with the vault's current passwords and "
+                              "recovery keys. Keep it on a "
                               "different disk from the vault.\n",
                               quote(*file_)));
   }
@@ -63,7 +64,7 @@ bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256&
 class KeyImportCommand final : public VaultCommand {
  public:
   explicit KeyImportCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {
-    arguments.positional("FILE", file_, "A file that 'key export' wrote");
+    arguments.positional("FILE", file_, "An exported key file, which 'key export' writes");
     arguments.flag("--force", force_,
                    "Import even if the vault's config is newer, or the file seems to belong to another vault. Old "
                    "passwords may then work again, and newer files may no longer open");
@@ -133,7 +134,7 @@ class WriteOnlyKeyCommand final : public VaultCommand {
 
 const Registered<KeyExportCommand> key_export_command(
     {.name = "key export",
-     .summary = "Save a copy of the vault's config, which holds its encrypted keys, in case it is lost",
+     .summary = "Write an exported key file: a copy of the vault's config, in case that is lost",
      .example = "gpucryptfs key export vault --out vault.key"});
 const Registered<KeyImportCommand> key_import_command({.name = "key import",
                                                        .summary = "Restore a vault's config from an exported key file",
