@@ -1,5 +1,8 @@
 #include "backup/repository/paths.hpp"
 
+#include "common/error.hpp"
+#include "common/text.hpp"
+
 #include <unistd.h>
 
 namespace gpucryptfs {

@@ -4,8 +4,12 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "backup/repository/paths.hpp"
+#include "common/error.hpp"
 #include "common/log.hpp"
+#include "common/text.hpp"
 
 namespace gpucryptfs {
 namespace {
