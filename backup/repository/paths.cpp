@@ -1,9 +1,9 @@
 #include "backup/repository/paths.hpp"
 
+#include <unistd.h>
+
 #include "common/error.hpp"
 #include "common/text.hpp"
-
-#include <unistd.h>
 
 namespace gpucryptfs {
 
