@@ -57,9 +57,8 @@ Shown open_shown(const MountRequest& request, const MountOptions& options, Engin
   Shown shown;
   if (request.snapshot) {
     const Backups backups(engine, access);
-    auto snapshot = std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *request.snapshot));
-    snapshot->open_packs();
-    shown.tree = std::move(snapshot);
+    shown.tree = std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *request.snapshot),
+                                                SnapshotTree::Packs::open_now);
   } else {
     shown.vault = access.open_tree(engine, {.writable = !options.read_only,
                                             .strict = options.strict,

@@ -22,7 +22,8 @@ class TreeCopy {
     const auto walk = [&] {
       walk_tree(source_, top, {[&](const WalkedEntry& walked) { return visit(walked, name); }, rules_.wants}, report_);
       if (!rules_.takes_put_off || !rules_.takes_put_off()) return;
-      for (const Item& item : put_off_) try_for_entry(source_, item.walked, report_, [&] { add(item); });
+      for (const Item& item : put_off_)
+        try_for_entry(source_, item.walked, report_, [&] { add(item.walked, item.place); });
     };
     // Also when the job is cut short, the files that are complete get their names.
     const auto publish = [this] { publisher_.publish_all(); };
@@ -71,48 +72,48 @@ class TreeCopy {
     const size_t depth = walked.path.depth();
     const mode_t mode = walked.entry.attributes.st_mode;
     directories_.resize(depth + 1);
-    const Item item{walked, {directories_.back(), depth == 0 ? top_name : walked.path.name()}};
+    Place place{directories_.back(), depth == 0 ? top_name : walked.path.name()};
     if (rules_.takes && !rules_.takes(walked)) {
-      if (!S_ISDIR(mode)) put_off_.push_back(item);
+      if (!S_ISDIR(mode)) put_off_.push_back({walked, place});
       return false;
     }
-    if (item.place.name.empty()) {
-      directories_.push_back(item.place.directory);
+    if (place.name.empty()) {
+      directories_.push_back(place.directory);
     } else if (S_ISDIR(mode)) {
       Description description = describe(walked);
-      directories_.push_back(item.place.directory->make_directory(item.place.name));
+      directories_.push_back(place.directory->make_directory(place.name));
       to_finish_.emplace_back(directories_.back(), std::move(description));
       report_.count(S_IFDIR);
-    } else if (S_ISREG(mode) && is_partial_name(item.place.name)) {
+    } else if (S_ISREG(mode) && is_partial_name(place.name)) {
       report_.add({.path = walked.path.text(), .message = "left out, since it is a partial file of another copy"});
     } else {
-      add(item);
+      add(walked, std::move(place));
     }
     return true;
   }
 
-  void add(Item item) {
-    const PlainEntry& entry = item.walked.entry;
+  void add(const WalkedEntry& walked, Place place) {
+    const PlainEntry& entry = walked.entry;
     if (entry.attributes.st_nlink > 1) {
       const auto [group, is_first] = groups_.try_emplace(source_.link_group(entry), LinkGroup{entry.node});
-      item.place.group = &group->second;
-      item.place.is_later_name = !is_first;
-      if (!is_first) return later_names_.push_back(std::move(item));
+      place.group = &group->second;
+      place.is_later_name = !is_first;
+      if (!is_first) return later_names_.push_back({walked, std::move(place)});
     }
-    S_ISREG(entry.attributes.st_mode) ? files_.add(item.walked, [this, item] { copy(item); }) : copy(item);
+    if (!S_ISREG(entry.attributes.st_mode)) return copy(walked, std::move(place));
+    files_.add(walked, [this, to = std::move(place)](const WalkedEntry& file) { copy(file, to); });
   }
 
-  void copy(const Item& item) {
+  void copy(const WalkedEntry& met, Place place) {
     throw_if_interrupted();
-    std::optional<PlainEntry> held = source_.hold(item.walked);
+    std::optional<PlainEntry> held = source_.hold(met);
     if (!held) return;
-    WalkedEntry walked{std::move(*held), item.walked.path};
+    WalkedEntry walked{std::move(*held), met.path};
     const Attributes& attributes = walked.entry.attributes;
-    Place place = item.place;
     // The inode's other names must not be linked to what has replaced it under this one.
-    if (attributes.st_ino != item.walked.entry.attributes.st_ino) place.group = nullptr;
+    if (attributes.st_ino != met.entry.attributes.st_ino) place.group = nullptr;
     if (place.directory->has(place.name)) throw already_there();
-    if (S_ISREG(attributes.st_mode)) return copy_file(walked, place);
+    if (S_ISREG(attributes.st_mode)) return copy_file(walked, std::move(place));
 
     const Description description = describe(walked);
     const std::string target = S_ISLNK(attributes.st_mode) ? source_.read_symlink(walked.entry.node) : "";
@@ -120,13 +121,13 @@ class TreeCopy {
     note_made(place, description);
   }
 
-  void copy_file(WalkedEntry& file, const Place& place) {
+  void copy_file(WalkedEntry& file, Place place) {
     if (sink_.is_short_of_descriptors()) {
       const Lock lock(freeing_descriptors_);
       if (sink_.is_short_of_descriptors()) publisher_.publish_all();
     }
     Description description = describe(file);
-    const std::shared_ptr<FileSink> copy = place.directory->begin_file();
+    std::shared_ptr<FileSink> copy = place.directory->begin_file();
     const Attributes before = file.entry.attributes;
     if (!source_.copy_contents(file, *copy, report_)) return;
     const Attributes& after = file.entry.attributes;
@@ -139,7 +140,8 @@ class TreeCopy {
     description.xattrs = {};
 
     // It holds no node of the source, which may have a descriptor.
-    Publisher::Publish publish = [this, copy, place, description](const std::exception_ptr& sync_error) {
+    Publisher::Publish publish = [this, copy = std::move(copy), place = std::move(place),
+                                  description = std::move(description)](const std::exception_ptr& sync_error) {
       try_for_entry(source_, {{}, description.path}, report_, [&] {
         if (sync_error) std::rethrow_exception(sync_error);
         copy->give_name(place.name);
@@ -159,7 +161,7 @@ class TreeCopy {
         // An earlier name's copy may be waiting, and this one can be a link to it.
         if (!group.directory && std::exchange(group.is_copied_again, true)) publisher_.publish_all();
         const bool is_linked = group.directory && place.directory->link(*group.directory, group.name, place.name);
-        is_linked ? report_.count(item.walked.entry.attributes.st_mode) : copy(item);
+        is_linked ? report_.count(item.walked.entry.attributes.st_mode) : copy(item.walked, place);
       });
     }
   }

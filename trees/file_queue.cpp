@@ -4,7 +4,7 @@
 
 namespace gpucryptfs {
 
-void FileQueue::add(const WalkedEntry& file, std::function<void()> process) {
+void FileQueue::add(const WalkedEntry& file, Process process) {
   batch_.emplace_back(file, std::move(process));
   bytes_in_batch_ += file.entry.attributes.st_size;
   const PlainTree::BatchLimits limits = tree_.batch_limits();
@@ -22,7 +22,7 @@ void FileQueue::post_batch() {
     std::vector<PlainNodePtr> nodes(batch.size());
     std::ranges::transform(batch, nodes.begin(), [](const auto& job) { return job.first.entry.node; });
     tree_.prepare(nodes);
-    for (const auto& [file, process] : batch) try_for_entry(tree_, file, report_, process);
+    for (const auto& job : batch) try_for_entry(tree_, job.first, report_, [&] { job.second(job.first); });
   });
 }
 

@@ -9,10 +9,12 @@ namespace gpucryptfs {
 // Only the thread that walks the tree may use it.
 class FileQueue {
  public:
+  using Process = std::function<void(const WalkedEntry& file)>;
+
   FileQueue(PlainTree& tree, TreeReport& report) : tree_(tree), report_(report) {}
 
   // The errors of `process` go to the report.
-  void add(const WalkedEntry& file, std::function<void()> process);
+  void add(const WalkedEntry& file, Process process);
   // Waits for all files.
   void finish();
 
@@ -21,7 +23,7 @@ class FileQueue {
 
   PlainTree& tree_;
   TreeReport& report_;
-  std::vector<std::pair<WalkedEntry, std::function<void()>>> batch_;
+  std::vector<std::pair<WalkedEntry, Process>> batch_;
   uint64_t bytes_in_batch_ = 0;
   WorkQueue queue_;  // Last, so that its threads end first.
 };

@@ -53,7 +53,7 @@ class TreeCheck {
     report_.count(attributes.st_mode, S_ISREG(attributes.st_mode) ? attributes.st_size : 0);
     if (S_ISREG(attributes.st_mode)) {
       ++unsettled_files_;
-      files_.add(walked, [this, walked] { check_regular(walked); });
+      files_.add(walked, [this](const WalkedEntry& file) { check_regular(file); });
       return false;
     }
     const StoredInode inode(vault_, node);

@@ -48,7 +48,7 @@ Descriptor reach_destination(const std::filesystem::path& destination, const std
 
 void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, const std::vector<std::string>& paths,
                       const std::filesystem::path& destination, TreeReport& report) {
-  SnapshotTree tree(backups, snapshot, &report);
+  SnapshotTree tree(backups, snapshot, SnapshotTree::Packs::open_now, &report);
   std::vector<std::string> wanted(paths.size());
   std::ranges::transform(paths, wanted.begin(),
                          [&](const std::string& path) { return checked_path(tree, path, !report.findings().empty()); });
@@ -57,7 +57,6 @@ void restore_snapshot(const Backups& backups, const SnapshotPlace& snapshot, con
              return is_at_or_below(path, each) || is_at_or_below(each, path);
            });
   };
-  tree.open_packs();
 
   const std::filesystem::path vault = std::filesystem::canonical(backups.vault());
   const DeferredSignals signals;

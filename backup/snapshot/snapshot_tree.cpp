@@ -20,19 +20,27 @@ struct SnapshotTree::SavedNode : PlainNode {
   std::vector<SavedEntry> entries;  // A directory's, by name.
 };
 
-SnapshotTree::SnapshotTree(const Backups& backups, const SnapshotPlace& place, TreeReport* report)
+SnapshotTree::SnapshotTree(const Backups& backups, const SnapshotPlace& place, Packs packs, TreeReport* report)
     : store_(backups.open(place.key_id)), root_entry_{.link_group = kRootId}, link_counts_(kRootId + 1, 2) {
+  WorkQueue opener(1, 0);
+  if (packs == Packs::open_now) opener.post([this] { chunks_.extents(); });
+
   // The paths themselves would take memory by the square of the depth.
   const auto digest_of = [](std::string_view path) { return sha256({bytes_of(path)}); };
   std::unordered_map<Digest, uint64_t, DigestHash> directories{{digest_of(""), kRootId}};
   std::unordered_map<uint64_t, uint64_t> link_groups;
+  std::string parent_path;  // That of the entry before.
+  uint64_t parent = kRootId;
   const auto add = [&](SavedEntry entry) {
     const size_t name_start = entry.path.rfind('/') + 1;
-    const auto found = directories.find(digest_of({entry.path.data(), std::max<size_t>(name_start, 1) - 1}));
-    if (found == directories.end()) {
-      return report != nullptr ? report->add_error(malformed_backup(), entry.path, "") : throw malformed_backup();
+    if (const std::string_view path(entry.path.data(), std::max<size_t>(name_start, 1) - 1); path != parent_path) {
+      const auto found = directories.find(digest_of(path));
+      if (found == directories.end()) {
+        return report != nullptr ? report->add_error(malformed_backup(), entry.path, "") : throw malformed_backup();
+      }
+      parent_path = path;
+      parent = found->second;
     }
-    const uint64_t parent = found->second;
     const bool is_directory = S_ISDIR(entry.status.st_mode);
     uint64_t unlinked = 0;
     uint64_t& id = is_directory            ? directories[digest_of(entry.path)]
@@ -56,13 +64,13 @@ SnapshotTree::SnapshotTree(const Backups& backups, const SnapshotPlace& place, T
   try {
     top.st_mtim = top.st_atim = read_snapshot(store_, place.name, add).time;
   } catch (const Error& error) {
-    if (report != nullptr) {
-      report->add_error(error, "", store_.stored_path(BackupFolder::snapshots, place.name));
-      return;
+    if (report == nullptr) {
+      throw error.reworded("cannot read the snapshot " + place.name + ": " + error.what() +
+                           "; 'gpucryptfs restore' may bring back a part");
     }
-    throw error.reworded("cannot read the snapshot " + place.name + ": " + error.what() +
-                         "; 'gpucryptfs restore' may bring back a part");
+    report->add_error(error, "", store_.stored_path(BackupFolder::snapshots, place.name));
   }
+  opener.finish();
 }
 
 const SavedEntry& SnapshotTree::entry_of(const PlainNodePtr& node) { return static_cast<SavedNode&>(*node).entry; }

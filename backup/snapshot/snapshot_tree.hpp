@@ -12,12 +12,13 @@ namespace gpucryptfs {
 // holds the backup's sources.
 class SnapshotTree final : public PlainTree {
  public:
+  // When the tables of the packs are read. Doing it at once overlaps with reading the entries.
+  enum class Packs : uint8_t { open_now, open_at_first_read };
+
   // With a report, damage goes there, and the tree has the entries that could be read. It does not need `backups`
   // later.
-  SnapshotTree(const Backups& backups, const SnapshotPlace& place, TreeReport* report = nullptr);
+  SnapshotTree(const Backups& backups, const SnapshotPlace& place, Packs packs, TreeReport* report = nullptr);
 
-  // Does now what the first read of a file would otherwise do.
-  void open_packs() { chunks_.extents(); }
   Error missing_path_error(std::string_view path);
 
   PlainEntry root() override { return {root_, attributes(root_)}; }

@@ -126,19 +126,19 @@ void run_stored_name(ByteView input) {
   require(parts->spelling.size() + parts->suffix.size() == name.size());
   if (is_long_form(parts->spelling))
     return require(has_side_file(name) && is_from_file_manager(side_file_of(parts->spelling)));
-  const std::optional<Bytes> recorded = from_base32(parts->spelling);
-  if (!recorded) return;
-  require(to_base32(*recorded) == parts->spelling);
-  const std::optional<PlainName> plain = fixture().names.decrypt_name(*recorded);
+  const std::optional<Bytes> encrypted = from_base32(parts->spelling);
+  if (!encrypted) return;
+  require(to_base32(*encrypted) == parts->spelling);
+  const std::optional<PlainName> plain = fixture().names.decrypt_name(*encrypted);
   require(!plain || plain->name == "seed");
 }
 
 std::vector<Bytes> stored_name_seeds() {
-  const Bytes recorded = fixture().names.encrypt_name(1, "seed");
-  const std::string name = spell(recorded, kLongestSpelledName);
+  const Bytes encrypted = fixture().names.encrypt_name(1, "seed");
+  const std::string name = spell(encrypted, kLongestSpelledName);
   std::vector<Bytes> seeds;
-  for (const std::string& seed : {name, name + " (conflicted copy)", name + ".sync-conflict-1", spell(recorded, 0),
-                                  side_file_of(spell(recorded, 0)), std::string(".DS_Store")}) {
+  for (const std::string& seed : {name, name + " (conflicted copy)", name + ".sync-conflict-1", spell(encrypted, 0),
+                                  side_file_of(spell(encrypted, 0)), std::string(".DS_Store")}) {
     seeds.push_back(copy_of(bytes_of(seed)));
   }
   return seeds;
@@ -147,9 +147,9 @@ std::vector<Bytes> stored_name_seeds() {
 Bytes sealed_under(std::string_view label, ByteView plain, const Bytes& nonce) {
   Siv::Key key;
   hkdf_sha256(fixture().keys.name_key(), {}, bytes_of(label), key);
-  Bytes recorded = nonce.empty() ? Siv(key).record(plain) : Siv(key).record(plain, {nonce});
-  recorded.insert(recorded.begin(), nonce.begin(), nonce.end());
-  return recorded;
+  Bytes encrypted = nonce.empty() ? Siv(key).encrypt(plain) : Siv(key).encrypt(plain, {nonce});
+  encrypted.insert(encrypted.begin(), nonce.begin(), nonce.end());
+  return encrypted;
 }
 
 // The input is tried as a sealed name, target and attribute, and then as what lies under their sound tags.

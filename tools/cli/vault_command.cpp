@@ -26,7 +26,8 @@ Backups VaultCommand::open_backups() { return {engine(), access()}; }
 std::unique_ptr<PlainTree> VaultCommand::open_plain_tree(const std::optional<std::string>& snapshot) {
   if (!snapshot) return std::make_unique<LiveTree>(open_tree());
   const Backups backups = open_backups();
-  return std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *snapshot));
+  return std::make_unique<SnapshotTree>(backups, find_snapshot(backups, *snapshot),
+                                        SnapshotTree::Packs::open_at_first_read);
 }
 
 }  // namespace gpucryptfs
