@@ -76,7 +76,7 @@ TEST_F(Importing, AFileThatChangesIsReadAgain) {
   save("file", "0");
   const Descriptor file = Descriptor(open((home / "file").c_str(), O_PATH | O_CLOEXEC));
   for (const size_t changes : {0, 2, 3}) {
-    struct stat status{};
+    struct stat status = status_of(file.get());
     size_t reads = 0;
     const bool is_whole = read_until_unchanged(file.get(), status, [&] {
       if (++reads <= changes) overwrite_bytes(home / "file", 0, bytes_of(std::to_string(reads)));

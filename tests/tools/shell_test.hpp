@@ -6,6 +6,7 @@
 #include <map>
 
 #include "tests/support/temporary_directory.hpp"
+#include "tests/support/test_data.hpp"
 
 namespace gpucryptfs {
 

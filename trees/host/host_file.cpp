@@ -32,8 +32,10 @@ void wait_for_next_tick(const timespec& changed) {
 
 }  // namespace
 
-HostFile::HostFile(int held, const struct stat& its_status)
-    : status(its_status), file_(check_os(open_regular(held, O_RDONLY | O_NOATIME).release(), "cannot open it")) {}
+HostFile::HostFile(int held, const struct stat& its_status) : status(its_status) {
+  if (!S_ISREG(status.st_mode)) throw os_error("cannot open it", EINVAL);
+  file_ = Descriptor(check_os(reopen(held, O_RDONLY | O_NOATIME).release(), "cannot open it"));
+}
 
 void HostFile::stream(uint64_t offset, uint64_t length, const PieceSink& sink) {
   Bytes buffer(std::clamp<uint64_t>(std::min(length, size() + 1), 4 * kKiB, kMiB));
@@ -79,8 +81,10 @@ bool expose_mapped_changes(int file) {
 
 bool read_until_unchanged(int file, struct stat& status, const std::function<void()>& read) {
   for (const int pause : {0, 50, 250}) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(pause));
-    status = status_of(file);
+    if (pause > 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(pause));
+      status = status_of(file);
+    }
     wait_for_next_tick(status.st_ctim);
     const auto before = marks_of_change(status);
     read();

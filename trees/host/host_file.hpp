@@ -12,7 +12,7 @@ namespace gpucryptfs {
 // to have, since some filesystems show no true size.
 class HostFile final : public PlainFile {
  public:
-  // `held` is an O_PATH descriptor.
+  // `held` is a path descriptor.
   HostFile(int held, const struct stat& its_status);
 
   [[nodiscard]] int get() const { return file_.get(); }
@@ -31,8 +31,8 @@ class HostFile final : public PlainFile {
 
 // Makes the next change through a shared mapping move the open file's times. Returns false where that cannot be done.
 bool expose_mapped_changes(int file);
-// Calls `read`, and a few times more while the file changes under it. Each call must start afresh, and finds the file's
-// present status in `status`. Returns whether the last call read a file that did not change.
+// Calls `read`, and a few times more while the file changes under it. `status` comes in as the file's, and is brought
+// up to date before each further call, which must start afresh. Returns whether the last call read an unchanged file.
 bool read_until_unchanged(int file, struct stat& status, const std::function<void()>& read);
 
 }  // namespace gpucryptfs

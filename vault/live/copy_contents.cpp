@@ -30,10 +30,11 @@ bool LiveTree::copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& repo
 void LiveTree::copy_whole(WalkedEntry& file, FileSink& copy, TreeReport& report) {
   const NodePtr node = live_node(file.entry.node);
   Attributes& attributes = file.entry.attributes;
-  struct stat stored{};
+  const DescriptorPtr stored_file = tree_.hold_open(node);
+  struct stat stored = status_of(stored_file->get());
   bool has_begun = false;
   bool is_whole = false;  // No writer has cut it during the last read.
-  const bool is_unchanged = read_until_unchanged(tree_.hold_open(node)->get(), stored, [&] {
+  const bool is_unchanged = read_until_unchanged(stored_file->get(), stored, [&] {
     FileHandle source;
     try {
       source = tree_.open(node, Access::read);
