@@ -46,6 +46,27 @@ TEST_F(OnFuse, ACopyIsOnTheDiskByStatusZero) {
   }
 }
 
+// rclone starts to upload a file when it is closed, and can lose one that is renamed meanwhile.
+TEST_F(OnFuse, ACopyIsClosedOnlyOnceItHasItsName) {
+  if (run({"sh", "-c", "strace -o /dev/null true"}).status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
+  const Path other = directory_ / "other vault";
+  write_file(directory_ / "file", bytes_of("text"));
+  for (const Words& step : {Words{"init", other, "--rsa-bits", "2048", "--kdf-memory", "8"},
+                            {"import", other, directory_ / "file"},
+                            {"backup", other, directory_ / "file", "--no-cache"}}) {
+    ASSERT_EQ(run_gpucryptfs(unlocking(step)).status, 0) << step[0];
+  }
+  for (const Words& job : {Words{"export", other, "/", plain_ / "a"}, {"restore", other, "latest", plain_ / "b"}}) {
+    // With -y, each descriptor is shown with the path that it has then.
+    Words traced{"strace", kNoLeakCheck, "-fyetrace=close", "-o", directory_ / "trace", program_path()};
+    std::ranges::copy(unlocking(job), std::back_inserter(traced));
+    ASSERT_EQ(run(traced).status, 0) << job[0];
+    const std::string closes = read_text(directory_ / "trace");
+    EXPECT_NE(closes.find(job[3] + "/file>"), std::string::npos) << job[0];
+    EXPECT_EQ(closes.find("gpucryptfs-partial-"), std::string::npos) << job[0];
+  }
+}
+
 TEST_F(OnFuse, APartialFileIsNotClearedThroughAMountThatCannotSeeItsLock) {
   // The two directories stand for two mounts of one.
   for (const char* place : {"here", "there"}) fs::create_directory(plain_ / place);

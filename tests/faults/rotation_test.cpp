@@ -38,10 +38,10 @@ TEST_F(RotationOnDisk, APowerCutAtAnyStageLosesNothing) {
   write_files();
   for (const auto& [call, count] : {std::pair{"/^renameat", 2}, {"utimensat", kFiles / 2}, {"/^renameat", 5}}) {
     SCOPED_TRACE(fmt::format("{} number {}", call, count));
-    Words to_remove{"strace", kNoLeakCheck, "-fo/dev/null", fmt::format("-etrace={}", call),
-                    fmt::format("-einject={}:signal=KILL:when={}", call, count)};
-    std::ranges::copy(rotation(), std::back_inserter(to_remove));
-    EXPECT_NE(run(to_remove).status, 0);
+    Words killed{"strace", kNoLeakCheck, "-fo/dev/null", fmt::format("-etrace={}", call),
+                 fmt::format("-einject={}:signal=KILL:when={}", call, count)};
+    std::ranges::copy(rotation(), std::back_inserter(killed));
+    EXPECT_NE(run(killed).status, 0);
     // Some headers reach the disk, and others do not.
     for (int i = 0; const auto& entry : std::filesystem::directory_iterator(vault_ / "tree")) {
       if (++i % 2 == 0) check_os(fsync(open_file(entry, O_RDONLY).get()), "fsync");
