@@ -39,8 +39,8 @@ TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
 
     if (round % 4 != 0) continue;
     {
-      const Program to_remove(round % 8 == 0 ? mount_command({"-f"})
-                                             : unlocking({program_path(), "fsck", vault_, "--repair"}));
+      const Program to_kill(round % 8 == 0 ? mount_command({"-f"})
+                                           : unlocking({program_path(), "fsck", vault_, "--repair"}));
       std::this_thread::sleep_for(time_to_mount * (50 + generator() % 100) / 100);
     }
     if (mounted()) detach_mount(plain_, Detach::lazily);
