@@ -8,7 +8,7 @@
 namespace gpucryptfs {
 
 // The values are the numbers that are stored.
-enum class FormatVersion : uint16_t { v1 = 1 };
+enum class FormatVersion : uint16_t { v1 = 1, v2 = 2 };
 
 // New vaults get this one.
 inline constexpr FormatVersion kNewestFormat = FormatVersion::v1;

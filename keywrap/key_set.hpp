@@ -1,6 +1,7 @@
 // The keys under which one tree of files is stored.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "common/format_version.hpp"
@@ -19,6 +20,21 @@ struct FreshSecret {
   WrappedSecret wrapped;
 };
 
+using EpochId = uint16_t;
+inline constexpr EpochId kFirstEpoch = 0;
+
+// The keys that a change of password replaces for all that is written afterwards.
+struct Epoch {
+  EpochId id = kFirstEpoch;
+  Key256 name_key;
+  Key256 content_salt;
+};
+
+// In locked memory.
+using EpochPtr = std::shared_ptr<const Epoch>;
+// Oldest first, and never empty.
+using Epochs = std::vector<EpochPtr>;
+
 // Thread-safe.
 class KeySet {
  public:
@@ -26,15 +42,29 @@ class KeySet {
 
   // Fixed for the life of the key set. The live tree's id is 0.
   [[nodiscard]] virtual uint32_t id() const = 0;
-  [[nodiscard]] virtual FormatVersion format() const = 0;
   [[nodiscard]] virtual PageMode page_mode() const = 0;
   [[nodiscard]] virtual size_t wrapped_size() const = 0;
-  [[nodiscard]] virtual const Key256& name_key() const = 0;
-  [[nodiscard]] virtual const Key256& content_salt() const = 0;
+  // Whether what format 1 has stored counts as it is, with no list and no proof of its place. That is so for backups,
+  // and for a live tree until its upgrade has ended.
+  [[nodiscard]] virtual bool trusts_format_1() const = 0;
+
+  // Epochs are only ever added, and the result is then another object.
+  [[nodiscard]] virtual std::shared_ptr<const Epochs> epochs() const = 0;
+  [[nodiscard]] EpochPtr first_epoch() const { return epochs()->front(); }
+  // Null if it is unknown, even after `look_for_new_epochs`.
+  [[nodiscard]] EpochPtr epoch(EpochId id);
+  // For whoever meets something that may be of an unknown epoch. Returns whether there are new ones. It costs one
+  // system call if the config has not changed.
+  virtual bool look_for_new_epochs() { return false; }
+  // The epoch for a change. Keep the result until the change has reached the store, and no longer: a command that
+  // starts another epoch waits for it. Throws if there is a newer epoch that this process cannot open.
+  virtual EpochPtr hold_newest_epoch() { return epochs()->back(); }
 
   // Rotation adds a generation, and new files take the newest. There is no header key for an unknown one.
   [[nodiscard]] virtual uint32_t newest_generation() const = 0;
   [[nodiscard]] virtual std::optional<Key256> header_key(uint32_t generation) const = 0;
+  // A header of a retired generation counts only if a list has it. Its markers and lists do not count at all.
+  [[nodiscard]] virtual bool is_retired(uint32_t generation) const = 0;
 
   // A secret that no other call returns, from a pool that is wrapped in batches.
   virtual FreshSecret take_fresh_secret() = 0;

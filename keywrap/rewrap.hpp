@@ -1,6 +1,8 @@
 // What the key sets of the live tree and of backups share.
 #pragma once
 
+#include <set>
+
 #include "keywrap/generation_keys.hpp"
 
 namespace gpucryptfs {
@@ -9,19 +11,23 @@ class RewrappingKeySet : public KeySet, public InLockedMemory {
  public:
   struct Fixed {
     uint32_t id = 0;
-    FormatVersion format = kNewestFormat;
     PageMode page_mode = PageMode::aes_256_gcm;
-    Key256 name_key;
-    Key256 content_salt;
+    bool trusts_format_1 = false;
+    std::set<uint32_t> retired_generations{};
   };
-  RewrappingKeySet(const Fixed& fixed, Generations generations) : fixed_(fixed), generations_(std::move(generations)) {}
+  RewrappingKeySet(Fixed fixed, Epochs epochs, Generations generations)
+      : fixed_(std::move(fixed)),
+        generations_(std::move(generations)),
+        epochs_(std::make_shared<const Epochs>(std::move(epochs))) {}
 
   [[nodiscard]] uint32_t id() const override { return fixed_.id; }
-  [[nodiscard]] FormatVersion format() const override { return fixed_.format; }
   [[nodiscard]] PageMode page_mode() const override { return fixed_.page_mode; }
   [[nodiscard]] size_t wrapped_size() const override { return generations_.rbegin()->second.wrapped_size(); }
-  [[nodiscard]] const Key256& name_key() const override { return fixed_.name_key; }
-  [[nodiscard]] const Key256& content_salt() const override { return fixed_.content_salt; }
+  [[nodiscard]] bool trusts_format_1() const override { return fixed_.trusts_format_1; }
+  [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return epochs_; }
+  [[nodiscard]] bool is_retired(uint32_t generation) const override {
+    return fixed_.retired_generations.contains(generation);
+  }
   [[nodiscard]] uint32_t newest_generation() const override { return generations_.rbegin()->first; }
   [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override {
     const auto found = generations_.find(generation);
@@ -35,6 +41,7 @@ class RewrappingKeySet : public KeySet, public InLockedMemory {
  protected:
   const Fixed fixed_;
   Generations generations_;
+  std::atomic<std::shared_ptr<const Epochs>> epochs_;
 };
 
 }  // namespace gpucryptfs

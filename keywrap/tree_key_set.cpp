@@ -12,9 +12,9 @@ Error unwrap_failure() { return damage_error("a file's key cannot be unwrapped; 
 
 }  // namespace
 
-TreeKeySet::TreeKeySet(const Engine& engine, const VaultSettings& settings, const Key256& name_key,
-                       const Key256& content_salt, Generations generations)
-    : RewrappingKeySet({0, settings.format, settings.cipher, name_key, content_salt}, std::move(generations)),
+TreeKeySet::TreeKeySet(const Engine& engine, const VaultSettings& settings, Fixed fixed, Epochs epochs,
+                       Generations generations)
+    : RewrappingKeySet(std::move(fixed), std::move(epochs), std::move(generations)),
       settings_(settings),
       pool_(engine, generations_.rbegin()->second),
       cache_(kCachedSecrets) {}

@@ -9,8 +9,7 @@ namespace gpucryptfs {
 
 class TreeKeySet final : public RewrappingKeySet {
  public:
-  TreeKeySet(const Engine& engine, const VaultSettings& settings, const Key256& name_key, const Key256& content_salt,
-             Generations generations);
+  TreeKeySet(const Engine& engine, const VaultSettings& settings, Fixed fixed, Epochs epochs, Generations generations);
 
   // For a mount.
   void limit_cache(size_t secrets) { cache_.set_capacity(secrets); }

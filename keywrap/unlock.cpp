@@ -95,15 +95,18 @@ void rewrap_config_keys(Config& config, const Key256& master_key, const Key256& 
 }
 
 std::unique_ptr<RewrappingKeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key) {
+  RewrappingKeySet::Fixed fixed{.page_mode = config.settings.cipher,
+                                .trusts_format_1 = config.settings.format == FormatVersion::v1};
   Generations generations;
   for (const Generation& stored : config.generations) {
-    if (stored.is_retired) continue;
+    if (stored.is_retired) fixed.retired_generations.insert(stored.number);
     generations.try_emplace(stored.number, engine, config.settings, stored, generation_key_of(stored, master_key));
   }
   const auto tree_keys = unwrap_keys<TreeKeys>(master_key, config.wrapped_tree_keys);
   const ByteView both = tree_keys;
-  return std::make_unique<TreeKeySet>(engine, config.settings, Key256(both.first(Key256::size())),
-                                      Key256(both.last(Key256::size())), std::move(generations));
+  const Epochs epochs{
+      locked_copy(Epoch{kFirstEpoch, Key256(both.first(Key256::size())), Key256(both.last(Key256::size()))})};
+  return std::make_unique<TreeKeySet>(engine, config.settings, std::move(fixed), epochs, std::move(generations));
 }
 
 }  // namespace gpucryptfs

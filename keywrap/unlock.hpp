@@ -29,7 +29,7 @@ Key256 unlock_master_key(const Config& config, const Credential& credential);
 // Puts all keys but those of the slots under another master key.
 void rewrap_config_keys(Config& config, const Key256& master_key, const Key256& new_master_key);
 
-// The live tree's keys, less the retired ones. They must not outlive the engine. Does no RSA work yet.
+// The live tree's keys. They must not outlive the engine. Does no RSA work yet.
 std::unique_ptr<RewrappingKeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key);
 
 }  // namespace gpucryptfs

@@ -25,7 +25,7 @@ enum Field : uint8_t { kInode, kMode, kSeconds, kNanoseconds, kPathSize, kFieldC
 constexpr size_t kFixedSize = kFieldCount * sizeof(uint64_t);
 
 Digest mac_of(const KeySet& keys, ByteView body) {
-  const std::string label = format_label(keys.format(), "rotation note");
+  const std::string label = format_label(FormatVersion::v1, "rotation note");
   return hmac_sha256(keys.header_key(keys.newest_generation()).value(), {bytes_of(label), body});
 }
 

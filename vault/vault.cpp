@@ -154,15 +154,17 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   // Only an O_PATH descriptor, since the root's mode is the user's to choose.
   Descriptor root = open_path_at(directory.get(), kTreeDirectory, O_DIRECTORY);
   if (!root) root = open_subdirectory(directory.get(), kTreeDirectory, if_missing);
+  lists_ = std::make_unique<Lists>(open_path_at(directory.get(), "."), *keys_);
   contents_ =
       std::make_unique<Contents>(engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),
                                  ContentsOptions{.writable = options.writable,
                                                  .secures_space = true,
                                                  .strict = options.strict,
-                                                 .buffer_memory = options.buffer_memory});
+                                                 .buffer_memory = options.buffer_memory,
+                                                 .lists = lists_.get()});
   if (options.writable) make_marker_reserve(directory.get());
   tree_ = std::make_unique<Tree>(
-      *contents_, keys_->name_key(), std::move(root), std::move(directory),
+      *contents_, keys_->first_epoch()->name_key, std::move(root), std::move(directory),
       TreeOptions{.writable = options.writable, .cached_directories = options.cached_directories});
 
   // A reader cannot tell a leftover marker from a live writer's.

@@ -50,6 +50,7 @@ class Vault {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool is_writable() const { return contents_->context().writable; }
   KeySet& keys() { return *keys_; }
+  Lists& lists() { return *lists_; }
   Contents& contents() { return *contents_; }
   Tree& tree() { return *tree_; }
 
@@ -64,6 +65,7 @@ class Vault {
   std::unique_ptr<LockFile> lock_file_;  // Where the lock is not enough.
   bool was_closed_ = false;
   std::shared_ptr<KeySet> keys_;
+  std::unique_ptr<Lists> lists_;
   std::unique_ptr<Contents> contents_;
   std::unique_ptr<Tree> tree_;
 };

@@ -39,8 +39,8 @@ WrappingKeys wrapping_keys_of(uint32_t id, const BackupGeneration& generation, B
 class BackupKeySet final : public RewrappingKeySet {
  public:
   BackupKeySet(Engine& engine, const BackupKey& key, BackupWrap wrap)
-      : RewrappingKeySet({key.id, key.format, key.cipher, derive_key(*key.secret, "gpucryptfs 1 name key"),
-                          derive_key(*key.secret, "gpucryptfs 1 content salt")},
+      : RewrappingKeySet({key.id, key.cipher, true},
+                         {locked_copy(Epoch{.content_salt = derive_key(*key.secret, "gpucryptfs 1 content salt")})},
                          {}),
         engine_(engine) {
     for (const auto& [number, generation] : key.generations) {
@@ -126,7 +126,7 @@ BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& 
   const std::string name = backup_key_name(id);
   BackupKey key{.id = id, .format = config.settings.format, .cipher = config.settings.cipher};
   const std::string label = "gpucryptfs 1 backup key " + name;
-  key.secret = locked_copy(derive_key(open_key_set(engine, config, master_key)->name_key(), label));
+  key.secret = locked_copy(derive_key(open_key_set(engine, config, master_key)->first_epoch()->name_key, label));
   for (const Generation& stored : config.generations) {
     const Key256 generation_key = generation_key_of(stored, master_key);
     if (stored.number == generation_of_key_id(id)) key.secret = locked_copy(derive_key(generation_key, label));

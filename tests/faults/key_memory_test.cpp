@@ -54,11 +54,11 @@ class KeyMemoryTest : public VaultFixture {
     const Header header = decode_header(ByteView(read_file(stored_file)).first(header_size(*keys)), *keys, "");
     const Key256 secret = keys->unwrap(header.secret);
     Secret<64> names_key;
-    hkdf_sha256(keys->name_key(), {}, bytes_of("gpucryptfs 1 entry names"), names_key);
+    hkdf_sha256(keys->first_epoch()->name_key, {}, bytes_of("gpucryptfs 1 entry names"), names_key);
     const auto copy = [](ByteView key) { return Bytes(key.begin(), key.end()); };
-    return {{"name key", copy(keys->name_key())},
+    return {{"name key", copy(keys->first_epoch()->name_key)},
             {"entry names key", copy(ByteView(names_key).last(32))},
-            {"content salt", copy(keys->content_salt())},
+            {"content salt", copy(keys->first_epoch()->content_salt)},
             {"header key", copy(keys->header_key(1).value())},
             {"file secret", copy(secret)},
             {"page key", copy(derive_page_key(secret, header.file_id, *keys).cipher_key)},

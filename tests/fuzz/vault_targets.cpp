@@ -38,8 +38,8 @@ struct Fixture {
 
   static constexpr VaultSettings kSettings{.rsa_bits = 2048, .fast_open = true};
   Engine engine{{EngineChoice::cpu}};
-  TreeKeySet keys{engine, kSettings, {}, {}, generations_for(engine)};
-  NameCipher names{keys.format(), keys.name_key()};
+  TreeKeySet keys{engine, kSettings, {.trusts_format_1 = true}, {locked_copy(Epoch())}, generations_for(engine)};
+  NameCipher names{FormatVersion::v1, keys.first_epoch()->name_key};
   TemporaryDirectory crashed;
   TemporaryDirectory scratch;
 };
@@ -146,7 +146,7 @@ std::vector<Bytes> stored_name_seeds() {
 
 Bytes sealed_under(std::string_view label, ByteView plain, const Bytes& nonce) {
   Siv::Key key;
-  hkdf_sha256(fixture().keys.name_key(), {}, bytes_of(label), key);
+  hkdf_sha256(fixture().keys.first_epoch()->name_key, {}, bytes_of(label), key);
   Bytes encrypted = nonce.empty() ? Siv(key).encrypt(plain) : Siv(key).encrypt(plain, {nonce});
   encrypted.insert(encrypted.begin(), nonce.begin(), nonce.end());
   return encrypted;

@@ -114,7 +114,7 @@ TEST_F(KeySetTest, NewSecretsTakeTheNewestGenerationAndOldOnesStillOpen) {
   after->unwrap_ahead(std::vector{new_secret.wrapped, old_secret.wrapped});
   EXPECT_TRUE(after->unwrap(old_secret.wrapped) == old_secret.secret);
   EXPECT_TRUE(after->unwrap(new_secret.wrapped) == new_secret.secret);
-  EXPECT_TRUE(after->name_key() == before->name_key());
+  EXPECT_TRUE(after->first_epoch()->name_key == before->first_epoch()->name_key);
   EXPECT_TRUE(after->header_key(1) == before->header_key(1));
   EXPECT_FALSE(after->header_key(2) == after->header_key(1));
   EXPECT_FALSE(before->header_key(2));

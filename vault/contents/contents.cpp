@@ -10,8 +10,9 @@ Contents::Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, co
       markers_(keys, std::move(marker_directory), options.strict),
       pipeline_(engine, options.buffer_memory),
       housekeeper_(options.flush_interval, [this] { return keep_house(); }),
-      context_{engine,    keys,         Layout(header_size(keys)), markers_,
-               pipeline_, housekeeper_, options.writable,          options.secures_space} {
+      context_{engine,       keys,         Layout(header_size(keys)), markers_,
+               pipeline_,    housekeeper_, options.writable,          options.secures_space,
+               options.lists} {
   // A killed writer's last changes may be in the page cache only, and ours are about to rely on them.
   if (options.writable && leftover_marker_count() > 0) markers_.sync_store();
 }

@@ -23,6 +23,8 @@ struct ContentsOptions {
   // How often changes that nobody has flushed go to the store, and how long a marker is used.
   std::chrono::milliseconds flush_interval = std::chrono::seconds(5);
   std::chrono::milliseconds marker_lifetime = std::chrono::minutes(1);
+  // With none, nothing counts that would need a list. They must outlive the contents.
+  const Lists* lists = nullptr;
 };
 
 // Thread-safe. Its files must not outlive it.

@@ -5,6 +5,7 @@
 #include "common/housekeeper.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/format/layout.hpp"
+#include "vault/lists/lists.hpp"
 #include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
@@ -19,6 +20,7 @@ struct FileContext {
   Housekeeper& housekeeper;
   bool writable;
   bool secures_space;
+  const Lists* lists;  // See ContentsOptions.
   mutable std::atomic<uint64_t> failed_changes = 0;
 };
 

@@ -32,7 +32,7 @@ NameBytes name_under(uint32_t generation, const MarkerId& id, const KeySet& keys
   NameBytes name{};
   store_big_endian(name.data(), generation);
   std::ranges::copy(id, &name[kMarkerIdAt]);
-  const std::string label = format_label(keys.format(), "marker");
+  const std::string label = format_label(FormatVersion::v1, "marker");
   const Digest mac =
       hmac_sha256(keys.header_key(generation).value(), {bytes_of(label), key_set, ByteView(name).first(kNameMacAt)});
   std::copy_n(mac.begin(), name.size() - kNameMacAt, &name[kNameMacAt]);
@@ -46,7 +46,7 @@ size_t header_size(const KeySet& keys) { return kSecretAt + round_up(keys.wrappe
 void encode_header(const Header& header, const KeySet& keys, MutableBytes output) {
   std::ranges::fill(output, 0);
   std::ranges::copy(bytes_of(kMagic), output.begin());
-  store_big_endian(&output[kVersionAt], number_of(keys.format()));
+  store_big_endian(&output[kVersionAt], number_of(FormatVersion::v1));
   store_big_endian<uint16_t>(&output[kFlagsAt], header.record.had_holes ? kHadHoles : 0);
   store_big_endian(&output[kKeySetAt], keys.id());
   store_big_endian(&output[kGenerationAt], header.secret.generation);
@@ -62,7 +62,8 @@ void encode_header(const Header& header, const KeySet& keys, MutableBytes output
 Header decode_header(ByteView stored, const KeySet& keys, std::string_view label) {
   Header header;
   header.secret.generation = load_big_endian<uint32_t>(&stored[kGenerationAt]);
-  const std::optional<Key256> key = keys.header_key(header.secret.generation);
+  const std::optional<Key256> key =
+      keys.is_retired(header.secret.generation) ? std::nullopt : keys.header_key(header.secret.generation);
   if (!key && header.secret.generation > keys.newest_generation()) {
     throw damage_error(
         fmt::format("cannot open {}: its header has been changed, or the vault's keys were rotated after "
@@ -78,7 +79,7 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
     throw file_damage(label, "its header belongs to another part of the vault");
   }
   const auto flags = load_big_endian<uint16_t>(&stored[kFlagsAt]);
-  if (known_format(load_big_endian<uint16_t>(&stored[kVersionAt])) != keys.format() || (flags & ~kHadHoles) != 0) {
+  if (known_format(load_big_endian<uint16_t>(&stored[kVersionAt])) != FormatVersion::v1 || (flags & ~kHadHoles) != 0) {
     throw Error(fmt::format("{} is stored in a newer format; upgrade gpucryptfs", quote(label)));
   }
 
@@ -93,13 +94,13 @@ Header decode_header(ByteView stored, const KeySet& keys, std::string_view label
 }
 
 PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, const KeySet& keys) {
-  std::string info = format_label(keys.format(), "file");
+  std::string info = format_label(FormatVersion::v1, "file");
   info += text_of(file_id);
   info += static_cast<char>(keys.page_mode());
   Secret<2 * Key256::size()> derived;
   // GCM needs only the first key, which does not depend on how much is derived.
   const size_t size = keys.page_mode() == PageMode::aes_256_cbc ? derived.size() : Key256::size();
-  hkdf_sha256(file_secret, keys.content_salt(), bytes_of(info), MutableBytes(derived).first(size));
+  hkdf_sha256(file_secret, keys.first_epoch()->content_salt, bytes_of(info), MutableBytes(derived).first(size));
   return {keys.page_mode(), Key256(ByteView(derived).first(Key256::size())),
           Key256(ByteView(derived).last(Key256::size()))};
 }
@@ -118,7 +119,8 @@ std::optional<MarkerId> decode_marker_name(std::string_view name, const KeySet& 
   const auto generation = load_big_endian<uint32_t>(bytes->data());
   MarkerId id;
   std::copy_n(&(*bytes)[kMarkerIdAt], id.size(), id.begin());
-  if (!keys.header_key(generation) || !equal_in_constant_time(name_under(generation, id, keys), *bytes))
+  if (!keys.header_key(generation) || keys.is_retired(generation) ||
+      !equal_in_constant_time(name_under(generation, id, keys), *bytes))
     return std::nullopt;
   return id;
 }

@@ -15,12 +15,12 @@ namespace gpucryptfs {
 class BareKeySet final : public KeySet {
  public:
   [[nodiscard]] uint32_t id() const override { return 0; }
-  [[nodiscard]] FormatVersion format() const override { return FormatVersion::v1; }
   // The cipher that $GPUCRYPTFS_TEST_CIPHER names, else GCM.
   [[nodiscard]] PageMode page_mode() const override;
   [[nodiscard]] size_t wrapped_size() const override { return 384; }
-  [[nodiscard]] const Key256& name_key() const override { return key_; }
-  [[nodiscard]] const Key256& content_salt() const override { return key_; }
+  [[nodiscard]] bool trusts_format_1() const override { return false; }
+  [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return epochs_; }
+  [[nodiscard]] bool is_retired(uint32_t /*generation*/) const override { return false; }
   [[nodiscard]] uint32_t newest_generation() const override { return 1; }
   [[nodiscard]] std::optional<Key256> header_key(uint32_t generation) const override;
   FreshSecret take_fresh_secret() override;
@@ -31,6 +31,8 @@ class BareKeySet final : public KeySet {
 
  private:
   Key256 key_{seeded_bytes(32, 1)};
+  std::shared_ptr<const Epochs> epochs_ =
+      std::make_shared<const Epochs>(1, std::make_shared<const Epoch>(Epoch{kFirstEpoch, key_, key_}));
 };
 
 // One change to a file, and the same change to a plain model of it.

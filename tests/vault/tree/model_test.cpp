@@ -148,7 +148,7 @@ INSTANTIATE_TEST_SUITE_P(Seeds, ModelTest, testing::Values(1, 2, 3));
 TEST_F(TreeTest, NodesStayInReachWhileOtherThreadsRename) {
   constexpr size_t kCount = 6;
   const auto path_fd = [&](const char* name) { return Descriptor(open((vault_path / name).c_str(), O_PATH)); };
-  Tree tight(vault->contents(), vault->keys().name_key(), path_fd("tree"), path_fd("."),
+  Tree tight(vault->contents(), vault->keys().first_epoch()->name_key, path_fd("tree"), path_fd("."),
              {.writable = true, .cached_directories = 2});
   std::vector<NodePtr> directories{tight.root()};
   std::vector<NodePtr> files;
