@@ -64,6 +64,7 @@ struct Contest {
   BenchReport& report;
 
   void run(const JobSeries& series, const std::vector<Contender>& contenders) const {
+    if (series.prepare != nullptr) return measure_change(series, contenders);
     if (is_chosen(series.writer)) measure(series.writer, series.check, contenders);
     if (std::ranges::none_of(series.readers, [this](const MountJob& job) { return is_chosen(job); })) return;
     for_each_store(contenders, [&](const JobSite& site) { series.writer.run(site); });
@@ -85,6 +86,31 @@ struct Contest {
       const FreshMount mount(workspace, contender, "", FreshMount::Start::cold);
       action(JobSite{mount.directory(), file_size});
     }
+  }
+
+  // The old files are made, changed and checked in three mounts, so that no step is served from another's memory.
+  void measure_change(const JobSeries& series, const std::vector<Contender>& contenders) const {
+    if (!is_chosen(series.writer)) return;
+    try {
+      if (series.needed_program != nullptr)
+        report.note(series.needed_program, run_program({series.needed_program, "-version"}));
+    } catch (const Error& error) {
+      return report.note(series.writer.name, fmt::format("left out: {}", error.what()));
+    }
+    report.add_medians(rounds, [&](BenchReport& round) {
+      for (const Contender& contender : contenders) {
+        for_each_store({contender}, series.prepare);
+        workspace.settle();
+        {
+          const FreshMount mount(workspace, contender);
+          time_job(series.writer, contender, mount, {mount.directory(), file_size}, round);
+        }
+        for_each_store({contender}, [&](const JobSite& site) {
+          series.check(site);
+          remove_entries(site.directory);
+        });
+      }
+    });
   }
 
   // A job that writes has a `check`, after which its files are removed.

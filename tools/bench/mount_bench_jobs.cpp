@@ -134,7 +134,7 @@ std::vector<JobSeries> mount_job_series() {
   using enum MountJob::Counts;
   using enum MountJob::Setting;
   expected_bytes(0, 0);  // Made now, off the clock.
-  return {
+  std::vector<JobSeries> series{
       {{"write", "write one large file", write_large},
        check_large,
        {{"read", "read one large file", read_large},
@@ -168,6 +168,8 @@ std::vector<JobSeries> mount_job_series() {
        {{"fast-open", "first read of small files, fast-open", for_small_files<read_small>, operations}},
        true},
   };
+  std::ranges::copy(changing_job_series(), std::back_inserter(series));
+  return series;
 }
 
 }  // namespace gpucryptfs

@@ -35,8 +35,13 @@ struct JobSeries {
   Check check;  // Reads back every byte, off the clock.
   std::vector<MountJob> readers{};
   bool fast_open = false;  // Only for gpucryptfs, in a vault made with --fast-open.
+  // For a writer that changes old files. It makes them, off the clock and in an earlier mount.
+  uint64_t (*prepare)(const JobSite& site) = nullptr;
+  const char* needed_program = nullptr;
 };
 
 std::vector<JobSeries> mount_job_series();
+// The last of those, which change files that exist.
+std::vector<JobSeries> changing_job_series();
 
 }  // namespace gpucryptfs
