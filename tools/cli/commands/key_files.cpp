@@ -1,4 +1,4 @@
-// The commands that write or read a key file: key export, key import and key write-only.
+// The commands that write or read an exported key file: key export and key import.
 #include <fmt/format.h>
 
 #include "common/text.hpp"
@@ -113,25 +113,6 @@ class KeyImportCommand final : public VaultCommand {
   bool force_ = false;
 };
 
-class WriteOnlyKeyCommand final : public VaultCommand {
- public:
-  explicit WriteOnlyKeyCommand(Arguments& arguments) : VaultCommand(arguments) {
-    arguments.text("--out", "FILE", file_, "The key file to make");
-    arguments.json_flag(json_);
-  }
-
-  void run() override {
-    if (!file_) throw usage_error("--out is required; see 'gpucryptfs key write-only --help'");
-    const std::string key = backup_key_name(open_backups().issue_write_only_key(*file_));
-    print(json_ ? Facts().text("file", *file_).text("key", key).as_json()
-                : fmt::format("Wrote the key {} to {}. With it, 'gpucryptfs backup --write-key' needs no password.\n",
-                              key, quote(*file_)));
-  }
-
- private:
-  std::optional<std::string> file_;
-};
-
 const Registered<KeyExportCommand> key_export_command(
     {.name = "key export",
      .summary = "Write an exported key file: a copy of the vault's config, in case that is lost",
@@ -139,10 +120,6 @@ const Registered<KeyExportCommand> key_export_command(
 const Registered<KeyImportCommand> key_import_command({.name = "key import",
                                                        .summary = "Restore a vault's config from an exported key file",
                                                        .example = "gpucryptfs key import vault vault.key"});
-const Registered<WriteOnlyKeyCommand> write_only_key_command(
-    {.name = "key write-only",
-     .summary = "Make a key that can add backups but cannot read any",
-     .example = "gpucryptfs key write-only vault --out laptop.key"});
 
 }  // namespace
 }  // namespace gpucryptfs
