@@ -1,6 +1,7 @@
 // The keys under which one tree of files is stored.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -35,6 +36,17 @@ using EpochPtr = std::shared_ptr<const Epoch>;
 // Oldest first, and never empty.
 using Epochs = std::vector<EpochPtr>;
 
+// Where a key set learns of the epochs that other processes start. KeySet describes the calls.
+class EpochSource {
+ public:
+  virtual ~EpochSource() = default;
+
+  [[nodiscard]] virtual std::shared_ptr<const Epochs> epochs() const = 0;
+  virtual bool look_for_new_epochs() = 0;
+  virtual EpochPtr hold_newest_epoch() = 0;
+  virtual void end_holds_by(std::function<void()> flush) = 0;
+};
+
 // Thread-safe.
 class KeySet {
  public:
@@ -59,6 +71,10 @@ class KeySet {
   // The epoch for a change. Keep the result until the change has reached the store, and no longer: a command that
   // starts another epoch waits for it. Throws if there is a newer epoch that this process cannot open.
   virtual EpochPtr hold_newest_epoch() { return epochs()->back(); }
+  // `flush` then runs on another thread whenever an epoch that is held is no longer to be used. It must finish the
+  // changes that hold it. Call this again with null before anything that it uses is destroyed.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides keep it
+  virtual void end_holds_by(std::function<void()> /*flush*/) {}
 
   // Rotation adds a generation, and new files take the newest. There is no header key for an unknown one.
   [[nodiscard]] virtual uint32_t newest_generation() const = 0;

@@ -24,7 +24,16 @@ class RewrappingKeySet : public KeySet, public InLockedMemory {
   [[nodiscard]] PageMode page_mode() const override { return fixed_.page_mode; }
   [[nodiscard]] size_t wrapped_size() const override { return generations_.rbegin()->second.wrapped_size(); }
   [[nodiscard]] bool trusts_format_1() const override { return fixed_.trusts_format_1; }
-  [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return epochs_; }
+  [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return source_ ? source_->epochs() : epochs_; }
+  bool look_for_new_epochs() override { return source_ && source_->look_for_new_epochs(); }
+  EpochPtr hold_newest_epoch() override { return source_ ? source_->hold_newest_epoch() : epochs_->back(); }
+  void end_holds_by(std::function<void()> flush) override {
+    if (source_) source_->end_holds_by(std::move(flush));
+  }
+  // Without this the epochs never change. Call it before any other thread has the key set.
+  void follow(std::shared_ptr<EpochSource> source) { source_ = std::move(source); }
+  [[nodiscard]] const std::shared_ptr<EpochSource>& epoch_source() const { return source_; }
+
   [[nodiscard]] bool is_retired(uint32_t generation) const override {
     return fixed_.retired_generations.contains(generation);
   }
@@ -41,7 +50,10 @@ class RewrappingKeySet : public KeySet, public InLockedMemory {
  protected:
   const Fixed fixed_;
   Generations generations_;
-  std::atomic<std::shared_ptr<const Epochs>> epochs_;
+
+ private:
+  const std::shared_ptr<const Epochs> epochs_;
+  std::shared_ptr<EpochSource> source_;
 };
 
 }  // namespace gpucryptfs

@@ -14,12 +14,31 @@ constexpr const char* kByteLocksFile = "byte-locks";
 constexpr std::chrono::microseconds kFirstPause{20};
 constexpr std::chrono::microseconds kLongestPause{5000};
 
-int control_byte(int file, int command, int type, uint64_t byte) {
+struct flock range_of_byte(int type, uint64_t byte) {
   struct flock range{};
   range.l_type = static_cast<int16_t>(type);
   range.l_start = static_cast<off_t>(byte);
   range.l_len = 1;
+  return range;
+}
+
+int control_byte(int file, int command, int type, uint64_t byte) {
+  struct flock range = range_of_byte(type, byte);
   return fcntl(file, command, &range);
+}
+
+Descriptor make_byte_locks_file(int vault_directory) {
+  return Descriptor(openat(vault_directory, kByteLocksFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+}
+
+// Empty if the file is missing, or cannot be locked.
+Descriptor open_byte_locks_file(int vault_directory, int flags) {
+  const Descriptor path_fd = open_path_at(vault_directory, kByteLocksFile);
+  if (!path_fd && errno == ENOENT) return {};
+  Descriptor file = path_fd ? open_regular(path_fd.get(), flags) : Descriptor();
+  if (!file && errno == EIO) throw Error("the vault's file byte-locks is not a regular file; remove it");
+  check_os(file.get(), "cannot open the vault's file byte-locks");
+  return control_byte(file.get(), F_OFD_GETLK, F_RDLCK, 0) == 0 ? std::move(file) : Descriptor();
 }
 
 }  // namespace
@@ -36,13 +55,28 @@ ByteLocks::Held::~Held() {
 }
 
 ByteLocks::ByteLocks(int vault_directory) {
-  Descriptor file(openat(vault_directory, kByteLocksFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  if (!file && errno == EEXIST) {
-    const Descriptor path_fd = open_path_at(vault_directory, kByteLocksFile);
-    if (path_fd) file = open_regular(path_fd.get(), O_RDWR);
+  if (!make_byte_locks_file(vault_directory) && errno != EEXIST && !is_lack_of_room(errno)) {
+    throw os_error("cannot make the vault's file byte-locks");
   }
-  check_os(file.get(), "cannot open the vault's file byte-locks");
-  if (control_byte(file.get(), F_OFD_GETLK, F_RDLCK, 0) == 0) file_ = std::move(file);
+  file_ = open_byte_locks_file(vault_directory, O_RDWR);
+}
+
+ByteLocks ByteLocks::for_sharing(int vault_directory) {
+  make_byte_locks_file(vault_directory);
+  return existing(vault_directory);
+}
+
+ByteLocks ByteLocks::existing(int vault_directory) {
+  ByteLocks locks;
+  locks.file_ = open_byte_locks_file(vault_directory, O_RDONLY);
+  return locks;
+}
+
+bool ByteLocks::is_taken(uint64_t byte) const {
+  if (!file_) return false;
+  struct flock range = range_of_byte(F_WRLCK, byte);
+  check_os(fcntl(file_.get(), F_OFD_GETLK, &range), "cannot test a lock in the vault");
+  return range.l_type != F_UNLCK;
 }
 
 // It polls, since a call that waits could not give up on a holder that has been stopped.

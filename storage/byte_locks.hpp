@@ -10,6 +10,8 @@ namespace gpucryptfs {
 
 // Bytes below this stand for epochs, and the others for directories.
 inline constexpr uint64_t kFirstDirectoryByte = uint64_t{1} << 16U;
+// An upgrade holds this one, so that other writers know that it is worth waiting.
+inline constexpr uint64_t kUpgradeByte = (uint64_t{1} << 62U) - 2;
 
 // The locks belong to this object and not to a thread, so its users must not lock one byte twice at a time. On a store
 // that has no such locks every call succeeds at once, since such a store has only one writer.
@@ -35,14 +37,20 @@ class ByteLocks {
 
   // One that locks nothing, for a reader.
   ByteLocks() = default;
-  // Makes the file if it is missing.
+  // Makes the file if it is missing. If the store has no room for that, it counts as one that has no such locks.
   explicit ByteLocks(int vault_directory);
+  // For shared locks only, which a process may take even if it may not write to the file.
+  static ByteLocks for_sharing(int vault_directory);
+  // The same, but it locks nothing if the file is missing.
+  static ByteLocks existing(int vault_directory);
 
   // Whether the store has such locks.
   [[nodiscard]] bool work() const { return static_cast<bool>(file_); }
 
   // `byte` is below 2^62. Returns nothing if another holder has not let go within `patience`.
   [[nodiscard]] std::optional<Held> lock(uint64_t byte, Kind kind, std::chrono::milliseconds patience) const;
+  // Whether any other object, in any process, has a lock on the byte.
+  [[nodiscard]] bool is_taken(uint64_t byte) const;
 
  private:
   Descriptor file_;

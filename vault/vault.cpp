@@ -2,24 +2,20 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/error.hpp"
-#include "common/lock_file.hpp"
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_file.hpp"
-#include "storage/mount_table.hpp"
 #include "storage/store_calls.hpp"
-#include "storage/store_kind.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/rotation_journal.hpp"
+#include "vault/vault_lock.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-constexpr const char* kFlockFile = "lock";
 constexpr const char* kTreeDirectory = "tree";
 
 Error path_error(std::string_view action, const std::filesystem::path& path, int error_number = errno) {
@@ -36,35 +32,6 @@ void check_empty(const Descriptor& directory, const std::filesystem::path& path)
   }
 }
 
-Error second_writer_error(const std::filesystem::path& path) {
-  std::string cause = "is being written by another process; wait for that to finish";
-  for (const VaultMount& mount : mounted_vaults()) {
-    if (mount.vault != path) continue;
-    cause = fmt::format("is mounted at {}; use that mount, or unmount it first", quote(mount.mount_point.native()));
-    break;
-  }
-  return Error(fmt::format("the vault {} {}", quote(path.native()), cause), Failure::failed, EBUSY);
-}
-
-// Empty if there is no lock file and none is to be made. A process makes it only after it has found none. If it exists
-// by then, another writer has started meanwhile, and may have rotated the keys.
-Descriptor open_flock_file(const Descriptor& directory, const std::filesystem::path& path, IfMissing if_missing) {
-  Descriptor lock;
-  if (if_missing == IfMissing::make) {
-    lock = Descriptor(openat(directory.get(), kFlockFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-    if (!lock && errno == EEXIST) throw second_writer_error(path);
-  } else {
-    const Descriptor path_fd = open_path_at(directory.get(), kFlockFile);
-    if (!path_fd && errno == ENOENT) return {};
-    if (path_fd && !S_ISREG(status_of(path_fd.get()).st_mode)) {
-      throw Error(quote((path / kFlockFile).native()) + " is not a regular file; if this is a vault, remove it");
-    }
-    if (path_fd) lock = open_regular(path_fd.get(), O_RDWR);
-  }
-  if (!lock) throw path_error("cannot write to the vault", path);
-  return lock;
-}
-
 }  // namespace
 
 Descriptor open_vault_directory(const std::filesystem::path& path) {
@@ -77,7 +44,7 @@ Descriptor open_vault_directory(const std::filesystem::path& path) {
 bool is_on_read_only_store(const std::filesystem::path& vault) {
   if (access(vault.c_str(), W_OK) != 0 && errno == EROFS) return true;
   // ext4 after an error, and a network share, may say so only when a file is opened for writing.
-  for (const char* name : {kFlockFile, kConfigName, kSpareConfigName}) {
+  for (const char* name : {kVaultLockName, kConfigName, kSpareConfigName}) {
     const Descriptor path_fd = open_path_at(AT_FDCWD, vault / name);
     if (path_fd) return !open_regular(path_fd.get(), O_RDWR) && errno == EROFS;
   }
@@ -106,7 +73,8 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
     try {
       open_subdirectory(directory.get(), kMarkersDirectory, IfMissing::make);
       open_subdirectory(directory.get(), kTreeDirectory, IfMissing::make);
-      open_flock_file(directory, path, IfMissing::make);
+      const Descriptor lock(openat(directory.get(), kVaultLockName, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+      const ByteLocks byte_locks(directory.get());
       make_marker_reserve(directory.get());
     } catch (const Error& error) {
       log_warning(error.what());
@@ -117,26 +85,6 @@ void Vault::create(const std::filesystem::path& path, const WriteConfig& write_c
   }
 }
 
-void Vault::take_writer_lock(const Descriptor& directory, Descriptor flock_file) {
-  lock_ = std::move(flock_file);
-  if (!lock_) return;
-  const bool is_locked = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
-  if (!is_locked && errno == EWOULDBLOCK) throw second_writer_error(path_);
-  if (!is_locked && errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) {
-    throw path_error("cannot lock the vault", path_);
-  }
-  if (is_locked && !locks_may_be_local(lock_.get())) return;
-
-  lock_file_ = std::make_unique<LockFile>(directory, "writer-", is_locked);
-  const std::optional<LockFile::Rival> rival = lock_file_->find_rival();
-  if (!rival) return;
-  if (rival->is_running) throw second_writer_error(path_);
-  throw Error(fmt::format("the vault {} is being written from another machine or container; wait for that to finish, "
-                          "or if you are sure that it has ended, remove the lock file {}",
-                          quote(path_.native()), quote((path_ / rival->name).native())),
-              Failure::failed, EBUSY);
-}
-
 Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options) {
   Descriptor directory = open_vault_directory(path);
   std::error_code failure;
@@ -144,9 +92,10 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   if (failure) throw path_error("cannot open the vault", path, failure.value());
   if (access(path_through(directory.get()).c_str(), F_OK) < 0) throw Error("/proc is not mounted; mount it");
 
-  if (options.writable) take_writer_lock(directory, open_flock_file(directory, path_, IfMissing::leave));
+  const auto mode = options.alone || options.repairing ? VaultLock::Mode::alone : VaultLock::Mode::shared;
+  if (options.writable) lock_ = std::make_unique<VaultLock>(directory, path_, mode, IfMissing::leave);
   keys_ = unlock(directory);
-  if (options.writable && !lock_) take_writer_lock(directory, open_flock_file(directory, path_, IfMissing::make));
+  if (options.writable && lock_->complete()) keys_ = unlock(directory);
   if (options.writable && !options.repairing) check_no_keys_lost(directory.get());
   if (options.writable) apply_leftover_journals(directory.get(), *keys_);
 
@@ -166,15 +115,10 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   tree_ = std::make_unique<Tree>(
       *contents_, keys_->first_epoch()->name_key, std::move(root), std::move(directory),
       TreeOptions{.writable = options.writable, .cached_directories = options.cached_directories});
-
-  // A reader cannot tell a leftover marker from a live writer's.
-  if (options.writable && !options.strict && !options.repairing && contents_->leftover_marker_count() > 0) {
-    log_warning(
-        fmt::format("the vault {} was not closed cleanly; you can use it, but its checks are weaker until you repair "
-                    "it: first unmount it if it is mounted, then run {}",
-                    quote(path_.native()), quote_command("fsck --repair", path_)));
-  }
+  if (options.writable) keys_->end_holds_by([this] { contents_->flush_files(); });
 }
+
+bool Vault::is_alone() const { return lock_ && lock_->is_alone(); }
 
 Vault::~Vault() {
   try {
@@ -186,13 +130,11 @@ Vault::~Vault() {
 
 void Vault::close() {
   was_closed_ = true;
+  keys_->end_holds_by(nullptr);
   contents_->close();
   // Names and attributes change with no marker.
   tree_->sync_changes();
-  lock_file_.reset();
-  // Closing is not enough while a forked child holds a copy of the descriptor.
-  if (lock_) flock(lock_.get(), LOCK_UN);
-  lock_ = {};
+  lock_.reset();
 }
 
 }  // namespace gpucryptfs

@@ -10,11 +10,13 @@ namespace gpucryptfs {
 inline constexpr const char* kMarkersDirectory = "markers";
 
 struct VaultOptions {
-  // There is one writer at a time, and any number of readers.
+  // Any number of processes can read and write at once, if the store has locks.
   bool writable = false;
+  // A writer that keeps out all others, and fails with EBUSY if there are any.
+  bool alone = false;
   // A file whose length differs from its recorded length fails, even if a crash may have caused that.
   bool strict = false;
-  // A writer that has come to repair needs no warning of leftover markers.
+  // A writer that has come to repair is alone, and nothing is recovered behind its back.
   bool repairing = false;
   size_t buffer_memory = ContentsOptions().buffer_memory;
   size_t cached_directories = TreeOptions().cached_directories;
@@ -24,12 +26,13 @@ Descriptor open_vault_directory(const std::filesystem::path& path);
 // Whether the filesystem refuses every write to this vault. Changes nothing.
 bool is_on_read_only_store(const std::filesystem::path& vault);
 
-class LockFile;
+class VaultLock;
 
 class Vault {
  public:
   // Both get the vault's directory, open for reading, and may prompt: they run only once the directory is known to
-  // be fit and no other writer is in the way.
+  // be fit and no other writer is in the way. If one comes in between, `unlock` runs again, and must read the config
+  // afresh.
   using WriteConfig = std::function<void(const Descriptor& directory)>;
   using Unlock = std::function<std::shared_ptr<KeySet>(const Descriptor& directory)>;
 
@@ -39,7 +42,7 @@ class Vault {
   static void create(const std::filesystem::path& path, const WriteConfig& write_config);
 
   // For VaultAccess::open_tree, and for tests that bring their own keys. Changes nothing unless `unlock` succeeds.
-  // Warns of leftover markers. The engine must outlive the vault.
+  // The engine must outlive the vault.
   Vault(const std::filesystem::path& path, Engine& engine, const Unlock& unlock, const VaultOptions& options);
   Vault(const Vault&) = delete;
   Vault& operator=(const Vault&) = delete;
@@ -49,6 +52,8 @@ class Vault {
   // Canonical.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool is_writable() const { return contents_->context().writable; }
+  // Whether this is a writer beside which there can be no other.
+  [[nodiscard]] bool is_alone() const;
   KeySet& keys() { return *keys_; }
   Lists& lists() { return *lists_; }
   Contents& contents() { return *contents_; }
@@ -58,11 +63,8 @@ class Vault {
   void close();
 
  private:
-  void take_writer_lock(const Descriptor& directory, Descriptor flock_file);
-
   std::filesystem::path path_;
-  Descriptor lock_;
-  std::unique_ptr<LockFile> lock_file_;  // Where the lock is not enough.
+  std::unique_ptr<VaultLock> lock_;
   bool was_closed_ = false;
   std::shared_ptr<KeySet> keys_;
   std::unique_ptr<Lists> lists_;

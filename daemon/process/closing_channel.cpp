@@ -2,33 +2,15 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <climits>
 
+#include "common/local_socket.hpp"
 #include "common/random.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-Descriptor new_socket(int flags) {
-  return Descriptor(check_os(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0), "cannot make a socket"));
-}
-
-// Calls `bind` or `connect`. The leading zero byte makes the address abstract.
-int use_address(decltype(connect) call, const Descriptor& socket, std::string_view name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = name.copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
-  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + 1 + length);
-}
-
-bool is_root_or_our_user(const Descriptor& client) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(client.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         (peer.uid == 0 || peer.uid == geteuid());
-}
 
 // Every new mount namespace holds a copy of the mount, and many last only a moment.
 bool stops_soon(int stop) {
@@ -46,10 +28,7 @@ bool take_question(const Descriptor& client) {
 }  // namespace
 
 ClosingChannel::ClosingChannel()
-    : address_("gpucryptfs/" + to_hex(kernel_random<std::array<uint8_t, 16>>())), listener_(new_socket(SOCK_NONBLOCK)) {
-  check_os(use_address(bind, listener_, address_), "cannot name a socket");
-  check_os(listen(listener_.get(), SOMAXCONN), "cannot listen on a socket");
-}
+    : address_("gpucryptfs/" + to_hex(kernel_random<std::array<uint8_t, 16>>())), listener_(listen_locally(address_)) {}
 
 bool ClosingChannel::attend(int stop, std::optional<std::chrono::milliseconds> patience,
                             const std::function<bool()>& still_mounted) {
@@ -87,15 +66,12 @@ void ClosingChannel::announce(const Outcome& outcome) {
 }
 
 void ClosingChannel::accept_clients() {
-  while (Descriptor client{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-    if (is_root_or_our_user(client)) clients_.push_back(std::move(client));
+  while (Descriptor client = accept_locally(listener_)) {
+    if (peer_is_root_or_our_user(client)) clients_.push_back(std::move(client));
   }
 }
 
-Descriptor connect_to_closing_channel(const std::string& address) {
-  Descriptor channel = new_socket(0);
-  return use_address(connect, channel, address) == 0 ? std::move(channel) : Descriptor();
-}
+Descriptor connect_to_closing_channel(const std::string& address) { return connect_locally(address); }
 
 Outcome await_closing(const Descriptor& channel) {
   send(channel.get(), "?", 1, MSG_NOSIGNAL);  // Fails if the outcome is already here.

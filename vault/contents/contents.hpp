@@ -63,6 +63,8 @@ class Contents {
   // For inspection and repair, which work below the level of File.
   [[nodiscard]] const FileContext& context() const { return context_; }
 
+  // Hands every file's changes to the store, which ends their holds on epochs. Returns whether all went well.
+  bool flush_files();
   // Flushes every file, waits for the disk and removes this process's marker.
   void close();
 
@@ -70,8 +72,6 @@ class Contents {
   // The file stays in `files_` for as long as it lives.
   std::shared_ptr<OpenFile> add_file(std::unique_ptr<StoredFile> store, std::string label);
   std::vector<std::shared_ptr<OpenFile>> open_files();
-  // Returns whether all went well.
-  bool flush_files();
   // Returns whether there will be more to do.
   bool keep_house() noexcept;
 

@@ -1,0 +1,95 @@
+// Keeps a key set's epochs up to date while other processes change the vault's config, and holds the lock through which
+// they learn that nothing is written under an old epoch any more.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <string>
+
+#include "common/housekeeper.hpp"
+#include "keywrap/config.hpp"
+#include "keywrap/key_set.hpp"
+#include "storage/byte_locks.hpp"
+
+namespace gpucryptfs {
+
+// How often a writer looks at the config while it holds an epoch.
+inline constexpr std::chrono::seconds kConfigLookInterval{1};
+
+// Thread-safe. Several key sets that have the same epochs can share one. It has a thread only once an epoch was held,
+// and that thread sleeps while none is.
+class EpochFollower final : public EpochSource {
+ public:
+  // Gets a config that has another master key than the last, and is not yet authenticated. It authenticates that and
+  // returns its epochs, or throws. Calls do not overlap, and must not use the follower.
+  using Open = std::function<Epochs(const Config& config)>;
+
+  // `epochs` are those of `config`. `vault_name` is the path of `vault_directory`, for messages.
+  EpochFollower(int vault_directory, std::string vault_name, const Config& config, Epochs epochs, Open open);
+
+  [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return epochs_; }
+  bool look_for_new_epochs() override;
+  // The error has EROFS if the config cannot be opened, has gone back to older keys, or has a newer generation.
+  EpochPtr hold_newest_epoch() override;
+  void end_holds_by(std::function<void()> flush) override;
+
+  // From now on, a change that cannot be followed is first given a few seconds in which `follow_by` may be called.
+  void expect_handed_keys();
+  // Opens the present config with `open`, for this once. Throws, and changes nothing, unless that succeeds and the
+  // config has every epoch that this process has. Otherwise `on_success` runs, and does not overlap with any Open.
+  void follow_by(const Open& open, const std::function<void()>& on_success);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  // What `stat` shows of the config: its inode, its size, and its two times.
+  using FileVersion = std::array<int64_t, 6>;
+  struct Holding {
+    ByteLocks::Held lock;
+    EpochPtr shared;  // All holds are copies of it.
+  };
+
+  [[nodiscard]] FileVersion config_version() const;
+  // A network filesystem shows a file as it last saw it, until the file is opened.
+  void ask_server() const;
+  [[nodiscard]] Config read_present_config() const;
+  // Adopts the present config, or sets `refusal_`.
+  void look() REQUIRES(mutex_);
+  void look_and_wait(Lock<std::mutex>& lock) REQUIRES(mutex_);
+  void adopt(const Config& config, const Epochs& opened) REQUIRES(mutex_);
+  void check_generation(const Config& config) REQUIRES(mutex_);
+  void refuse(std::string_view cause) REQUIRES(mutex_);
+  void warn_of_refusal() REQUIRES(mutex_);
+  const EpochPtr& lock_epoch(const EpochPtr& epoch) REQUIRES(mutex_);
+  // Returns whether any epoch is still held.
+  bool keep_house() noexcept;
+
+  const Descriptor directory_;
+  const std::string vault_name_;
+  const bool is_on_local_disk_;
+  const uint32_t generation_;
+  const Open open_;
+  std::atomic<std::shared_ptr<const Epochs>> epochs_;
+
+  Mutex flush_mutex_;  // Held while `flush_` runs, and so taken before a file's lock.
+  std::function<void()> flush_ GUARDED_BY(flush_mutex_);
+
+  Mutex mutex_;  // Taken after any file's or directory's lock.
+  std::condition_variable_any followed_;
+  ByteLocks locks_ GUARDED_BY(mutex_);
+  std::map<EpochId, Holding> holdings_ GUARDED_BY(mutex_);
+  // Among those, if the config was read after it had been locked, and nothing has spoken against it since.
+  const EpochPtr* current_ GUARDED_BY(mutex_) = nullptr;
+  Clock::time_point current_until_ GUARDED_BY(mutex_);
+  std::optional<FileVersion> seen_version_ GUARDED_BY(mutex_);
+  Bytes master_key_mark_ GUARDED_BY(mutex_);
+  std::optional<std::string> refusal_ GUARDED_BY(mutex_);
+  bool has_warned_ GUARDED_BY(mutex_) = false;
+  bool expects_handed_keys_ GUARDED_BY(mutex_) = false;
+  Clock::time_point handed_keys_due_ GUARDED_BY(mutex_);
+
+  Housekeeper housekeeper_;  // Last, so that it stops first.
+};
+
+}  // namespace gpucryptfs
