@@ -39,7 +39,7 @@ struct Fixture {
   static constexpr VaultSettings kSettings{.rsa_bits = 2048, .fast_open = true};
   Engine engine{{EngineChoice::cpu}};
   TreeKeySet keys{engine, kSettings, {.trusts_format_1 = true}, {locked_copy(Epoch())}, generations_for(engine)};
-  NameCipher names{FormatVersion::v1, keys.first_epoch()->name_key};
+  NameCipher names{keys.first_epoch()->name_key};
   TemporaryDirectory crashed;
   TemporaryDirectory scratch;
 };

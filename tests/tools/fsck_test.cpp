@@ -109,7 +109,7 @@ TEST_F(Fsck, FindsDamagedNamesSymlinksAndAttributes) {
       put(vault, name, data);
     vault.tree().make_symlink(vault.tree().root(), "link", "target");
     vault.tree().set_xattr(vault.tree().resolve("tagged\x1b").node, "user.a", bytes_of("value"));
-    stored_xattr = NameCipher(FormatVersion::v1, vault.keys().first_epoch()->name_key).stored_xattr_name("user.a");
+    stored_xattr = NameCipher(vault.keys().first_epoch()->name_key).stored_xattr_name("user.a");
   });
   succeed("mkdir vault/tree/.stfolder");
   EXPECT_EQ(report("fsck vault", 0)["notes"].size(), 1);

@@ -1,6 +1,7 @@
 #include "vault/format/name_cipher.hpp"
 
 #include "common/digest.hpp"
+#include "common/format_version.hpp"
 #include "common/locked_memory.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
@@ -9,7 +10,7 @@ namespace gpucryptfs {
 namespace {
 
 constexpr size_t kNamePadding = 16;
-constexpr size_t kNonceSize = 16;
+constexpr size_t kNonceSize = sizeof(Nonce);
 constexpr std::string_view kXattrPrefix = "user.gpucryptfs.";
 constexpr size_t kXattrHashSize = 15;
 static_assert(NameCipher::kTargetOverhead == kNonceSize + Siv::kTagSize);
@@ -20,8 +21,7 @@ Siv::Key derive_siv_key(const Key256& name_key, std::string_view label) {
   return key;
 }
 
-Bytes encrypt_with_nonce(const Siv& siv, ByteView plain) {
-  const auto nonce = kernel_random<std::array<uint8_t, kNonceSize>>();
+Bytes encrypt_with_nonce(const Siv& siv, ByteView plain, const Nonce& nonce) {
   Bytes encrypted = siv.encrypt(plain, {nonce});
   encrypted.insert(encrypted.begin(), nonce.begin(), nonce.end());
   return encrypted;
@@ -41,12 +41,21 @@ bool is_valid_name(std::string_view name) {
          name.find('/') == std::string_view::npos && name.find('\0') == std::string_view::npos;
 }
 
-NameCipher::NameCipher(FormatVersion version, const Key256& name_key)
-    : names_(derive_siv_key(name_key, format_label(version, "entry names"))),
-      targets_(derive_siv_key(name_key, format_label(version, "symlink targets"))),
-      xattr_values_(derive_siv_key(name_key, format_label(version, "attribute values"))),
-      xattr_name_key_(locked_copy(derive_key(name_key, format_label(version, "attribute names")))),
-      root_id_(load_big_endian<DirectoryId>(derive_key(name_key, format_label(version, "root directory")).data())) {}
+Nonce nonce_of(ByteView encrypted) {
+  Nonce nonce{};
+  std::copy_n(encrypted.begin(), std::min(nonce.size(), encrypted.size()), nonce.begin());
+  return nonce;
+}
+
+NameCipher::NameCipher(const Key256& name_key, EpochId epoch)
+    : epoch_(epoch),
+      tags_(name_key),
+      names_(derive_siv_key(name_key, format_label(FormatVersion::v1, "entry names"))),
+      targets_(derive_siv_key(name_key, format_label(FormatVersion::v1, "symlink targets"))),
+      xattr_values_(derive_siv_key(name_key, format_label(FormatVersion::v1, "attribute values"))),
+      xattr_name_key_(locked_copy(derive_key(name_key, format_label(FormatVersion::v1, "attribute names")))),
+      root_id_(load_big_endian<DirectoryId>(
+          derive_key(name_key, format_label(FormatVersion::v1, "root directory")).data())) {}
 
 Bytes NameCipher::encrypt_name(DirectoryId directory, std::string_view name) const {
   Bytes plain(padded_size(name));
@@ -55,17 +64,17 @@ Bytes NameCipher::encrypt_name(DirectoryId directory, std::string_view name) con
   return names_.encrypt(plain);
 }
 
-std::optional<PlainName> NameCipher::decrypt_name(ByteView encrypted) const {
+std::optional<Place> NameCipher::decrypt_name(ByteView encrypted) const {
   const auto plain = names_.open(encrypted);
   if (!plain || plain->size() < sizeof(DirectoryId)) return std::nullopt;
   std::string_view name = text_of(*plain).substr(sizeof(DirectoryId));
   name = name.substr(0, name.find_last_not_of('\0') + 1);
   if (!is_valid_name(name) || padded_size(name) != plain->size()) return std::nullopt;
-  return PlainName{load_big_endian<DirectoryId>(plain->data()), std::string(name)};
+  return Place{epoch_, load_big_endian<DirectoryId>(plain->data()), std::string(name)};
 }
 
-Bytes NameCipher::encrypt_target(std::string_view target) const {
-  return encrypt_with_nonce(targets_, bytes_of(target));
+Bytes NameCipher::encrypt_target(std::string_view target, const Nonce& nonce) const {
+  return encrypt_with_nonce(targets_, bytes_of(target), nonce);
 }
 
 std::optional<std::string> NameCipher::decrypt_target(ByteView encrypted) const {
@@ -85,12 +94,14 @@ bool NameCipher::is_stored_xattr_name(std::string_view stored_name) {
   return stored_name.starts_with(kXattrPrefix) || is_stored_unencrypted(stored_name);
 }
 
-Bytes NameCipher::encrypt_xattr(std::string_view name, ByteView value) const {
+Bytes NameCipher::encrypt_xattr(std::string_view name, ByteView value, uint64_t owner) const {
   if (is_stored_unencrypted(name)) return {value.begin(), value.end()};
   Bytes plain(1 + name.size() + value.size());
   plain[0] = static_cast<uint8_t>(name.size());
   std::ranges::copy(value, std::ranges::copy(name, plain.begin() + 1).out);
-  return encrypt_with_nonce(xattr_values_, plain);
+  auto nonce = kernel_random<Nonce>();
+  store_big_endian(nonce.data(), owner);
+  return encrypt_with_nonce(xattr_values_, plain, nonce);
 }
 
 std::optional<PlainXattr> NameCipher::decrypt_xattr(std::string_view stored_name, ByteView encrypted) const {

@@ -50,6 +50,9 @@ class LiveTree final : public PlainTree {
   void prepare(std::span<const PlainNodePtr> files) override;
   bool copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& report) override;
 
+  // Reports a file or a symlink that is not proved under its name, and then returns false.
+  bool check_place(const WalkedEntry& walked, TreeReport& report);
+
   // Whether a walk has passed over an entry whose name is damaged or lost.
   [[nodiscard]] bool has_hidden_entries() const { return has_hidden_entries_; }
 

@@ -28,47 +28,47 @@ Attributes Tree::Parts::to_plain(struct stat status, const std::optional<Pending
 }
 
 Attributes Tree::attributes(const NodePtr& node) {
-  const Place place = parts_->directories.locate(node);
+  const Location location = parts_->directories.locate(node);
   node->mutex.is_held();
-  if (!place && node->last_status) return *node->last_status;
+  if (!location && node->last_status) return *node->last_status;
   const auto pending = pending_attributes_of(*node);
-  const DescriptorPtr symlink = node->type == S_IFLNK ? place.hold_open() : nullptr;
-  return parts_->to_plain(place.status(), pending, symlink ? symlink->get() : -1, "");
+  const DescriptorPtr symlink = node->type == S_IFLNK ? location.hold_open() : nullptr;
+  return parts_->to_plain(location.status(), pending, symlink ? symlink->get() : -1, "");
 }
 
-Place Tree::Parts::locate_and_note(const NodePtr& node) {
+Location Tree::Parts::locate_and_note(const NodePtr& node) {
   unsynced_nodes.sync_if_many();
-  Place place = directories.locate(node);
-  unsynced_nodes.note(node, unsynced_nodes.syncfs_reaches(*node) ? nullptr : place.hold_open());
-  return place;
+  Location location = directories.locate(node);
+  unsynced_nodes.note(node, unsynced_nodes.syncfs_reaches(*node) ? nullptr : location.hold_open());
+  return location;
 }
 
-Place Tree::Parts::locate_to_change(const NodePtr& node) {
+Location Tree::Parts::locate_to_change(const NodePtr& node) {
   check_writable();
-  Place place = locate_and_note(node);
+  Location location = locate_and_note(node);
   node->mutex.is_held();
   // A write that reached the store later would move the times, and could clear the setuid bit. This goes through a
   // new handle, which earlier lost writes do not concern.
   if (node->file) node->file->duplicate()->flush();
-  return place;
+  return location;
 }
 
 void Tree::set_mode(const NodePtr& node, mode_t mode) {
-  const Place place = parts_->locate_to_change(node);
+  const Location location = parts_->locate_to_change(node);
   if (node->type == S_IFLNK) throw os_error("cannot set a symlink's mode", EOPNOTSUPP);
-  const DescriptorPtr path_fd = place.hold_open();
+  const DescriptorPtr path_fd = location.hold_open();
   check_os(chmod(path_through(path_fd->get()).c_str(), mode & ALLPERMS), "cannot set a mode");
 }
 
 void Tree::set_owner(const NodePtr& node, std::optional<uid_t> user, std::optional<gid_t> group) {
-  const Place place = parts_->locate_to_change(node);
-  const auto [directory, path, flags] = place.arguments();
+  const Location location = parts_->locate_to_change(node);
+  const auto [directory, path, flags] = location.arguments();
   check_os(fchownat(directory, path.c_str(), user.value_or(-1), group.value_or(-1), flags), "cannot set an owner");
 }
 
 void Tree::set_times(const NodePtr& node, timespec access, timespec modification) {
-  const Place place = parts_->locate_to_change(node);
-  const auto [directory, path, flags] = place.arguments();
+  const Location location = parts_->locate_to_change(node);
+  const auto [directory, path, flags] = location.arguments();
   const std::array times{access, modification};
   check_os(utimensat(directory, path.c_str(), times.data(), flags), "cannot set times");
 }

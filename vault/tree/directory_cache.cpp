@@ -4,20 +4,20 @@
 
 namespace gpucryptfs {
 
-Error Place::gone() const { return os_error("cannot reach an entry", node_->directory ? ENOENT : ESTALE); }
+Error Location::gone() const { return os_error("cannot reach an entry", node_->directory ? ENOENT : ESTALE); }
 
-int Place::base() const {
+int Location::base() const {
   if (!base_) throw gone();
   return base_->get();
 }
 
 // A directory can be in use for long with no descriptor, so one whose number a store has changed must still be reached.
-void Place::check_same_inode(const struct stat& status) const {
+void Location::check_same_inode(const struct stat& status) const {
   node_->mutex.is_held();
   if (node_->directory ? !S_ISDIR(status.st_mode) : !node_->is_inode_of(status)) throw gone();
 }
 
-struct stat Place::status() const {
+struct stat Location::status() const {
   if (stored_name_.empty()) return status_of(base());
   const auto status = status_at(base(), stored_name_);
   if (!status) throw gone();
@@ -25,7 +25,7 @@ struct stat Place::status() const {
   return *status;
 }
 
-DescriptorPtr Place::hold_open() const {
+DescriptorPtr Location::hold_open() const {
   const int directory = base();
   if (stored_name_.empty()) return base_;
   Descriptor path_fd = open_path_at(directory, stored_name_);
@@ -34,7 +34,7 @@ DescriptorPtr Place::hold_open() const {
   return std::make_shared<Descriptor>(std::move(path_fd));
 }
 
-Place::Arguments Place::arguments() const {
+Location::Arguments Location::arguments() const {
   if (stored_name_.empty()) return {AT_FDCWD, path_through(base()), 0};
   std::ignore = status();
   return {base(), stored_name_, AT_SYMLINK_NOFOLLOW};
@@ -73,24 +73,24 @@ DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descr
   return descriptors_.add(child, std::make_shared<Descriptor>(std::move(path_fd)));
 }
 
-Place DirectoryCache::locate(const NodePtr& node, Route route) {
+Location DirectoryCache::locate(const NodePtr& node, Route route) {
   while (true) {
-    Place place;
-    place.node_ = node.get();
-    place.node_lock_ = std::unique_lock<std::mutex>(node->mutex);
+    Location location;
+    location.node_ = node.get();
+    location.node_lock_ = std::unique_lock<std::mutex>(node->mutex);
     node->mutex.is_held();
-    place.base_ = node->directory ? find(node) : node->descriptor;
-    if ((place.base_ && route == Route::shortest) || node->links.empty()) return place;
+    location.base_ = node->directory ? find(node) : node->descriptor;
+    if ((location.base_ && route == Route::shortest) || node->links.empty()) return location;
 
-    place.parent_ = node->links.back().parent;
-    place.node_lock_.unlock();
-    place.base_ = descriptor_of(place.parent_);
-    place.parent_lock_ = std::shared_lock<std::shared_mutex>(place.parent_->directory->entries);
-    place.node_lock_.lock();
-    const auto link = std::ranges::find(node->links.rbegin(), node->links.rend(), place.parent_, &Link::parent);
+    location.parent_ = node->links.back().parent;
+    location.node_lock_.unlock();
+    location.base_ = descriptor_of(location.parent_);
+    location.parent_lock_ = std::shared_lock<std::shared_mutex>(location.parent_->directory->entries);
+    location.node_lock_.lock();
+    const auto link = std::ranges::find(node->links.rbegin(), node->links.rend(), location.parent_, &Link::parent);
     if (link != node->links.rend() && (!node->descriptor || route == Route::by_name)) {
-      place.stored_name_ = link->stored_name;
-      return place;
+      location.stored_name_ = link->stored_name;
+      return location;
     }
   }
 }

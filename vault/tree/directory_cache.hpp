@@ -8,7 +8,7 @@
 namespace gpucryptfs {
 
 // How system calls reach a node. It holds the node's mutex, and keeps the name that it uses from changing.
-class Place {
+class Location {
  public:
   // False if the inode is gone. The other calls then throw ESTALE (ENOENT for a directory), as they do when another
   // process has taken the name away or given it to another inode. The kernel answers that by looking the path up again.
@@ -50,7 +50,7 @@ class DirectoryCache {
   DescriptorPtr descriptor_of(const NodePtr& directory);
   // `by_name` passes over an open file's descriptor, which cannot tell whether the name still leads to it.
   enum class Route : uint8_t { shortest, by_name };
-  Place locate(const NodePtr& node, Route route = Route::shortest);
+  Location locate(const NodePtr& node, Route route = Route::shortest);
 
   // For a directory that has lost its name.
   void drop(const NodePtr& directory) { descriptors_.erase(directory); }

@@ -87,8 +87,8 @@ void Tree::Parts::disown(const Entered& directory, const std::string& name) {
 
 bool Tree::Parts::is_same_inode_as(const NodePtr& node, int path_fd) {
   try {
-    const Place place = directories.locate(node);
-    return place && node->matches(place.status()) && is_same_inode(place.hold_open()->get(), path_fd);
+    const Location location = directories.locate(node);
+    return location && node->matches(location.status()) && is_same_inode(location.hold_open()->get(), path_fd);
   } catch (const Error& error) {
     if (error.error_number() != ESTALE && error.error_number() != ENOENT) throw;
     return false;

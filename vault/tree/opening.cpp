@@ -32,9 +32,9 @@ FileHandle Tree::open(const NodePtr& file, Access access) {
 
   FileHandle handle;
   {
-    const Place place = parts_->directories.locate(file, DirectoryCache::Route::by_name);
+    const Location location = parts_->directories.locate(file, DirectoryCache::Route::by_name);
     file->mutex.is_held();
-    const DescriptorPtr path_fd = place.hold_open();
+    const DescriptorPtr path_fd = location.hold_open();
     DescriptorPtr descriptor = file->descriptor;
     if (!file->file || (writing && !file->descriptor_can_write)) {
       // Readers do not open for writing, which sync tools would take for a change. A temporary permission to read is

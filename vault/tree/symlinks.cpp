@@ -31,7 +31,7 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
   if (target.size() > kMaxTargetSize) throw entry_error("create", name, ENAMETOOLONG);
   if (target.find('\0') != std::string_view::npos) throw entry_error("create", name, EINVAL);
 
-  const Bytes encrypted = parts_->cipher.encrypt_target(target);
+  const Bytes encrypted = parts_->cipher.encrypt_target(target, parts_->cipher.tags().new_symlink_nonce({}));
   const std::string stored_target = spell(encrypted, kLongestSpelledTarget);
   Descriptor targets;
   try {

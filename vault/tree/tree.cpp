@@ -38,7 +38,7 @@ void check_name(std::string_view name) {
 Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory,
                    Descriptor its_vault_directory, const TreeOptions& options)
     : contents(file_contents),
-      cipher(FormatVersion::v1, name_key),
+      cipher(name_key),
       vault_directory(std::move(its_vault_directory)),
       writable(options.writable),
       may_defer_names(has_unique_numbers(vault_directory.get())),

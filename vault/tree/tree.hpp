@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include <chrono>
 #include <string>
 
 #include "trees/plain_tree.hpp"
@@ -140,6 +141,26 @@ class Tree {
   void set_xattr(const NodePtr& node, std::string_view name, ByteView value, int flags = 0);
   std::vector<std::string> list_xattrs(const NodePtr& node);
   void remove_xattr(const NodePtr& node, std::string_view name);
+
+  // The rest is for checking, repair and recovery.
+
+  // Whether the file or symlink is proved under the name by which it was last looked up. Anything else is, and so is
+  // an entry that is too damaged to make a claim.
+  bool is_proved(const NodePtr& node);
+  // Takes the entry and its attributes as they are, and for a directory all that it holds. An entry under an id that
+  // is not proved gets a new stored name. "." names `directory` itself. Returns whether there was anything to do.
+  bool accept(const NodePtr& directory, std::string_view name);
+  // For a reader that salvages: entries show even if their directory's id is not proved. They are still reported.
+  void show_misplaced_entries();
+  // The stored names of the vouchers that serve no entry, and have been unused for at least `age`. With `removes`, they
+  // are deleted, and the directory keeps its times.
+  std::vector<std::string> unneeded_vouchers(const NodePtr& directory, std::chrono::seconds age, bool removes);
+  // These two are for a walk by stored names, and take a descriptor of a stored directory.
+  std::optional<std::string> plain_name_at(int stored_directory, const std::string& stored_name);
+  // Moves the entry into a new folder in kStraysDirectory, with a copy of its side file, if `is_wanted` agrees under
+  // the directory's lock. Returns its new path, from the vault's directory.
+  std::optional<std::string> set_aside(int stored_directory, const std::string& stored_name,
+                                       const std::function<bool()>& is_wanted);
 
  private:
   struct Parts;

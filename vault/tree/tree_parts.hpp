@@ -74,9 +74,9 @@ struct Tree::Parts {
   // attributes.cpp. The inode is `stored_name` in `directory`, or with no name the descriptor itself.
   Attributes to_plain(struct stat status, const std::optional<PendingAttributes>& pending, int directory,
                       const std::string& stored_name) const;
-  Place locate_to_change(const NodePtr& node);
+  Location locate_to_change(const NodePtr& node);
   // For attributes that need no flush.
-  Place locate_and_note(const NodePtr& node);
+  Location locate_and_note(const NodePtr& node);
 
   // xattrs.cpp. The first also needs the node's mutex.
   std::vector<std::string> xattr_names(int path_fd) const;

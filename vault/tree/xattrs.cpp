@@ -31,9 +31,9 @@ std::optional<Bytes> Tree::get_xattr(const NodePtr& node, std::string_view name)
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
   Bytes stored;
   {
-    const Place place = parts_->directories.locate(node);
-    if (!place) return std::nullopt;
-    const DescriptorPtr path_fd = place.hold_open();
+    const Location location = parts_->directories.locate(node);
+    if (!location) return std::nullopt;
+    const DescriptorPtr path_fd = location.hold_open();
     if (!with_permission(path_fd->get(), S_IRUSR, parts_->writable,
                          [&] { return try_reading_xattr(path_fd->get(), stored_name, stored); })) {
       if (!means_no_xattr(errno)) throw entry_error("read the attribute", name);
@@ -50,10 +50,10 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   parts_->check_writable();
   check_xattr_name(name);
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
-  const Bytes stored = parts_->cipher.encrypt_xattr(name, value);
-  const Place place = parts_->locate_and_note(node);
+  const Bytes stored = parts_->cipher.encrypt_xattr(name, value, 0);
+  const Location location = parts_->locate_and_note(node);
   node->mutex.is_held();
-  const DescriptorPtr path_fd = place.hold_open();
+  const DescriptorPtr path_fd = location.hold_open();
   const std::string path = path_through(path_fd->get());
   if ((flags & XATTR_REPLACE) == 0) parts_->check_room_in_xattr_list(*node, path_fd->get(), name, stored_name);
   if (name == kCapability) node->lacks_capability = false;
@@ -69,17 +69,17 @@ void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
   parts_->check_writable();
   check_xattr_name(name);
   const std::string stored_name = parts_->cipher.stored_xattr_name(name);
-  const Place place = parts_->locate_and_note(node);
+  const Location location = parts_->locate_and_note(node);
   node->mutex.is_held();
-  const DescriptorPtr path_fd = place.hold_open();
+  const DescriptorPtr path_fd = location.hold_open();
   const std::string path = path_through(path_fd->get());
   node->has_default_acl.reset();
   if (removexattr(path.c_str(), stored_name.c_str()) < 0) throw entry_error("remove the attribute", name);
 }
 
 std::vector<std::string> Tree::list_xattrs(const NodePtr& node) {
-  const Place place = parts_->directories.locate(node);
-  return place ? parts_->xattr_names(place.hold_open()->get()) : std::vector<std::string>();
+  const Location location = parts_->directories.locate(node);
+  return location ? parts_->xattr_names(location.hold_open()->get()) : std::vector<std::string>();
 }
 
 // The store takes any number of attributes, but the kernel lists neither stored nor plain names beyond its limit.

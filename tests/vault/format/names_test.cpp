@@ -61,7 +61,7 @@ TEST(Siv, RefusesEveryFlippedBitAndEveryCut) {
 
 // Computed from the format document with another library. Stored vaults depend on these bytes.
 TEST(NameCipher, GivesTheFrozenSpellings) {
-  const NameCipher cipher(FormatVersion::v1, counting_key());
+  const NameCipher cipher(counting_key());
   const auto stored = [&](const std::string& name) {
     return spell(cipher.encrypt_name(cipher.root_id(), name), kLongestSpelledName);
   };
@@ -77,7 +77,7 @@ TEST(NameCipher, GivesTheFrozenSpellings) {
 }
 
 TEST(NameCipher, NamesOfEveryLengthComeBackAndFitASmallStore) {
-  const NameCipher cipher(FormatVersion::v1, counting_key());
+  const NameCipher cipher(counting_key());
   for (size_t size = 1; size <= kMaxNameSize; ++size) {
     const std::string name(size, '\xe9');
     const Bytes encrypted = cipher.encrypt_name(7, name);
@@ -91,18 +91,18 @@ TEST(NameCipher, NamesOfEveryLengthComeBackAndFitASmallStore) {
 }
 
 TEST(NameCipher, RefusesAuthenticNamesThatNoDirectoryCanHold) {
-  const NameCipher cipher(FormatVersion::v1, counting_key());
+  const NameCipher cipher(counting_key());
   for (const std::string& name : std::vector<std::string>{"", ".", "..", "a/b", {"a\0b", 3}, std::string(256, 'x')}) {
     EXPECT_FALSE(cipher.decrypt_name(cipher.encrypt_name(1, name))) << quote(name);
   }
 }
 
 TEST(NameCipher, OnlyTheTwoAclsAreStoredUnencrypted) {
-  const NameCipher cipher(FormatVersion::v1, counting_key());
+  const NameCipher cipher(counting_key());
   const Bytes value{1, 2, 3};
   for (const char* name : {kAccessAclName, kDefaultAclName}) {
     EXPECT_EQ(cipher.stored_xattr_name(name), name);
-    EXPECT_EQ(cipher.encrypt_xattr(name, value), value);
+    EXPECT_EQ(cipher.encrypt_xattr(name, value, 0), value);
     EXPECT_EQ(cipher.decrypt_xattr(name, value).value().value, value);
   }
   EXPECT_FALSE(NameCipher::is_stored_xattr_name("system.posix_acl_other"));
@@ -120,10 +120,13 @@ TEST(StoredName, ALongFormNeedsItsOwnSideFile) {
 }
 
 TEST(NameCipher, TargetsAndAttributesAreRandomisedAndKeptApart) {
-  const NameCipher cipher(FormatVersion::v1, counting_key());
-  EXPECT_NE(cipher.encrypt_target("a"), cipher.encrypt_target("a"));
-  const Bytes encrypted = cipher.encrypt_xattr("user.a", {});
-  EXPECT_NE(encrypted, cipher.encrypt_xattr("user.a", {}));
+  const NameCipher cipher(counting_key());
+  const auto encrypt_target = [&] {
+    return cipher.encrypt_target("a", cipher.tags().new_symlink_nonce({.name = "l"}));
+  };
+  EXPECT_NE(encrypt_target(), encrypt_target());
+  const Bytes encrypted = cipher.encrypt_xattr("user.a", {}, 7);
+  EXPECT_NE(encrypted, cipher.encrypt_xattr("user.a", {}, 7));
   EXPECT_EQ(cipher.decrypt_xattr(cipher.stored_xattr_name("user.a"), encrypted).value().name, "user.a");
   EXPECT_FALSE(cipher.decrypt_xattr(cipher.stored_xattr_name("user.b"), encrypted));
   EXPECT_FALSE(cipher.decrypt_target(encrypted));

@@ -49,7 +49,7 @@ class KeyExportCommand final : public VaultCommand {
 // Whether the root has entries, and these keys decrypt none of their names.
 bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256& master_key) {
   Engine engine({EngineChoice::cpu});
-  const NameCipher cipher(config.settings.format, open_key_set(engine, config, master_key)->first_epoch()->name_key);
+  const NameCipher cipher(open_key_set(engine, config, master_key)->first_epoch()->name_key);
   bool has_entries = false;
   for (const std::string& name : list_directory(root.get(), "the vault's root")) {
     const std::optional<StoredNameParts> parts = split_stored_name(name);
