@@ -10,8 +10,8 @@
 #include "keywrap/config_file.hpp"
 #include "storage/store_calls.hpp"
 #include "vault/contents/markers.hpp"
-#include "vault/rotation_journal.hpp"
 #include "vault/vault_lock.hpp"
+#include "vault/walk/rotation_journal.hpp"
 
 namespace gpucryptfs {
 namespace {

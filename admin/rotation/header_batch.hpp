@@ -7,7 +7,7 @@
 #include "storage/host_directory.hpp"
 #include "trees/report.hpp"
 #include "trees/walk_path.hpp"
-#include "vault/rotation_journal.hpp"
+#include "vault/walk/rotation_journal.hpp"
 
 namespace gpucryptfs {
 

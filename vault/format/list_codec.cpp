@@ -36,7 +36,7 @@ uint64_t ListShape::page_of(const ListRecord& record) const {
 
 void encode_list(const ListId& id, std::vector<ListRecord> records, const Key256& header_key,
                  const std::function<void(const ListPage&)>& take) {
-  std::ranges::sort(records);
+  if (!std::ranges::is_sorted(records)) std::ranges::sort(records);
   records.erase(std::ranges::unique(records).begin(), records.end());
   ListShape shape{id, records.size() / kMeanRecordsOnPage + 1};
   while (!fits_its_pages(shape, records)) shape.page_count += shape.page_count / 16 + 1;
@@ -59,9 +59,10 @@ std::optional<std::vector<ListRecord>> decode_list_page(const ListShape& shape, 
   if (!equal_in_constant_time(mac, ByteView(page).last(sizeof(Digest)))) return std::nullopt;
   std::vector<ListRecord> records;
   records.reserve(kMostRecordsOnPage);
-  for (size_t at = 0; at < kListMacAt && !is_all_zero({&page[at], sizeof(ListRecord)}); at += sizeof(ListRecord)) {
-    std::copy_n(&page[at], sizeof(ListRecord), records.emplace_back().begin());
+  for (ByteView rest = ByteView(page).first(kListMacAt); !is_all_zero(rest); rest = rest.subspan(sizeof(ListRecord))) {
+    std::copy_n(rest.begin(), sizeof(ListRecord), records.emplace_back().begin());
   }
+  if (std::ranges::adjacent_find(records, std::greater_equal()) != records.end()) return std::nullopt;
   return records;
 }
 

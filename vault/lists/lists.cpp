@@ -1,13 +1,10 @@
 #include "vault/lists/lists.hpp"
 
-#include <fcntl.h>
-#include <fmt/format.h>
+#include <ctime>
 
 #include "common/error.hpp"
 #include "common/locked_memory.hpp"
-#include "common/pending_file.hpp"
 #include "common/random.hpp"
-#include "common/text.hpp"
 #include "storage/store_calls.hpp"
 
 namespace gpucryptfs {
@@ -15,11 +12,17 @@ namespace {
 
 // About 16 MiB when full, which serves a vault of 350,000 files from format 1.
 constexpr size_t kCachedListPages = 4096;
-constexpr const char* kListLabel = "a list in the vault";
-
-std::string name_of_list(const ListId& id, size_t copy) { return fmt::format("{}.{}", to_hex(id), copy + 1); }
+// A second change within one tick of the store's clock does not show in a directory's times. FAT has the longest tick.
+constexpr time_t kLongestTickSeconds = 2;
 
 }  // namespace
+
+struct Lists::Found {
+  Descriptor directory;  // Empty if there is none.
+  struct stat status{};  // The directory's, before it was read.
+  bool had_settled = false;
+  std::map<ListId, ListCopies> lists;  // Those that count.
+};
 
 Lists::Lists(Descriptor vault_directory, const KeySet& keys)
     : vault_directory_(std::move(vault_directory)),
@@ -35,69 +38,91 @@ ListRecord Lists::record_of(Listed kind, std::initializer_list<ByteView> subject
   return record;
 }
 
+Descriptor Lists::open_lists() const {
+  return open_subdirectory(vault_directory_.get(), kListsDirectory, IfMissing::leave);
+}
+
 std::shared_ptr<const Lists::Found> Lists::find_lists() const {
   auto found = std::make_shared<Found>();
-  const Descriptor directory = open_subdirectory(vault_directory_.get(), kListsDirectory, IfMissing::leave);
-  if (!directory) return found;
-  for (const std::string& name : list_directory(directory.get(), "the vault's lists")) {
-    const std::optional<Bytes> bytes = from_hex(name.substr(0, 2 * sizeof(ListId)));
-    if (!bytes || bytes->size() != sizeof(ListId)) continue;
-    ListId id;
-    std::ranges::copy(*bytes, id.begin());
-    const size_t copy = name.ends_with('2') ? 1 : 0;
-    if (to_lower_case(name) != name_of_list(id, copy) || !keys_.header_key(id[0]) || keys_.is_retired(id[0])) continue;
-    const Descriptor path_fd = open_path_at(directory.get(), name);
-    Descriptor file = path_fd ? open_regular(path_fd.get(), O_RDONLY) : Descriptor();
-    if (!file && errno != ENOENT && errno != EIO) throw os_error(fmt::format("cannot open {}", kListLabel));
-    if (!file) continue;
-    const uint64_t page_count = status_of(file.get()).st_size / kPageSize;
-    (*found)[id][copy] = {std::move(file), {id, page_count}};
-  }
+  found->directory = open_lists();
+  if (!found->directory) return found;
+  found->status = status_of(found->directory.get());
+  found->had_settled = std::abs(time(nullptr) - found->status.st_ctime) > kLongestTickSeconds;
+  found->lists = find_list_files(found->directory.get()).lists;
+  std::erase_if(found->lists, [this](const auto& list) { return !counts(list.first); });
   return found;
 }
 
-Lists::Records Lists::read_page(const Copy& copy, uint64_t number) const {
-  if (!copy.file) return nullptr;
-  const std::string name = fmt::format("{} {} {}", text_of(copy.shape.id), copy.shape.page_count, number);
-  if (const std::optional<Records> cached = pages_.find(name)) return *cached;
-  ListPage page{};
-  if (thrown_by([&] { read_fully_at(copy.file.get(), number * kPageSize, page, kListLabel); })) return nullptr;
-  auto records = decode_list_page(copy.shape, number, page, keys_.header_key(copy.shape.id[0]).value());
-  return records ? pages_.add(name, std::make_shared<const std::vector<ListRecord>>(std::move(*records))) : nullptr;
+bool Lists::is_current(const Found& found) const {
+  const std::optional<struct stat> now = status_at(vault_directory_.get(), kListsDirectory);
+  if (!now || !found.directory) return !now && !found.directory;
+  return found.had_settled && now->st_ino == found.status.st_ino && now->st_ctime == found.status.st_ctime;
 }
 
-bool Lists::has(const Found& lists, const ListRecord& record) const {
-  for (const auto& [id, copies] : lists) {
-    Records records = read_page(copies[0], copies[0].shape.page_of(record));
-    if (!records) records = read_page(copies[1], copies[1].shape.page_of(record));
-    if (records && std::ranges::binary_search(*records, record)) return true;
+Lists::Records Lists::read_page(const Found& found, const ListId& id, const ListCopy& copy,
+                                const ListRecord& record) const {
+  if (copy.page_count() == 0) return nullptr;
+  const ListShape shape{id, copy.page_count()};
+  const PageId page_id{id, shape.page_count, shape.page_of(record)};
+  if (const std::optional<Records> cached = pages_.find(page_id)) return *cached;
+  const ListPage page = read_list_page(open_list_copy(found.directory.get(), copy), page_id.number);
+  auto records = decode_list_page(shape, page_id.number, page, keys_.header_key(id[0]).value());
+  return records ? pages_.add(page_id, std::make_shared<const std::vector<ListRecord>>(std::move(*records))) : nullptr;
+}
+
+Lists::Answer Lists::look_up(const Found& found, const ListRecord& record, uint32_t oldest_generation) const {
+  Answer answer = Answer::no;
+  for (const auto& [id, copies] : found.lists) {
+    if (id[0] < oldest_generation) continue;
+    Records records = read_page(found, id, copies[0], record);
+    if (!records) records = read_page(found, id, copies[1], record);
+    if (!records) answer = Answer::unreadable;
+    if (records && std::ranges::binary_search(*records, record)) return Answer::yes;
   }
-  return false;
+  return answer;
 }
 
 bool Lists::has(const ListRecord& record) const {
-  if (const std::shared_ptr<const Found> known = found_; known && has(*known, record)) return true;
+  if (const std::shared_ptr<const Found> known = found_) {
+    const Answer answer = look_up(*known, record);
+    if (answer == Answer::yes) return true;
+    // An unreadable copy may have been on its way, and have another size by now.
+    if (answer == Answer::no && is_current(*known)) return false;
+  }
   const std::shared_ptr<const Found> present = find_lists();
   found_ = present;
-  return has(*present, record);
+  return look_up(*present, record) == Answer::yes;
 }
 
 void Lists::add(std::vector<ListRecord> records) const {
-  if (records.empty()) return;
   auto id = kernel_random<ListId>();
   id[0] = static_cast<uint8_t>(keys_.newest_generation());
-  const Descriptor directory = open_subdirectory(vault_directory_.get(), kListsDirectory, IfMissing::make);
-  std::array<PendingFile, 2> copies{PendingFile(directory.get(), name_of_list(id, 0) + ".new", 0644, kListLabel),
-                                    PendingFile(directory.get(), name_of_list(id, 1) + ".new", 0644, kListLabel)};
-  encode_list(id, std::move(records), keys_.header_key(id[0]).value(), [&](const ListPage& page) {
-    for (const PendingFile& copy : copies) copy.append(page);
-  });
-  for (size_t i = 0; i < copies.size(); ++i) {
-    copies[i].sync();
-    copies[i].rename(directory.get(), name_of_list(id, i));
-    copies[i].close();
+  std::ranges::sort(records);  // So that each page is read once.
+  const std::shared_ptr<const Found> present = find_lists();
+  std::erase_if(records, [&](const ListRecord& record) { return look_up(*present, record, id[0]) == Answer::yes; });
+  if (records.empty()) {
+    // The writer of those lists may have been killed before it had synced their names.
+    if (present->directory) sync_open_directory(present->directory.get());
+    return;
   }
-  sync_open_directory(directory.get());
+  const Descriptor directory = make_lists_directory(vault_directory_.get());
+  write_list_copies(directory.get(), {name_of_list(id, 0), name_of_list(id, 1)}, [&](const PageSink& take) {
+    encode_list(id, std::move(records), keys_.header_key(id[0]).value(), take);
+  });
+  found_ = std::shared_ptr<const Found>();
+}
+
+std::vector<ListRecord> Lists::records_of_older_generations() const {
+  std::vector<ListRecord> all;
+  const std::shared_ptr<const Found> present = find_lists();
+  for (const auto& [id, copies] : present->lists) {
+    if (id[0] == keys_.newest_generation()) continue;
+    WholeList(present->directory.get(), id, copies, keys_.header_key(id[0]).value())
+        .read([&](const ListPage& /*page*/, const std::vector<ListRecord>& records) {
+          all.insert(all.end(), records.begin(), records.end());
+        });
+  }
+  return all;
 }
 
 }  // namespace gpucryptfs

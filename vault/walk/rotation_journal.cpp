@@ -1,4 +1,4 @@
-#include "vault/rotation_journal.hpp"
+#include "vault/walk/rotation_journal.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
