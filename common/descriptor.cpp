@@ -90,17 +90,34 @@ void sync_if_possible(int descriptor, std::string_view action) {
   if (fsync(descriptor) < 0 && errno != EINVAL && errno != ENOTSUP) throw os_error(action);
 }
 
-void read_directory(int directory, const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit,
-                    std::string_view action) {
+namespace {
+
+// Stops once `visit` returns true.
+void visit_entries(int directory, std::string_view action, const auto& visit) {
   alignas(dirent64) std::array<char, 32 * kKiB> buffer;
   while (const ssize_t size = check_os(getdents64(directory, buffer.data(), buffer.size()), action)) {
     for (ssize_t offset = 0; offset < size;) {
       const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + offset);
       const std::string_view name = entry->d_name;
-      if (name != "." && name != "..") visit(name, entry->d_ino, DTTOIF(entry->d_type));
+      if (name != "." && name != ".." && visit(name, *entry)) return;
       offset += entry->d_reclen;
     }
   }
+}
+
+}  // namespace
+
+void read_directory(int directory, const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit,
+                    std::string_view action) {
+  visit_entries(directory, action, [&](std::string_view name, const dirent64& entry) {
+    visit(name, entry.d_ino, DTTOIF(entry.d_type));
+    return false;
+  });
+}
+
+void find_in_directory(int directory, const std::function<bool(std::string_view name)>& is_found) {
+  visit_entries(directory, "cannot list a directory",
+                [&](std::string_view name, const dirent64& /*entry*/) { return is_found(name); });
 }
 
 std::vector<std::string> list_directory(int directory, std::string_view what) {

@@ -58,6 +58,8 @@ void sync_if_possible(int descriptor, std::string_view action);
 // Visits every entry but "." and "..", in no order. The type is 0 where the filesystem does not tell.
 void read_directory(int directory, const std::function<void(std::string_view name, uint64_t inode, mode_t type)>& visit,
                     std::string_view action = "cannot list a directory");
+// The same until `is_found` returns true.
+void find_in_directory(int directory, const std::function<bool(std::string_view name)>& is_found);
 // Their names. O_PATH will do.
 std::vector<std::string> list_directory(int directory, std::string_view what);
 

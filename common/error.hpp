@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include "common/mutex.hpp"
 
 namespace gpucryptfs {
 
@@ -53,8 +54,8 @@ Result check_os(Result result, std::string_view action) {
 // Throws "<action>: <OpenSSL's latest error>" unless `result` is positive.
 void check_openssl(int result, std::string_view action);
 
-// Runs `action`, and returns what it throws, or null.
-std::exception_ptr thrown_by(const auto& action) {
+// Runs `action`, and returns what it throws, or null. The caller holds whatever locks that needs.
+std::exception_ptr thrown_by(const auto& action) LOCKS_UNCHECKED {
   try {
     action();
     return nullptr;

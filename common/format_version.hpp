@@ -11,7 +11,7 @@ namespace gpucryptfs {
 enum class FormatVersion : uint16_t { v1 = 1, v2 = 2 };
 
 // New vaults get this one.
-inline constexpr FormatVersion kNewestFormat = FormatVersion::v1;
+inline constexpr FormatVersion kNewestFormat = FormatVersion::v2;
 
 constexpr uint16_t number_of(FormatVersion version) { return static_cast<uint16_t>(version); }
 

@@ -31,6 +31,7 @@ std::vector<std::string> split(std::string_view text, char separator);
 std::string replace_all(std::string text, char letter, std::string_view replacement);
 // Of ASCII letters only, whatever the locale.
 std::string to_lower_case(std::string_view text);
+std::string to_upper_case(std::string_view text);
 // As "1 file" or "2 files".
 std::string counted(uint64_t count, std::string_view one, std::string_view many);
 

@@ -62,6 +62,8 @@ Shown open_shown(const MountRequest& request, const MountOptions& options, Engin
   } else {
     shown.vault = access.open_tree(engine, {.writable = !options.read_only,
                                             .strict = options.strict,
+                                            .takes_handed_keys = true,
+                                            .time_for_recovery_at_close = std::chrono::seconds(5),
                                             .buffer_memory = options.buffer_mib * kMiB,
                                             .cached_directories = options.cached_directories});
     shown.tree = std::make_unique<LiveTree>(*shown.vault);

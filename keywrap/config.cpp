@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <set>
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/config_key.hpp"
 #include "keywrap/json/config_json.hpp"
 
 namespace gpucryptfs {
@@ -53,8 +55,16 @@ Json json_of(const Config& config) {
             {"revision", config.revision},
             {"cipher", name_of(config.settings.cipher)},
             {"rsa_bits", config.settings.rsa_bits},
-            {"fast_open", config.settings.fast_open},
-            {"tree_keys", to_hex(config.wrapped_tree_keys)}};
+            {"fast_open", config.settings.fast_open}};
+  // Format 1 is never written. This only shows whether such a config has unknown parts.
+  if (config.settings.format == FormatVersion::v1) {
+    json["tree_keys"] = to_hex(config.epochs.front().wrapped_keys);
+  } else {
+    for (const StoredEpoch& epoch : config.epochs)
+      json["epochs"].push_back({{"id", epoch.id}, {"keys", to_hex(epoch.wrapped_keys)}});
+  }
+  if (config.is_upgrading) json["upgrading"] = true;
+  format_write_only_keys(config.write_only_keys, json);
   for (const Slot& slot : config.slots) json["slots"].push_back(format_slot(slot));
   for (const Generation& generation : config.generations) json["generations"].push_back(json_of(generation));
   return json;
@@ -121,6 +131,18 @@ std::vector<Slot> parse_slots(const Json& document) {
   return slots;
 }
 
+std::vector<StoredEpoch> parse_epochs(const Json& document) {
+  std::vector<StoredEpoch> epochs;
+  std::set<uint32_t> ids;
+  for (const Json& json : list_member(document, "epochs", kMaxEpochs)) {
+    const uint32_t id = number_member(json, "id");
+    if (id > UINT16_MAX || (id == kFirstEpoch) != epochs.empty() || !ids.insert(id).second)
+      throw damage_error("an epoch's id is not valid");
+    epochs.push_back({static_cast<EpochId>(id), bytes_member(json, "keys", kWrappedPairSize)});
+  }
+  return epochs;
+}
+
 void parse_retirement(const Json& json, Generation& generation) {
   generation.is_retired = json.contains("retired") && flag_member(json, "retired");
   if (!json.contains("write_only_keys")) return;
@@ -181,6 +203,7 @@ void check_changeable(const Config& config) {
 
 void authenticate_config(Config& config, const Key256& master_key) {
   check_changeable(config);
+  if (config.settings.format != kNewestFormat) throw std::logic_error("a config would be written in an old format");
   config.canonical_text = json_of(config).dump();
   config.mac = mac_of(config, master_key);
 }
@@ -207,7 +230,13 @@ Config parse_config(std::string_view text) {
   config.revision = number_member(document, "revision");
   config.settings = parse_settings(document, format);
   config.slots = parse_slots(document);
-  config.wrapped_tree_keys = bytes_member(document, "tree_keys", 2 * Key256::size() + kKeyWrapOverhead);
+  if (format == FormatVersion::v1) {
+    config.epochs = {{kFirstEpoch, bytes_member(document, "tree_keys", kWrappedPairSize)}};
+  } else {
+    config.epochs = parse_epochs(document);
+    config.is_upgrading = document.contains("upgrading") && flag_member(document, "upgrading");
+    config.write_only_keys = parse_write_only_keys(document);
+  }
   config.generations = parse_generations(document, config.settings.rsa_bits);
   config.has_unknown_parts = json_of(config) != document;
   return config;

@@ -9,19 +9,22 @@
 #include "common/format_version.hpp"
 #include "crypto/page_cipher.hpp"
 #include "crypto/rsa.hpp"
+#include "keywrap/key_set.hpp"
 #include "keywrap/slot.hpp"
+#include "keywrap/write_only.hpp"
 
 namespace gpucryptfs {
 
 inline constexpr size_t kMaxSlots = 32;
 inline constexpr size_t kMaxGenerations = 255;
+inline constexpr size_t kMaxEpochs = 4096;
 
 // What users and the config call a cipher. `find_cipher` takes its other names too, and `cipher_names` lists them all.
 std::string_view name_of(PageMode cipher);
 std::optional<PageMode> find_cipher(std::string_view name);
 std::string cipher_names();
 
-// Fixed for the vault's life.
+// Fixed for the vault's life, but for an upgrade of its format.
 struct VaultSettings {
   FormatVersion format = kNewestFormat;
   PageMode cipher = PageMode::aes_256_gcm;
@@ -35,21 +38,28 @@ struct Generation {
   uint32_t number = 0;
   Bytes wrapped_key;
   EncryptedRsaKey rsa;
-  // A retired generation is valid only for the backups of the write-only keys that are listed here.
+  // What is stored under a retired generation counts only if a list has it, or if it is by one of these write-only
+  // keys from format 1.
   bool is_retired = false;
   std::vector<uint32_t> write_only_keys{};
 };
 
+struct StoredEpoch {
+  EpochId id = kFirstEpoch;
+  Bytes wrapped_keys;  // The name key and the content salt.
+};
+
 struct Config {
-  std::array<uint8_t, 16> vault_id{};
+  VaultId vault_id{};
   // Grows with each change, so that the later of two copies can be told.
   uint32_t revision = 1;
   VaultSettings settings;
   std::vector<Slot> slots;
-  // The name key and the content salt.
-  Bytes wrapped_tree_keys;
-  // Oldest first, and never empty.
+  // Both are oldest first, and never empty.
+  std::vector<StoredEpoch> epochs;
   std::vector<Generation> generations;
+  WriteOnlyKeys write_only_keys;
+  bool is_upgrading = false;
 
   // What the MAC covers: the document as it was read or authenticated, with any members unknown to this version.
   std::string canonical_text;
@@ -57,6 +67,11 @@ struct Config {
   // Whether the text has members or slots that the fields above lack, and that authenticating it again would drop.
   bool has_unknown_parts = false;
 };
+
+// Whether the config has format 1, or is that of an upgrade that has not ended.
+inline bool needs_upgrade(const Config& config) {
+  return config.settings.format == FormatVersion::v1 || config.is_upgrading;
+}
 
 // Throws if the config has unknown parts.
 void check_changeable(const Config& config);

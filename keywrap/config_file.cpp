@@ -17,6 +17,7 @@
 #include "common/pending_file.hpp"
 #include "common/secret_text.hpp"
 #include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/key_format.hpp"
 
 namespace gpucryptfs {
@@ -44,8 +45,8 @@ Error no_valid_copy(int directory, std::string_view vault_name, const Error& mai
   if (is_missing(main) && is_missing(spare)) {
     const char* verdict =
         has_vault_data(directory)
-            ? "looks like a vault that has lost its config; put that back from an exported key file with 'gpucryptfs "
-              "key import'"
+            ? "looks like a vault that has lost its config; put that back with 'gpucryptfs key import', from an "
+              "exported key file or from the vault's own file whose name starts with 'keys-'"
             : "is not a vault: it has no config; give the vault as the first argument, or make one with 'gpucryptfs "
               "init'";
     return Error(fmt::format("{} {}", quote(vault_name), verdict), Failure::failed, ENOENT);
@@ -137,29 +138,14 @@ std::optional<Config> read_copy_if_valid(int directory, const char* name) {
   }
 }
 
-constexpr std::string_view kKeyCopyPrefix = "keys-";
-constexpr size_t kKeyCopyDigits = 16;
-
-std::string key_copy_name(const Generation& generation) {
-  return fmt::format("{}{}", kKeyCopyPrefix, fingerprint_of(generation.rsa.public_key).substr(0, kKeyCopyDigits));
-}
-
-std::vector<std::string> list_key_copies(int directory) {
-  std::vector<std::string> names = list_directory(directory, "the vault");
-  std::erase_if(names, [](const std::string& name) {
-    return !name.starts_with(kKeyCopyPrefix) || name.size() != kKeyCopyPrefix.size() + kKeyCopyDigits ||
-           !from_hex(name.substr(kKeyCopyPrefix.size()));
-  });
-  return names;
-}
-
-void check_has_keys_of(const std::vector<std::string>& key_copies, const Config& config) {
-  for (const std::string& name : key_copies) {
-    if (std::ranges::count(config.generations, name, key_copy_name) > 0) continue;
-    throw Error(
-        fmt::format("the vault's file {0} has newer keys, which this config lacks, as after a rollback; restore "
-                    "them with 'gpucryptfs key import VAULT VAULT/{0} --force'",
-                    name));
+// They hold the slots that a new epoch has ended.
+void remove_older_key_copies(int directory, const Config& config) {
+  for (const std::string& name : list_directory(directory, "the vault")) {
+    if (!is_key_copy_name(name) || name == key_copy_name(config)) continue;
+    std::ignore = thrown_by([&] {
+      const Config copy = read_config_copy(directory, name.c_str());
+      if (copy.vault_id == config.vault_id && has_keys_of(config, copy)) unlinkat(directory, name.c_str(), 0);
+    });
   }
 }
 
@@ -172,19 +158,6 @@ bool has_config(const std::filesystem::path& directory) {
 
 bool has_vault_data(int directory) {
   return faccessat(directory, "tree/", F_OK, 0) == 0 || faccessat(directory, "backups/", F_OK, 0) == 0;
-}
-
-void check_no_keys_lost(int vault_directory, const Config& config) {
-  check_has_keys_of(list_key_copies(vault_directory), config);
-}
-
-void check_no_keys_lost(int vault_directory) {
-  // Listed first, since a rotation writes the config before its copy.
-  const std::vector<std::string> key_copies = list_key_copies(vault_directory);
-  if (key_copies.empty()) return;
-  std::optional<Config> config = read_copy_if_valid(vault_directory, kConfigName);
-  if (!config) config = read_copy_if_valid(vault_directory, kSpareConfigName);
-  if (config) check_has_keys_of(key_copies, *config);
 }
 
 // Looks before it opens, since opening a planted device can act on it, and again after, in case of an exchange.
@@ -224,20 +197,15 @@ Config read_config(int vault_directory, std::string_view vault_name) {
   }
 }
 
-std::optional<Config> spare_with_newer_keys(int vault_directory, const Config& main) {
-  std::optional<Config> spare = read_copy_if_valid(vault_directory, kSpareConfigName);
-  const bool is_newer =
-      spare && spare->vault_id == main.vault_id && spare->generations.back().number > main.generations.back().number;
-  return is_newer ? spare : std::nullopt;
-}
-
 void write_config(int vault_directory, std::string_view vault_name, const Config& config) {
   const std::string text = format_config(config);
-  parse_config(text);  // Never replace a config with one that we would refuse.
-  // The spare goes first: it never lacks a key under which files are being written, nor keeps an old password.
-  std::vector<std::string> names{kSpareConfigName, kConfigName};
-  // This goes last, so that it proves that the main copy once had these keys.
-  if (config.generations.size() > 1) names.push_back(key_copy_name(config.generations.back()));
+  // Never replace a config with one that we would refuse.
+  if (text.size() > kMaxConfigSize)
+    throw Error("the vault's config would be too large; revoke some write-only keys first", Failure::failed, ENOSPC);
+  parse_config(text);
+
+  // The main copy goes last, so that no file is ever written under a key that only it has.
+  const std::array<std::string, 3> names{key_copy_name(config), kSpareConfigName, kConfigName};
   // All are written before any counts, so that a full disk changes nothing.
   std::map<std::string, std::unique_ptr<PendingFile>> drafts;
   for (const std::string& name : names) drafts[name] = write_draft(vault_directory, vault_name, name, text);
@@ -246,9 +214,7 @@ void write_config(int vault_directory, std::string_view vault_name, const Config
     const std::string action = "cannot write " + quote(fmt::format("{}/{}", vault_name, name));
     sync_if_possible(reopen(vault_directory, action).get(), action);
   }
-  for (const Generation& older : std::span(config.generations).first(config.generations.size() - 1)) {
-    unlinkat(vault_directory, key_copy_name(older).c_str(), 0);
-  }
+  remove_older_key_copies(vault_directory, config);
 }
 
 void check_same_vault(const Config& one_copy, const Config& other_copy) {
@@ -272,25 +238,13 @@ void commit_config(int vault_directory, std::string_view vault_name, Config& con
   ++config.revision;
   authenticate_config(config, master_key);
   replace_config(vault_directory, vault_name, config, [&](const std::optional<Config>& present) {
-    if (present && spare_with_newer_keys(vault_directory, *present)) {
-      throw Error(
-          fmt::format("{} has newer keys than {}, and may be their only copy; run 'gpucryptfs key rotate' first",
-                      kSpareConfigName, kConfigName));
-    }
-    if (present && present->mac == mac_as_read) return check_no_keys_lost(vault_directory, config);
+    const auto has_lost_keys = [&](const NamedConfig& copy) { return !has_keys_of(config, copy.config); };
+    if (present && present->mac == mac_as_read &&
+        std::ranges::none_of(configs_beyond(vault_directory, config), has_lost_keys))
+      return;
     throw Error(fmt::format("the keys of {} were changed by another process; try again", quote(vault_name)),
                 Failure::failed, EAGAIN);
   });
-}
-
-std::vector<std::string> other_config_copies(int vault_directory) {
-  std::vector<std::string> names = list_directory(vault_directory, "the vault");
-  std::erase_if(names, [](const std::string& name) {
-    return name == kConfigName || name == kSpareConfigName || !name.starts_with("gpucryptfs") ||
-           name.find(".conf") == std::string::npos;
-  });
-  std::ranges::sort(names);
-  return names;
 }
 
 void write_first_config(int vault_directory, std::string_view vault_name, const Config& config,
@@ -304,6 +258,7 @@ void write_first_config(int vault_directory, std::string_view vault_name, const 
     announce();
   } catch (...) {
     for (const char* name : {kConfigName, kSpareConfigName}) unlinkat(vault_directory, name, 0);
+    unlinkat(vault_directory, key_copy_name(config).c_str(), 0);
     throw;
   }
 }

@@ -1,4 +1,4 @@
-// The config's two copies in a vault's directory. `vault_name` is that directory's path, for messages.
+// The config's copies in a vault's directory. `vault_name` is that directory's path, for messages.
 #pragma once
 
 #include <filesystem>
@@ -24,15 +24,8 @@ Config read_config(int vault_directory, std::string_view vault_name);
 // The copy of this name alone. The error says what is wrong with "it", and has ENOENT if it is missing.
 Config read_config_copy(int vault_directory, const char* name);
 
-// The spare, if it has a generation that `main` lacks. Not yet authenticated.
-std::optional<Config> spare_with_newer_keys(int vault_directory, const Config& main);
-
-// After a rotation there is a third copy, named for its newest generation, so that a writer with older keys cannot
-// replace it. These throw if one has keys that `config`, or else the config in force, lacks.
-void check_no_keys_lost(int vault_directory, const Config& config);
-void check_no_keys_lost(int vault_directory);
-
-// Replaces both copies, each atomically, and waits for the disk. The next three do so under flock on the directory.
+// Replaces all three copies, each atomically, and waits for the disk. The next three do so under flock on the
+// directory.
 void write_config(int vault_directory, std::string_view vault_name, const Config& config);
 
 // Gets the config that is about to be replaced, if there is a valid one, and may throw to keep it.
@@ -47,9 +40,6 @@ void commit_config(int vault_directory, std::string_view vault_name, Config& con
 // config is removed again.
 void write_first_config(int vault_directory, std::string_view vault_name, const Config& config,
                         const std::function<void()>& announce);
-
-// What sync tools and users have left beside the two copies, such as "gpucryptfs (conflicted copy).conf".
-std::vector<std::string> other_config_copies(int vault_directory);
 
 // Throws if one is another vault's. Neither may then be replaced, since it may be the only copy of its keys.
 void check_same_vault(const Config& one_copy, const Config& other_copy);

@@ -87,6 +87,9 @@ class KeySet {
 
   // Only for a header whose MAC has been checked. Every failure is the same damage error.
   virtual Key256 unwrap(const WrappedSecret& wrapped) = 0;
+  // The same secrets under the newest generation, or nothing for one that cannot be unwrapped. Only for headers whose
+  // MACs have been checked. Caches nothing.
+  virtual std::vector<std::optional<WrappedSecret>> rewrap(std::span<const WrappedSecret> wrapped) = 0;
   // Unwraps these in one batch into the bounded cache that `unwrap` consults. Bad ones are passed over.
   virtual void unwrap_ahead(std::span<const WrappedSecret> wrapped) = 0;
 };

@@ -43,9 +43,7 @@ class RewrappingKeySet : public KeySet, public InLockedMemory {
     return found == generations_.end() ? std::nullopt : std::optional(found->second.header_key());
   }
 
-  // The same secrets under the newest generation, or nothing for one that cannot be unwrapped. Only for headers whose
-  // MACs have been checked. Caches nothing.
-  std::vector<std::optional<WrappedSecret>> rewrap(std::span<const WrappedSecret> wrapped);
+  std::vector<std::optional<WrappedSecret>> rewrap(std::span<const WrappedSecret> wrapped) override;
 
  protected:
   const Fixed fixed_;

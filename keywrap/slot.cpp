@@ -1,7 +1,9 @@
 #include "keywrap/slot.hpp"
 
+#include "common/format_version.hpp"
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/config_key.hpp"
 #include "keywrap/json/config_json.hpp"
 
 namespace gpucryptfs {
@@ -19,7 +21,18 @@ std::optional<SlotFields> parse_slot_fields(const Json& json) {
   }
 }
 
+Bytes info_for_slot(const VaultId& vault, uint32_t id) {
+  const std::string label = format_label(FormatVersion::v2, "master key");
+  Bytes info(label.size() + vault.size() + sizeof id);
+  store_big_endian(std::ranges::copy(vault, std::ranges::copy(label, info.data()).out).out, id);
+  return info;
+}
+
 }  // namespace
+
+const Bytes& Slot::salt() const {
+  return std::visit([](const auto& held) -> const Bytes& { return held.salt; }, fields);
+}
 
 std::string_view Slot::kind() const {
   return std::visit([](const auto& held) { return held.kKind; }, fields);
@@ -29,24 +42,46 @@ std::string_view Slot::description() const {
   return std::visit([](const auto& held) { return held.kDescription; }, fields);
 }
 
-Slot make_slot(uint32_t id, const Credential& credential, SlotFields fields, const Key256& master_key) {
-  Slot slot{.id = id, .fields = std::move(fields)};
-  if (slot.kind() != credential.kind) throw std::logic_error("a slot and its credential are of different kinds");
-  const Key256 key = std::visit([&](auto& held) { return held.make_key(credential); }, slot.fields);
-  slot.wrapped_master_key = aes_key_wrap(key, master_key);
-  return slot;
+Key256 slot_key_of(const Slot& slot, const Credential& credential) {
+  return std::visit([&](const auto& held) { return held.key(credential); }, slot.fields);
 }
 
-std::optional<Key256> open_slot(const Slot& slot, const Credential& credential) {
-  if (slot.kind() != credential.kind) return std::nullopt;
-  const Key256 key = std::visit([&](const auto& held) { return held.key(credential); }, slot.fields);
-  const auto master_key = aes_key_unwrap(key, slot.wrapped_master_key);
-  if (!master_key) return std::nullopt;
-  return Key256(*master_key);
+SlotKeys keys_of_slot(uint32_t id, const Key256& slot_key) {
+  return {id,
+          {derive_key(slot_key, format_label(FormatVersion::v2, "slot private key")),
+           derive_key(slot_key, format_label(FormatVersion::v2, "slot shared key"))}};
+}
+
+SlotKeys fill_slot(Slot& slot, const VaultId& vault, const Credential& credential, const Key256& master_key) {
+  if (slot.kind() != credential.kind) throw std::logic_error("a slot and its credential are of different kinds");
+  SlotKeys keys = keys_of_slot(slot.id, std::visit([&](auto& held) { return held.make_key(credential); }, slot.fields));
+  give_master_key(slot, vault, keys.keys.public_keys(), master_key);
+  return keys;
+}
+
+void give_master_key(Slot& slot, const VaultId& vault, const HpkePublicKeys& keys, const Key256& master_key) {
+  slot.wrapped_public_keys = ConfigKey(master_key).wrap(keys.public_key, keys.shared_key);
+  slot.wrapped_master_key = hpke_seal(keys, info_for_slot(vault, slot.id), master_key);
+}
+
+HpkePublicKeys public_keys_of(const Slot& slot, const Key256& master_key) {
+  return ConfigKey(master_key).unwrap_pair<HpkePublicKeys>(slot.wrapped_public_keys);
+}
+
+std::optional<Key256> open_slot(const Slot& slot, const VaultId& vault, const Key256& slot_key) {
+  if (slot.has_key_pair()) return open_slot(slot, vault, keys_of_slot(slot.id, slot_key));
+  const auto master_key = aes_key_unwrap(slot_key, slot.wrapped_master_key);
+  return master_key ? std::optional(Key256(*master_key)) : std::nullopt;
+}
+
+std::optional<Key256> open_slot(const Slot& slot, const VaultId& vault, const SlotKeys& keys) {
+  const auto master_key = hpke_open(keys.keys, info_for_slot(vault, slot.id), slot.wrapped_master_key);
+  return master_key ? std::optional(Key256(*master_key)) : std::nullopt;
 }
 
 Json format_slot(const Slot& slot) {
   Json json{{"id", slot.id}, {"kind", slot.kind()}, {"master_key", to_hex(slot.wrapped_master_key)}};
+  if (slot.has_key_pair()) json["public_key"] = to_hex(slot.wrapped_public_keys);
   std::visit([&](const auto& held) { held.write(json); }, slot.fields);
   return json;
 }
@@ -55,7 +90,10 @@ std::optional<Slot> parse_slot(const Json& json) {
   const uint32_t id = number_member(json, "id");
   std::optional<SlotFields> fields = parse_slot_fields(json);
   if (!fields) return std::nullopt;
-  return Slot{id, std::move(*fields), bytes_member(json, "master_key", kWrappedKeySize)};
+  if (!json.contains("public_key"))
+    return Slot{id, std::move(*fields), bytes_member(json, "master_key", kWrappedKeySize)};
+  return Slot{id, std::move(*fields), bytes_member(json, "master_key", Key256::size() + kHpkeOverhead),
+              bytes_member(json, "public_key", kWrappedPairSize)};
 }
 
 }  // namespace gpucryptfs

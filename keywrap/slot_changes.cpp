@@ -5,22 +5,30 @@
 namespace gpucryptfs {
 namespace {
 
-// Of the slots that are not `except`. Costs one Argon2 run for each password slot that it tries.
-std::optional<uint32_t> slot_opened_by(const Config& config, const Credential& credential,
-                                       std::optional<uint32_t> except) {
-  for (const Slot& slot : config.slots) {
-    if (slot.id != except && open_slot(slot, credential)) return slot.id;
-  }
-  return std::nullopt;
-}
-
 void check_unused(const Config& config, const Credential& credential, std::optional<uint32_t> except) {
-  if (const std::optional<uint32_t> id = slot_opened_by(config, credential, except)) {
-    throw Error(fmt::format("slot {} has this password already; choose another", *id), Failure::failed, EEXIST);
+  if (const std::optional<SlotKeys> other = slot_opened_by(config, credential, except)) {
+    throw Error(fmt::format("slot {} has this password already; choose another", other->id), Failure::failed, EEXIST);
   }
 }
 
 }  // namespace
+
+std::optional<SlotKeys> slot_opened_by(const Config& config, const Credential& credential,
+                                       std::optional<uint32_t> except) {
+  for (const Slot& slot : config.slots) {
+    if (slot.id == except || slot.kind() != credential.kind) continue;
+    const Key256 key = slot_key_of(slot, credential);
+    if (open_slot(slot, config.vault_id, key)) return keys_of_slot(slot.id, key);
+  }
+  return std::nullopt;
+}
+
+bool give_key_pair(Config& config, const SlotKeys& keys, const Key256& master_key) {
+  const auto slot = std::ranges::find(config.slots, keys.id, &Slot::id);
+  if (slot == config.slots.end() || slot->has_key_pair()) return false;
+  give_master_key(*slot, config.vault_id, keys.keys.public_keys(), master_key);
+  return true;
+}
 
 void check_room_for_slot(const Config& config) {
   if (config.slots.size() < kMaxSlots) return;
@@ -39,26 +47,21 @@ void check_removable(const Config& config, uint32_t id) {
   throw Error(fmt::format("slot {} is the last, and nothing would open the vault without it; add another first", id));
 }
 
-const Slot& slot_of(const Config& config, const Credential& credential) {
-  if (std::ranges::count(config.slots, credential.kind, &Slot::kind) == 1) {
-    return *std::ranges::find(config.slots, credential.kind, &Slot::kind);
-  }
-  return slot_with_id(config, slot_opened_by(config, credential, std::nullopt).value());
-}
-
 uint32_t add_slot(Config& config, const Credential& credential, const SlotFields& fields, const Key256& master_key) {
   check_room_for_slot(config);
   check_unused(config, credential, std::nullopt);
   const uint32_t id = config.slots.empty() ? 0 : config.slots.back().id + 1;
-  config.slots.push_back(make_slot(id, credential, fields, master_key));
+  Slot slot{id, fields};
+  fill_slot(slot, config.vault_id, credential, master_key);
+  config.slots.push_back(std::move(slot));
   return id;
 }
 
-void replace_slot(Config& config, uint32_t id, const Credential& credential, const SlotFields& fields,
-                  const Key256& master_key) {
+SlotKeys replace_slot(Config& config, uint32_t id, const Credential& credential, const SlotFields& fields,
+                      const Key256& master_key) {
   const size_t index = &slot_with_id(config, id) - config.slots.data();
   check_unused(config, credential, id);
-  config.slots[index] = make_slot(id, credential, fields, master_key);
+  return fill_slot(config.slots[index] = {id, fields}, config.vault_id, credential, master_key);
 }
 
 void remove_slot(Config& config, uint32_t id) {

@@ -11,14 +11,15 @@ void check_room_for_slot(const Config& config);
 const Slot& slot_with_id(const Config& config, uint32_t id);
 void check_removable(const Config& config, uint32_t id);
 
-// The slot that an accepted credential opens. Unless it is the only one of its kind, this derives its key again.
-const Slot& slot_of(const Config& config, const Credential& credential);
-
 // Both refuse a credential that another slot has, so that removing or changing a slot always revokes its credential.
 uint32_t add_slot(Config& config, const Credential& credential, const SlotFields& fields, const Key256& master_key);
-void replace_slot(Config& config, uint32_t id, const Credential& credential, const SlotFields& fields,
-                  const Key256& master_key);
-
+SlotKeys replace_slot(Config& config, uint32_t id, const Credential& credential, const SlotFields& fields,
+                      const Key256& master_key);
 void remove_slot(Config& config, uint32_t id);
+// For a slot from format 1. Returns whether it lacked one.
+bool give_key_pair(Config& config, const SlotKeys& keys, const Key256& master_key);
+// The keys of the slot, other than `except`, that the credential opens. Costs one Argon2 run for each password slot.
+std::optional<SlotKeys> slot_opened_by(const Config& config, const Credential& credential,
+                                       std::optional<uint32_t> except = std::nullopt);
 
 }  // namespace gpucryptfs

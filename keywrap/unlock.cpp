@@ -7,37 +7,34 @@
 #include "crypto/rsa_key.hpp"
 #include "keywrap/aes_key_wrap.hpp"
 #include "keywrap/config_file.hpp"
+#include "keywrap/config_key.hpp"
+#include "keywrap/epochs.hpp"
+#include "keywrap/json/config_json.hpp"
 #include "keywrap/tree_key_set.hpp"
 
 namespace gpucryptfs {
 namespace {
 
-// The name key, then the content salt.
-using TreeKeys = Secret<2 * Key256::size()>;
-
-Key256 wrapping_key_of(const Key256& master_key) { return derive_key(master_key, "gpucryptfs 1 config keys"); }
-
-template <typename Keys>
-Keys random_keys(Engine& engine) {
-  Keys keys;
-  engine.fill_random(keys);
-  return keys;
+Key256 random_key(Engine& engine) {
+  Key256 key;
+  engine.fill_random(key);
+  return key;
 }
 
-template <typename Keys>
-Keys unwrap_keys(const Key256& master_key, ByteView wrapped) {
-  const auto keys = aes_key_unwrap(wrapping_key_of(master_key), wrapped);
-  if (!keys) throw damage_error("a key in the vault's config cannot be unwrapped; restore the config from a backup");
-  return Keys(*keys);
+Unlocked authenticated(const Config& config, Unlocked unlocked) {
+  if (is_authentic(config, unlocked.master_key)) return unlocked;
+  throw damage_error(
+      fmt::format("the vault's config has been tampered with, since it fails its check; replace {} with {} or a backup",
+                  kConfigName, kSpareConfigName));
 }
 
 }  // namespace
 
 Generation create_generation(Engine& engine, uint32_t number, uint32_t rsa_bits, const Key256& master_key) {
   engine.start_gpu();  // So that the private key is generated on the GPU wherever there is one.
-  const auto key = random_keys<Key256>(engine);
+  const auto key = random_key(engine);
   return {.number = number,
-          .wrapped_key = aes_key_wrap(wrapping_key_of(master_key), key),
+          .wrapped_key = ConfigKey(master_key).wrap(key),
           .rsa = engine.rsa().generate(rsa_bits, private_page_key_of(key))};
 }
 
@@ -45,68 +42,69 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
                     const PasswordCost& cost) {
   check_rsa_bits(settings.rsa_bits);
   engine.start_gpu();  // The GPU adds randomness to the new keys.
-  NewKeys keys{.master_key = random_keys<Key256>(engine), .recovery_key = random_keys<Key256>(engine)};
+  NewKeys keys{.master_key = random_key(engine), .recovery_key = random_key(engine)};
   Config& config = keys.config;
   fill_from_kernel(config.vault_id);
   config.settings = settings;
-  config.slots = {make_slot(0, password, PasswordSlot{cost}, keys.master_key),
-                  make_slot(1, credential_of_recovery_key(keys.recovery_key), RecoveryKeySlot(), keys.master_key)};
-  config.wrapped_tree_keys = aes_key_wrap(wrapping_key_of(keys.master_key), random_keys<TreeKeys>(engine));
+  config.slots = {{0, PasswordSlot{cost}}, {1, RecoveryKeySlot()}};
+  fill_slot(config.slots[0], config.vault_id, password, keys.master_key);
+  fill_slot(config.slots[1], config.vault_id, credential_of_recovery_key(keys.recovery_key), keys.master_key);
+  add_epoch(engine, config, keys.master_key);
   config.generations = {create_generation(engine, 1, settings.rsa_bits, keys.master_key)};
   authenticate_config(config, keys.master_key);
   return keys;
 }
 
-Key256 unlock_master_key(const Config& config, const Credential& credential) {
-  if (credential.kind == kMasterKeyKind && credential.bytes.size() == Key256::size()) {
-    if (const Key256 master_key(credential.bytes); is_authentic(config, master_key)) return master_key;
+Unlocked Unlocker::unlock(const Config& config) {
+  if (credential_.kind == kMasterKeyKind && credential_.bytes.size() == Key256::size()) {
+    if (const Key256 master_key(credential_.bytes); is_authentic(config, master_key)) return {master_key};
   }
   std::optional<Error> untried;
   for (const Slot& slot : config.slots) {
-    std::optional<Key256> master_key;
+    if (slot.kind() != credential_.kind) continue;
+    const std::string fields = format_slot({0, slot.fields}).dump();
     try {
-      master_key = open_slot(slot, credential);
+      if (!slot_keys_.contains(fields)) slot_keys_.emplace(fields, slot_key_of(slot, credential_));
     } catch (const Error& error) {
       // A slot that costs more memory than there is must not stand in the way of a cheaper one.
       if (error.error_number() != ENOMEM) throw;
       untried = error;
+      continue;
     }
-    if (!master_key) continue;
-    if (is_authentic(config, *master_key)) return *master_key;
-    throw damage_error(
-        fmt::format("the vault's config has been tampered with, since it fails its check; replace {} with "
-                    "{} or a backup",
-                    kConfigName, kSpareConfigName));
+    const Key256& key = slot_keys_.at(fields);
+    if (const auto master_key = open_slot(slot, config.vault_id, key))
+      return authenticated(config, {*master_key, keys_of_slot(slot.id, key)});
   }
   if (untried) throw Error(*untried);
-  throw Error(credential.if_wrong, Failure::wrong_key, EACCES);
+  throw Error(credential_.if_wrong, Failure::wrong_key, EACCES);
+}
+
+Unlocked unlock_again(const Config& config, const Unlocked& earlier) {
+  // Accepting a config can give a slot another id.
+  for (const Slot& slot : config.slots) {
+    if (!earlier.slot || !slot.has_key_pair()) continue;
+    const SlotKeys keys{slot.id, earlier.slot->keys};
+    if (const auto master_key = open_slot(slot, config.vault_id, keys))
+      return authenticated(config, {*master_key, keys});
+  }
+  if (is_authentic(config, earlier.master_key)) return earlier;
+  throw Error("the vault's keys have just been changed, and this password or key no longer opens it",
+              Failure::wrong_key, EACCES);
 }
 
 Key256 generation_key_of(const Generation& stored, const Key256& master_key) {
-  return unwrap_keys<Key256>(master_key, stored.wrapped_key);
-}
-
-void rewrap_config_keys(Config& config, const Key256& master_key, const Key256& new_master_key) {
-  const Key256 wrapping_key = wrapping_key_of(new_master_key);
-  config.wrapped_tree_keys = aes_key_wrap(wrapping_key, unwrap_keys<TreeKeys>(master_key, config.wrapped_tree_keys));
-  for (Generation& stored : config.generations) {
-    stored.wrapped_key = aes_key_wrap(wrapping_key, generation_key_of(stored, master_key));
-  }
+  return Key256(ConfigKey(master_key).unwrap(stored.wrapped_key));
 }
 
 std::unique_ptr<RewrappingKeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key) {
-  RewrappingKeySet::Fixed fixed{.page_mode = config.settings.cipher,
-                                .trusts_format_1 = config.settings.format == FormatVersion::v1};
+  RewrappingKeySet::Fixed fixed{.page_mode = config.settings.cipher, .trusts_format_1 = needs_upgrade(config)};
   Generations generations;
   for (const Generation& stored : config.generations) {
     if (stored.is_retired) fixed.retired_generations.insert(stored.number);
     generations.try_emplace(stored.number, engine, config.settings, stored, generation_key_of(stored, master_key));
   }
-  const auto tree_keys = unwrap_keys<TreeKeys>(master_key, config.wrapped_tree_keys);
-  const ByteView both = tree_keys;
-  const Epochs epochs{
-      locked_copy(Epoch{kFirstEpoch, Key256(both.first(Key256::size())), Key256(both.last(Key256::size()))})};
-  return std::make_unique<TreeKeySet>(engine, config.settings, std::move(fixed), epochs, std::move(generations));
+  return std::make_unique<TreeKeySet>(engine, config.settings, std::move(fixed), epochs_of(config, master_key),
+                                      std::move(generations));
 }
 
 }  // namespace gpucryptfs

@@ -1,6 +1,8 @@
 // Making a vault's keys, and getting them back from its config.
 #pragma once
 
+#include <map>
+#include <optional>
 #include "engine/engine.hpp"
 #include "keywrap/config.hpp"
 #include "keywrap/rewrap.hpp"
@@ -22,12 +24,31 @@ NewKeys create_keys(Engine& engine, const VaultSettings& settings, const Credent
 
 // The kind of a credential that is the master key itself, and needs no slot.
 inline constexpr std::string_view kMasterKeyKind = "master-key";
-// Throws a wrong-key error if no slot opens, and a damage error if one does but the config's MAC is wrong. Needs no
-// engine and leaves no thread behind, so it may come before a fork.
-Key256 unlock_master_key(const Config& config, const Credential& credential);
+struct Unlocked {
+  Key256 master_key;
+  std::optional<SlotKeys> slot{};  // Unless the credential was the master key.
+};
 
-// Puts all keys but those of the slots under another master key.
-void rewrap_config_keys(Config& config, const Key256& master_key, const Key256& new_master_key);
+// Tries one credential on a vault's configs, and derives each slot's key only once. It needs no engine and leaves no
+// thread behind, so a fork may follow.
+class Unlocker {
+ public:
+  explicit Unlocker(Credential credential) : credential_(std::move(credential)) {}
+
+  // Throws a wrong-key error if no slot opens, and a damage error if one does but the config's MAC is wrong.
+  Unlocked unlock(const Config& config);
+
+ private:
+  const Credential credential_;
+  std::map<std::string, Key256> slot_keys_;  // By the slot's own fields.
+};
+
+inline Key256 unlock_master_key(const Config& config, const Credential& credential) {
+  return Unlocker(credential).unlock(config).master_key;
+}
+
+// The same with what has opened an earlier config of the vault.
+Unlocked unlock_again(const Config& config, const Unlocked& earlier);
 
 // The live tree's keys. They must not outlive the engine. Does no RSA work yet.
 std::unique_ptr<RewrappingKeySet> open_key_set(Engine& engine, const Config& config, const Key256& master_key);

@@ -5,11 +5,10 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/json/config_json.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-constexpr size_t kMostWriteOnlyEntries = 4096;
 
 Bytes hex_member(const Json& object, const char* name) {
   std::optional<Bytes> bytes = from_hex(text_member(object, name));
@@ -48,14 +47,13 @@ void format_write_only_keys(const WriteOnlyKeys& keys, Json& document) {
     }
     document["write_only_keys"].push_back(std::move(json));
   }
-  if (!keys.epoch_proofs.empty()) document["epoch_proofs"] = to_hex(keys.epoch_proofs);
 }
 
 WriteOnlyKeys parse_write_only_keys(const Json& document) {
   WriteOnlyKeys keys;
-  if (document.contains("epoch_proofs")) keys.epoch_proofs = hex_member(document, "epoch_proofs");
+
   if (!document.contains("write_only_keys")) return keys;
-  for (const Json& json : list_member(document, "write_only_keys", kMostWriteOnlyEntries)) {
+  for (const Json& json : list_member(document, "write_only_keys", kMaxWriteOnlyKeys)) {
     WriteOnlyEntry entry = parse_write_only_entry(json);
     if (!keys.entries.empty() && entry.id <= keys.entries.back().id) {
       throw damage_error("its write-only keys are out of order");

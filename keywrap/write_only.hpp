@@ -1,9 +1,9 @@
 // What a config holds for its write-only keys. docs/format.md gives the bytes. Nothing here touches a file.
 #pragma once
 
-#include "keywrap/json/config_json.hpp"
-
 namespace gpucryptfs {
+
+inline constexpr size_t kMaxWriteOnlyKeys = 1024;
 
 struct WriteOnlyEntry {
   uint32_t id = 0;
@@ -17,15 +17,13 @@ struct WriteOnlyEntry {
 struct WriteOnlyKeys {
   // By rising id. A key of format 1 has an entry only once it is revoked.
   std::vector<WriteOnlyEntry> entries;
-  // By these, a key tells that the config's writer had the keys of an epoch that it has seen.
-  Bytes epoch_proofs;
 
   // Null if there is none.
   [[nodiscard]] const WriteOnlyEntry* find(uint32_t id) const;
 };
 
-// The config's members `write_only_keys` and `epoch_proofs`.
-void format_write_only_keys(const WriteOnlyKeys& keys, Json& document);
-WriteOnlyKeys parse_write_only_keys(const Json& document);
+// The config's member `write_only_keys`.
+void format_write_only_keys(const WriteOnlyKeys& keys, nlohmann::json& document);
+WriteOnlyKeys parse_write_only_keys(const nlohmann::json& document);
 
 }  // namespace gpucryptfs

@@ -41,7 +41,7 @@ typedef struct gpucryptfs_vault gpucryptfs_vault;
 /* The flags of gpucryptfs_vault_open. The secret is a password unless one says otherwise, and with no engine named,
  * $GPUCRYPTFS_ENGINE decides. */
 enum {
-  GPUCRYPTFS_VAULT_WRITABLE = 1, /* One writer at a time: beside a mount this fails with EBUSY, naming it. */
+  GPUCRYPTFS_VAULT_WRITABLE = 1, /* Beside other writers too. A file that one of them is writing gives EBUSY. */
   GPUCRYPTFS_VAULT_RECOVERY_KEY = 2,
   GPUCRYPTFS_VAULT_MASTER_KEY = 4,
   GPUCRYPTFS_ENGINE_AUTO = 8,
@@ -51,10 +51,10 @@ enum {
 
 gpucryptfs_status gpucryptfs_vault_open(const char* directory, const void* secret, size_t secret_size, unsigned flags,
                                         gpucryptfs_vault** vault);
-/* Lets another process open the vault without the cost of a password. No change of password revokes it. */
+/* Lets another process open the vault without the cost of a password. The next change of password replaces it. */
 gpucryptfs_status gpucryptfs_vault_master_key(gpucryptfs_vault* vault, uint8_t key[GPUCRYPTFS_MASTER_KEY_SIZE]);
 /* Frees the handle even if it fails, and accepts NULL. Files that are still open go on working. Once the last is
- * closed, all changes are durable and another writer may come. */
+ * closed, all changes are durable. */
 gpucryptfs_status gpucryptfs_vault_close(gpucryptfs_vault* vault);
 
 /* Names */

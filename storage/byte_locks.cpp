@@ -28,7 +28,11 @@ int control_byte(int file, int command, int type, uint64_t byte) {
 }
 
 Descriptor make_byte_locks_file(int vault_directory) {
-  return Descriptor(openat(vault_directory, kByteLocksFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  Descriptor file(openat(vault_directory, kByteLocksFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  if (!file) return file;
+  const struct stat model = status_of(vault_directory);
+  share_like(file.get(), model, 0644U | (model.st_mode & (S_IWGRP | S_IWOTH)));
+  return file;
 }
 
 // Empty if the file is missing, or cannot be locked.

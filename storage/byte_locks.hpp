@@ -8,8 +8,9 @@
 
 namespace gpucryptfs {
 
-// Bytes below this stand for epochs, and the others for directories.
+// Bytes below this stand for epochs. From here on they stand for directories, and then for runs of `import`.
 inline constexpr uint64_t kFirstDirectoryByte = uint64_t{1} << 16U;
+inline constexpr uint64_t kFirstImportByte = uint64_t{1} << 61U;
 // An upgrade holds this one, so that other writers know that it is worth waiting.
 inline constexpr uint64_t kUpgradeByte = (uint64_t{1} << 62U) - 2;
 

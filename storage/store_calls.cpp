@@ -4,6 +4,7 @@
 #include <linux/limits.h>
 #include <unistd.h>
 
+#include <tuple>
 #include "common/error.hpp"
 #include "common/text.hpp"
 
@@ -61,14 +62,30 @@ Descriptor open_regular(int inode, int flags) {
 
 Descriptor open_directory(int inode) { return reopen(inode, O_RDONLY | O_DIRECTORY); }
 
+void share_like(int entry, const struct stat& model, mode_t mode) {
+  if (fchown(entry, model.st_uid, model.st_gid) < 0) std::ignore = fchown(entry, -1, model.st_gid);
+  fchmod(entry, mode);
+}
+
+std::optional<timespec> birth_time_of(int descriptor) {
+  struct statx status{};
+  if (statx(descriptor, "", AT_EMPTY_PATH, STATX_BTIME, &status) < 0 || (status.stx_mask & STATX_BTIME) == 0)
+    return std::nullopt;
+  return timespec{status.stx_btime.tv_sec, status.stx_btime.tv_nsec};
+}
+
 Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing) {
   constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
   Descriptor opened(openat(directory, name.c_str(), kFlags));
   if (!opened && errno == ENOENT) {
     if (if_missing == IfMissing::leave) return {};
-    if (mkdirat(directory, name.c_str(), 0755) == 0 || errno == EEXIST) {
+    if (const bool is_new = mkdirat(directory, name.c_str(), 0755) == 0; is_new || errno == EEXIST) {
       sync_open_directory(directory);
       opened = Descriptor(openat(directory, name.c_str(), kFlags));
+      if (opened && is_new) {
+        const struct stat model = status_of(directory);
+        share_like(opened.get(), model, 0755U | (model.st_mode & (S_IWGRP | S_ISGID)));
+      }
     }
   }
   if (opened) return opened;

@@ -30,6 +30,12 @@ Descriptor reopen(int inode, int flags);
 // The same if it is a regular file. Otherwise it sets errno to EIO.
 Descriptor open_regular(int inode, int flags);
 Descriptor open_directory(int inode);
+// Gives a new entry the owner and the group of `model`, as far as this process can, and this mode. So what root or
+// another user makes in a vault does not lock the others out.
+void share_like(int entry, const struct stat& model, mode_t mode);
+// When the inode was made, if the store knows.
+std::optional<timespec> birth_time_of(int descriptor);
+
 // A subdirectory, open for reading. If it is missing, it is made or else the result is empty.
 enum class IfMissing : uint8_t { make, leave };
 Descriptor open_subdirectory(int directory, const std::string& name, IfMissing if_missing);

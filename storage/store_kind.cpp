@@ -19,7 +19,7 @@ constexpr uint32_t kNtfs3 = 0x7366746e;
 constexpr uint32_t kZfs = 0x2fc12fc1;
 
 // A filesystem can be relied on for one of these, and then also for all that come before it.
-enum class Promise : uint8_t { nothing, working_syncfs, one_machine, unique_numbers };
+enum class Promise : uint8_t { nothing, working_syncfs, one_machine, unique_numbers, ordered_names };
 
 Promise promise_of(int descriptor) {
   struct statfs store{};
@@ -27,9 +27,8 @@ Promise promise_of(int descriptor) {
   const auto is = [&](std::initializer_list<uint32_t> types) {
     return std::ranges::count(types, static_cast<uint32_t>(store.f_type)) > 0;
   };
-  if (is({EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC, TMPFS_MAGIC})) {
-    return Promise::unique_numbers;
-  }
+  if (is({EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, TMPFS_MAGIC})) return Promise::ordered_names;
+  if (is({BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC})) return Promise::unique_numbers;
   if (is({OVERLAYFS_SUPER_MAGIC, MSDOS_SUPER_MAGIC, kExfat, kZfs})) return Promise::one_machine;
   return is({RAMFS_MAGIC, NFS_SUPER_MAGIC, kBcachefs, kNtfs3}) ? Promise::working_syncfs : Promise::nothing;
 }
@@ -37,6 +36,8 @@ Promise promise_of(int descriptor) {
 }  // namespace
 
 bool has_unique_numbers(int descriptor) { return promise_of(descriptor) >= Promise::unique_numbers; }
+bool keeps_names_in_order(int descriptor) { return promise_of(descriptor) >= Promise::ordered_names; }
+
 bool is_on_local_disk(int descriptor) { return promise_of(descriptor) >= Promise::one_machine; }
 bool syncfs_reaches_disk(int descriptor) { return promise_of(descriptor) >= Promise::working_syncfs; }
 

@@ -6,6 +6,9 @@ namespace gpucryptfs {
 // Whether the filesystem never shows one number for two inodes.
 bool has_unique_numbers(int descriptor);
 
+// Whether changes to names reach the disk in the order in which they were made.
+bool keeps_names_in_order(int descriptor);
+
 // Whether the filesystem is one that no other machine can write to.
 bool is_on_local_disk(int descriptor);
 

@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "common/error.hpp"
+#include "storage/store_calls.hpp"
 #include "storage/store_kind.hpp"
 
 namespace gpucryptfs {
@@ -97,12 +98,44 @@ class DiskFile final : public StoredFile {
     if (fsync(number()) < 0) fail_writeback();
   }
 
+  void sync_data() override {
+    if (fdatasync(number()) < 0) fail_writeback();
+  }
+
   void set_modification_time(timespec time) override {
     const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, time};
     // Only the owner may set a time, and some stores keep none. The store's own is then a few seconds late at most.
     if (futimens(number(), times.data()) < 0 && errno != EPERM && !is_unsupported(errno)) {
       throw os_error("cannot set the time of a stored file");
     }
+  }
+
+  void keeping_attributes(const std::function<void()>& change, std::chrono::seconds time_shift) override {
+    struct stat before = status_of(number());
+    const std::exception_ptr error = thrown_by(change);
+    if ((before.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(number(), before.st_mode & ALLPERMS);
+    before.st_mtim.tv_sec += time_shift.count();
+    set_modification_time(before.st_mtim);
+    if (error) std::rethrow_exception(error);
+  }
+
+  // Some stores count no links at all.
+  bool has_name() override { return status_of(number()).st_nlink > 0 || !has_unique_numbers(number()); }
+
+  bool try_lock() override {
+    struct flock whole{.l_type = F_WRLCK};
+    return fcntl(number(), F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES && errno != EINTR);
+  }
+
+  // Closing is not enough while a forked child holds a copy of the descriptor.
+  void unlock() noexcept override {
+    struct flock whole{.l_type = F_UNLCK};
+    fcntl(number(), F_OFD_SETLK, &whole);
+  }
+
+  bool is_locked_elsewhere() override {
+    struct flock whole{.l_type = F_RDLCK};
+    return fcntl(number(), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
   }
 
  private:
@@ -114,7 +147,7 @@ class DiskFile final : public StoredFile {
     const int error_number = errno;
     sync_file_range(number(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
     posix_fadvise(number(), 0, 0, POSIX_FADV_DONTNEED);
-    throw os_error("cannot write a stored file to the disk", error_number);
+    throw LostWriteback(os_error("cannot write a stored file to the disk", error_number));
   }
 
   // Returns whether the store supports `mode`.
@@ -131,15 +164,6 @@ class DiskFile final : public StoredFile {
 
 std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file) {
   return std::make_unique<DiskFile>(std::move(file));
-}
-
-void change_keeping_attributes(StoredFile& store, const Descriptor& file, const struct stat& before,
-                               const std::function<void()>& change) {
-  const std::exception_ptr error = thrown_by(change);
-  if ((before.st_mode & (S_ISUID | S_ISGID)) != 0) fchmod(file.get(), before.st_mode & ALLPERMS);
-  store.set_modification_time(before.st_mtim);
-  if (error) std::rethrow_exception(error);
-  if (!syncfs_reaches_disk(file.get())) store.sync();
 }
 
 }  // namespace gpucryptfs

@@ -8,7 +8,9 @@
 #include <memory>
 #include <optional>
 
+#include <chrono>
 #include "common/descriptor.hpp"
+#include "common/error.hpp"
 #include "storage/stored_offset.hpp"
 
 namespace gpucryptfs {
@@ -23,6 +25,12 @@ struct StoreSpace {
   bool writes_in_place = false;
   // This process has a limit on file sizes, and passing it raises a signal.
   bool limits_size = false;
+};
+
+// The disk has failed a write that had seemed to succeed, so the file may lack any of its changes since the last sync.
+class LostWriteback : public Error {
+ public:
+  explicit LostWriteback(const Error& error) : Error(error) {}
 };
 
 // Thread-safe. Every failure throws.
@@ -47,8 +55,20 @@ class StoredFile {
   // Waits until no page of the range is on its way to the disk, where a write could tear it.
   virtual void wait_for_writeback(StoredOffset offset, uint64_t length) = 0;
   virtual void sync() = 0;
+  // The same without its times and its names, which can be much quicker.
+  virtual void sync_data() { sync(); }
 
   virtual void set_modification_time(timespec time) = 0;
+  // Runs `change` and, even if that fails, puts back what a write changes: the setuid and setgid bits, and the time,
+  // moved on by `time_shift`.
+  virtual void keeping_attributes(const std::function<void()>& change, std::chrono::seconds time_shift) = 0;
+  // Whether any directory still leads to it.
+  virtual bool has_name() = 0;
+
+  // The lock of the file's one writer. On a store that has no locks, taking it always succeeds.
+  virtual bool try_lock() = 0;
+  virtual void unlock() noexcept = 0;
+  virtual bool is_locked_elsewhere() = 0;
 };
 
 // A write that cannot tear a page which the disk is being sent.
@@ -60,10 +80,5 @@ inline void overwrite(StoredFile& store, StoredOffset offset, ByteView data) {
 // `file` is a regular file, open for reading, and for writing too if it is to be changed. It may be shared, so that
 // the caller can still reach the attributes of a file that has lost its name.
 std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file);
-
-// Runs `change` on a stored file and, even if that fails, puts back what a write changes: the time, and the setuid and
-// setgid bits. It then syncs the file, but only where syncfs will not do.
-void change_keeping_attributes(StoredFile& store, const Descriptor& file, const struct stat& before,
-                               const std::function<void()>& change);
 
 }  // namespace gpucryptfs

@@ -127,7 +127,7 @@ class TreeCopy {
       if (sink_.is_short_of_descriptors()) publisher_.publish_all();
     }
     Description description = describe(file);
-    std::shared_ptr<FileSink> copy = place.directory->begin_file();
+    std::shared_ptr<FileSink> copy = place.directory->begin_file(place.name);
     const Attributes before = file.entry.attributes;
     if (!source_.copy_contents(file, *copy, report_)) return;
     const Attributes& after = file.entry.attributes;

@@ -26,11 +26,6 @@ using PartialFields = std::array<uint8_t, kChecksumAt + 3>;
 
 constexpr time_t kSecondsUntilLeftover = 24 * 60 * 60;
 
-uint32_t this_run() {
-  static const auto run = kernel_random<std::array<uint8_t, sizeof(uint32_t)>>();
-  return load_big_endian<uint32_t>(run.data());
-}
-
 std::string name_with_checksum(PartialFields fields) {
   const Digest checksum = sha256({ByteView(fields).first(kChecksumAt)});
   std::copy_n(checksum.begin(), fields.size() - kChecksumAt, &fields[kChecksumAt]);
@@ -83,6 +78,16 @@ bool is_left_over(int directory, const std::string& name, const PartialFields& f
 }
 
 }  // namespace
+
+uint32_t this_run() {
+  static const auto run = kernel_random<std::array<uint8_t, sizeof(uint32_t)>>();
+  return load_big_endian<uint32_t>(run.data());
+}
+
+std::optional<uint32_t> run_of_partial_name(std::string_view name) {
+  const std::optional<PartialFields> fields = fields_in_name(name);
+  return fields ? std::optional(load_big_endian<uint32_t>(&(*fields)[kRunAt])) : std::nullopt;
+}
 
 std::string partial_name() { return next_partial_name(kernel_random<Origin>()); }
 

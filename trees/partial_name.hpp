@@ -4,13 +4,16 @@
 
 #include <array>
 
+#include <optional>
 #include "storage/store_calls.hpp"
 
 namespace gpucryptfs {
 
-// For a vault. It has only one writer, who may remove every such file.
+// For a vault, where a run shows that it is still going by a lock that has its number.
 std::string partial_name();
 bool is_partial_name(std::string_view name);
+uint32_t this_run();
+std::optional<uint32_t> run_of_partial_name(std::string_view name);
 
 // Shows other runs that this one has partial files in a directory of the host, for as long as it lives. Thread-safe.
 class DirectoryLock {

@@ -55,7 +55,8 @@ class DirectorySink {
   // A symlink, a device, a pipe or a socket.
   virtual void make_special(const std::string& name, const Attributes& kind, const std::string& symlink_target,
                             const SetAttributes& set_attributes) = 0;
-  virtual std::shared_ptr<FileSink> begin_file() = 0;
+  // `name` is the one that it is meant to get.
+  virtual std::shared_ptr<FileSink> begin_file(const std::string& name) = 0;
   // Returns whether `name` could be made a hard link. `from` is of the same sink.
   virtual bool link(DirectorySink& from, const std::string& from_name, const std::string& name) = 0;
   // Comes after all its entries. It sets attributes only if the directory is unfinished.

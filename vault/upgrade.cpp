@@ -1,9 +1,127 @@
 #include "vault/upgrade.hpp"
 
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "keywrap/slot_changes.hpp"
+#include "vault/recovery/recovery.hpp"
+#include "vault/vault_lock.hpp"
+#include "vault/walk/entry_records.hpp"
+#include "vault/walk/stored_walk.hpp"
+
 namespace gpucryptfs {
+namespace {
 
-bool needs_upgrade(const Config& config) { return config.settings.format == FormatVersion::v1; }
+void check_all_examined(const TreeReport& report) {
+  const std::vector<Finding> findings = report.findings();
+  const auto failed = std::ranges::find(findings, Finding::Kind::failed, &Finding::kind);
+  if (failed == findings.end()) return;
+  throw Error(
+      fmt::format("cannot finish upgrading the vault, since {} could not be examined ({}); all stays readable; fix "
+                  "or remove that, or run 'gpucryptfs upgrade' as root",
+                  quote(failed->path.empty() ? failed->stored_path : failed->path), failed->message));
+}
 
-void upgrade_if_needed(Engine& /*engine*/, VaultAccess& /*access*/) {}
+void list_old_entries(Vault& vault, int directory, TreeReport& report) {
+  const FileContext& context = vault.contents().context();
+  const auto take_file = [&](const StoredEntry& entry, HeldFile& file, std::vector<ListRecord>& records) {
+    const std::unique_ptr<StoredFile> store = stored_file_on_disk(file.open(O_RDONLY));
+    const auto record = unless_damaged([&] { return read_file_record(context, *store, entry.name); });
+    if (record && record->fault == FileRecord::Fault::none) {
+      if (record->header.is_format_1) records.push_back(record_for_old_header(context, *store, *record));
+      return report.count(S_IFREG);
+    }
+    if (!vault.tree().ciphers().place_of(entry.directory->descriptor()->get(), entry.name)) return;
+    report.add({.kind = Finding::Kind::damaged,
+                .stored_path = entry.path(),
+                .message = "its header is damaged or was written with retired keys, so the upgrade left it as it is"});
+  };
+  StoredWalk walk(directory, vault.keys(), report);
+  EntryRecords records(context, vault.tree(), walk.context(), take_file);
+  const auto walk_below = [&](const char* name, const std::optional<Place>& top) {
+    walk.walk(name, {.take_batch = [&](std::span<const StoredEntry> batch) { records.take(batch, top); },
+                     .wants_only_files = false});
+  };
+  walk_below(kTreeDirectory, vault.tree().ciphers().first().root_place());
+  walk_below(kStraysDirectory, std::nullopt);
+  check_all_examined(report);
+  walk.sync();
+  vault.lists().add(records.release());
+}
+
+void name_old_slots(const Config& config) {
+  for (const Slot& slot : config.slots) {
+    if (slot.has_key_pair()) continue;
+    log_note(
+        fmt::format("slot {} ({}) still works, but before a password is next changed or removed, or the keys are "
+                    "rotated, you must give its secret once, as with 'gpucryptfs upgrade --other-secret-file'",
+                    slot.id, slot.kind()));
+  }
+}
+
+}  // namespace
+
+bool upgrade_vault(Engine& engine, VaultAccess& access, TreeReport& report) {
+  access.check_writable();
+  Config& config = access.config();
+  if (!needs_upgrade(config)) return false;
+  check_changeable(config);
+  const Descriptor directory = open_vault_directory(access.path());
+  const auto lock = VaultLock::for_upgrade(directory, std::filesystem::canonical(access.path()), [&] {
+    access.refresh();
+    return needs_upgrade(config);
+  });
+  if (lock) access.refresh();  // An older version may have changed the keys until now.
+  access.check_writable();
+  if (!lock) return false;
+
+  if (config.settings.format == FormatVersion::v1) {
+    config.settings.format = kNewestFormat;
+    config.is_upgrading = true;
+    access.commit(access.unlock());
+  }
+  const auto open_keys = [&](const Descriptor& /*directory*/) { return open_key_set(engine, config, access.unlock()); };
+  Vault vault(access.path(), engine, open_keys, {.writable = true, .upgrading = true});
+  Markers& markers = vault.contents().context().markers;
+  const std::vector<ListedMarker> leftovers = markers.leftovers();
+  if (!leftovers.empty()) recover_files(vault.tree(), report, true);
+  check_all_examined(report);
+  list_old_entries(vault, directory.get(), report);
+  vault.close();
+
+  access.refresh();
+  config.is_upgrading = false;
+  if (access.slot()) give_key_pair(config, *access.slot(), access.unlock());
+  access.commit(access.unlock());
+  if (!leftovers.empty()) markers.remove_leftovers(leftovers);
+  return true;
+}
+
+void upgrade_if_needed(Engine& engine, VaultAccess& access) {
+  if (!needs_upgrade(access.config())) return;
+  constexpr std::chrono::seconds kTimeBetweenNotes{5};
+  log_note(fmt::format("upgrading the vault {} to format {}, which older versions of gpucryptfs cannot open",
+                       quote(access.path().native()), number_of(kNewestFormat)));
+  std::atomic<uint64_t> done = 0;
+  std::atomic next_note = std::chrono::steady_clock::now() + kTimeBetweenNotes;
+  TreeReport report([&](uint64_t /*bytes*/, uint64_t files) {
+    done += files;
+    auto due = next_note.load();
+    const auto now = std::chrono::steady_clock::now();
+    if (now >= due && next_note.compare_exchange_strong(due, now + kTimeBetweenNotes)) {
+      log_note(fmt::format("upgraded {} so far", counted(done, "file", "files")));
+    }
+  });
+  const bool was_upgraded = upgrade_vault(engine, access, report);
+  for (const Finding& finding : report.findings()) {
+    log_warning(
+        fmt::format("{}: {}", quote(finding.path.empty() ? finding.stored_path : finding.path), finding.message));
+  }
+  if (was_upgraded) name_old_slots(access.config());
+}
 
 }  // namespace gpucryptfs

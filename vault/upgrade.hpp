@@ -6,12 +6,9 @@
 
 namespace gpucryptfs {
 
-// Whether the config has format 1, or is that of an upgrade that has not ended.
-bool needs_upgrade(const Config& config);
-
-// For whoever is about to write. It costs one reading of the config unless the vault needs an upgrade, and otherwise
-// logs its progress and its findings. It takes the writers' lock alone and lets go of it, so the caller must not hold
-// that. If another process is upgrading the vault, it waits for that. Afterwards `access` has the upgraded config.
+// For whoever is about to write. It logs its progress and its findings. It takes the writers' lock alone and lets go of
+// it, so the caller must not hold that. If another process is upgrading the vault, it waits for that. Afterwards
+// `access` has the upgraded config.
 void upgrade_if_needed(Engine& engine, VaultAccess& access);
 
 // The same for a caller that shows the report itself. Damaged entries are reported and stay as they are. It throws if

@@ -10,13 +10,12 @@
 #include "keywrap/config_file.hpp"
 #include "storage/store_calls.hpp"
 #include "vault/contents/markers.hpp"
+#include "vault/recovery/recovery.hpp"
 #include "vault/vault_lock.hpp"
 #include "vault/walk/rotation_journal.hpp"
 
 namespace gpucryptfs {
 namespace {
-
-constexpr const char* kTreeDirectory = "tree";
 
 Error path_error(std::string_view action, const std::filesystem::path& path, int error_number = errno) {
   return os_error(fmt::format("{} {}", action, quote(path.native())), error_number);
@@ -93,10 +92,10 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   if (access(path_through(directory.get()).c_str(), F_OK) < 0) throw Error("/proc is not mounted; mount it");
 
   const auto mode = options.alone || options.repairing ? VaultLock::Mode::alone : VaultLock::Mode::shared;
-  if (options.writable) lock_ = std::make_unique<VaultLock>(directory, path_, mode, IfMissing::leave);
+  if (options.writable && !options.upgrading)
+    lock_ = std::make_unique<VaultLock>(directory, path_, mode, IfMissing::leave);
   keys_ = unlock(directory);
-  if (options.writable && lock_->complete()) keys_ = unlock(directory);
-  if (options.writable && !options.repairing) check_no_keys_lost(directory.get());
+  if (lock_ && lock_->complete()) keys_ = unlock(directory);
   if (options.writable) apply_leftover_journals(directory.get(), *keys_);
 
   const IfMissing if_missing = options.writable ? IfMissing::make : IfMissing::leave;
@@ -104,21 +103,27 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
   Descriptor root = open_path_at(directory.get(), kTreeDirectory, O_DIRECTORY);
   if (!root) root = open_subdirectory(directory.get(), kTreeDirectory, if_missing);
   lists_ = std::make_unique<Lists>(open_path_at(directory.get(), "."), *keys_);
-  contents_ =
-      std::make_unique<Contents>(engine, *keys_, open_subdirectory(directory.get(), kMarkersDirectory, if_missing),
-                                 ContentsOptions{.writable = options.writable,
-                                                 .secures_space = true,
-                                                 .strict = options.strict,
-                                                 .buffer_memory = options.buffer_memory,
-                                                 .lists = lists_.get()});
+  contents_ = std::make_unique<Contents>(engine, *keys_, open_vault_directory(path_through(directory.get())),
+                                         ContentsOptions{.writable = options.writable,
+                                                         .is_alone = options.upgrading || (lock_ && lock_->is_alone()),
+                                                         .secures_space = true,
+                                                         .strict = options.strict,
+                                                         .buffer_memory = options.buffer_memory,
+                                                         .lists = lists_.get()});
   if (options.writable) make_marker_reserve(directory.get());
-  tree_ = std::make_unique<Tree>(
-      *contents_, keys_->first_epoch()->name_key, std::move(root), std::move(directory),
-      TreeOptions{.writable = options.writable, .cached_directories = options.cached_directories});
-  if (options.writable) keys_->end_holds_by([this] { contents_->flush_files(); });
-}
+  tree_ = std::make_unique<Tree>(*contents_, std::move(root), std::move(directory),
+                                 TreeOptions{.cached_directories = options.cached_directories});
+  if (!options.writable) return;
 
-bool Vault::is_alone() const { return lock_ && lock_->is_alone(); }
+  time_for_recovery_ = options.time_for_recovery_at_close;
+  if (!options.repairing && !options.upgrading && !options.strict)
+    recovery_ = std::make_unique<Recovery>(contents_->context().markers, *tree_);
+  contents_->after_each_marker([this] {
+    tree_->remove_spent_vouchers();
+    if (recovery_) recovery_->start_if_needed();
+  });
+  keys_->end_holds_by([this] { contents_->flush_files(); });
+}
 
 Vault::~Vault() {
   try {
@@ -130,10 +135,13 @@ Vault::~Vault() {
 
 void Vault::close() {
   was_closed_ = true;
+  if (recovery_) recovery_->finish(time_for_recovery_);
   keys_->end_holds_by(nullptr);
   contents_->close();
   // Names and attributes change with no marker.
   tree_->sync_changes();
+  tree_->remove_spent_vouchers();
+  contents_->context().maps.remove_released();
   lock_.reset();
 }
 

@@ -7,17 +7,22 @@
 
 namespace gpucryptfs {
 
-inline constexpr const char* kMarkersDirectory = "markers";
+inline constexpr const char* kTreeDirectory = "tree";
 
 struct VaultOptions {
   // Any number of processes can read and write at once, if the store has locks.
   bool writable = false;
   // A writer that keeps out all others, and fails with EBUSY if there are any.
   bool alone = false;
-  // A file whose length differs from its recorded length fails, even if a crash may have caused that.
+  // A file that differs from its header fails, even if a crash may have caused that. Nothing is recovered.
   bool strict = false;
   // A writer that has come to repair is alone, and nothing is recovered behind its back.
   bool repairing = false;
+  // The same for an upgrade, which holds the writers' lock itself.
+  bool upgrading = false;
+  // For a mount, which must go on after its password is changed, and whose end no recovery may hold up.
+  bool takes_handed_keys = false;
+  std::optional<std::chrono::seconds> time_for_recovery_at_close{};
   size_t buffer_memory = ContentsOptions().buffer_memory;
   size_t cached_directories = TreeOptions().cached_directories;
 };
@@ -26,6 +31,7 @@ Descriptor open_vault_directory(const std::filesystem::path& path);
 // Whether the filesystem refuses every write to this vault. Changes nothing.
 bool is_on_read_only_store(const std::filesystem::path& vault);
 
+class Recovery;
 class VaultLock;
 
 class Vault {
@@ -53,7 +59,7 @@ class Vault {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool is_writable() const { return contents_->context().writable; }
   // Whether this is a writer beside which there can be no other.
-  [[nodiscard]] bool is_alone() const;
+  [[nodiscard]] bool is_alone() const { return contents_->context().is_alone; }
   KeySet& keys() { return *keys_; }
   Lists& lists() { return *lists_; }
   Contents& contents() { return *contents_; }
@@ -70,6 +76,8 @@ class Vault {
   std::unique_ptr<Lists> lists_;
   std::unique_ptr<Contents> contents_;
   std::unique_ptr<Tree> tree_;
+  std::unique_ptr<Recovery> recovery_;
+  std::optional<std::chrono::seconds> time_for_recovery_;
 };
 
 }  // namespace gpucryptfs

@@ -1,9 +1,37 @@
 #include "vault/vault_access.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
-#include "keywrap/unlock.hpp"
+#include "keywrap/epochs.hpp"
+#include "keywrap/seen_config.hpp"
+#include "keywrap/slot_changes.hpp"
+#include "vault/epochs/key_handover.hpp"
+#include "vault/upgrade.hpp"
 
 namespace gpucryptfs {
+namespace {
+
+// Each may cost a slow derivation of a key.
+constexpr size_t kMostCopiesTried = 8;
+
+// It keeps no master key. A mount's inbox may replace the slot's keys, but never while this runs.
+EpochFollower::Open opener_for(std::shared_ptr<std::optional<SlotKeys>> slot) {
+  return [slot = std::move(slot)](const Config& config) {
+    return epochs_of(config, unlock_again(config, {.slot = *slot}).master_key);
+  };
+}
+
+std::shared_ptr<std::optional<SlotKeys>> locked_slot(const std::optional<SlotKeys>& slot) {
+  return std::allocate_shared<std::optional<SlotKeys>>(LockedAllocator<std::optional<SlotKeys>>(), slot);
+}
+
+}  // namespace
 
 Config read_config_of(const std::filesystem::path& vault) {
   return read_config(open_vault_directory(vault).get(), vault.native());
@@ -11,17 +39,182 @@ Config read_config_of(const std::filesystem::path& vault) {
 
 Config& VaultAccess::config() { return config_ ? *config_ : config_.emplace(read_config_of(path_)); }
 
+void VaultAccess::try_configs(int directory, const Config& main, const Opener& open) {
+  std::vector<NamedConfig> copies = configs_beyond(directory, main);
+  copies.resize(std::min(copies.size(), kMostCopiesTried));
+  const auto opens = [&](const Config& candidate) {
+    unlocked_ = locked_copy(open(candidate));
+    config_ = candidate;
+  };
+  const auto opens_copy = [&](bool is_later) {
+    return std::ranges::any_of(copies, [&](const NamedConfig& copy) {
+      return contains(copy.config, main) == is_later && !thrown_by([&] { opens(copy.config); });
+    });
+  };
+  standing_ = {.is_ahead_of_main = opens_copy(true)};
+  if (standing_.is_ahead_of_main) return;
+  try {
+    opens(main);
+  } catch (const Error& error) {
+    if (error.failure() != Failure::wrong_key || !opens_copy(false)) throw;
+    standing_.why_behind = fmt::format("this password or key opens only a conflict copy of {}", kConfigName);
+  }
+}
+
+void VaultAccess::judge_config(int directory) {
+  bool was_upgraded = false;
+  for (const NamedConfig& copy : configs_beyond(directory, *config_)) {
+    standing_.conflicts.push_back(copy.name);
+    was_upgraded |= !needs_upgrade(copy.config);
+    if (!is_behind(*config_, copy.config) || !standing_.why_behind.empty()) continue;
+    standing_.why_behind = fmt::format(
+        "the vault's file {} has newer keys than its config, as after a rollback, a sync "
+        "conflict or an interrupted change of password",
+        quote(copy.name));
+  }
+  const ConfigMemory memory(path_, *config_, unlocked_->master_key);
+  was_upgraded |= memory.last_seen() && memory.last_seen()->is_upgraded;
+  if (memory.is_behind() && standing_.why_behind.empty()) {
+    standing_.why_behind =
+        "the vault's config is older than one that this machine has seen there, as after a rollback or a sync conflict";
+  }
+  if (was_upgraded && needs_upgrade(*config_)) {
+    unlocked_.reset();
+    throw damage_error(
+        fmt::format("cannot open the vault {}: it has been upgraded, but its config is from before that; put the "
+                    "newest config back, "
+                    "or if you have restored an old copy of the vault on purpose, run {}",
+                    quote(path_.native()), quote_command("key accept", path_)));
+  }
+  if (standing_.why_behind.empty() && config_->settings.format != FormatVersion::v1) memory.remember();
+}
+
+void VaultAccess::choose_config(const Opener& open) {
+  const Descriptor directory = open_vault_directory(path_);
+  for (int attempt = 1;; ++attempt) {
+    const Config main = attempt == 1 ? config() : read_config(directory.get(), path_.native());
+    main_mac_ = main.mac;
+    try_configs(directory.get(), main, open);
+    // Deriving a key takes long enough for another process to change the config.
+    const auto has_changed = [&] {
+      return attempt < 3 && read_config(directory.get(), path_.native()).mac != main.mac;
+    };
+    const std::exception_ptr refusal = thrown_by([&] { judge_config(directory.get()); });
+    if ((refusal || !standing_.why_behind.empty()) && has_changed()) continue;
+    if (refusal) std::rethrow_exception(refusal);
+    return;
+  }
+}
+
 const Key256& VaultAccess::unlock() {
-  const Config& stored = config();
-  if (!master_key_) master_key_ = locked_copy(unlock_master_key(stored, read_credential_()));
-  return *master_key_;
+  if (unlocked_) return unlocked_->master_key;
+  config();
+  Unlocker unlocker(read_credential_());
+  choose_config([&](const Config& candidate) { return unlocker.unlock(candidate); });
+  if (!standing_.why_behind.empty()) {
+    log_warning(standing_.why_behind + "; the newest files may not show");
+  } else if (standing_.is_ahead_of_main) {
+    log_warning(fmt::format(
+        "{} is out of date, as after a rollback or an interrupted change of keys; using its newer copy", kConfigName));
+  }
+  for (const std::string& name : standing_.why_behind.empty() ? standing_.conflicts : std::vector<std::string>()) {
+    log_warning(
+        fmt::format("{} is in conflict with the vault's config, and has a password or a key that the config "
+                    "lacks; merge it with {}, or delete it",
+                    quote(name), quote_command("key accept", path_)));
+  }
+  return unlocked_->master_key;
+}
+
+void VaultAccess::refresh() {
+  unlock();
+  Config main = read_config_of(path_);
+  if (main.mac == main_mac_) return;
+  config_ = std::move(main);
+  choose_config([earlier = unlocked_](const Config& candidate) { return unlock_again(candidate, *earlier); });
+}
+
+void VaultAccess::check_writable() {
+  unlock();
+  if (!standing_.why_behind.empty()) {
+    throw Error(fmt::format("cannot write to the vault {}, since its keys may be retired ones; use the newest password "
+                            "or config, or run {}",
+                            quote(path_.native()), quote_command("key accept", path_)),
+                Failure::failed, EROFS);
+  }
+  if (!standing_.is_ahead_of_main) return;
+  replace_config(
+      open_vault_directory(path_).get(), path_.native(), *config_, [this](const std::optional<Config>& present) {
+        if (!present || contains(*config_, *present)) return;
+        throw Error(fmt::format("the keys of {} were changed by another process; try again", quote(path_.native())),
+                    Failure::failed, EAGAIN);
+      });
+  standing_.is_ahead_of_main = false;
+  main_mac_ = config_->mac;
+}
+
+void VaultAccess::prepare_to_write(Engine& engine) {
+  check_writable();
+  if (ConfigMemory(path_, *config_, unlock()).is_behind_another_copy()) {
+    log_warning(
+        "this machine has seen newer keys of this vault at another path, so an old password may read what you write "
+        "here");
+  }
+  upgrade_if_needed(engine, *this);
+  if (config_->has_unknown_parts || !slot()) return;
+  const Config before = *config_;
+  if (!give_key_pair(*config_, *slot(), unlock())) return;
+  // The next writer tries again.
+  if (thrown_by([this] { commit(unlock()); })) config_ = before;
+}
+
+void VaultAccess::commit(const Key256& master_key) {
+  commit_config(open_vault_directory(path_).get(), path_.native(), *config_, master_key);
+  main_mac_ = config_->mac;
+  if (master_key != unlocked_->master_key) unlocked_ = locked_copy(Unlocked{master_key, unlocked_->slot});
+  ConfigMemory(path_, *config_, unlock()).remember();
+}
+
+EpochFollower::Open VaultAccess::opener() const { return opener_for(locked_slot(slot())); }
+
+std::shared_ptr<KeySet> VaultAccess::followed_keys(Engine& engine, int directory, bool takes_handed_keys) {
+  struct Followed {
+    std::unique_ptr<RewrappingKeySet> keys;
+    std::optional<KeyInbox> inbox{};
+  };
+  const auto followed = std::make_shared<Followed>();
+  followed->keys = open_key_set(engine, *config_, unlock());
+  const auto own_slot = locked_slot(slot());
+  const auto follower = std::make_shared<EpochFollower>(directory, path_.native(), *config_, *followed->keys->epochs(),
+                                                        opener_for(own_slot));
+  followed->keys->follow(follower);
+  if (takes_handed_keys) {
+    follower->expect_handed_keys();
+    followed->inbox.emplace(directory, followed->keys->first_epoch(), [follower, own_slot](const HandedKeys& handed) {
+      const auto open = [&](const Config& config) {
+        return epochs_of(config, unlock_again(config, {handed.master_key}).master_key);
+      };
+      follower->follow_by(open, [&] {
+        if (*own_slot && handed.changed_slot && handed.changed_slot->id == (*own_slot)->id)
+          *own_slot = handed.changed_slot;
+      });
+    });
+  }
+  return {followed, followed->keys.get()};
 }
 
 std::unique_ptr<Vault> VaultAccess::open_tree(Engine& engine, const VaultOptions& options) {
-  if (options.writable && config_) throw std::logic_error("a writer has read the config before taking its lock");
+  // An upgrade needs the vault alone, so it comes before the writer's lock.
+  if (options.writable && needs_upgrade(config())) prepare_to_write(engine);
   const auto open_keys = [&](const Descriptor& directory) {
-    if (!config_) config_ = read_config(directory.get(), path_.native());
-    return open_key_set(engine, *config_, unlock());
+    unlock();
+    if (options.writable) {
+      refresh();  // The keys can be rotated until a writer has its lock.
+      if (needs_upgrade(*config_))
+        throw Error("the vault's config has just been replaced; try again", Failure::failed, EAGAIN);
+      prepare_to_write(engine);
+    }
+    return followed_keys(engine, directory.get(), options.takes_handed_keys);
   };
   return std::make_unique<Vault>(path_, engine, open_keys, options);
 }

@@ -4,11 +4,13 @@
 
 #include "admin/check/parts.hpp"
 #include "admin/check/side_files.hpp"
+#include "admin/check/unused_maps.hpp"
 #include "common/text.hpp"
 #include "trees/file_queue.hpp"
 #include "trees/partial_name.hpp"
 #include "vault/contents/file_context.hpp"
 #include "vault/live/stored_inode.hpp"
+#include "vault/recovery/recovery.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -20,18 +22,18 @@ class TreeCheck {
         tree_(vault.tree()),
         report_(report),
         side_files_(vault, report),
-        live_(vault, {.replaces_lost_names = vault.is_writable(),
-                      .visit_strays = std::bind_front(&SideFiles::note_strays, &side_files_)}),
+        live_(vault, {.visit_strays = std::bind_front(&SideFiles::note_strays, &side_files_)}),
         files_(live_, report) {}
 
-  // Returns whether no file can need a leftover marker any more.
-  bool run() {
+  void run() {
     const TreeVisitor visitor{[this](const WalkedEntry& walked) { return visit(walked); }};
     const bool is_complete = walk_tree(live_, live_.root(), visitor, report_) && !live_.has_hidden_entries();
     files_.finish();
     report_other_names();
     side_files_.collect_orphans(is_complete);
-    return is_complete && unsettled_files_ == 0;
+    // A file that could not be checked may need any of them.
+    if (is_complete && std::ranges::count(report_.findings(), Finding::Kind::failed, &Finding::kind) == 0)
+      maps_.remove_the_rest(report_);
   }
 
  private:
@@ -41,6 +43,7 @@ class TreeCheck {
     if (S_ISDIR(attributes.st_mode)) {
       directories_.resize(walked.path.depth());
       directories_.push_back(live_node(node));
+      if (vault_.is_writable()) remove_unused_vouchers(walked);
     }
     if (!S_ISDIR(attributes.st_mode) && attributes.st_nlink > 1) {
       std::vector<WalkPath>& paths = paths_of_linked_[node];
@@ -52,7 +55,6 @@ class TreeCheck {
     }
     report_.count(attributes.st_mode, S_ISREG(attributes.st_mode) ? attributes.st_size : 0);
     if (S_ISREG(attributes.st_mode)) {
-      ++unsettled_files_;
       files_.add(walked, [this](const WalkedEntry& file) { check_regular(file); });
       return false;
     }
@@ -63,6 +65,14 @@ class TreeCheck {
       check_symlink(walked);
     }
     return true;
+  }
+
+  void remove_unused_vouchers(const WalkedEntry& directory) {
+    const size_t count = tree_.remove_unused_vouchers(live_node(directory.entry.node), kTimeUntilUnused);
+    if (count == 0) return;
+    report_.add({.kind = Finding::Kind::repaired,
+                 .path = directory.path.text(),
+                 .message = "removed " + counted(count, "voucher", "vouchers") + " that no entry needs"});
   }
 
   // Returns whether the file was removed.
@@ -90,12 +100,13 @@ class TreeCheck {
     report_.add({.kind = Finding::Kind::damaged,
                  .path = symlink.path.text(),
                  .stored_path = live_.stored_path_of(symlink.entry.node),
-                 .message = "the symlink's target fails its check"});
+                 .message = "the symlink's target fails its check, or was written under another name"});
   }
 
   void check_regular(const WalkedEntry& file) {
     const StoredInode inode(vault_, file.entry.node);
-    if (check_file(vault_, file, inode, report_)) --unsettled_files_;
+    check_file(live_, vault_.contents().context(), file, inode, report_);
+    maps_.note_file(inode);
     inode.xattrs(file.path, report_);
   }
 
@@ -123,45 +134,57 @@ class TreeCheck {
   LiveTree live_;
   std::vector<NodePtr> directories_;  // The last that was visited at each depth.
   std::map<PlainNodePtr, std::vector<WalkPath>> paths_of_linked_;
-  std::atomic<uint64_t> unsettled_files_ = 0;  // Not yet known to need no marker.
-  FileQueue files_;                            // Last, so that its threads end first.
+  UnusedMaps maps_{vault_};
+  FileQueue files_;  // Last, so that its threads end first.
 };
 
 Finding about_markers(Finding::Kind kind, std::string message) {
   return {.kind = kind, .stored_path = kMarkersDirectory, .message = std::move(message)};
 }
 
+void recover_from_crashes(Vault& vault, TreeReport& report) {
+  Markers& markers = vault.contents().context().markers;
+  const std::vector<ListedMarker> leftovers = markers.leftovers();
+  if (leftovers.empty()) return;
+  // The check that follows meets most failures again, and reports them.
+  TreeReport done;
+  const bool is_complete = recover_files(vault.tree(), done, true);
+  for (Finding& finding : done.findings()) {
+    if (finding.kind == Finding::Kind::repaired) report.add(std::move(finding));
+  }
+  if (is_complete && markers.remove_leftovers(leftovers)) {
+    return report.add(about_markers(Finding::Kind::repaired,
+                                    "removed " + counted(leftovers.size(), "leftover marker", "leftover markers")));
+  }
+  for (Finding& finding : done.findings()) {
+    if (finding.kind == Finding::Kind::failed) {
+      return report.add(about_markers(
+          Finding::Kind::note, "the leftover markers were kept, since " + quote(finding.path) +
+                                   " could not be recovered (" + finding.message + "); fix or remove that, and run " +
+                                   quote_command("fsck --repair", vault.path()) + " again"));
+    }
+  }
+}
+
 }  // namespace
 
-void check_vault(Vault& vault, const Key256& master_key, TreeReport& report) {
-  const FileContext& context = vault.contents().context();
-  if (!context.writable) report.ignore_vanished_entries();
-  check_config(vault.path(), master_key, context.writable, report);
-  const bool markers_can_go = TreeCheck(vault, report).run();
-  const std::string repair = quote_command("fsck --repair", vault.path());
+void check_vault(Vault& vault, VaultAccess& access, const std::vector<std::string>& accepted, TreeReport& report) {
+  const bool repairs = vault.is_writable();
+  if (!repairs) report.ignore_vanished_entries();
+  check_config(access, repairs, report);
+  for (Finding& finding : vault.lists().check(repairs)) report.add(std::move(finding));
+  for (const std::string& path : accepted) accept_entry(vault, path, report);
+  if (repairs) recover_from_crashes(vault, report);
+  TreeCheck(vault, report).run();
+  if (repairs) return vault.close();
 
-  if (!context.writable) {
-    context.markers.list_again();
-    if (context.markers.leftover_count() == 0) return;
-    return report.add(about_markers(Finding::Kind::note,
-                                    "the vault is being written, or a writer was interrupted; if nothing is writing to "
-                                    "it, run " +
-                                        repair));
-  }
-  vault.contents().close();
-  if (const size_t count = context.markers.leftover_count(); count > 0 && markers_can_go) {
-    context.markers.remove_leftovers();
-    report.add(about_markers(Finding::Kind::repaired, "removed " +
-                                                          counted(count, "leftover marker", "leftover markers") +
-                                                          ", so the vault's checks are strict again"));
-  } else if (count > 0) {
-    report.add(
-        about_markers(Finding::Kind::note,
-                      "the leftover markers were kept, since an entry that could not be checked or repaired may not "
-                      "open without them; fix or remove that entry, and run " +
-                          repair + " again"));
-  }
-  vault.close();
+  Markers& markers = vault.contents().context().markers;
+  markers.list_again();
+  if (markers.leftover_count() == 0) return;
+  report.add(about_markers(
+      Finding::Kind::note,
+      "a writer was interrupted, or is at work on another machine; the next writer recovers its files, and so does " +
+          quote_command("fsck --repair", vault.path())));
 }
 
 }  // namespace gpucryptfs

@@ -7,7 +7,8 @@ namespace gpucryptfs {
 
 // Checks the config and all of the live tree. A vault that is open for writing is also repaired, and then closed; none
 // of its files may be open. A vault that is open only for reading is not changed, and may have a writer.
-void check_vault(Vault& vault, const Key256& master_key, TreeReport& report);
+// A repair first takes the entries at the paths in `accepted` as they are.
+void check_vault(Vault& vault, VaultAccess& access, const std::vector<std::string>& accepted, TreeReport& report);
 
 struct CheckedBackups {
   uint64_t snapshots = 0;

@@ -1,6 +1,8 @@
 #include <sys/file.h>
 
 #include "admin/check/parts.hpp"
+#include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
 
 namespace gpucryptfs {
@@ -29,15 +31,32 @@ ConfigCopy examine(int directory, const char* name, const Key256& master_key) {
   return copy;
 }
 
-// If the other copy has been rolled back, only this one may hold a password, or keys that files are stored under.
-bool may_hold_only_keys(const ConfigCopy& copy, const Config& in_force) {
-  return copy.config && (copy.config->generations.back().number > in_force.generations.back().number ||
-                         (copy.is_valid && copy.config->revision > in_force.revision));
+void report_standing(const VaultAccess& access, TreeReport& report) {
+  const ConfigStanding& standing = access.standing();
+  const std::string accept = quote_command("key accept", access.path());
+  if (!standing.why_behind.empty()) {
+    return report.add({.kind = Finding::Kind::damaged,
+                       .stored_path = kConfigName,
+                       .message = standing.why_behind + "; use the newest password or config, or run " + accept});
+  }
+  for (const std::string& name : standing.conflicts) {
+    report.add({.stored_path = name,
+                .message = "it is in conflict with the config; merge it with " + accept + ", or delete it"});
+  }
+  if (!standing.is_ahead_of_main) return;
+  report.add({.stored_path = kConfigName,
+              .message = "it is older than a copy of it, as after a rollback or an interrupted change of keys; the "
+                         "next writer replaces it"});
 }
 
 }  // namespace
 
-void check_config(const std::filesystem::path& vault, const Key256& master_key, bool repair, TreeReport& report) {
+void check_config(VaultAccess& access, bool repair, TreeReport& report) {
+  access.refresh();
+  report_standing(access, report);
+  if (!access.standing().why_behind.empty() || access.standing().is_ahead_of_main) return;
+  const std::filesystem::path& vault = access.path();
+  const Key256& master_key = access.unlock();
   const Descriptor directory = open_vault_directory(vault);
   if (repair) flock(directory.get(), LOCK_EX);  // Against a change of keys, where the store has locks.
   ConfigCopy good = examine(directory.get(), kConfigName, master_key);
@@ -45,25 +64,20 @@ void check_config(const std::filesystem::path& vault, const Key256& master_key, 
   if (!good.is_valid) std::swap(good, other);
   if (!good.is_valid) throw Error("the vault's keys have changed since it was unlocked; run the command again");
   if (other.config) check_same_vault(*good.config, *other.config);
-  try {
-    check_no_keys_lost(directory.get());
-  } catch (const Error& error) {
-    report.add({.kind = Finding::Kind::damaged, .stored_path = good.name, .message = error.what()});
+  const std::string key_copy = key_copy_name(*good.config);
+  if (const ConfigCopy third = examine(directory.get(), key_copy.c_str(), master_key);
+      other.is_valid && !third.is_valid && good.config->settings.format != FormatVersion::v1) {
+    other = third;
+    if (!status_at(directory.get(), key_copy)) other.kind = Finding::Kind::note;
   }
-
   if (other.is_valid && other.config->canonical_text == good.config->canonical_text) return;
   Finding finding{.kind = other.kind, .stored_path = other.name, .message = other.fault};
   if (other.is_valid) {
     finding.kind = Finding::Kind::note;
     finding.message = "it differs from the main copy, as after an interrupted change of keys";
   }
-  if (other.config && spare_with_newer_keys(directory.get(), *good.config)) {
-    finding.kind = Finding::Kind::note;
-    finding.message = "it has newer keys, as after an interrupted rotation; run 'gpucryptfs key rotate'";
-  } else if (may_hold_only_keys(other, *good.config)) {
-    finding.message +=
-        std::string("; it is the newer of the two copies, so it was not replaced; to use it, copy it over ") +
-        good.name;
+  if (other.config && is_behind(*good.config, *other.config)) {
+    finding.message += "; it may have the only copy of some keys, so it was not replaced";
   } else if (repair && finding.kind != Finding::Kind::failed) {
     try {
       write_config(directory.get(), vault.native(), *good.config);

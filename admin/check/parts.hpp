@@ -2,14 +2,18 @@
 #pragma once
 
 #include "vault/live/stored_inode.hpp"
+#include "vault/vault_access.hpp"
 
 namespace gpucryptfs {
 
-// Checks both copies of the config. With `repair`, replaces a bad or outdated one by the copy that opens the vault.
-void check_config(const std::filesystem::path& vault, const Key256& master_key, bool repair, TreeReport& report);
+// Checks the copies of the config. With `repair`, replaces a bad or outdated one by the copy that opens the vault.
+void check_config(VaultAccess& access, bool repair, TreeReport& report);
 
-// Reports a regular file's damage and, in a writable vault, records the present length of a file whose mismatch a
-// leftover marker explains. Returns whether the file would read the same with those markers gone.
-bool check_file(Vault& vault, const WalkedEntry& file, const StoredInode& inode, TreeReport& report);
+// Reports a regular file's damage.
+void check_file(LiveTree& tree, const FileContext& context, const WalkedEntry& file, const StoredInode& inode,
+                TreeReport& report);
+
+// Takes the entry at this path as it is, with all that it holds.
+void accept_entry(Vault& vault, const std::string& path, TreeReport& report);
 
 }  // namespace gpucryptfs

@@ -65,7 +65,8 @@ class Pruning {
       const uint64_t unused = size_of(pack, false);
       if (used == 0) {
         delete_or_schedule(pack, false);  // At once, since a full disk needs the space for the rest.
-      } else if (has_index(pack) && 100 * unused < kWastePercent * (used + unused)) {
+      } else if (!store_.key().takes_new_files() ||
+                 (has_index(pack) && 100 * unused < kWastePercent * (used + unused))) {
         kept_.insert(&pack);
         remove_old_notices(pack.name);
       } else {

@@ -3,15 +3,16 @@
 
 #include <map>
 
+#include <filesystem>
+#include <set>
 #include "backup/repository/chunks.hpp"
 #include "engine/engine.hpp"
+#include "keywrap/backup_keys.hpp"
 #include "keywrap/config.hpp"
 #include "keywrap/rewrap.hpp"
+#include "vault/lists/lists.hpp"
 
 namespace gpucryptfs {
-
-// The backup key of all backups that are made with a password. Write-only keys have higher ids.
-inline constexpr uint32_t kPasswordBackupKey = 1;
 
 struct BackupGeneration {
   LockedKey256 secret;
@@ -21,24 +22,29 @@ struct BackupGeneration {
 
 struct BackupKey {
   uint32_t id = 0;
-  FormatVersion format = FormatVersion::v1;
+  FormatVersion format = FormatVersion::v1;  // Of what packs, indexes and snapshots hold.
   PageMode cipher = PageMode::aes_256_gcm;
   LockedKey256 secret{};                             // Outlasts rotation.
-  std::map<uint32_t, BackupGeneration> generations;  // Never empty. A write-only key was issued under the first.
+  std::map<uint32_t, BackupGeneration> generations;  // Never empty.
   // One for each rotation, by which later chunks get ids that older keys cannot derive. A write-only key needs none.
   std::vector<LockedKey256> later_id_keys{};
+  Epochs epochs{};
+  std::shared_ptr<EpochSource> epoch_source{};  // Without one, the epochs never change.
+  // The files of these generations count only if a list has them.
+  std::set<uint32_t> retired{};
+  std::shared_ptr<const Lists> lists{};
+  // Such a key never reads the config, and writes under the first epoch.
+  bool is_from_format_1 = false;
+
+  // A revoked key's files cannot even be rewritten by a prune until the next rotation.
+  [[nodiscard]] bool takes_new_files() const { return !retired.contains(generations.rbegin()->first); }
 };
 
-// Eight hexadecimal digits, which also name the key's directory.
-std::string backup_key_name(uint32_t id);
-BackupKey derive_backup_key(Engine& engine, const Config& config, const Key256& master_key, uint32_t id);
-// The name of the file that tells a write-only key that it is retired.
-std::string retirement_record(const BackupKey& key);
-std::string retirement_record(const Generation& issued_under, const Key256& master_key, uint32_t id);
+// With no source of epochs and no lists.
+BackupKey derive_backup_key(const Config& config, const Key256& master_key, uint32_t id);
 
-// Holds the newest generation, with nothing that opens packs or snapshots.
-void save_write_only_key(const BackupKey& key, const std::string& path);
-BackupKey load_write_only_key(const std::string& path);
+// The name of the file that tells a write-only key from format 1 that it is retired.
+std::string retirement_record(const Key256& generation_secret);
 
 enum class BackupWrap : uint8_t {
   rsa,        // For packs and snapshots.

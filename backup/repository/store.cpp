@@ -43,15 +43,17 @@ uint64_t padded_size(uint64_t size) {
   return round_up(size, std::max(uint64_t{1} << (exponent - std::bit_width(exponent)), kSmallestPadding));
 }
 
-// A rotation that begins after this check sees the caller's directory and backup lock.
-void check_not_rotated(const std::filesystem::path& vault, const BackupKey& key) {
-  const auto& [number, newest] = *key.generations.rbegin();
-  if (!newest.private_page_key) return check_write_only_key(vault, key);
-  const Descriptor directory = open_vault_directory(vault);
-  check_no_keys_lost(directory.get());
-  if (read_config(directory.get(), vault.native()).generations.back().number == number) return;
-  throw Error("the vault's keys were rotated after this command had started; run the command again", Failure::failed,
-              EAGAIN);
+std::shared_ptr<const Lists> lists_of(Engine& engine, const std::filesystem::path& vault, const Config& config,
+                                      const Key256& master_key) {
+  if (!is_authentic(config, master_key)) throw Error("the vault's config has just been replaced; try again");
+  struct Owner {
+    Owner(Descriptor directory, std::unique_ptr<KeySet> tree_keys)
+        : keys(std::move(tree_keys)), lists(std::move(directory), *keys) {}
+    std::unique_ptr<KeySet> keys;
+    Lists lists;
+  };
+  const auto owner = std::make_shared<Owner>(open_vault_directory(vault), open_key_set(engine, config, master_key));
+  return {owner, &owner->lists};
 }
 
 }  // namespace
@@ -72,12 +74,12 @@ BackupStore::BackupStore(Engine& engine, const std::filesystem::path& vault, Bac
       throw damage_error(quote(stored_path(BackupFolder::snapshots, "")) +
                          " is missing; put this directory back or, if it is lost for good, make an empty one");
     }
-    check_not_rotated(vault, key_);
+    check_key_is_current(vault, key_);
   }
   for (size_t i = 0; i < folders_.size(); ++i) folders_[i] = top_->folder(kFolderNames[i], make_only_for(purpose));
-  // A file gets its name only once it is whole and synced, so there are no markers, and every flaw is damage. These
-  // write nothing, but as writers they need not look for another process's changes at each read.
-  const ContentsOptions options{.writable = purpose.has_value(), .strict = true, .buffer_memory = 64 * kMiB};
+  // A file gets its name only once it is whole and synced, so there are no markers, and every flaw is damage.
+  const ContentsOptions options{
+      .is_alone = true, .strict = true, .buffer_memory = 64 * kMiB, .lists = key_.lists.get()};
   data_ = std::make_unique<Contents>(engine, *data_keys_, Descriptor(), options);
   indexes_ = std::make_unique<Contents>(engine, *index_keys_, Descriptor(), options);
 }
@@ -99,6 +101,7 @@ std::unique_ptr<File> BackupStore::open(BackupFolder folder, const std::string& 
 }
 
 void BackupStore::publish(BackupFolder folder, const std::string& name, const std::vector<ByteView>& parts) const {
+  if (!key_.takes_new_files()) throw std::logic_error("a file would be written under a revoked key");
   uint64_t size = 0;
   for (const ByteView part : parts) size += part.size();
   if (folder != BackupFolder::index) size = padded_size(size);
@@ -152,19 +155,53 @@ FieldReader fields_of(File& file) {
   });
 }
 
-void check_write_only_key(const std::filesystem::path& vault, const BackupKey& key) {
-  const std::unique_ptr<ObjectStore> backups = open_backups(vault, IfMissing::leave);
-  const std::string name = backup_key_name(key.id);
-  const bool is_known = backups->has(name);
-  if (is_known && !backups->folder(name, IfMissing::leave)->has(retirement_record(key))) return;
-  throw Error(std::string("this write-only key ") + (is_known ? "has been retired" : "is not known to this vault") +
-                  "; make another with 'gpucryptfs key write-only'",
-              Failure::wrong_key, EACCES);
+Error refused_write_only_key(bool was_known) {
+  return Error(std::string("this write-only key ") + (was_known ? "has been retired" : "is not known to this vault") +
+                   "; make another with 'gpucryptfs key write-only'",
+               Failure::wrong_key, EACCES);
+}
+
+void check_key_is_current(const std::filesystem::path& vault, const BackupKey& key) {
+  const auto& [number, newest] = *key.generations.rbegin();
+  if (key.is_from_format_1) {
+    const std::unique_ptr<ObjectStore> backups = open_backups(vault, IfMissing::leave);
+    const std::string name = backup_key_name(key.id);
+    if (!backups->has(name)) throw refused_write_only_key(false);
+    if (backups->folder(name, IfMissing::leave)->has(retirement_record(*newest.secret)))
+      throw refused_write_only_key(true);
+    return;
+  }
+  const Config config = read_config_of(vault);
+  const WriteOnlyEntry* entry = config.write_only_keys.find(key.id);
+  const bool is_revoked = entry != nullptr && entry->revoked_under >= number;
+  if (is_revoked && !newest.private_page_key) throw refused_write_only_key(true);
+  if (config.generations.back().number == number && is_revoked != key.takes_new_files()) return;
+  throw Error("the vault's keys were rotated or revoked after this command had started; run the command again",
+              Failure::failed, EAGAIN);
 }
 
 Backups::Backups(Engine& engine, std::filesystem::path vault, const Config& config, const Key256& master_key)
-    : engine_(engine), vault_(std::move(vault)), config_(config), master_key_(locked_copy(master_key)) {
-  if (!is_authentic(config_, master_key)) throw Error("the vault's config has just been replaced; try again");
+    : engine_(engine),
+      vault_(std::move(vault)),
+      config_(config),
+      master_key_(locked_copy(master_key)),
+      lists_(lists_of(engine, vault_, config_, master_key)) {}
+
+Backups::Backups(Engine& engine, VaultAccess& access)
+    : Backups(engine, access.path(), access.config(), access.unlock()) {
+  opener_ = access.opener();
+}
+
+BackupKey Backups::key(uint32_t id) const {
+  BackupKey derived = derive_backup_key(config_, *master_key_, id);
+  derived.lists = lists_;
+  if (!opener_) return derived;
+  derived.epoch_source =
+      std::make_shared<EpochFollower>(open_vault_directory(vault_).get(), vault_.native(), config_, derived.epochs,
+                                      [open = opener_, secret = derived.secret, id](const Config& later) {
+                                        return backup_epochs(open(later), *secret, id);
+                                      });
+  return derived;
 }
 
 std::vector<uint32_t> Backups::key_ids() const {
@@ -187,13 +224,16 @@ void Backups::for_each_key(TreeReport& report, const std::function<void(uint32_t
 
 void Backups::tell_if_retired(uint32_t id, TreeReport& report) const {
   const auto issued = std::ranges::find(config_.generations, generation_of_key_id(id), &Generation::number);
-  if (issued == config_.generations.end() || issued->number == config_.generations.back().number) return;
+  const WriteOnlyEntry* entry = config_.write_only_keys.find(id);
+  if (issued == config_.generations.end() || (entry != nullptr && entry->revoked_under == 0)) return;
+  if (entry == nullptr && issued->number == config_.generations.back().number && config_.epochs.size() == 1) return;
   const std::unique_ptr<ObjectStore> backups = open_backups(vault_, IfMissing::leave);
   if (!backups->has(backup_key_name(id))) return;
   const std::unique_ptr<ObjectStore> top = backups->folder(backup_key_name(id), IfMissing::leave);
-  const bool is_new = top->put(retirement_record(*issued, *master_key_, id), {});
+  const bool is_new =
+      top->put(retirement_record(backup_generation_secret(generation_key_of(*issued, *master_key_), id)), {});
   top->sync();
-  if (!is_new || !issued->is_retired || std::ranges::count(issued->write_only_keys, id) > 0) return;
+  if (!is_new || entry != nullptr || !issued->is_retired || std::ranges::count(issued->write_only_keys, id) > 0) return;
   report.add(
       {.stored_path = "backups/" + backup_key_name(id),
        .message =
@@ -201,28 +241,21 @@ void Backups::tell_if_retired(uint32_t id, TreeReport& report) const {
            "last rotation; to open the backups that it has made since, run 'gpucryptfs key rotate --adopt'"});
 }
 
-uint32_t Backups::issue_write_only_key(const std::string& path) const {
+uint32_t Backups::make_key_directory() const {
   const std::unique_ptr<ObjectStore> backups = open_backups(vault_, IfMissing::make);
   for (;;) {
     auto id_bytes = kernel_random<std::array<uint8_t, sizeof(uint32_t)>>();
     id_bytes[0] = static_cast<uint8_t>(config_.generations.back().number);
     const auto id = load_big_endian<uint32_t>(id_bytes.data());
     const std::string name = backup_key_name(id);
-    if (backups->has(name)) continue;
-    try {
-      std::ignore = backups->folder(name, IfMissing::make);
-      const BackupKey issued = key(id);
-      check_not_rotated(vault_, issued);
-      save_write_only_key(issued, path);
-    } catch (...) {
-      try {
-        backups->remove(name);
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a rotation is using it, as the first error says
-      }
-      throw;
-    }
+    if (backups->has(name) || config_.write_only_keys.find(id) != nullptr) continue;
+    std::ignore = backups->folder(name, IfMissing::make);
     return id;
   }
+}
+
+void Backups::remove_key_directory(uint32_t id) const {
+  std::ignore = thrown_by([&] { open_backups(vault_, IfMissing::leave)->remove(backup_key_name(id)); });
 }
 
 }  // namespace gpucryptfs

@@ -32,6 +32,8 @@ class BackupStore {
   [[nodiscard]] bool has(BackupFolder folder, const std::string& name) const { return objects_in(folder).has(name); }
   // Checks the header and the length, which a write-only key can do too. The file must not outlive the store.
   [[nodiscard]] std::unique_ptr<File> open(BackupFolder folder, const std::string& name) const;
+  // For the jobs that work on stored headers.
+  [[nodiscard]] std::vector<const FileContext*> contexts() const { return {&data_->context(), &indexes_->context()}; }
   // So that the next reads show what the disk holds.
   void drop_cached_packs() const;
   // Joins the parts, and pads packs and snapshots with zeros. The name is durable only after `sync`.
@@ -70,35 +72,43 @@ class BackupStore {
 // Reads a stored file from its start. The file must outlive the result.
 FieldReader fields_of(File& file);
 
-// Throws a wrong-key error if the key is another vault's, or is retired.
-void check_write_only_key(const std::filesystem::path& vault, const BackupKey& key);
+Error refused_write_only_key(bool was_known);
+// Throws if the vault's keys have been rotated, or the key has been revoked, since it was opened. Whatever does either
+// afterwards sees the caller's directory and backup lock.
+void check_key_is_current(const std::filesystem::path& vault, const BackupKey& key);
 
 // All backups of an unlocked vault. It needs no lock of the live tree.
 class Backups {
  public:
   Backups(Engine& engine, std::filesystem::path vault, const Config& config, const Key256& master_key);
   // Unlocks the vault, unless that has been done. The result needs `engine`, but not `access`.
-  Backups(Engine& engine, VaultAccess& access) : Backups(engine, access.path(), access.config(), access.unlock()) {}
+  // Only this one follows later changes of password.
+  Backups(Engine& engine, VaultAccess& access);
 
   [[nodiscard]] const std::filesystem::path& vault() const { return vault_; }
   [[nodiscard]] std::vector<uint32_t> key_ids() const;
   // An error under one key is reported, and the work continues with the other keys.
   void for_each_key(TreeReport& report, const std::function<void(uint32_t id)>& work) const;
-  [[nodiscard]] BackupKey key(uint32_t id) const { return derive_backup_key(engine_, config_, *master_key_, id); }
+  [[nodiscard]] BackupKey key(uint32_t id) const;
   [[nodiscard]] BackupStore open(uint32_t id, std::optional<LockPurpose> purpose = {}) const {
     return {engine_, vault_, key(id), purpose};
   }
-  // Writes the file that tells a write-only key of an older generation that it is retired, and reports one whose
+  // Writes the file that tells a write-only key from format 1 that it is retired, if it is, and reports one whose
   // backups no longer count.
   void tell_if_retired(uint32_t id, TreeReport& report) const;
-  // Makes a directory for a new key, writes the key to `path`, and returns its id.
-  [[nodiscard]] uint32_t issue_write_only_key(const std::string& path) const;
+
+  // Makes the directory for a new write-only key, and returns its id.
+  [[nodiscard]] uint32_t make_key_directory() const;
+  // While it is still empty. A failure is ignored.
+  void remove_key_directory(uint32_t id) const;
 
  private:
   Engine& engine_;
   const std::filesystem::path vault_;
   const Config config_;
   const LockedKey256 master_key_;
+  const std::shared_ptr<const Lists> lists_;
+  EpochFollower::Open opener_;
 };
 
 }  // namespace gpucryptfs

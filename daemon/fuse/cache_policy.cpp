@@ -11,9 +11,10 @@ CachePolicy::Version CachePolicy::version_of(const Attributes& attributes) const
   return {attributes.st_size, attributes.st_mtim.tv_sec, attributes.st_mtim.tv_nsec, change.tv_sec, change.tv_nsec};
 }
 
-CacheUse CachePolicy::opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes) {
+CacheUse CachePolicy::opened(bool writes, bool prefer_direct, const Attributes& attributes, uint64_t failed_changes) {
   const Lock lock(mutex_);
   ++handles_;
+  writers_ += writes ? 1 : 0;
   const bool is_first =
       !std::exchange(was_opened_, true) && std::cmp_equal(attributes.st_size, size_known_to_kernel_.load());
   if (prefer_direct && !cache_in_use_) {
@@ -31,9 +32,12 @@ bool CachePolicy::cache_matches(const Attributes& attributes) {
   return cached_version_ == version_of(attributes);
 }
 
-void CachePolicy::closed(uint64_t size) {
+void CachePolicy::closed(bool writes, uint64_t size) {
   const Lock lock(mutex_);
-  size_known_to_kernel_ = size;  // It has followed the writes.
+  if (writes) {
+    size_known_to_kernel_ = size;  // It has followed the writes.
+    --writers_;
+  }
   if (--handles_ > 0) return;
   cache_in_use_ = false;
   losses_told_ = 0;
@@ -41,7 +45,8 @@ void CachePolicy::closed(uint64_t size) {
 
 bool CachePolicy::is_news_to_kernel(uint64_t size, uint64_t losses) {
   const Lock lock(mutex_);
-  const bool has_changed = handles_ == 0 ? size != size_known_to_kernel_ : std::exchange(losses_told_, losses) < losses;
+  const bool has_new_losses = handles_ > 0 && std::exchange(losses_told_, losses) < losses;
+  const bool has_changed = has_new_losses || (writers_ == 0 && size != size_known_to_kernel_);
   had_news_ = !had_news_ && has_changed;
   return had_news_;
 }

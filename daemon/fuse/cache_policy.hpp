@@ -28,15 +28,15 @@ class CachePolicy {
   explicit CachePolicy(bool others_write) : others_write_(others_write) {}
 
   // Pair each call with `closed`. A failed change can leave the size and time as they were, so it counts apart.
-  CacheUse opened(bool prefer_direct, const Attributes& attributes, uint64_t failed_changes);
-  void closed(uint64_t size);
+  CacheUse opened(bool writes, bool prefer_direct, const Attributes& attributes, uint64_t failed_changes);
+  void closed(bool writes, uint64_t size);
   // Whether the file is still as it was at the last open through the cache.
   bool cache_matches(const Attributes& attributes);
   // Cached handles have brought the file to this state, so the cache agrees with it.
   void written_through_cache(const Attributes& attributes);
 
   void reported(uint64_t size) { size_known_to_kernel_ = size; }
-  // Whether another process has changed the size of a file that is not open, or an open one has lost more writes. Never
+  // Whether another process has changed the size of a file that no handle writes, or one has lost more writes. Never
   // true twice running, since the kernel tries a refused open only once more.
   bool is_news_to_kernel(uint64_t size, uint64_t losses);
 
@@ -53,6 +53,7 @@ class CachePolicy {
   const bool others_write_;
   Mutex mutex_;
   uint32_t handles_ GUARDED_BY(mutex_) = 0;
+  uint32_t writers_ GUARDED_BY(mutex_) = 0;       // Among those.
   bool cache_in_use_ GUARDED_BY(mutex_) = false;  // Until every handle is closed, since cached pages outlast one.
   bool was_opened_ GUARDED_BY(mutex_) = false;
   bool had_news_ GUARDED_BY(mutex_) = false;

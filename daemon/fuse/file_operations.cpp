@@ -28,7 +28,7 @@ CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, std::shared_pt
                     const Attributes& attributes, fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && fs.options.direct_writes);
-  const CacheUse use = inode->cache.opened(prefer_direct, attributes, file->failed_changes());
+  const CacheUse use = inode->cache.opened(access != O_RDONLY, prefer_direct, attributes, file->failed_changes());
   info.direct_io = use.direct;
   info.keep_cache = use.keep_pages;
   info.noflush = access == O_RDONLY;
@@ -58,7 +58,7 @@ bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
       is_sent = fuse_lowlevel_notify_store(fs.session, inode.node->id, 0, &contents, FUSE_BUF_NO_SPLICE) == 0;
     });
     // Beside a writer in another process, the kernel may have heard of a newer version first.
-    if (!fs.options.read_only || inode.cache.cache_matches(fs.tree.attributes(inode.node))) return is_sent;
+    if (inode.cache.cache_matches(fs.tree.attributes(inode.node))) return is_sent;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads the file gets the error
   }
   fs.expire_attributes(inode);
@@ -67,7 +67,7 @@ bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
 
 void remove_handle(Filesystem& fs, const fuse_file_info& info) {
   const std::shared_ptr<OpenedFile> opened = fs.files.remove(info.fh);
-  opened->inode->cache.closed(opened->file->size());
+  opened->inode->cache.closed(opened->writable, opened->file->size());
 }
 
 bool is_root(fuse_req_t request) { return fuse_req_ctx(request)->uid == 0; }
@@ -108,7 +108,14 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
 void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
                fuse_file_info* info) {
   fs.note_use();
-  CreatedFile created = fs.live().create(fs.live_node_at(parent), name, creation_by(request, mode));
+  CreatedFile created;
+  try {
+    created = fs.live().create(fs.live_node_at(parent), name, creation_by(request, mode));
+  } catch (const Error& error) {
+    // Another writer has made it since the kernel last looked. This makes the kernel look again, and open it.
+    if (error.error_number() == EEXIST && (info->flags & O_EXCL) == 0) throw os_error("cannot create a file", ESTALE);
+    throw;
+  }
   std::shared_ptr<Inode> inode = fs.inodes.remember(plain_entry(created.entry));
   const fuse_entry_param description = fs.describe(*inode, created.entry.attributes);
   inode->note_mode(description.attr.st_mode);

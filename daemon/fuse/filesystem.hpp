@@ -28,7 +28,7 @@ struct Filesystem {
   [[nodiscard]] NodePtr live_node_at(fuse_ino_t number) const { return live_node(inodes.at(number)->node); }
 
   // How long the kernel may trust a name or attributes. Changes through this mount update its caches at once, so this
-  // only delays others' changes. Those are rare while we hold the writer's lock.
+  // only delays others' changes. Opening a file always finds them.
   [[nodiscard]] double cache_seconds() const { return is_snapshot() ? 24 * 60 * 60 : options.read_only ? 1 : 10; }
   [[nodiscard]] fuse_entry_param describe(Inode& inode, const Attributes& attributes) const;
 

@@ -20,7 +20,7 @@ struct CardCopy {
 };
 
 // Memory for kCardChannelPages pages, for one thread at a time. Every call returns once its work is done. The runs of a
-// call have one key and lie in `stored`, and each one's `plain` is on the GPU.
+// call lie in `stored`, and each one's `plain` is on the GPU.
 class CardChannel : public PageCipher {
  public:
   // Pinned host memory for the stored form, and the GPU's memory for the plain form.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kMaxDepth = 8;
 // With a callback, the parser's time grows with the square of an array's length.
-constexpr size_t kMaxValues = 16384;
+constexpr size_t kMaxValues = 32768;
 
 // Sees each step of the parse.
 class Strictness {

@@ -50,8 +50,9 @@ void check_directory(Tree& tree, size_t number) {
 double files_a_second(Engine& engine, const std::string& path, size_t files) {
   TreeReport found;
   bool is_finished = false;
-  const double seconds = seconds_taken_by(
-      [&] { is_finished = Rotation(engine, path, Rotation::Aim::rotate, password).run(found, [] {}); });
+  VaultAccess access(path, password);
+  const double seconds =
+      seconds_taken_by([&] { is_finished = Rotation(engine, access, Rotation::Aim::rotate).run(found, [] {}); });
   if (!is_finished || found.counts().files != files) throw Error("the rotation missed some files");
   return static_cast<double>(files) / seconds;
 }

@@ -130,6 +130,18 @@ Credential PasswordOptions::read_new() const {
   return password;
 }
 
+Credential read_either_secret(const std::string& path) {
+  const LockedBytes text = read_secret_file(path, "secret", read_all);
+  return is_recovery_key(text) ? parse_recovery_key(text) : parse_password(text);
+}
+
+std::optional<Credential> ask_for_either_secret(std::string_view question) {
+  const HiddenPrompt prompt(question, STDIN_FILENO);
+  const LockedBytes line = read_first_line(STDIN_FILENO, "the secret");
+  if (line.empty() || text_of(line) == "\n") return std::nullopt;
+  return is_recovery_key(line) ? parse_recovery_key(line) : parse_password(line);
+}
+
 void warn_if_cheap(const PasswordCost& cost) {
   // The least that RFC 9106 recommends.
   constexpr uint32_t kAdvisedMemoryMib = 64;

@@ -31,6 +31,10 @@ class PasswordOptions {
   std::optional<std::string> command_;
 };
 
+// A password or a recovery key, whichever the file or the answer is. An empty answer gives nothing.
+Credential read_either_secret(const std::string& path);
+std::optional<Credential> ask_for_either_secret(std::string_view question);
+
 void warn_if_cheap(const PasswordCost& cost);
 
 // PasswordOptions and --recovery-key-file, for every command that unlocks a vault.

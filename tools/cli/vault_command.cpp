@@ -14,7 +14,10 @@ VaultAccess& VaultCommand::access() {
   return access_ ? *access_ : access_.emplace(vault_path_, [this] { return read_credential(); });
 }
 
-Engine& VaultCommand::engine() { return engine_ ? *engine_ : engine_.emplace(engine_option_.value().options()); }
+Engine& VaultCommand::engine() {
+  return engine_ ? *engine_
+                 : engine_.emplace(engine_option_ ? engine_option_->options() : EngineOptions{EngineChoice::cpu});
+}
 
 Vault& VaultCommand::open_tree(const VaultOptions& options) {
   vault_ = access().open_tree(engine(), options);

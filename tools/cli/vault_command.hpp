@@ -9,7 +9,7 @@ namespace gpucryptfs {
 // A command that unlocks a vault. It takes VAULT, with the options to unlock it.
 class VaultCommand : public Command {
  protected:
-  // A command that uses only the config has no options to choose an engine.
+  // A command that uses only the config has no options to choose an engine, and gets the CPU.
   enum class Uses : uint8_t { files, config };
   explicit VaultCommand(Arguments& arguments, Uses uses = Uses::files);
 

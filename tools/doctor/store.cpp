@@ -9,6 +9,8 @@
 
 #include "common/descriptor.hpp"
 #include "common/error.hpp"
+#include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
 #include "tools/doctor/findings.hpp"
 
@@ -30,7 +32,12 @@ Finding examine_config(int directory) {
       faults += fmt::format("{}{}: {}", faults.empty() ? "" : "; ", name, error.what());
     }
   }
-  if (errors.empty()) return {"config", Verdict::ok, "both copies are intact"};
+  if (errors.empty()) {
+    const std::vector<NamedConfig> copies = configs_beyond(directory, read_config_copy(directory, kConfigName));
+    if (copies.empty()) return {"config", Verdict::ok, "both copies are intact"};
+    return {"config", Verdict::warning, quote(copies.front().name) + " is newer or in conflict with it",
+            "run 'gpucryptfs fsck' on the vault"};
+  }
   if (errors.size() == 1) return {"config", Verdict::warning, faults, "run 'gpucryptfs fsck --repair' on the vault"};
   if (errors[0].error_number() == ENOENT && errors[1].error_number() == ENOENT) {
     return {"config", Verdict::warning, "there is none",

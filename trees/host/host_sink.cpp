@@ -141,7 +141,7 @@ class HostSink::Directory final : public DirectorySink {
     set_host_attributes(made.get(), set_attributes);
   }
 
-  std::shared_ptr<FileSink> begin_file() override {
+  std::shared_ptr<FileSink> begin_file(const std::string& /*name*/) override {
     return std::make_shared<PartialFile>(directory_lock(), needs_own_sync_);
   }
 

@@ -5,14 +5,28 @@
 
 namespace gpucryptfs {
 
-Contents::Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options)
+Contents::Contents(Engine& engine, KeySet& keys, Descriptor vault_directory, const ContentsOptions& options)
     : marker_lifetime_(options.marker_lifetime),
-      markers_(keys, std::move(marker_directory), options.strict),
+      vault_directory_(std::move(vault_directory)),
+      markers_(keys, vault_directory_ ? open_subdirectory(vault_directory_.get(), kMarkersDirectory,
+                                                          options.writable ? IfMissing::make : IfMissing::leave)
+                                      : Descriptor()),
+      maps_(vault_directory_.get(), keys, markers_),
       pipeline_(engine, options.buffer_memory),
       housekeeper_(options.flush_interval, [this] { return keep_house(); }),
-      context_{engine,       keys,         Layout(header_size(keys)), markers_,
-               pipeline_,    housekeeper_, options.writable,          options.secures_space,
-               options.lists} {
+      context_{.engine = engine,
+               .keys = keys,
+               .layout = Layout(header_size(keys)),
+               .markers = markers_,
+               .maps = maps_,
+               .pipeline = pipeline_,
+               .housekeeper = housekeeper_,
+               .vault_directory = vault_directory_.get(),
+               .writable = options.writable,
+               .is_alone = options.is_alone,
+               .secures_space = options.secures_space,
+               .strict = options.strict,
+               .lists = options.lists} {
   // A killed writer's last changes may be in the page cache only, and ours are about to rely on them.
   if (options.writable && leftover_marker_count() > 0) markers_.sync_store();
 }
@@ -38,10 +52,11 @@ Markers::Hold Contents::begin_change() {
   return marker;
 }
 
-std::unique_ptr<File> Contents::create(std::unique_ptr<StoredFile> store, std::string label) {
+std::unique_ptr<File> Contents::create(std::unique_ptr<StoredFile> store, std::string label,
+                                       const FileIdentity& identity) {
   std::shared_ptr<OpenFile> file = add_file(std::move(store), std::move(label));
-  file->create();
-  return std::make_unique<File>(std::move(file));
+  file->create(identity);
+  return std::make_unique<File>(std::move(file), true);
 }
 
 void Contents::unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open) {
@@ -80,10 +95,15 @@ std::vector<std::shared_ptr<OpenFile>> Contents::open_files() {
   return found;
 }
 
-bool Contents::flush_files() {
+bool Contents::flush_files(bool only_if_due) {
+  const auto when = only_if_due ? OpenFile::Flush::if_due : OpenFile::Flush::always;
   bool flushed = true;
-  for (const std::shared_ptr<OpenFile>& file : open_files()) flushed &= file->flush_or_log();
+  for (const std::shared_ptr<OpenFile>& file : open_files()) flushed &= file->flush_or_log(when);
   return flushed;
+}
+
+void Contents::after_each_marker(std::function<void()> chore) {
+  after_marker_ = std::make_shared<const std::function<void()>>(std::move(chore));
 }
 
 bool Contents::keep_house() noexcept {
@@ -91,9 +111,11 @@ bool Contents::keep_house() noexcept {
   try {
     for (const std::shared_ptr<OpenFile>& file : open_files()) holds_read_ahead |= file->forget_idle_readers();
     const bool is_writing = markers_.was_held_since_last_call();
-    flush_files();
+    flush_files(true);
     if (markers_.age() >= marker_lifetime_) {
       markers_.retire(is_writing ? Markers::Successor::fresh : Markers::Successor::none, [this] { flush_files(); });
+      maps_.remove_released();
+      if (const auto chore = after_marker_.load()) (*chore)();
     }
   } catch (const std::exception& error) {
     log_error(error.what());
@@ -105,6 +127,7 @@ void Contents::close() {
   housekeeper_.stop();
   bool flushed = true;
   markers_.retire(Markers::Successor::none, [&] { flushed = flush_files(); });
+  maps_.remove_released();
   if (!flushed) throw Error("some changes could not be written to the vault; the log names the files");
 }
 

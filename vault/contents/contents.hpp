@@ -12,11 +12,13 @@
 namespace gpucryptfs {
 
 struct ContentsOptions {
-  // The caller holds the writer's lock. Otherwise nothing is written, and another process may be writing.
+  // The caller holds the writers' lock. Otherwise nothing is written.
   bool writable = false;
+  // No other process can be changing these files.
+  bool is_alone = false;
   // A write returns only once the store is sure to have space for it.
   bool secures_space = false;
-  // Other processes' markers are not trusted to explain a file.
+  // Leftover markers are not trusted to explain a file.
   bool strict = false;
   // For read-ahead and write-behind. It is pinned memory while a GPU runs.
   size_t buffer_memory = 192 * kMiB;
@@ -30,9 +32,9 @@ struct ContentsOptions {
 // Thread-safe. Its files must not outlive it.
 class Contents {
  public:
-  // `marker_directory` is on the files' filesystem. It may be empty if no file is changed through a File, and none
-  // that a crash has interrupted is read.
-  Contents(Engine& engine, KeySet& keys, Descriptor marker_directory, const ContentsOptions& options);
+  // Markers, maps and strays go into `vault_directory`. It may be empty if no file is changed through a File, and all
+  // were written whole.
+  Contents(Engine& engine, KeySet& keys, Descriptor vault_directory, const ContentsOptions& options);
   Contents(const Contents&) = delete;
   Contents& operator=(const Contents&) = delete;
   // Closes, but can only log a failure.
@@ -43,28 +45,33 @@ class Contents {
     return context_.layout.plain_size(StoredOffset(stored_size)).value();
   }
 
-  // Checks the header and the recorded length. The key is unwrapped at the first read or write. `label` names the file
+  // Checks the header and the stored size. The key is unwrapped at the first read or write. `label` names the file
   // in errors and in the log.
   std::unique_ptr<File> open(std::unique_ptr<StoredFile> store, std::string label);
 
   // Call before making a stored file, and keep the result until `create` has returned: from the moment that the file
   // exists, a crash must find a marker that explains its missing header.
   [[nodiscard]] Markers::Hold begin_change();
-  // Makes `store` an empty file with a new key, whatever it held. If this throws, unlink a file that was made for it.
-  std::unique_ptr<File> create(std::unique_ptr<StoredFile> store, std::string label);
+  // Makes `store` an empty file with a new key, whatever it held. The result is its writer. If this throws, unlink a
+  // file
+  // that was made for it.
+  std::unique_ptr<File> create(std::unique_ptr<StoredFile> store, std::string label, const FileIdentity& identity);
 
   // Unwraps the keys of `count` files in one batch, for a scan. Only one is open at a time. Those that cannot be
   // opened, or have bad headers, are passed over.
   void unwrap_ahead(size_t count, const std::function<std::unique_ptr<StoredFile>(size_t index)>& open);
 
-  // Markers that other processes or failed writes have left.
+  // Markers that crashes or failed writes have left.
   [[nodiscard]] size_t leftover_marker_count() const { return markers_.leftover_count(); }
 
   // For inspection and repair, which work below the level of File.
   [[nodiscard]] const FileContext& context() const { return context_; }
 
   // Hands every file's changes to the store, which ends their holds on epochs. Returns whether all went well.
-  bool flush_files();
+  bool flush_files(bool only_if_due = false);
+  // `chore` then runs on another thread whenever this process has retired a marker, and so has synced the store.
+  void after_each_marker(std::function<void()> chore);
+
   // Flushes every file, waits for the disk and removes this process's marker.
   void close();
 
@@ -76,7 +83,10 @@ class Contents {
   bool keep_house() noexcept;
 
   const std::chrono::milliseconds marker_lifetime_;
+  const Descriptor vault_directory_;
+  std::atomic<std::shared_ptr<const std::function<void()>>> after_marker_;
   Markers markers_;
+  MapFiles maps_;
   Pipeline pipeline_;
   Housekeeper housekeeper_;
   const FileContext context_;

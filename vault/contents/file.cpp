@@ -4,15 +4,31 @@
 
 namespace gpucryptfs {
 
-File::File(std::shared_ptr<OpenFile> file)
+File::File(std::shared_ptr<OpenFile> file, bool is_writer)
     : file_(std::move(file)),
       losses_before_opening_(file_->lost_writes().count),
-      losses_known_to_writes_(losses_before_opening_) {
-  file_->add_handle();
-}
+      losses_known_to_writes_(losses_before_opening_),
+      is_writer_(is_writer) {}
 
 File::~File() {
-  if (file_->remove_handle()) file_->flush_or_log();
+  if (is_writer_) file_->remove_writer();
+}
+
+void File::begin_writing(std::chrono::milliseconds patience) {
+  if (is_writer_) return;
+  if (std::optional<std::string> recovery = file_->add_writer(patience)) recovery_ = std::move(recovery);
+  if (is_writer_.exchange(true)) file_->remove_writer();  // Another thread was quicker.
+}
+
+bool File::is_being_written() const { return file_->is_being_written(); }
+bool File::needs_recovery() { return file_->needs_recovery(); }
+bool File::has_unsynced_record() const { return file_->has_unsynced_record(); }
+Crash File::crash() const { return file_->crash(); }
+FileIdentity File::identity() const { return file_->identity(); }
+
+void File::set_tag(const PlaceTag& tag, bool syncs) {
+  begin_writing();
+  file_->set_tag(tag, syncs);
 }
 
 std::unique_ptr<File> File::duplicate() const { return std::make_unique<File>(file_); }
@@ -64,6 +80,7 @@ void File::throw_unknown_loss() const {
 }
 
 void File::write(uint64_t offset, ByteView data, PageBuffer holder) {
+  begin_writing();
   reporting_losses([&] {
     throw_unknown_loss();
     file_->write(PlainOffset(offset), data, std::move(holder));
@@ -73,15 +90,25 @@ void File::write(uint64_t offset, ByteView data, PageBuffer holder) {
 void File::read_to_card(Card& card, std::span<CardRange> ranges) { file_->read_to_card(card, ranges); }
 
 void File::write_from_card(Card& card, const CardRange& range) {
+  begin_writing();
   reporting_losses([&] {
     throw_unknown_loss();
     file_->write_from_card(card, range);
   });
 }
 
-void File::resize(uint64_t size) { file_->resize(PlainOffset(size)); }
-void File::punch(uint64_t offset, uint64_t length) { file_->punch(PlainOffset(offset), length); }
-void File::reserve(uint64_t offset, uint64_t length) { file_->reserve(PlainOffset(offset), length); }
+void File::resize(uint64_t size) {
+  begin_writing();
+  file_->resize(PlainOffset(size));
+}
+void File::punch(uint64_t offset, uint64_t length) {
+  begin_writing();
+  file_->punch(PlainOffset(offset), length);
+}
+void File::reserve(uint64_t offset, uint64_t length) {
+  begin_writing();
+  file_->reserve(PlainOffset(offset), length);
+}
 
 std::optional<uint64_t> File::next_data(uint64_t offset) { return file_->next_data(PlainOffset(offset)); }
 std::optional<uint64_t> File::next_hole(uint64_t offset) { return file_->next_hole(PlainOffset(offset)); }

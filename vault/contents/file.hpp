@@ -7,7 +7,9 @@
 #include <memory>
 #include <optional>
 
+#include <chrono>
 #include "trees/plain_file.hpp"
+#include "vault/format/header.hpp"
 #include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
@@ -15,12 +17,18 @@ namespace gpucryptfs {
 class Card;
 class OpenFile;
 
+// A second writer waits so long, since FUSE closes a file only after its program has gone on.
+inline constexpr std::chrono::milliseconds kTimeToCloseFile{1500};
+
 // Plain bytes of a file, and their place in a GPU's memory.
 struct CardRange {
   uint64_t offset = 0;
   size_t length = 0;
   uint8_t* memory = nullptr;
 };
+
+// What a leftover marker in a file's header says of it.
+enum class Crash : uint8_t { none, while_changing, before_first_sync };
 
 // What the stored file's attributes lack while changes are still on their way to it.
 struct PendingAttributes {
@@ -35,17 +43,35 @@ struct PendingAttributes {
 // write, and from every flush and sync from then on. A later handle's sync gets it if no other has been told.
 class File final : public PlainFile {
  public:
-  explicit File(std::shared_ptr<OpenFile> file);
+  // `is_writer` says that the file counts it as one already.
+  explicit File(std::shared_ptr<OpenFile> file, bool is_writer = false);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  // The last handle flushes, but can only log a failure.
+  // The last one that has written flushes, but can only log a failure.
   ~File() override;
 
   // Another handle on the same file. All handles on one stored file must stem from one Contents::open or create.
   [[nodiscard]] std::unique_ptr<File> duplicate() const;
 
-  // For a reader, whose file a writer in another process may have changed: forgets all that it knows of the file.
+  // Catches up with what a writer in another process has done.
   void reload();
+
+  // Keeps other processes from writing the file for as long as this handle lives, and recovers it if a crash has
+  // interrupted it. Throws EBUSY if another writer has not closed it in time. Every change does this by itself.
+  void begin_writing(std::chrono::milliseconds patience = kTimeToCloseFile);
+  // What the recovery came to, in words, if this handle's `begin_writing` had to make one.
+  [[nodiscard]] const std::optional<std::string>& last_recovery() const { return recovery_; }
+  // Through any handle.
+  [[nodiscard]] bool is_being_written() const;
+  // It may read the whole file.
+  [[nodiscard]] bool needs_recovery();
+  // Whether a sync would have to write the header, which only a writer does.
+  [[nodiscard]] bool has_unsynced_record() const;
+  [[nodiscard]] Crash crash() const;
+
+  [[nodiscard]] FileIdentity identity() const;
+  // Keeps the file's time. With `syncs`, the tag reaches the disk after the file's name, and before this returns.
+  void set_tag(const PlaceTag& tag, bool syncs);
 
   [[nodiscard]] uint64_t size() const override;
   // Nothing when the stored file's own size and time are up to date. Ask before reading those.
@@ -75,7 +101,7 @@ class File final : public PlainFile {
   void read_to_card(Card& card, std::span<CardRange> ranges);
   void write_from_card(Card& card, const CardRange& range);
 
-  // Hands all changes to the store and records the file's length. Call it before setting the stored file's times.
+  // Hands all changes to the store and writes the header. Call it before setting the stored file's times.
   void flush();
   // Flushes, and waits for the disk.
   void sync();
@@ -88,6 +114,8 @@ class File final : public PlainFile {
   const std::shared_ptr<OpenFile> file_;
   const uint64_t losses_before_opening_;
   std::atomic<uint64_t> losses_known_to_writes_;
+  std::atomic<bool> is_writer_;
+  std::optional<std::string> recovery_;
 };
 
 }  // namespace gpucryptfs

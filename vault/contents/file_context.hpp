@@ -1,8 +1,12 @@
+// What the files of one Contents share.
 #pragma once
 
 #include <atomic>
 
 #include "common/housekeeper.hpp"
+#include "engine/engine.hpp"
+#include "keywrap/key_set.hpp"
+#include "vault/contents/map_files.hpp"
 #include "vault/contents/markers.hpp"
 #include "vault/format/layout.hpp"
 #include "vault/lists/lists.hpp"
@@ -10,17 +14,21 @@
 
 namespace gpucryptfs {
 
-// What the files of one Contents share.
 struct FileContext {
   Engine& engine;
   KeySet& keys;
   Layout layout;
   Markers& markers;
+  MapFiles& maps;
   Pipeline& pipeline;
   Housekeeper& housekeeper;
+  int vault_directory;
+  // ContentsOptions describes these.
   bool writable;
+  bool is_alone;
   bool secures_space;
-  const Lists* lists;  // See ContentsOptions.
+  bool strict;
+  const Lists* lists;
   mutable std::atomic<uint64_t> failed_changes = 0;
 };
 

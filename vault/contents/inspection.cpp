@@ -3,7 +3,8 @@
 #include <deque>
 
 #include "vault/contents/beside_writer.hpp"
-#include "vault/contents/recorded_file.hpp"
+#include "vault/contents/file_view.hpp"
+#include "vault/contents/survey.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -20,17 +21,13 @@ class Reading {
 
   Inspection run(std::string_view label, const PageRanges& wanted) {
     if (open(label)) {
-      const PageNumber end = verdict_.is_damaged ? Layout::page_of(verdict_.stored_size) : layout_.page_after(size_);
+      PageNumber end = layout_.page_after(view_.size);
+      if (!view_.damage.empty()) end = std::min(end, Layout::page_of(record_.stored_size));
       for (const PageRange range : wanted) scan({range.first, std::min(range.end, end)});
       doubts_.push_back({end, kNoPage});
-      if (verdict_.is_damaged) {
-        judge_length(end);
-      } else if (context_.writable && context_.markers.leftover_count() > 0 &&
-                 store_->next_data(layout_.iv_start(end))) {
-        result_.has_stale_end |= stale_tail_size(context_, *store_, end) > 0;
-      }
+      if (!view_.damage.empty()) add_flaw_of_length(end);
     }
-    result_.size = size_.value();
+    result_.size = view_.size.value();
     return std::move(result_);
   }
 
@@ -38,75 +35,81 @@ class Reading {
   [[nodiscard]] PageRanges doubts() const { return io_ ? doubts_ : PageRanges{kAllPages}; }
 
   // Whether a writer has since done what would make intact pages look damaged.
-  [[nodiscard]] bool was_overtaken(std::string_view label) const {
-    if (!verdict_.header) return false;
-    const std::optional<LengthCheck> now = unless_damaged([&] { return check_length(context_, *store_, label); });
-    return !now || !now->header || now->header->file_id != verdict_.header->file_id ||
-           now->stored_size < verdict_.stored_size || now->record().had_holes != verdict_.record().had_holes;
+  [[nodiscard]] bool was_overtaken() const {
+    if (record_.stored_header.empty()) return false;
+    Bytes now(layout_.header_size());
+    store_->read(StoredOffset(0), now);
+    return now != record_.stored_header || store_->size() < record_.stored_size;
   }
 
  private:
   // Returns whether there is a key to read pages with.
   bool open(std::string_view label) {
-    try {
-      verdict_ = check_length(context_, *store_, label);
-      size_ = verdict_.is_damaged && verdict_.header ? verdict_.record().plain_size : length_as_stored();
-      if (!verdict_.is_damaged) result_.length_disagrees = !verdict_.finding.empty();
-      result_.header_is_missing = !verdict_.header;
-      if (verdict_.header) {
-        io_ = PageIo::make(context_, store_, context_.keys.unwrap(verdict_.header->secret), verdict_.header->file_id);
-      } else if (verdict_.is_damaged) {
-        add_flaw(Flaw::Kind::missing_header, PlainOffset(0), size_);
-      }
-    } catch (const Error& error) {
-      if (error.failure() != Failure::damage) throw;
-      size_ = layout_.plain_size(store_->size());
-      add_flaw(verdict_.header ? Flaw::Kind::bad_key : Flaw::Kind::bad_header, PlainOffset(0), size_);
+    using Fault = FileRecord::Fault;
+    std::optional<FileRecord> record = unless_damaged([&] { return read_file_record(context_, *store_, label); });
+    if (record) record_ = std::move(*record);
+    view_.size = layout_.plain_size(store_->size());
+    const auto add_to_whole_file = [this](Flaw::Kind kind) { add_flaw(kind, PlainOffset(0), view_.size); };
+    if (record_.fault == Fault::missing_header) {
+      add_to_whole_file(record ? Flaw::Kind::missing_header : Flaw::Kind::bad_header);
+      return false;
     }
-    return io_ != nullptr;
+    const Header& header = record_.header;
+    const bool has_key = unless_damaged([&] {
+                           io_ =
+                               PageIo::make(context_, store_, context_.keys.unwrap(header.secret), header.identity.id);
+                           return context_.keys.epoch(record_.counter.epoch()) != nullptr;
+                         }).value_or(false);
+    if (!has_key) {
+      add_to_whole_file(Flaw::Kind::bad_key);
+      io_.reset();
+    } else if (record_.fault != Fault::none) {
+      add_to_whole_file(record_.fault == Fault::unlisted ? Flaw::Kind::unlisted : Flaw::Kind::missing_map);
+      view_.size = rebuild_map(*io_, record_);
+    } else {
+      view_ = view_of_file(context_, record_, Search::quick, [this]() -> const PageIo& { return *io_; });
+      result_.differs = view_.differs;
+      if (!view_.damage.empty() && record_.stored_size > layout_.stored_size(view_.size)) take_in_surplus();
+    }
+    return has_key;
   }
 
-  [[nodiscard]] PlainOffset length_as_stored() const { return layout_.plain_size(verdict_.stored_size); }
+  // Of a file that is longer than its header says.
+  void take_in_surplus() {
+    if (record_.header.is_format_1) return;
+    view_.size = survey_pages(*io_, record_, view_.size, {record_.counter, true}, layout_.page_of(view_.size)).size;
+  }
 
-  // The store's holes are not read, so a sparse file takes as long as its data.
+  // Holes are not read, so a sparse file takes as long as its data.
   void scan(PageRange range) {
     struct Step {
       PageRange pages;
-      bool is_hole = false;
       std::shared_future<SharedBatch> batch;
     };
     const bool is_long = !range.empty() && range.count() > kBatchPages;
     std::deque<Step> steps;
-    for (PageNumber next = range.first; next < range.end || !steps.empty(); steps.pop_front()) {
-      while (next < range.end && steps.size() < kBatchesInFlight) {
-        const PageNumber data = is_long ? first_page_with_data({next, range.end}) : next;
-        Step step{.pages = {next, data > next ? data : std::min(next + kBatchPages, range.end)},
-                  .is_hole = data > next};
-        if (is_long && !step.is_hole) step.batch = io_->read_in_background(step.pages);
+    for (PageNumber next = range.first;; steps.pop_front()) {
+      while (steps.size() < kBatchesInFlight &&
+             (next = next_page_with_data(*store_, record_.map, view_.tolerance, next)) < range.end) {
+        Step& step = steps.emplace_back(Step{{next, std::min(next + kBatchPages, range.end)}});
+        if (is_long) step.batch = request(step.pages).read_in_background();
         next = step.pages.end;
-        steps.push_back(std::move(step));
       }
+      if (steps.empty()) return;
       const Step& step = steps.front();
-      if (step.is_hole) {
-        take_blank(step.pages);
-      } else if (step.batch.valid() && step.batch.get()) {
-        take(*step.batch.get());
-      } else {
-        read_now(step.pages);
-      }
+      step.batch.valid() && step.batch.get() ? take(*step.batch.get()) : read_now(step.pages);
     }
   }
 
-  PageNumber first_page_with_data(PageRange range) {
-    const std::optional<StoredOffset> data = store_->next_data(Layout::page_start(range.first));
-    return data ? std::min(Layout::page_of(*data), range.end) : range.end;
+  [[nodiscard]] PageRequest request(PageRange pages) const {
+    return {io_, pages, record_.map.runs_in(pages), view_.size, view_.tolerance};
   }
 
   // A bad sector costs its own page only.
   void read_now(PageRange pages) {
     SharedBatch batch;
     try {
-      batch = io_->read(pages);
+      batch = request(pages).read();
     } catch (const Error& error) {
       if (error.error_number() != EIO || (pages.count() == 1 && store_can_read(pages.first))) throw;
     }
@@ -126,37 +129,19 @@ class Reading {
   }
 
   void take(const PageBatch& batch) {
-    for (PageRange run{batch.pages.first, batch.pages.first}; run.first < batch.pages.end; run.first = run.end) {
-      const PageState state = batch.state_of(run.first);
-      while (run.end < batch.pages.end && batch.state_of(run.end) == state) ++run.end;
-      if (state == PageState::intact) {
-        const PlainOffset begin = layout_.plain_start(run.first);
-        take_intact(begin, batch.plain(layout_, begin, layout_.plain_start(run.end)));
-      } else if (state == PageState::blank) {
-        take_blank(run);
-      } else {
-        add_flawed_pages(Flaw::Kind::bad_pages, run);
+    for (const StampedPages& mapped : record_.map.runs_in(batch.pages)) {
+      if (mapped.stamp.is_hole()) continue;
+      for (PageRange run{mapped.pages.first, mapped.pages.first}; run.first < mapped.pages.end; run.first = run.end) {
+        const PageState state = batch.state_of(run.first);
+        while (run.end < mapped.pages.end && batch.state_of(run.end) == state) ++run.end;
+        if (state == PageState::intact) {
+          const PlainOffset begin = layout_.plain_start(run.first);
+          sink_(begin.value(), batch.plain(layout_, begin, std::min(layout_.plain_start(run.end), view_.size)));
+        } else {
+          add_flawed_pages(state == PageState::blank ? Flaw::Kind::blank_pages : Flaw::Kind::bad_pages, run);
+        }
       }
     }
-  }
-
-  void take_intact(PlainOffset begin, ByteView plain) {
-    const PlainOffset end = begin + plain.size();
-    if (end > size_) {
-      const bool has_more = begin >= size_ || !is_all_zero(plain.subspan(size_ - begin)) ||
-                            layout_.page_of(end) > layout_.page_after(size_);
-      if (has_more) end_of_surplus_ = end;
-      result_.has_stale_end |= has_more;
-    }
-    const PlainOffset limit = std::max(size_, length_as_stored());
-    if (begin < limit) sink_(begin.value(), plain.first(std::min(end, limit) - begin));
-  }
-
-  void take_blank(PageRange pages) {
-    if (verdict_.record().had_holes) return;
-    const PageNumber first_explained = std::clamp(verdict_.may_be_blank_from, pages.first, pages.end);
-    add_flawed_pages(Flaw::Kind::blank_pages, {pages.first, first_explained});
-    result_.explained_blank_pages += pages.end - first_explained;
   }
 
   void add_flawed_pages(Flaw::Kind kind, PageRange pages) {
@@ -166,9 +151,7 @@ class Reading {
     } else {
       doubts_.push_back(pages);
     }
-    // What lies past the recorded length of a lengthened file is reported as a whole.
-    const PlainOffset begin = layout_.plain_start(pages.first);
-    if (begin < size_) add_flaw(kind, begin, std::min(layout_.plain_start(pages.end), size_));
+    add_flaw(kind, layout_.plain_start(pages.first), std::min(layout_.plain_start(pages.end), view_.size));
   }
 
   void add_flaw(Flaw::Kind kind, PlainOffset begin, PlainOffset end) {
@@ -180,14 +163,12 @@ class Reading {
     }
   }
 
-  void judge_length(PageNumber end_of_stored_pages) {
-    if (verdict_.stored_size < layout_.stored_size(size_)) {
-      return add_flaw(Flaw::Kind::cut, std::min(layout_.plain_start(end_of_stored_pages), size_), size_);
+  void add_flaw_of_length(PageNumber end_of_stored_pages) {
+    const PlainOffset recorded = record_.header.state.size;
+    if (record_.stored_size < layout_.stored_size(recorded)) {
+      return add_flaw(Flaw::Kind::cut, std::min(layout_.plain_start(end_of_stored_pages), recorded), recorded);
     }
-    add_flaw(Flaw::Kind::lengthened, size_, std::max(size_, length_as_stored()));
-    size_ = std::max(size_, std::min(length_as_stored(), end_of_surplus_));
-    // Another pass must see the surplus again to come to the same size.
-    doubts_ = {kAllPages};
+    add_flaw(Flaw::Kind::lengthened, recorded, std::max(recorded, layout_.plain_size(record_.stored_size)));
   }
 
   const FileContext& context_;
@@ -195,12 +176,12 @@ class Reading {
   const std::shared_ptr<StoredFile> store_;
   const IntactSink& sink_;
 
-  LengthCheck verdict_;
+  FileRecord record_;
+  FileView view_;
   std::shared_ptr<const PageIo> io_;
   Inspection result_;
-  PlainOffset size_;  // For the result.
+
   PageRanges doubts_;
-  PlainOffset end_of_surplus_;  // Of the last intact page that holds something past the size.
 };
 
 const char* words_for(const Flaw& flaw) {
@@ -209,8 +190,12 @@ const char* words_for(const Flaw& flaw) {
       return "the header has been changed, or is another vault's";
     case Flaw::Kind::missing_header:
       return "the header is missing";
+    case Flaw::Kind::unlisted:
+      return "the header has retired keys or is from before the vault's upgrade, and no list vouches for it";
+    case Flaw::Kind::missing_map:
+      return "the file's map is missing or damaged";
     case Flaw::Kind::bad_key:
-      return "the file's key cannot be unwrapped";
+      return "the file's key cannot be unwrapped, or the config lacks the keys that it was written under";
     case Flaw::Kind::bad_pages:
       return "the data fails its check";
     case Flaw::Kind::blank_pages:
@@ -234,25 +219,18 @@ Finding finding_for(const Flaw& flaw, std::string path, std::string stored_path)
 Inspection inspect_file(const FileContext& context, const std::shared_ptr<StoredFile>& store, std::string_view label,
                         const IntactSink& sink) {
   PageRanges wanted{kAllPages};
-  uint64_t blank_pages = 0;
+
   for (int attempt = 1;; ++attempt) {
     Reading reading(context, store, sink);
     Inspection result = reading.run(label, wanted);
-    result.explained_blank_pages = blank_pages = std::max(blank_pages, result.explained_blank_pages);
+
     if (result.flaws.empty()) return result;
     bool was_overtaken = false;
-    if (!prepare_another_attempt(context, attempt, [&] { return was_overtaken = reading.was_overtaken(label); })) {
+    if (!prepare_another_attempt(context, *store, attempt, [&] { return was_overtaken = reading.was_overtaken(); })) {
       return was_overtaken ? Inspection{.size = result.size, .kept_changing = true} : result;
     }
     wanted = reading.doubts();
   }
-}
-
-void repair_file_length(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label,
-                        const Inspection& inspection) {
-  const bool last_page_is_bad = !inspection.flaws.empty() && inspection.flaws.back().bytes.end == inspection.size;
-  RecordedFile(context, std::move(store), std::move(label))
-      .repair_length(last_page_is_bad, inspection.explained_blank_pages > 0);
 }
 
 }  // namespace gpucryptfs

@@ -1,30 +1,53 @@
 #include "vault/contents/markers.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <future>
+#include <utility>
 
-#include "common/random.hpp"
+#include "common/error.hpp"
+#include "common/machine.hpp"
 #include "storage/store_calls.hpp"
+#include "storage/store_kind.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 constexpr const char* kReserveFromVault = "reserve";
 constexpr const char* kReserveFromMarkers = "../reserve";
+constexpr std::string_view kCannotRemoveMarker = "cannot remove a marker from the vault";
+// A marker's writer locks the first of these bytes, and whoever recovers its files locks the second.
+enum MarkerByte : uint8_t { kWritersByte, kRecoveryByte };
 
 Descriptor make_empty_file(int directory, const char* name) {
-  return Descriptor(openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  return Descriptor(openat(directory, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
 }
 
 // Returns whether `name` now exists, not yet synced.
 bool take_reserve(int directory, const std::string& name) {
   struct stat status{};
-  return fstatat(directory, kReserveFromMarkers, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) &&
-         renameat(directory, kReserveFromMarkers, directory, name.c_str()) == 0;
+  if (fstatat(directory, kReserveFromMarkers, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
+    return false;
+  utimensat(directory, kReserveFromMarkers, nullptr, AT_SYMLINK_NOFOLLOW);
+  return renameat(directory, kReserveFromMarkers, directory, name.c_str()) == 0;
 }
+
+// False only if another holder is in the way.
+bool lock_marker(const Descriptor& marker, MarkerByte byte, int16_t type) {
+  struct flock range{.l_type = type, .l_start = byte, .l_len = 1};
+  return fcntl(marker.get(), F_OFD_SETLK, &range) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
+bool has_live_writer(const Descriptor& marker) {
+  struct flock range{.l_type = F_WRLCK, .l_start = kWritersByte, .l_len = 1};
+  return fcntl(marker.get(), F_OFD_GETLK, &range) == 0 && range.l_type == F_RDLCK;
+}
+
+int64_t nanoseconds_of(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
 
 }  // namespace
 
@@ -33,53 +56,108 @@ void make_marker_reserve(int vault_directory) { make_empty_file(vault_directory,
 struct Markers::Own {
   ~Own() { released.set_value(); }
 
-  MarkerId id = kernel_random<MarkerId>();
+  MarkerId id = new_marker_id();
   std::string name;
+  Descriptor locked;
   bool is_the_reserve = false;
   std::chrono::steady_clock::time_point written = std::chrono::steady_clock::now();
   std::promise<void> released;
 };
 
-Markers::Markers(const KeySet& keys, Descriptor directory, bool strict)
-    : keys_(keys), directory_(std::move(directory)), strict_(strict) {
+Markers::Markers(const KeySet& keys, Descriptor directory)
+    : keys_(keys),
+      directory_(std::move(directory)),
+      origin_(directory_ ? marker_origin(machine_identity(), status_of(directory_.get()).st_ino, keys)
+                         : MarkerOrigin()),
+      uses_locks_(directory_ && !locks_may_be_local(directory_.get())) {
   list_again();
 }
 
-std::map<std::string, MarkerId> Markers::list() const {
-  std::map<std::string, MarkerId> found;
-  for (const std::string& name : list_directory(directory_.get(), "the vault's markers")) {
-    if (const std::optional<MarkerId> id = decode_marker_name(name, keys_)) found.emplace(name, *id);
-  }
-  return found;
+Descriptor Markers::open_marker(const std::string& stored_name, int access) const {
+  if (!uses_locks_) return {};
+  const Descriptor path_fd = open_path_at(directory_.get(), stored_name);
+  return path_fd ? open_regular(path_fd.get(), access) : Descriptor();
+}
+
+std::optional<ListedMarker> Markers::examine(const std::string& stored_name, const MarkerName& name) const {
+  const bool is_live = has_live_writer(open_marker(stored_name, O_RDONLY));
+  const std::optional<struct stat> status = status_at(directory_.get(), stored_name);
+  if (!status) return std::nullopt;
+  return ListedMarker{stored_name, name, is_live ? MarkerState::live : MarkerState::leftover, status->st_mtim,
+                      status->st_ctim};
 }
 
 void Markers::list_again() {
   if (!directory_) return;
-  std::set<MarkerId> found;
-  for (const auto& [name, id] : list()) found.insert(id);
   const Lock lock(mutex_);
-  leftover_ = std::move(found);
-  if (!strict_) trusted_ = leftover_;
+  const timespec changed = status_of(directory_.get()).st_ctim;
+  // A second change within one tick of the store's clock would not show.
+  const bool has_settled = std::abs(time(nullptr) - changed.tv_sec) > 2;
+  std::vector<ListedMarker> found;
+  for (const std::string& stored_name : list_directory(directory_.get(), "the vault's markers")) {
+    const std::optional<MarkerName> name = decode_marker_name(stored_name, keys_);
+    if (!name || (name->is_format_1 ? !keys_.trusts_format_1() : in_use_.contains(name->id))) continue;
+    if (std::optional<ListedMarker> marker = examine(stored_name, *name)) found.push_back(std::move(*marker));
+  }
+  listed_ = std::move(found);
+  listed_version_ = has_settled ? nanoseconds_of(changed) : -1;
+  sum_up();
+}
+
+void Markers::list_if_changed() {
+  if (!directory_) return;
+  if (has_others() || nanoseconds_of(status_of(directory_.get()).st_ctim) != listed_version_) list_again();
+}
+
+void Markers::sum_up() {
+  MarkerState highest = MarkerState::gone;
+  for (const ListedMarker& marker : listed_) {
+    if (!marker.name.is_format_1) highest = std::max(highest, marker.state);
+  }
+  const bool has_failed = std::ranges::any_of(in_use_, [](const auto& marker) { return marker.second; });
+  others_ = has_failed ? MarkerState::leftover : highest;
 }
 
 std::shared_ptr<Markers::Own> Markers::write_marker() const {
-  auto marker = std::make_shared<Own>();
-  marker->name = encode_marker_name(marker->id, keys_);
   constexpr std::string_view kAction = "cannot write a marker into the vault";
-  const Descriptor file = make_empty_file(directory_.get(), marker->name.c_str());
-  if (!file) {
-    const int error_number = errno;
-    marker->is_the_reserve = is_lack_of_room(error_number) && take_reserve(directory_.get(), marker->name);
-    if (!marker->is_the_reserve) throw os_error(kAction, error_number);
+  for (;;) {
+    auto marker = std::make_shared<Own>();
+    marker->name = encode_marker_name({marker->id, origin_}, keys_);
+    Descriptor file = make_empty_file(directory_.get(), marker->name.c_str());
+    if (!file) {
+      const int error_number = errno;
+      marker->is_the_reserve = is_lack_of_room(error_number) && take_reserve(directory_.get(), marker->name);
+      if (!marker->is_the_reserve) throw os_error(kAction, error_number);
+      file = open_marker(marker->name, O_RDONLY);
+    }
+    // Until it is locked, another writer can take it for a leftover one, and remove it.
+    if (uses_locks_ && (!lock_marker(file, kWritersByte, F_RDLCK) || !status_at(directory_.get(), marker->name)))
+      continue;
+    try {
+      if (file) check_os(fsync(file.get()), kAction);
+      sync_if_possible(directory_.get(), kAction);
+    } catch (const Error&) {
+      unlinkat(directory_.get(), marker->name.c_str(), 0);
+      throw;
+    }
+    if (uses_locks_) marker->locked = std::move(file);
+    return marker;
   }
-  try {
-    if (file) check_os(fsync(file.get()), kAction);
-    sync_if_possible(directory_.get(), kAction);
-  } catch (const Error&) {
-    unlinkat(directory_.get(), marker->name.c_str(), 0);
-    throw;
+}
+
+std::shared_ptr<Markers::Own> Markers::take_over_leftover() {
+  for (auto listed = listed_.begin(); listed != listed_.end(); ++listed) {
+    if (listed->name.is_format_1 || listed->state != MarkerState::leftover) continue;
+    auto marker = std::make_shared<Own>();
+    marker->id = listed->name.id;
+    marker->name = listed->stored_name;
+    marker->locked = open_marker(marker->name, O_RDONLY);
+    if (!lock_marker(marker->locked, kWritersByte, F_RDLCK) || !status_at(directory_.get(), marker->name)) continue;
+    in_use_[marker->id] = true;
+    listed_.erase(listed);
+    return marker;
   }
-  return marker;
+  return nullptr;
 }
 
 Markers::Hold Markers::hold() {
@@ -88,39 +166,105 @@ Markers::Hold Markers::hold() {
   if (!own_) {
     try {
       own_ = write_marker();
+      in_use_[own_->id] = false;
     } catch (const Error&) {
-      // A full disk may have no space for another marker, but a leftover one covers new changes as well.
-      if (trusted_.empty()) throw;
-      return std::make_shared<const MarkerId>(*trusted_.begin());
+      own_ = take_over_leftover();
+      if (!own_) throw;
     }
   }
   return {own_, &own_->id};
 }
 
-void Markers::leave(const MarkerId& id) {
+void Markers::leave(MarkerId id) {
   const Lock lock(mutex_);
-  leftover_.insert(id);
-  trusted_.insert(id);
+  if (const auto found = in_use_.find(id); found != in_use_.end()) found->second = true;
+  sum_up();
 }
 
-bool Markers::is_leftover(const MarkerId& id) const {
+MarkerState Markers::state_of(MarkerId id) const {
   const Lock lock(mutex_);
-  return leftover_.contains(id);
+  if (const auto found = in_use_.find(id); found != in_use_.end()) {
+    return found->second ? MarkerState::leftover : MarkerState::own;
+  }
+  for (const ListedMarker& marker : listed_) {
+    if (marker.name.id == id && !marker.name.is_format_1) return marker.state;
+  }
+  return MarkerState::gone;
 }
 
-bool Markers::is_trusted(const MarkerId& id) const {
+bool Markers::has_format_1(std::optional<MarkerId> id) const {
+  if (!keys_.trusts_format_1()) return false;
   const Lock lock(mutex_);
-  return trusted_.contains(id);
-}
-
-std::optional<MarkerId> Markers::any_trusted() const {
-  const Lock lock(mutex_);
-  return trusted_.empty() ? std::nullopt : std::optional(*trusted_.begin());
+  return std::ranges::any_of(listed_, [&](const ListedMarker& marker) {
+    return marker.name.is_format_1 && marker.name.id == id.value_or(marker.name.id);
+  });
 }
 
 size_t Markers::leftover_count() const {
   const Lock lock(mutex_);
-  return leftover_.size();
+  return std::ranges::count(listed_, MarkerState::leftover, &ListedMarker::state) +
+         std::ranges::count_if(in_use_, [](const auto& marker) { return marker.second; });
+}
+
+std::vector<ListedMarker> Markers::leftovers() const {
+  const Lock lock(mutex_);
+  std::vector<ListedMarker> found = listed_;
+  std::erase_if(found, [](const ListedMarker& marker) { return marker.state != MarkerState::leftover; });
+  return found;
+}
+
+bool Markers::was_made_here(const ListedMarker& marker) const {
+  return marker.name.is_format_1 || marker.name.origin.directory == origin_.directory;
+}
+
+bool Markers::is_another_copys(const ListedMarker& marker) const {
+  constexpr time_t kLongestLife = time_t{30} * 24 * 60 * 60;
+  return !was_made_here(marker) && marker.name.origin.machine != origin_.machine &&
+         marker.made.tv_sec > time(nullptr) - kLongestLife;
+}
+
+void Markers::touch_leftovers() {
+  for (const ListedMarker& marker : leftovers()) {
+    const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_NOW}, marker.made};
+    utimensat(directory_.get(), marker.stored_name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+  }
+}
+
+std::optional<Descriptor> Markers::lock_for_recovery(const ListedMarker& marker) const {
+  Descriptor file = open_marker(marker.stored_name, O_RDWR);
+  if (!lock_marker(file, kRecoveryByte, F_WRLCK)) return std::nullopt;
+  return file;
+}
+
+bool Markers::remove_leftovers(const std::vector<ListedMarker>& leftovers) {
+  sync_store();
+  bool are_gone = true;
+  for (const ListedMarker& marker : leftovers) {
+    const Descriptor file = open_marker(marker.stored_name, O_RDWR);
+    const bool is_free = lock_marker(file, kWritersByte, F_WRLCK);
+    const std::optional<ListedMarker> now = examine(marker.stored_name, marker.name);
+    if (!now) continue;
+    const Lock lock(mutex_);
+    if (!is_free || now->state == MarkerState::live || in_use_.contains(marker.name.id) ||
+        nanoseconds_of(now->touched) != nanoseconds_of(marker.touched)) {
+      are_gone = false;
+    } else if (unlinkat(directory_.get(), marker.stored_name.c_str(), 0) < 0 && errno != ENOENT) {
+      throw os_error(kCannotRemoveMarker);
+    }
+  }
+  sync_open_directory(directory_.get());
+  list_again();
+  return are_gone;
+}
+
+void Markers::renew_leftovers() {
+  constexpr std::string_view kAction = "cannot renew a marker in the vault";
+  for (const ListedMarker& marker : leftovers()) {
+    const std::string renewed = encode_marker_name(marker.name, keys_);
+    if (renewed == marker.stored_name) continue;
+    check_os(renameat(directory_.get(), marker.stored_name.c_str(), directory_.get(), renewed.c_str()), kAction);
+  }
+  sync_if_possible(directory_.get(), kAction);
 }
 
 std::optional<std::chrono::steady_clock::duration> Markers::age() const {
@@ -146,11 +290,10 @@ void Markers::sync_store_again() {
     check_os(syncfs(directory_.get()), "cannot write the vault to the disk");
   } catch (...) {
     store_sync_has_failed_ = true;
-    Lock lock(mutex_);
-    ++failed_store_syncs_;
-    const std::optional<MarkerId> own = own_ ? std::optional(own_->id) : std::nullopt;
-    lock.unlock();
-    if (own) leave(*own);
+    const Lock lock(mutex_);
+    // A loss is reported to one sync only, so it may be under any of them.
+    for (auto& [id, has_failed] : in_use_) has_failed = true;
+    sum_up();
     throw;
   }
   if (!store_sync_has_failed_) last_store_sync_done_ = number;
@@ -161,56 +304,40 @@ void Markers::sync_store() {
   if (store_sync_has_failed_) throw Error("some earlier changes could not be written to the vault's disk");
 }
 
-void Markers::remove_leftovers() {
-  sync_store();
-  for (const auto& [name, id] : list()) {
-    if (is_leftover(id)) check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
-  }
-  sync_open_directory(directory_.get());
-  list_again();
-}
-
-void Markers::renew_leftovers() const {
-  constexpr std::string_view kAction = "cannot renew a marker in the vault";
-  for (const auto& [name, id] : list()) {
-    const std::string renewed = encode_marker_name(id, keys_);
-    if (renewed != name) check_os(renameat(directory_.get(), name.c_str(), directory_.get(), renewed.c_str()), kAction);
-  }
-  sync_if_possible(directory_.get(), kAction);
-}
-
 void Markers::retire(Successor successor, const std::function<void()>& release_holds) {
   // Written ahead, so that no writer has to wait for it behind the sync below.
   std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;
   Lock lock(mutex_);
+  if (marker) in_use_[marker->id] = false;
   own_.swap(marker);
-  const uint64_t failures_before = failed_store_syncs_;
   lock.unlock();
   if (!marker) return release_holds();
 
   const MarkerId id = marker->id;
   const std::string name = marker->name;
   const bool is_the_reserve = marker->is_the_reserve;
+  Descriptor locked = std::move(marker->locked);
   const std::future<void> released = marker->released.get_future();
   marker.reset();
-  try {
+  const std::exception_ptr error = thrown_by([&] {
     release_holds();
     released.wait();
     sync_store_again();
-    // A loss is reported to one sync only, which may have been another thread's.
-    lock.lock();
-    const bool has_lost_changes = failed_store_syncs_ != failures_before;
-    lock.unlock();
-    if (has_lost_changes) leave(id);
-    if (is_leftover(id)) return;
+    if (state_of(id) == MarkerState::leftover) return;
     if (!is_the_reserve || renameat(directory_.get(), name.c_str(), directory_.get(), kReserveFromMarkers) < 0) {
-      check_os(unlinkat(directory_.get(), name.c_str(), 0), "cannot remove a marker from the vault");
+      check_os(unlinkat(directory_.get(), name.c_str(), 0), kCannotRemoveMarker);
     }
-  } catch (...) {
-    leave(id);
-    throw;
-  }
-  fsync(directory_.get());  // A marker that comes back costs a warning, no data.
+    fsync(directory_.get());  // A marker that comes back costs a recovery, no data.
+  });
+  lock_marker(locked, kWritersByte, F_UNLCK);  // A forked child may hold a copy of the descriptor.
+  locked = {};
+
+  lock.lock();
+  // It must explain its files with no pause until the listing below has it.
+  if (in_use_.extract(id).mapped() || error) listed_.push_back({name, {id, origin_}});
+  lock.unlock();
+  list_again();
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace gpucryptfs

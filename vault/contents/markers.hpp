@@ -1,4 +1,4 @@
-// Markers tell a crash from an attack: a file may disagree with its length record only while a marker explains it.
+// Markers tell a crash from an attack: a file may disagree with its header only while a marker explains it.
 #pragma once
 
 #include <atomic>
@@ -6,54 +6,89 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <set>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "common/descriptor.hpp"
 #include "common/mutex.hpp"
-#include "vault/format/header.hpp"
+#include "keywrap/key_set.hpp"
+#include "vault/format/marker_name.hpp"
 
 namespace gpucryptfs {
+
+inline constexpr const char* kMarkersDirectory = "markers";
 
 // The reserve is an empty file beside the markers' directory, which becomes the marker on a store that has no inode
 // left. Without a marker no file could be emptied. It is renamed, never removed, so that no other program can take its
 // inode. This does nothing if it exists or cannot be made.
 void make_marker_reserve(int vault_directory);
 
+// In rising order of what they explain.
+enum class MarkerState : uint8_t {
+  gone,
+  own,       // This process's, which knows the state of its files.
+  live,      // Another writer's, which is still at work.
+  leftover,  // Its writer has ended, or one of its writes has failed.
+};
+
+// A marker that this process is not using.
+struct ListedMarker {
+  std::string stored_name;
+  MarkerName name;
+  MarkerState state = MarkerState::leftover;
+  timespec made{};
+  timespec touched{};
+};
+
 // Thread-safe.
 class Markers {
  public:
-  // While this is kept, its marker stays on the disk. Keep one from a file's first change until its length is recorded.
+  // While this is kept, its marker stays on the disk. Keep one from a file's first change until its header is written.
   using Hold = std::shared_ptr<const MarkerId>;
 
-  // With `strict`, the markers of other processes are not trusted to explain a file.
-  Markers(const KeySet& keys, Descriptor directory, bool strict);
+  // With no directory, there are never any.
+  Markers(const KeySet& keys, Descriptor directory);
 
   // The first one syncs a new marker.
   Hold hold();
   // A write has failed: this marker will stay, and counts as a leftover from now on.
-  void leave(const MarkerId& id);
+  void leave(MarkerId id);
 
-  [[nodiscard]] bool is_leftover(const MarkerId& id) const;
+  // These tell what the last listing found.
+  [[nodiscard]] MarkerState state_of(MarkerId id) const;
+  // The highest state of any marker of format 2, but never `own`.
+  [[nodiscard]] MarkerState others() const { return others_; }
+  [[nodiscard]] bool has_format_1(std::optional<MarkerId> id = std::nullopt) const;
+  [[nodiscard]] bool has_others() const { return others() != MarkerState::gone || has_format_1(); }
   [[nodiscard]] size_t leftover_count() const;
-  [[nodiscard]] bool is_trusted(const MarkerId& id) const;
-  [[nodiscard]] std::optional<MarkerId> any_trusted() const;
-  // For a reader, to which a live writer's markers look like leftover ones.
+  [[nodiscard]] std::vector<ListedMarker> leftovers() const;
   void list_again();
+  // The same, unless one system call shows that there can be nothing to find.
+  void list_if_changed();
+
+  // Whether the marker was made in this very directory. Otherwise a copy or a sync tool has brought it.
+  [[nodiscard]] bool was_made_here(const ListedMarker& marker) const;
+  // Whether it may be that of a writer which is still at work on another machine's copy of the vault.
+  [[nodiscard]] bool is_another_copys(const ListedMarker& marker) const;
+
+  // Tells every recovery that is under way that it may have missed some files.
+  void touch_leftovers();
+  // The lock of the one process that recovers the marker's files, or nothing if another has it.
+  [[nodiscard]] std::optional<Descriptor> lock_for_recovery(const ListedMarker& marker) const;
+  // Waits for the disk, and then removes those that have not been touched or taken since they were listed. No file may
+  // need them. Returns whether all are gone.
+  bool remove_leftovers(const std::vector<ListedMarker>& leftovers);
+  // Puts each leftover marker under the newest generation, with the same id, and waits for the disk.
+  void renew_leftovers();
 
   // How long this process's marker has been on the disk, if it has one.
   [[nodiscard]] std::optional<std::chrono::steady_clock::duration> age() const;
   bool was_held_since_last_call();
-
   enum class Successor { none, fresh };
-  // Removes this process's marker once all that it covers is on the disk. `release_holds` must record the length of
-  // every file. One call at a time.
+  // Removes this process's marker once all that it covers is on the disk. `release_holds` must flush every file. One
+  // call at a time.
   void retire(Successor successor, const std::function<void()>& release_holds);
-
-  // Waits for the disk, and then removes the leftover markers. No file may need one, and this process must have none.
-  void remove_leftovers();
-
-  // Puts each leftover marker under the newest generation, with the same id, and waits for the disk.
-  void renew_leftovers() const;
 
   // Waits until all that has been written to the store's filesystem is on the disk. If that fails, this process's
   // marker stays, and every later call fails too.
@@ -68,18 +103,27 @@ class Markers {
  private:
   struct Own;
 
-  // The authentic markers in the store, by name.
-  [[nodiscard]] std::map<std::string, MarkerId> list() const;
+  // Nothing if it has gone.
+  [[nodiscard]] std::optional<ListedMarker> examine(const std::string& stored_name, const MarkerName& name) const;
+  [[nodiscard]] Descriptor open_marker(const std::string& stored_name, int access) const;
   [[nodiscard]] std::shared_ptr<Own> write_marker() const;
+  // For a disk that is too full for a new one. Null if there is none.
+  [[nodiscard]] std::shared_ptr<Own> take_over_leftover() REQUIRES(mutex_);
+  void sum_up() REQUIRES(mutex_);
   // Throws only for a new failure.
   void sync_store_again();
 
   const KeySet& keys_;
   const Descriptor directory_;
-  const bool strict_;
+  const MarkerOrigin origin_;
+  // A caching store would not upload a marker that stayed open, and its locks are of no use anyway.
+  const bool uses_locks_;
   std::atomic<bool> store_sync_has_failed_ = false;
   std::atomic<uint64_t> store_syncs_begun_ = 0;
   std::atomic<uint64_t> last_store_sync_done_ = 0;
+  std::atomic<MarkerState> others_ = MarkerState::gone;
+  // The directory's time of change in nanoseconds, if no later change can have the same.
+  std::atomic<int64_t> listed_version_ = -1;
 
   // Guards the step, and is held across a sync, so that none returns before a failure is known.
   Mutex step_mutex_;
@@ -87,10 +131,10 @@ class Markers {
 
   mutable Mutex mutex_;  // Taken after a file's lock.
   std::shared_ptr<Own> own_ GUARDED_BY(mutex_);
-  std::set<MarkerId> leftover_ GUARDED_BY(mutex_);
-  std::set<MarkerId> trusted_ GUARDED_BY(mutex_);  // Among left_.
+  // Also those that are being retired, and whether a write under each has failed.
+  std::map<MarkerId, bool> in_use_ GUARDED_BY(mutex_);
+  std::vector<ListedMarker> listed_ GUARDED_BY(mutex_);
   bool was_held_ GUARDED_BY(mutex_) = false;
-  uint64_t failed_store_syncs_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpucryptfs

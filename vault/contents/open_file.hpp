@@ -12,7 +12,8 @@
 
 namespace gpucryptfs {
 
-// Thread-safe. Reading is in open_file_read.cpp, changing in open_file_write.cpp.
+// Thread-safe. Reading is in open_file_read.cpp, changing in open_file_write.cpp, and the way to the disk in
+// open_file_sync.cpp.
 class OpenFile {
  public:
   enum class Access { may_be_sequential, lone };
@@ -25,9 +26,21 @@ class OpenFile {
 
   OpenFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
 
-  // One of these two comes first.
-  void load();
-  void create();
+  // One of these two comes first. The second also counts as `add_writer`.
+  void load(Search search = Search::quick);
+  void create(const FileIdentity& identity);
+
+  // A file has writers only while this process holds the lock on its stored file.
+  // The first recovers the file if it has to, and then returns what that came to.
+  std::optional<std::string> add_writer(std::chrono::milliseconds patience);
+  void remove_writer() noexcept;
+  [[nodiscard]] bool is_being_written() const { return is_locked_; }
+
+  [[nodiscard]] FileIdentity identity() const;
+  void set_tag(const PlaceTag& tag, bool syncs);
+  [[nodiscard]] bool needs_recovery();
+  [[nodiscard]] bool has_unsynced_record() const;
+  [[nodiscard]] Crash crash() const;
 
   [[nodiscard]] const std::string& label() const { return unlocked().label(); }
   [[nodiscard]] PlainOffset size() const { return size_; }
@@ -50,65 +63,75 @@ class OpenFile {
   void resize(PlainOffset size);
   void punch(PlainOffset offset, uint64_t length);
   void reserve(PlainOffset offset, uint64_t length);
-  void flush();
+  // `if_due` leaves the header for later while the file is being overwritten, since that would need a sync.
+  enum class Flush { always, if_due };
+  void flush(Flush when = Flush::always);
   // Returns whether it worked.
-  bool flush_or_log() noexcept;
+  bool flush_or_log(Flush when = Flush::always) noexcept;
   void sync();
-
-  void add_handle() { ++handle_count_; }
-  // Returns whether it was the last.
-  bool remove_handle() { return --handle_count_ == 0; }
 
  private:
   struct Pieces;
 
   // Only for its label, its store and whether it is changing, which need no lock.
   [[nodiscard]] const RecordedFile& unlocked() const LOCKS_UNCHECKED { return file_; }
-  // A writer in another process may have changed the length. Loads the file again if a read up to `end` would notice.
-  void follow_writer(PlainOffset end = PlainOffset(UINT64_MAX));
+  [[nodiscard]] bool may_have_other_writer() const { return !context_.is_alone && !is_locked_; }
+  // Loads the file again if a writer in another process has changed it in a way that a read of this range would miss.
+  // Any other change makes the read fail, and is then found.
+  void follow_writer(PlainOffset begin, PlainOffset end);
+  // The same for any range.
+  void follow_header();
+  void load_once(Search search) REQUIRES(mutex_);
+
   // Runs `read` under the lock. That is shared if `is_stored` says that the store has all that it will read.
   auto read_current(const auto& is_stored, const auto& read) {
-    const auto under_lock = [&] {
-      if (const SharedLock lock(mutex_); is_stored()) return read();
+    const auto under_lock = [&](bool has_failed) {
+      if (const SharedLock lock(mutex_); !has_failed && is_stored()) return read();
       const Lock lock(mutex_);
       drain();
+      if (has_failed && !is_locked_) load_once(Search::unsynced);
       return read();
     };
-    return read_beside_writer(context_, under_lock, [this] { load(); });
+    return may_have_other_writer() ? read_beside_writer(context_, unlocked().store(), under_lock) : under_lock(false);
   }
-
   Pieces gather(PlainOffset offset, size_t length, Access access) REQUIRES_SHARED(mutex_);
   void begin_change() REQUIRES(mutex_);
-  void ensure_header() REQUIRES(mutex_);
-  void prepare_to_grow() REQUIRES(mutex_);
+  void lock_store(std::chrono::milliseconds patience);
+  std::optional<std::string> take_over() REQUIRES(mutex_);
+  void prepare_counter(bool moves) REQUIRES(mutex_);
   WriteSpace::Way secure_space(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
   // Its result goes to `finish_write`.
   WriteSpace::Way prepare_to_write(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
   void finish_write(WriteSpace::Way way) REQUIRES(mutex_);
   void buffer(PlainOffset offset, ByteView data) REQUIRES(mutex_);
   void buffer_in_place(PlainOffset offset, ByteView data, PageBuffer holder) REQUIRES(mutex_);
-  void grow(PlainOffset size) REQUIRES(mutex_);
-  void empty_out() REQUIRES(mutex_);
+  void change_size(PlainOffset size) REQUIRES(mutex_);
+  void flush_now() REQUIRES(mutex_);
+  // Lets go of the lock meanwhile.
+  void sync_unlocked(Lock<Turnstile>& lock, void (StoredFile::*sync)()) REQUIRES(mutex_);
   // Hands the writes that are buffered to the store. Returns the error, which is also on record, if some were lost.
   std::exception_ptr drain() REQUIRES(mutex_);
   void drain_or_throw() REQUIRES(mutex_);
-  // Runs a step that changes the store, and recovers if it throws.
+  // Runs a step that changes the store, and records its failure.
   void change_store(const std::function<void()>& step) REQUIRES(mutex_);
-  void recover() REQUIRES(mutex_);
+
   void record_failure(const std::exception_ptr& error) REQUIRES(mutex_);
 
   const FileContext& context_;
   const Layout layout_;
-  std::atomic<size_t> handle_count_ = 0;
+  Mutex writers_mutex_;  // Taken before all others.
+  size_t writer_count_ GUARDED_BY(writers_mutex_) = 0;
+  std::atomic<bool> is_locked_ = false;
 
   Mutex sync_mutex_;  // Held across a sync of the store, and taken before the file's lock.
+
   // The file's lock. Readers share it. It comes before every other lock of the contents.
   mutable FairSharedMutex mutex_;
   RecordedFile file_ GUARDED_BY(mutex_);
   WriteBehind write_behind_ GUARDED_BY(mutex_);
   WriteSpace space_ GUARDED_BY(mutex_);
   ReadAhead read_ahead_;
-  std::atomic<bool> recording_has_failed_ = false;
+  uint64_t change_count_ GUARDED_BY(mutex_) = 0;
   std::atomic<PlainOffset> size_;  // With the writes that are buffered.
 
   // Guards all below, so that `stat` never waits for the disk.

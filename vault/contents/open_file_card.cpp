@@ -1,11 +1,12 @@
 // Reading into and writing from a GPU's memory. Only stored pages pass through the host.
 #include <thread>
 
+#include <list>
 #include "common/mutex.hpp"
-#include "common/random.hpp"
 #include "gpu/card/card.hpp"
 #include "vault/contents/card_plan.hpp"
 #include "vault/contents/open_file.hpp"
+#include "vault/contents/page_reader.hpp"
 #include "vault/pipeline/pipeline.hpp"
 
 namespace gpucryptfs {
@@ -14,27 +15,31 @@ namespace {
 // Reads and checks pages through one channel.
 class CardReader {
  public:
-  CardReader(const RecordedFile& recorded, CardChannel& channel)
-      : file_(recorded), channel_(channel), io_(recorded.pages()) {}
+  CardReader(const RecordedFile& recorded, CardChannel& channel) : file_(recorded), channel_(channel) {}
 
   // At most kCardChannelPages in all. `plain` is on the GPU.
   void add(PageRange pages, uint8_t* plain) {
-    const PageRun& run = runs_.emplace_back(io_->run_of(pages, channel_.stored() + page_count_ * kPageSize, plain));
-    const MutableBytes stored(run.stored, run.page_count * kPageSize);
-    const size_t whole_pages = file_.store().read(Layout::page_start(pages.first), stored) / kPageSize;
-    // Pages past the end of the stored file count as damaged: it has been cut.
-    if (whole_pages < pages.count()) file_.check_page(pages.first + whole_pages, PageState::damaged);
+    reader_.add(requests_.emplace_back(file_.request(pages)), pages, channel_.stored() + page_count_ * kPageSize,
+                plain);
     page_count_ += pages.count();
   }
 
   void decrypt() {
     std::vector<PageState> states(std::exchange(page_count_, 0));
-    const std::vector<PageRun> runs = std::exchange(runs_, {});
-    channel_.decrypt(runs, states);
+    const std::list<PageRequest> requests = std::exchange(requests_, {});
+    std::vector<CardCopy> zeros;
+    for (const MutableBytes gap :
+         std::exchange(reader_, {}).finish(std::bind_front(&CardChannel::decrypt, &channel_), states)) {
+      // A copy is meant to be a page or two.
+      for (size_t at = 0; at < gap.size(); at += kPageDataSize) {
+        zeros.push_back({gap.data() + at, nullptr, std::min(kPageDataSize, gap.size() - at)});
+      }
+    }
+    channel_.copy(zeros);
     auto state = states.begin();
-    for (const PageRun& run : runs) {
-      for (size_t i = 0; i < run.page_count; ++i, ++state) {
-        if (*state != PageState::intact) file_.check_page(PageNumber(run.first_page) + i, *state);
+    for (const PageRequest& request : requests) {
+      for (PageNumber page = request.pages.first; page < request.pages.end; ++page, ++state) {
+        if (*state != PageState::intact) file_.check_page(page, *state);
       }
     }
   }
@@ -42,9 +47,7 @@ class CardReader {
   void deliver(std::span<const CardPiece> load) {
     std::vector<CardCopy> copies;
     for (const auto& [pages, range, is_whole] : load) {
-      if (!io_) {  // A file whose header a crash has lost reads as zeros.
-        copies.push_back({range.memory, nullptr, range.length});
-      } else if (is_whole) {
+      if (is_whole) {
         add(pages, range.memory);
       } else {
         uint8_t* scratch = channel_.scratch() + page_count_ * kPageDataSize;
@@ -53,15 +56,15 @@ class CardReader {
         add(pages, scratch);
       }
     }
-    if (io_) decrypt();
+    decrypt();
     channel_.copy(copies);
   }
 
  private:
   const RecordedFile& file_;
   CardChannel& channel_;
-  const std::shared_ptr<const PageIo> io_;
-  std::vector<PageRun> runs_;
+  PageReader reader_;
+  std::list<PageRequest> requests_;
   size_t page_count_ = 0;
 };
 
@@ -103,25 +106,28 @@ void merge_in_scratch(const RecordedFile& recorded, CardChannel& channel, const 
     CardReader reader(recorded, channel);
     reader.add(existing, channel.scratch());
     reader.decrypt();
+    // A last page of format 1 can hold more than the file does.
+    const PlainOffset start = recorded.layout().plain_start(pages.first);
+    const PlainOffset end = recorded.layout().plain_start(existing.end);
+    if (recorded.size() < end) {
+      channel.copy(std::array{CardCopy{channel.scratch() + (recorded.size() - start), nullptr, end - recorded.size()}});
+    }
   }
   uint8_t* place = channel.scratch() + recorded.layout().offset_in_page(PlainOffset(piece.range.offset));
   channel.copy(std::array{CardCopy{place, piece.range.memory, piece.range.length}});
 }
 
 // Leaves the piece's stored form in the channel.
-void encrypt_piece(const PageIo& io, CardChannel& channel, const CardPiece& piece) {
-  Bytes ivs(piece.pages.count() * kPageIvSize);
-  fill_from_kernel(ivs);
-  uint8_t* plain = piece.is_whole ? piece.range.memory : channel.scratch();
-  channel.encrypt(std::array{io.run_of(piece.pages, channel.stored(), plain)}, ivs);
+void encrypt_piece(const PageWrite& write, CardChannel& channel, const CardPiece& piece) {
+  channel.encrypt(write.runs(channel.stored(), piece.is_whole ? piece.range.memory : channel.scratch()),
+                  write.fresh_ivs());
 }
 
 }  // namespace
 
 void OpenFile::read_to_card(Card& card, std::span<CardRange> ranges) {
-  follow_writer();
-  // Writes that have left the queue count in the recorded length only once it is drained.
-  read_current([&]() REQUIRES_SHARED(mutex_) { return write_behind_.empty() && file_.size() == size(); },
+  follow_header();
+  read_current([&]() REQUIRES_SHARED(mutex_) { return write_behind_.empty(); },
                [&]() REQUIRES_SHARED(mutex_) { read_ranges(file_, card, ranges); });
 }
 
@@ -133,28 +139,42 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   const WriteSpace::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
   drain_or_throw();
 
-  const std::shared_ptr<const PageIo> io = file_.pages();
   CardPlan plan(layout_, {&range, 1});
+  // The first is next to be written.
+  std::vector<StampedWrite> stamped;
+  const auto stamp = [&](const CardPiece& piece) REQUIRES(mutex_) -> const PageWrite& {
+    const PlainOffset begin(piece.range.offset);
+    return stamped.emplace_back(file_.stamp(begin, begin + piece.range.length));
+  };
   // Whole pages are encrypted while the piece before them is written. One thread writes, since the store would make
   // others wait on its inode.
   WorkQueue encrypter(1, 0);
-  bool is_encrypted_ahead = false;
-  for (std::optional<CardPiece> piece = plan.next_piece(), next; piece; piece = next) {
-    if (is_encrypted_ahead) {
-      encrypter.finish();
-      std::swap(channel, channel_ahead);
-    } else {
-      if (!piece->is_whole) merge_in_scratch(file_, *channel, *piece);
-      encrypt_piece(*io, *channel, *piece);
+  bool is_writing = false;
+  try {
+    for (std::optional<CardPiece> piece = plan.next_piece(), next; piece; piece = next) {
+      if (!stamped.empty()) {
+        encrypter.finish();
+        std::swap(channel, channel_ahead);
+      } else {
+        if (!piece->is_whole) merge_in_scratch(file_, *channel, *piece);
+        encrypt_piece(stamp(*piece), *channel, *piece);
+      }
+      next = plan.next_piece();
+      if (channel_ahead && piece->is_whole && next && next->is_whole) {
+        encrypter.post([&, write = stamp(*next), ahead = *next] { encrypt_piece(write, *channel_ahead, ahead); });
+      }
+      is_writing = true;
+      stamped.front().write(channel->stored());
+      is_writing = false;
+      stamped.erase(stamped.begin());
     }
-    next = plan.next_piece();
-    is_encrypted_ahead = channel_ahead && piece->is_whole && next && next->is_whole;
-    if (is_encrypted_ahead) encrypter.post([&, ahead = *next] { encrypt_piece(*io, *channel_ahead, ahead); });
-    change_store([&]() REQUIRES(mutex_) {
-      io->write(piece->pages, channel->stored());
-      file_.note_written(PlainOffset(piece->range.offset) + piece->range.length);
-    });
+  } catch (...) {
+    file_.take_back(stamped);
+    if (is_writing) record_failure(std::current_exception());
+    size_ = file_.size();
+    throw;
   }
+  size_ = file_.size();
   finish_write(way);
 }
 

@@ -33,19 +33,22 @@ WriteSpace::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) 
   check_size(offset, length);
   if (write_behind_.has_failed()) drain_or_throw();
   begin_change();
-  ensure_header();
-  if (offset + length > size_) prepare_to_grow();
   // A hole is made at once, so that a store's limit on file size is this call's error.
   const PageNumber first_page = layout_.page_of(offset);
-  if (first_page > layout_.page_after(size_)) grow(layout_.plain_start(first_page));
+  if (first_page > layout_.page_of(size_.load())) change_size(layout_.plain_start(first_page));
+  prepare_counter(offset < size_);
   return secure_space(offset, length);
+}
+
+void OpenFile::prepare_counter(bool moves) {
+  if (file_.needs_new_counter(moves)) change_store([this]() REQUIRES(mutex_) { file_.commit_new_counter(); });
 }
 
 WriteSpace::Way OpenFile::secure_space(PlainOffset offset, uint64_t length) {
   if (!context_.secures_space) return WriteSpace::Way::buffer;
   try {
-    return space_.secure(file_.store(), layout_.pages_touching(offset, offset + length), layout_.page_after(size_),
-                         file_.may_have_blank_pages());
+    const PageRange pages = layout_.pages_touching(offset, offset + length);
+    return space_.secure(file_.store(), pages, layout_.page_after(size_), file_.has_hole_in(pages));
   } catch (const Error&) {
     ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
     throw;
@@ -54,7 +57,7 @@ WriteSpace::Way OpenFile::secure_space(PlainOffset offset, uint64_t length) {
 
 void OpenFile::buffer(PlainOffset offset, ByteView data) {
   while (!data.empty()) {
-    const size_t taken = write_behind_.add(offset, data, size_);
+    const size_t taken = write_behind_.add(offset, data);
     offset += taken;
     data = data.subspan(taken);
     if (offset > size_) size_ = offset;
@@ -76,7 +79,7 @@ void OpenFile::buffer_in_place(PlainOffset offset, ByteView data, PageBuffer hol
 
 void OpenFile::finish_write(WriteSpace::Way way) {
   if (way == WriteSpace::Way::write_now) drain_or_throw();
-  if (way == WriteSpace::Way::record_length_now) change_store([this]() REQUIRES(mutex_) { file_.record_length(); });
+  if (way == WriteSpace::Way::record_length_now) change_store([this]() REQUIRES(mutex_) { file_.flush(); });
 }
 
 std::optional<PendingAttributes> OpenFile::pending_attributes() const {
@@ -89,15 +92,12 @@ OpenFile::LostWrites OpenFile::lost_writes() const {
   return lost_writes_;
 }
 
-void OpenFile::recover() {
+void OpenFile::record_failure(const std::exception_ptr& error) {
   space_.forget(file_.store());
-  file_.recover();
+  read_ahead_.forget();
+  file_.note_failure(error);
   size_ = file_.size();
   ++context_.failed_changes;
-}
-
-void OpenFile::record_failure(const std::exception_ptr& error) {
-  recover();
   const Lock lock(status_mutex_);
   lost_writes_ = {.count = lost_writes_.count + 1, .latest = KeptError(error), .reported = false};
 }
@@ -108,10 +108,9 @@ void OpenFile::note_reported(uint64_t loss_count) {
 }
 
 std::exception_ptr OpenFile::drain() {
-  const WriteBehind::Outcome outcome = write_behind_.drain();
-  file_.note_written(outcome.written_end);
-  if (outcome.error) record_failure(outcome.error);
-  return outcome.error;
+  std::exception_ptr error = write_behind_.drain();
+  if (error) record_failure(error);
+  return error;
 }
 
 void OpenFile::drain_or_throw() {
@@ -132,6 +131,7 @@ void OpenFile::change_store(const std::function<void()>& step) {
 void OpenFile::begin_change() {
   file_.begin_change();
   read_ahead_.forget();
+  ++change_count_;
   // The clock that the store stamps its own files with.
   timespec now{};
   clock_gettime(CLOCK_REALTIME_COARSE, &now);
@@ -139,53 +139,17 @@ void OpenFile::begin_change() {
   changed_at_ = now;
 }
 
-void OpenFile::create() {
-  const Lock lock(mutex_);
-  file_.begin_change();
-  try {
-    // A new file that fails is unlinked by the caller, and needs no marker to stay.
-    if (file_.store().size() == StoredOffset(0)) {
-      file_.restart();
-    } else {
-      empty_out();
-    }
-  } catch (...) {
-    file_.end_change();
-    throw;
-  }
-  file_.end_change();
-}
-
-void OpenFile::empty_out() {
-  drain();
-  space_ = {};
-  try {
-    file_.restart();
-  } catch (const Error& error) {
-    // A full disk may let the file be cut, but have no space for its new header. The next write adds one.
-    recover();
-    if (!is_lack_of_room(error.error_number()) || file_.store().size() > StoredOffset(0)) throw;
-  }
-  size_ = PlainOffset(0);
-}
-
-void OpenFile::prepare_to_grow() {
-  if (file_.end_is_clean()) return;
+void OpenFile::change_size(PlainOffset size) {
   drain_or_throw();
-  file_.check_last_page(size_);
-  change_store([this]() REQUIRES(mutex_) { file_.clean_end(); });
-}
-
-void OpenFile::grow(PlainOffset size) {
-  prepare_to_grow();
-  drain_or_throw();
-  space_.release(file_.store());
-  file_.grow(size);
-  size_ = size;
-}
-
-void OpenFile::ensure_header() {
-  if (!file_.has_header()) change_store([this]() REQUIRES(mutex_) { file_.add_header(); });
+  // These two come first, so that damage or a store's limit is not taken for a lost write.
+  const std::optional<PageBatch> last_page = file_.page_to_rewrite(size);
+  if (size > size_) {
+    space_.release(file_.store());
+    file_.store().set_size(layout_.stored_size(size));
+  } else {
+    space_.forget(file_.store());
+  }
+  change_store([&]() REQUIRES(mutex_) { file_.resize(size, last_page); });
 }
 
 void OpenFile::resize(PlainOffset size) {
@@ -194,12 +158,9 @@ void OpenFile::resize(PlainOffset size) {
   begin_change();
   drain();
   if (size == size_) return;
-  if (size == PlainOffset(0)) return empty_out();
-  ensure_header();
-  if (size > size_) return grow(size);
-  file_.check_last_page(size);
-  space_.forget(file_.store());
-  change_store([&]() REQUIRES(mutex_) { file_.shrink(size); });
+  if (size > PlainOffset(0)) return change_size(size);
+  space_ = {};
+  change_store([this]() REQUIRES(mutex_) { file_.restart(); });
 }
 
 void OpenFile::punch(PlainOffset offset, uint64_t length) {
@@ -208,12 +169,12 @@ void OpenFile::punch(PlainOffset offset, uint64_t length) {
   if (offset >= size_ || length == 0) return;
   const PlainOffset end = offset + std::min(length, size_ - offset);
   begin_change();
-  ensure_header();
 
   // The last page counts as whole when all that it has in use is punched.
   const PageRange whole{layout_.page_after(offset), end == size_ ? layout_.page_after(end) : layout_.page_of(end)};
   const auto write_zeros = [this](PlainOffset from, PlainOffset to) REQUIRES(mutex_) {
     if (from >= to) return;
+    prepare_counter(true);
     const WriteSpace::Way way = secure_space(from, to - from);
     buffer(from, Bytes(to - from));
     finish_write(way);
@@ -234,66 +195,6 @@ void OpenFile::reserve(PlainOffset offset, uint64_t length) {
   drain_or_throw();
   space_.release(file_.store());
   space_.reserve(file_.store(), layout_.pages_touching(offset, offset + length));
-}
-
-void OpenFile::flush() {
-  // Most files have no change, and their readers need not be held up to learn that.
-  if (!unlocked().is_changing()) return;
-  const Lock lock(mutex_);
-  if (!file_.is_changing()) return;
-
-  // The length of what did reach the store is recorded even when the rest was lost.
-  std::exception_ptr error = drain();
-  space_.release(file_.store());
-  try {
-    file_.record_length();
-    recording_has_failed_ = false;
-    if (const std::optional<PendingAttributes> pending = pending_attributes()) {
-      file_.store().set_modification_time(pending->modification_time);
-    }
-  } catch (...) {
-    if (!error) error = std::current_exception();
-    recording_has_failed_ = true;
-    record_failure(error);
-  }
-  {
-    const Lock status_lock(status_mutex_);
-    changed_at_.reset();
-  }
-  file_.end_change();
-  if (error) std::rethrow_exception(error);
-}
-
-bool OpenFile::flush_or_log() noexcept {
-  try {
-    flush();
-    return true;
-  } catch (const std::exception& error) {
-    log_error("changes to " + quote(label()) + " are lost: " + error.what());
-    return false;
-  }
-}
-
-void OpenFile::sync() {
-  if (!context_.writable) return;
-  if (recording_has_failed_) {
-    const Lock lock(mutex_);
-    file_.begin_change();
-  }
-  flush();
-  // The store reports a failure to one sync only, so no other may succeed before it is on record.
-  const Lock sync_lock(sync_mutex_);
-  try {
-    unlocked().store().sync();
-  } catch (...) {
-    const Lock lock(mutex_);
-    drain();
-    record_failure(std::current_exception());
-    throw;
-  }
-  // The store may instead have reported the failure to a change, or to a write in the background.
-  const Lock lock(mutex_);
-  drain_or_throw();
 }
 
 }  // namespace gpucryptfs

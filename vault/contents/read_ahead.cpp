@@ -31,7 +31,8 @@ ReadAhead::Reader& ReadAhead::reader_at(PlainOffset offset, size_t length) {
   return oldest = Reader{.next_offset = offset};
 }
 
-bool ReadAhead::observe(PlainOffset offset, size_t length, PlainOffset file_size, const PageIo& pages) {
+bool ReadAhead::observe(PlainOffset offset, size_t length, const RecordedFile& file) {
+  const PlainOffset file_size = file.size();
   const Lock lock(mutex_);
   Reader& reader = reader_at(offset, length);
   reader.last_read = ++read_count_;
@@ -55,7 +56,7 @@ bool ReadAhead::observe(PlainOffset offset, size_t length, PlainOffset file_size
   first = std::max(first, position);
   for (; first < std::min(horizon, end); first += kBatchPages) {
     const PageRange range{first, std::min(first + kBatchPages, end)};
-    std::shared_future<SharedBatch> batch = pages.read_in_background(range);
+    std::shared_future<SharedBatch> batch = file.request(range).read_in_background();
     if (!batch.valid()) break;
     const uint64_t size = std::min(layout_.plain_start(range.end), file_size) -
                           std::max(layout_.plain_start(range.first), reader.next_offset);

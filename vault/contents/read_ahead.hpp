@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/mutex.hpp"
-#include "vault/contents/page_io.hpp"
+#include "vault/contents/recorded_file.hpp"
 
 namespace gpucryptfs {
 
@@ -11,8 +11,8 @@ class ReadAhead {
  public:
   explicit ReadAhead(Layout layout) : layout_(layout) {}
 
-  // Takes note of a read, and starts batches below `file_size` if it continues a sequence. Returns whether it does.
-  bool observe(PlainOffset offset, size_t length, PlainOffset file_size, const PageIo& pages);
+  // Takes note of a read, and starts batches if it continues a sequence. Returns whether it does.
+  bool observe(PlainOffset offset, size_t length, const RecordedFile& file);
   // The batch that holds the start of this plain range, once it is ready, or null. A batch is let go as soon as all its
   // bytes have been asked for.
   SharedBatch take(PlainOffset begin, PlainOffset end);

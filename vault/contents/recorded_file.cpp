@@ -2,217 +2,97 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "common/log.hpp"
-#include "common/random.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {
-namespace {
-
-using StoredPage = std::array<uint8_t, kPageSize>;
-constexpr StoredPage kZeroPage{};
-
-}  // namespace
 
 RecordedFile::RecordedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label)
     : context_(context), layout_(context.layout), store_(std::move(store)), label_(std::move(label)) {}
 
-void RecordedFile::load() {
-  LengthCheck verdict = check_length(context_, *store_, label_);
-  if (verdict.is_damaged) throw file_damage(label_, verdict.finding);
-  if (!verdict.finding.empty()) warn_once(verdict.finding);
-
-  if (!verdict.header || !header_ || verdict.header->file_id != header_->file_id) pages_.reset();
-  had_holes_ = verdict.record().had_holes;
-  header_ = std::move(verdict.header);
-  size_ = layout_.plain_size(verdict.stored_size);
-  leftover_marker_ = verdict.leftover_marker;
-  may_be_blank_from_ = verdict.may_be_blank_from;
+void RecordedFile::take_record(FileRecord record) {
+  if (record.header.secret.bytes != header().secret.bytes || record.header.identity.id != header().identity.id)
+    pages_.reset();
+  record_ = std::move(record);
+  view_ = {.size = header().state.size};
+  is_committed_ = must_commit_ = is_dirty_ = has_moved_ = has_filled_hole_ = has_replaced_pages_ = false;
+  changed_.emplace();
 }
 
-void RecordedFile::warn_once(std::string_view finding) const {
-  if (has_warned_.exchange(true)) return;
-  log_warning(
-      fmt::format("{}: {}; a marker shows that a write was interrupted or is under way", quote(label_), finding));
+void RecordedFile::load(Search search) {
+  if (is_detached_) return;
+  // Beside a writer that keeps adding, each search goes on where the last one ended.
+  const bool continues = view_.differs && search == Search::quick && size() >= header().state.size &&
+                         context_.markers.others() != MarkerState::gone && store_->size() >= record_.stored_size;
+  const bool is_current = !is_dirty_ && view_.damage.empty() && (!view_.differs || continues);
+  FileRecord record =
+      read_file_record(context_, *store_, label_, is_current ? ByteView(record_.stored_header) : ByteView());
+  record.check(context_, label_);
+  if (record.stored_header.empty()) {
+    record_.stored_size = record.stored_size;
+    record_.first_page_is_blank = record.first_page_is_blank;
+  } else {
+    take_record(std::move(record));
+  }
+  const auto get_pages = [this]() -> const PageIo& { return *pages(); };
+  const FileView earlier = view_;
+  view_.differs = true;  // If the search fails halfway, it has changed the map.
+  view_.damage = "it could not be examined";
+  view_ = view_of_file(context_, record_, search, get_pages, earlier.differs ? &earlier : nullptr);
+  if (!view_.damage.empty()) throw file_damage(label_, view_.damage);
+  if (view_.differs && !context_.writable && context_.markers.leftover_count() > 0 && !has_warned_.exchange(true)) {
+    log_warning(
+        fmt::format("{} was being written during a crash, so it may lack changes that were not synced", quote(label_)));
+  }
+}
+
+bool RecordedFile::has_other_header() const {
+  Bytes stored(layout_.header_size());
+  store_->read(StoredOffset(0), stored);
+  return !is_detached_ && stored != record_.stored_header;
+}
+
+PageNumber RecordedFile::next_data(PageNumber page) const {
+  return next_page_with_data(*store_, record_.map, view_.tolerance, page);
+}
+
+PageNumber RecordedFile::next_hole(PageNumber page) const {
+  return next_page_in_hole(*store_, record_.map, view_.tolerance, page);
+}
+
+bool RecordedFile::has_hole_in(PageRange pages) const {
+  bool has_hole = false;
+  record_.map.visit(pages, [&](const StampedPages& run) { has_hole |= run.stamp.is_hole(); });
+  return has_hole;
 }
 
 std::shared_ptr<const PageIo> RecordedFile::pages() const {
   const Lock lock(key_mutex_);
-  if (!pages_ && header_)
-    pages_ = PageIo::make(context_, store_, context_.keys.unwrap(header_->secret), header_->file_id);
+  if (!pages_) pages_ = PageIo::make(context_, store_, context_.keys.unwrap(header().secret), header().identity.id);
   return pages_;
 }
 
+PageRequest RecordedFile::request(PageRange pages) const {
+  if (pages.end > record_.map.end()) throw std::logic_error("a read passes the end of a file's map");
+  return {this->pages(), pages, record_.map.runs_in(pages), size(), view_.tolerance};
+}
+
 void RecordedFile::check_page(PageNumber page, PageState state) const {
-  if (state == PageState::intact || (state == PageState::blank && had_holes_)) return;
-  const std::string finding =
-      fmt::format("bytes {} to {} {}", layout_.plain_start(page).value(), layout_.plain_start(page + 1).value() - 1,
-                  state == PageState::blank ? "are missing" : "fail their check");
-  if (state == PageState::damaged || page < may_be_blank_from_) throw file_damage(label_, finding);
-  warn_once(finding);
+  if (state == PageState::intact) return;
+  throw file_damage(label_, fmt::format("bytes {} to {} {}", layout_.plain_start(page).value(),
+                                        layout_.plain_start(page + 1).value() - 1,
+                                        state == PageState::blank ? "are missing" : "fail their check"));
 }
 
 void RecordedFile::read_page(PageNumber page, MutableBytes plain) const {
-  const SharedBatch batch = pages()->read({page, page + 1});
-  check_page(page, batch->state_of(page));
-  std::copy_n(batch->buffer.plain, plain.size(), plain.begin());
-}
-
-void RecordedFile::check_last_page(PlainOffset size) const {
-  if (layout_.offset_in_page(size) > 0) read_page(layout_.page_of(size), {});
-}
-
-void RecordedFile::begin_change() {
-  if (marker_) return;
-  if (!context_.writable) throw os_error("cannot change " + quote(label_), EROFS);
-  is_changing_ = true;  // First, so that whoever retires the marker finds this file.
-  try {
-    marker_ = context_.markers.hold();
-  } catch (...) {
-    is_changing_ = false;
-    throw;
-  }
-  context_.housekeeper.schedule();
-}
-
-void RecordedFile::end_change() {
-  is_changing_ = false;
-  marker_.reset();
-}
-
-void RecordedFile::write_new_header(FreshSecret fresh) {
-  Header header{.file_id = kernel_random<FileId>(),
-                .secret = std::move(fresh.wrapped),
-                .record = {.plain_size = size_, .had_holes = size_ > PlainOffset(0), .marker = *marker_}};
-  StoredPage first_page{};
-  encode_header(header, context_.keys, MutableBytes(first_page).first(layout_.header_size()));
-  store_->write(StoredOffset(0), first_page);
-
-  header_ = std::move(header);
-  pages_ = PageIo::make(context_, store_, fresh.secret, header_->file_id);
-  had_holes_ = header_->record.had_holes;
-  holes_flag_is_synced_ = false;
-  leftover_marker_.reset();
-  may_be_blank_from_ = kNoPage;
-}
-
-void RecordedFile::restart() {
-  FreshSecret fresh = context_.keys.take_fresh_secret();  // First, so that a failing GPU costs no contents.
-  if (store_->size() > StoredOffset(0)) store_->set_size(StoredOffset(0));
-  header_.reset();
-  pages_.reset();
-  size_ = {};
-  write_new_header(std::move(fresh));
-  end_is_clean_ = true;
-}
-
-// Whatever pages the file has are under a key that went with its header, so they go before a new one comes.
-void RecordedFile::add_header() {
-  if (size_ == PlainOffset(0)) return restart();
-  const uint64_t length = store_->size().value();
-  store_->wait_for_writeback(StoredOffset(0), length);
-  store_->punch(StoredOffset(0), length);
-  store_->sync();
-  write_new_header(context_.keys.take_fresh_secret());
-  clean_end();
-}
-
-bool RecordedFile::clear_padding() {
-  const PageNumber page = layout_.page_of(size_);
-  const size_t in_use = size_ - layout_.plain_start(page);
-  if (in_use == 0) return false;
-  const PageBatch batch{{page, page + 1}, context_.pipeline.buffer_for(1)};
-  const MutableBytes plain(batch.buffer.plain, kPageDataSize - layout_.prefix_size(page));
-  read_page(page, plain);
-  if (is_all_zero(plain.subspan(in_use))) return false;
+  const size_t in_use = std::min(layout_.bytes_in(page, size()), plain.size());
   std::ranges::fill(plain.subspan(in_use), 0);
-  pages()->encrypt(batch);
-  pages()->write(batch.pages, batch.buffer.stored);
-  return true;
-}
-
-void RecordedFile::clean_end() {
-  const bool had_padding = clear_padding();
-  const PageNumber tail_page = layout_.page_after(size_);
-  const size_t stale_size = stale_tail_size(context_, *store_, tail_page);
-  if (stale_size > 0) overwrite(*store_, layout_.iv_start(tail_page), ByteView(kZeroPage).first(stale_size));
-  if (stale_size > 0 || had_padding) store_->sync();
-  if (store_->size() > layout_.stored_size(size_)) store_->set_size(layout_.stored_size(size_));
-  end_is_clean_ = true;
-}
-
-void RecordedFile::grow(PlainOffset size) {
-  store_->set_size(layout_.stored_size(size));
-  had_holes_ |= layout_.page_after(size) > layout_.page_after(size_);
-  size_ = size;
-}
-
-void RecordedFile::shrink(PlainOffset size) {
-  size_ = size;
-  end_is_clean_ = false;
-  // Only a length record that names a marker explains a shorter file, so it reaches the disk first.
-  write_length_record();
-  store_->sync();
-  clean_end();
-}
-
-void RecordedFile::punch(PageRange range) {
-  if (!holes_flag_is_synced_) {
-    had_holes_ = true;
-    write_length_record();
-    store_->sync();
-    holes_flag_is_synced_ = true;
-  }
-  if (range.first == kFirstPage) {
-    overwrite(*store_, layout_.iv_start(kFirstPage), ByteView(kZeroPage).subspan(layout_.header_size()));
-    ++range.first;
-  }
-  if (range.empty()) return;
-  store_->wait_for_writeback(Layout::page_start(range.first), range.count() * kPageSize);
-  store_->punch(Layout::page_start(range.first), range.count() * kPageSize);
-}
-
-void RecordedFile::write_length_record() {
-  Header header = *header_;
-  header.record = {.plain_size = size_, .had_holes = had_holes_, .marker = leftover_marker_.value_or(*marker_)};
-  StoredPage room;
-  const MutableBytes stored = MutableBytes(room).first(layout_.header_size());
-  encode_header(header, context_.keys, stored);
-  overwrite(*store_, StoredOffset(0), stored);
-  header_ = std::move(header);
-}
-
-void RecordedFile::record_length() {
-  if (!header_) return;
-  if (store_->size() < layout_.stored_size(size_)) store_->set_size(layout_.stored_size(size_));
-  // Pages that were only overwritten need no marker, so their file keeps its length record.
-  const LengthRecord& stored = header_->record;
-  if (stored != LengthRecord{size_, had_holes_, leftover_marker_.value_or(stored.marker)}) write_length_record();
-}
-
-void RecordedFile::repair_length(bool last_page_is_bad, bool has_blank_pages) {
-  has_warned_ = true;  // The caller reports what the marker explains.
-  load();
-  begin_change();
-  if (!header_) add_header();
-  // The padding of a bad last page cannot be cleaned, but nor can the file grow over it.
-  if (!last_page_is_bad || layout_.offset_in_page(size_) == 0) clean_end();
-  had_holes_ |= has_blank_pages;
-  record_length();
-  store_->sync();
-}
-
-void RecordedFile::recover() noexcept {
-  end_is_clean_ = holes_flag_is_synced_ = false;
-  try {
-    begin_change();
-    context_.markers.leave(*marker_);
-    if (!leftover_marker_) leftover_marker_ = *marker_;
-    may_be_blank_from_ = kFirstPage;
-    size_ = std::max(size_, layout_.plain_size(store_->size()));
-  } catch (const std::exception& error) {
-    log_error(fmt::format("{}: {}", quote(label_), error.what()));
-  }
+  if (in_use == 0) return;
+  const SharedBatch batch = request({page, page + 1}).read();
+  check_page(page, batch->state_of(page));
+  std::copy_n(batch->buffer.plain, in_use, plain.begin());
 }
 
 }  // namespace gpucryptfs

@@ -1,95 +1,155 @@
-// One stored file's header, key and length, and the order in which they change so that a crash spoils nothing.
+// One stored file's header, key, size and map, and the order in which they change so that a crash spoils nothing.
 // docs/format.md argues each order.
 #pragma once
 
 #include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
 #include "common/mutex.hpp"
-#include "vault/contents/length_check.hpp"
-#include "vault/contents/page_io.hpp"
+#include "vault/contents/file_view.hpp"
 
 namespace gpucryptfs {
 
-// The caller holds the file's lock: exclusively, but for the const members. It has no buffered write when it calls
-// anything that changes the store, and calls `recover` when that throws.
+// A write that has its stamp, and what it takes to undo that.
+struct StampedWrite : PageWrite {
+  std::vector<StampedPages> old_runs;
+  PlainOffset old_size;
+};
+
+// The caller holds the file's lock: exclusively, but for the const members. To change the file it must also be its one
+// writer. No write is on its way to the store during any change but `stamp`.
+//
+// Reading is in recorded_file.cpp, changing in recorded_file_write.cpp, and mending in recorded_file_repair.cpp.
 class RecordedFile {
  public:
   RecordedFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
 
-  // Reads the header and compares the file with its length record. Throws damage that no marker explains.
-  void load();
+  // Reads the header and compares the file with it. Throws damage that no marker explains.
+  void load(Search search = Search::quick);
+  [[nodiscard]] bool has_other_header() const;
 
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] Layout layout() const { return layout_; }
   [[nodiscard]] StoredFile& store() const { return *store_; }
-  // Without the writes that are still buffered.
-  [[nodiscard]] PlainOffset size() const { return size_; }
-  [[nodiscard]] bool has_header() const { return header_.has_value(); }
-  [[nodiscard]] bool had_holes() const { return had_holes_; }
-  [[nodiscard]] bool may_have_blank_pages() const { return had_holes_ || may_be_blank_from_ != kNoPage; }
-  [[nodiscard]] bool end_is_clean() const { return end_is_clean_; }
+  // With the writes that have been stamped.
+  [[nodiscard]] PlainOffset size() const { return view_.size; }
+  [[nodiscard]] const Header& header() const { return record_.header; }
+  [[nodiscard]] PageNumber next_data(PageNumber page) const;
+  [[nodiscard]] PageNumber next_hole(PageNumber page) const;
+  [[nodiscard]] bool has_hole_in(PageRange pages) const;
 
-  // Unwraps the key at the first call. Null while the header is missing, and the file reads as zeros.
-  [[nodiscard]] std::shared_ptr<const PageIo> pages() const;
-  // Throws unless a read of this page that ended in this state has given its true contents.
+  // For pages that are in use. Unwraps the key at the first call.
+  [[nodiscard]] PageRequest request(PageRange pages) const;
+  // Throws unless the page is intact.
   void check_page(PageNumber page, PageState state) const;
-  // A page that is in use, zero-padded.
+  // Zeros stand for all that is past the end.
   void read_page(PageNumber page, MutableBytes plain) const;
-  // Throws if the page in which a file of this size would end is damaged. Comes before `clean_end` and `shrink`,
-  // which may rewrite that page, so that damage is not taken for a failed write.
-  void check_last_page(PlainOffset size) const;
 
   // Comes before every change, and lasts until `end_change`.
   void begin_change();
   // Needs no lock.
   [[nodiscard]] bool is_changing() const { return is_changing_; }
-
-  // Makes the file empty, under a new key.
-  void restart();
-  // For a file whose header is missing. It keeps its size.
-  void add_header();
-  // Comes before the size grows. Clears what a crash left behind the end, which would become contents.
-  void clean_end();
-  // Pages up to this plain offset have been written.
-  void note_written(PlainOffset end) { size_ = std::max(size_, end); }
-  // Throws with nothing changed, and needs no `recover`. Comes after `clean_end`.
-  void grow(PlainOffset size);
-  // To one byte at least.
-  void shrink(PlainOffset size);
-  void punch(PageRange range);
-  // Brings the stored size and the header up to date.
-  void record_length();
-  // For repair, in place of `load`: makes the file read with no leftover marker as it does with one, and syncs it.
-  void repair_length(bool last_page_is_bad, bool has_blank_pages);
-  // Takes the store as it is after a failure, under a marker that stays.
-  void recover() noexcept;
-  // Comes after `record_length` or `recover`.
   void end_change();
+  // After a change has thrown. Its marker stays.
+  void note_failure(const std::exception_ptr& error) noexcept;
+
+  // Makes the store an empty file with this identity and a new key, whatever it held.
+  void create(const FileIdentity& identity);
+  // The same for a file that has been loaded.
+  void restart();
+
+  // Whether `commit_new_counter` must come first. `moves` says that the change is more than adding at the end.
+  [[nodiscard]] bool needs_new_counter(bool moves) const;
+  void commit_new_counter();
+  // For the pages that hold these bytes. They start no later than the page in which the file ends.
+  StampedWrite stamp(PlainOffset begin, PlainOffset end);
+  // For the last writes that were stamped, in that order, of which the first has failed. Keeps what it has stored.
+  void take_back(std::span<const StampedWrite> writes) noexcept;
+
+  // The page in which a file of this size ends, if that has to be written again for it to get that size.
+  [[nodiscard]] std::optional<PageBatch> page_to_rewrite(PlainOffset size) const;
+  // To one byte at least. To grow, set the stored size first.
+  void resize(PlainOffset size, const std::optional<PageBatch>& last_page);
+  void punch(PageRange range);
+
+  // Whether the next header has to wait for a sync, and loses nothing by waiting longer.
+  [[nodiscard]] bool can_put_off_flush() const { return must_sync_first_ && !has_filled_hole_; }
+  // Whether the store has pages that replace those in its header's map.
+  [[nodiscard]] bool has_replaced_pages() const { return has_replaced_pages_; }
+  void set_stored_size();
+  // Brings the stored size and the header up to date.
+  void flush();
+  // Whether a sync has to be followed by a header.
+  [[nodiscard]] bool has_unsynced_record() const;
+  // All that the file holds has just been synced. The next flush records that.
+  void note_all_synced();
+  // The header that had this count is on the disk.
+  [[nodiscard]] uint64_t headers_written() const { return headers_written_; }
+  void note_header_synced(uint64_t count) { is_committed_ |= count == headers_written_; }
+
+  // The caller puts the file's time back. With `syncs`, the tag reaches the disk after the name, and before this
+  // returns.
+  void set_tag(const PlaceTag& tag, bool syncs);
+
+  // After `load(Search::whole)`.
+  [[nodiscard]] bool needs_recovery() const;
+  // Makes the file read with no marker as it does now, and syncs it. Returns what that came to, in words.
+  std::string recover();
+  // In place of `load`, for a file whose header is authentic, whatever else is wrong with it: takes the size and the
+  // map
+  // from the pages. If that makes a difference, `accept` records it.
+  [[nodiscard]] bool differs_from_pages();
+  void accept() { record_as_found(); }
 
  private:
-  void warn_once(std::string_view finding) const;
-  void write_new_header(FreshSecret fresh);
-  void write_length_record();
-  bool clear_padding();
+  [[nodiscard]] std::shared_ptr<const PageIo> pages() const;
+  void take_record(FileRecord record);
+  void write_empty_file(const FileIdentity& identity, FreshSecret fresh);
+  void set_stamp(PageRange pages, Stamp stamp);
+  void move_counter_for(PageRange pages);
+  void jump();
+  void commit();
+  void sync();
+  void write_header();
+  // Returns false if the file has lost its last name, and needs no map file.
+  bool store_map(RecordedState& state);
+  // Only an upgrade writes while format 1 is trusted.
+  [[nodiscard]] bool follows_old_rules() const { return header().is_format_1 && context_.keys.trusts_format_1(); }
+  [[nodiscard]] PageMap old_map() const;
+  std::string record_as_found();
 
   const FileContext& context_;
   const Layout layout_;
   const std::shared_ptr<StoredFile> store_;
   const std::string label_;
 
-  std::optional<Header> header_;  // As the store has it.
-  PlainOffset size_;
-  bool had_holes_ = false;
-  bool holes_flag_is_synced_ = false;
-  bool end_is_clean_ = false;
+  // The header is as the store has it, while the map and the counter run ahead.
+  FileRecord record_;
+  FileView view_;
+  bool is_detached_ = false;  // It has no name, and its header is out of date.
+  uint64_t headers_written_ = 0;
+
   Markers::Hold marker_;
+  EpochPtr epoch_;
   std::atomic<bool> is_changing_ = false;  // Whether there is a marker_.
+  PlainOffset synced_size_;
+  // This writer has synced a header that has its present marker and the counter's window.
+  bool is_committed_ = false;
+  bool must_commit_ = false;  // The header on the disk may lack the counter's window, or a lower synced size.
+  bool must_sync_first_ = false;
 
-  // The leftover marker that explains this file, and which its length record must keep naming.
-  std::optional<MarkerId> leftover_marker_;
-  PageNumber may_be_blank_from_ = kNoPage;
+  // Since the header was last written.
+  bool is_dirty_ = false;
+  bool has_moved_ = false;
+  bool has_filled_hole_ = false;
+  bool has_replaced_pages_ = false;
+  std::optional<std::vector<PageRange>> changed_{std::in_place};  // Nothing if it could be any page.
+
   mutable std::atomic<bool> has_warned_ = false;
-
   mutable Mutex key_mutex_;  // Guards pages_ among holders of the shared lock.
   mutable std::shared_ptr<const PageIo> pages_;
 };

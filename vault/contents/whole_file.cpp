@@ -9,12 +9,14 @@ ObjectData whole_file(const FileContext& context, std::span<const ByteView> part
   const auto write = [&context, parts, plain_size](const ByteSink& append) {
     const Layout& layout = context.layout;
     const FreshSecret fresh = context.keys.take_fresh_secret();
-    const Header header{kernel_random<FileId>(), fresh.wrapped, {.plain_size = plain_size}};
+    const EpochPtr epoch = context.keys.hold_newest_epoch();
+    const Header header{
+        {kernel_random<FileId>()}, fresh.wrapped, 0, {.size = plain_size, .counter = Stamp(epoch->id, 1)}};
     Bytes stored_header(layout.header_size());
     encode_header(header, context.keys, stored_header);
     append(stored_header);
 
-    const auto io = PageIo::make(context, nullptr, fresh.secret, header.file_id);
+    const auto io = PageIo::make(context, nullptr, fresh.secret, header.identity.id);
     PageRange unwritten{kFirstPage, layout.page_after(plain_size)};
     PageBatch batch{{}, context.pipeline.buffer_for(unwritten.at_most(kBatchPages).count())};
     auto next_part = parts.begin();
@@ -29,7 +31,7 @@ ObjectData whole_file(const FileContext& context, std::span<const ByteView> part
         rest = rest.subspan(count);
       }
       std::ranges::fill(room, 0);
-      io->encrypt(batch);
+      PageWrite{io, pages, header.state.counter, plain_size}.encrypt(batch.buffer);
       append(ByteView(batch.buffer.stored, pages.count() * kPageSize).subspan(layout.prefix_size(pages.first)));
     }
   };

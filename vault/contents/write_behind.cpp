@@ -15,7 +15,7 @@ WriteBehind::~WriteBehind() {
   progress_.wait(lock, [this]() REQUIRES(mutex_) { return being_processed_ == 0; });
 }
 
-size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size) {
+size_t WriteBehind::add(PlainOffset offset, ByteView data) {
   PageRange touched = layout_.pages_touching(offset, offset + data.size());
   if (filling_) {
     const PageBatch& batch = filling_->batch;
@@ -28,7 +28,7 @@ size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size
     std::optional<PageBuffer> buffer = pipeline_.pooled_buffer();
     may_hold = buffer.has_value();
     if (!buffer) buffer = pipeline_.buffer_for(std::min<uint64_t>(touched.count(), kBatchPages));
-    filling_ = Extent{.io = file_.pages(), .batch = {{touched.first, touched.first}, std::move(*buffer)}};
+    filling_ = Extent{.batch = {{touched.first, touched.first}, std::move(*buffer)}, .data_begin = offset};
   }
 
   PageBatch& batch = filling_->batch;
@@ -38,7 +38,7 @@ size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size
 
   const auto complete_if_partial = [&](PageNumber page) {
     const bool covered = offset <= layout_.plain_start(page) && layout_.plain_start(page + 1) <= end;
-    if (!covered && !batch.pages.contains(page)) load_old_page(page, file_size);
+    if (!covered && !batch.pages.contains(page)) load_old_page(page);
   };
   try {
     complete_if_partial(touched.first);
@@ -50,6 +50,7 @@ size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size
 
   std::memcpy(batch.plain(layout_, offset, end).data(), data.data(), end - offset);
   batch.pages.end = std::max(batch.pages.end, touched.end);
+  filling_->data_begin = std::min(filling_->data_begin, offset);
   filling_->data_end = std::max(filling_->data_end, end);
   if (!may_hold) {
     submit_filling(Wait::soon);
@@ -60,7 +61,7 @@ size_t WriteBehind::add(PlainOffset offset, ByteView data, PlainOffset file_size
 }
 
 // Puts what the page holds so far, zero-padded, into the batch that is being filled.
-void WriteBehind::load_old_page(PageNumber page, PlainOffset file_size) {
+void WriteBehind::load_old_page(PageNumber page) {
   const PlainOffset begin = layout_.plain_start(page);
   const MutableBytes plain = filling_->batch.plain(layout_, begin, layout_.plain_start(page + 1));
   Lock lock(mutex_);
@@ -71,12 +72,12 @@ void WriteBehind::load_old_page(PageNumber page, PlainOffset file_size) {
     return;
   }
   lock.unlock();
-  if (begin < file_size) return file_.read_page(page, plain);
-  std::ranges::fill(plain, 0);
+  file_.read_page(page, plain);
 }
 
 void WriteBehind::adopt(PlainOffset offset, ByteView data, PageBuffer holder) {
   PageRange pages = layout_.pages_touching(offset, offset + data.size());
+  PlainOffset data_begin = offset;
   const size_t room_before = data.data() - holder.plain;
   holder.plain += room_before;
   if (filling_) {
@@ -87,18 +88,20 @@ void WriteBehind::adopt(PlainOffset offset, ByteView data, PageBuffer holder) {
       holder.plain -= size;
       std::memcpy(holder.plain, before.buffer.plain, size);
       pages.first = before.pages.first;
+      data_begin = filling_->data_begin;
     } else {
       submit_filling(Wait::later);
     }
   }
-  filling_ = Extent{.io = file_.pages(), .batch = {pages, std::move(holder)}, .data_end = offset + data.size()};
+  filling_ = Extent{.batch = {pages, std::move(holder)}, .data_begin = data_begin, .data_end = offset + data.size()};
   submit_filling(Wait::later);
 }
 
 // With Wait::soon, and for a few pages, this thread does the work, as it would only wait for a worker otherwise.
 void WriteBehind::submit_filling(Wait wait) {
+  filling_->write = file_.stamp(filling_->data_begin, filling_->data_end);
   Lock lock(mutex_);
-  progress_.wait(lock, [this]() REQUIRES(mutex_) { return queue_.size() < kMaxQueuedExtents || outcome_.error; });
+  progress_.wait(lock, [this]() REQUIRES(mutex_) { return queue_.size() < kMaxQueuedExtents || error_; });
   Extent& extent = queue_.emplace_back(std::move(*filling_));
   filling_.reset();
   ++being_processed_;
@@ -109,10 +112,10 @@ void WriteBehind::submit_filling(Wait wait) {
 }
 
 void WriteBehind::encrypt_and_write(Extent& extent) {
-  const std::exception_ptr error = thrown_by([&] { extent.io->encrypt(extent.batch); });
+  const std::exception_ptr error = thrown_by([&] { extent.write.encrypt(extent.batch.buffer); });
   Lock lock(mutex_);
   extent.stage = error ? Extent::Stage::failed : Extent::Stage::encrypted;
-  if (!outcome_.error) outcome_.error = error;
+  if (!error_) error_ = error;
   write_ready_extents(lock);
   --being_processed_;
   progress_.notify_all();
@@ -124,27 +127,28 @@ void WriteBehind::write_ready_extents(std::unique_lock<std::mutex>& lock) {
     Extent& extent = queue_.front();
     writing_ = true;
     lock.unlock();
-    const std::exception_ptr error =
-        thrown_by([&] { extent.io->write(extent.batch.pages, extent.batch.buffer.stored); });
+    const std::exception_ptr error = thrown_by([&] { extent.write.write(extent.batch.buffer.stored); });
     lock.lock();
     writing_ = false;
     if (error) {
       extent.stage = Extent::Stage::failed;
-      if (!outcome_.error) outcome_.error = error;
+      if (!error_) error_ = error;
     } else {
-      outcome_.written_end = std::max(outcome_.written_end, extent.data_end);
       queue_.pop_front();
     }
     progress_.notify_all();
   }
 }
 
-WriteBehind::Outcome WriteBehind::drain() {
-  if (filling_) submit_filling(Wait::soon);
+std::exception_ptr WriteBehind::drain() {
+  const std::exception_ptr unstamped = filling_ ? thrown_by([this] { submit_filling(Wait::soon); }) : nullptr;
+  filling_.reset();
   Lock lock(mutex_);
   progress_.wait(lock, [this]() REQUIRES(mutex_) { return being_processed_ == 0; });
-  queue_.clear();
-  return std::exchange(outcome_, {});
+  std::vector<StampedWrite> unwritten;
+  for (Extent& extent : std::exchange(queue_, {})) unwritten.push_back(std::move(extent.write));
+  file_.take_back(unwritten);
+  return error_ ? std::exchange(error_, {}) : unstamped;
 }
 
 bool WriteBehind::holds_any_of(PageRange pages) const {
@@ -155,7 +159,7 @@ bool WriteBehind::holds_any_of(PageRange pages) const {
 
 bool WriteBehind::has_failed() const {
   const Lock lock(mutex_);
-  return outcome_.error != nullptr;
+  return error_ != nullptr;
 }
 
 }  // namespace gpucryptfs

@@ -41,8 +41,8 @@ Bytes wrap_handed_keys(const Epoch& first_epoch, const HandedKeys& keys) {
   if (keys.changed_slot) {
     store_big_endian<uint32_t>(plain.data() + kHasSlotAt, 1);
     store_big_endian(plain.data() + kSlotIdAt, keys.changed_slot->id);
-    std::ranges::copy(keys.changed_slot->private_key, plain.data() + kPrivateKeyAt);
-    std::ranges::copy(keys.changed_slot->shared_key, plain.data() + kSharedKeyAt);
+    std::ranges::copy(keys.changed_slot->keys.private_key, plain.data() + kPrivateKeyAt);
+    std::ranges::copy(keys.changed_slot->keys.shared_key, plain.data() + kSharedKeyAt);
   }
   return aes_key_wrap(handover_key(first_epoch), plain);
 }
@@ -53,8 +53,8 @@ std::optional<HandedKeys> unwrap_handed_keys(const Epoch& first_epoch, ByteView 
   const auto key_at = [&](size_t offset) { return Key256(ByteView(*plain).subspan(offset, Key256::size())); };
   HandedKeys keys{key_at(0)};
   if (load_big_endian<uint32_t>(plain->data() + kHasSlotAt) != 0) {
-    keys.changed_slot = {load_big_endian<uint32_t>(plain->data() + kSlotIdAt), key_at(kPrivateKeyAt),
-                         key_at(kSharedKeyAt)};
+    keys.changed_slot = {load_big_endian<uint32_t>(plain->data() + kSlotIdAt),
+                         {key_at(kPrivateKeyAt), key_at(kSharedKeyAt)}};
   }
   return keys;
 }

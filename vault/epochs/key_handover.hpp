@@ -11,20 +11,14 @@
 
 #include "common/descriptor.hpp"
 #include "keywrap/key_set.hpp"
+#include "keywrap/slot.hpp"
 
 namespace gpucryptfs {
-
-// The new key pair of a slot whose password has changed.
-struct ChangedSlot {
-  uint32_t id = 0;
-  Key256 private_key;
-  Key256 shared_key;
-};
 
 struct HandedKeys {
   // A mount uses it once and does not keep it. So one whose slot was removed gets no further than this epoch.
   Key256 master_key;
-  std::optional<ChangedSlot> changed_slot{};
+  std::optional<SlotKeys> changed_slot{};  // Of a password that has changed.
 };
 
 // Waits a moment for each mount to take them. A mount that it cannot reach is no error.

@@ -25,6 +25,9 @@ struct PageRange {
   [[nodiscard]] bool empty() const { return first >= end; }
   [[nodiscard]] bool contains(PageNumber page) const { return first <= page && page < end; }
   [[nodiscard]] bool overlaps(PageRange other) const { return first < other.end && other.first < end; }
+  [[nodiscard]] PageRange within(PageRange other) const {
+    return {std::max(first, other.first), std::min(end, other.end)};
+  }
   [[nodiscard]] PageRange at_most(uint64_t pages) const { return {first, first + std::min(count(), pages)}; }
 };
 
@@ -49,6 +52,11 @@ class Layout {
   }
   [[nodiscard]] PlainOffset plain_start(PageNumber page) const {
     return PlainOffset(page == kFirstPage ? 0 : page.value() * kPageDataSize - header_size_);
+  }
+  [[nodiscard]] size_t capacity(PageNumber page) const { return kPageDataSize - prefix_size(page); }
+  // How many of the bytes before `end` lie in this page.
+  [[nodiscard]] size_t bytes_in(PageNumber page, PlainOffset end) const {
+    return std::clamp(end, plain_start(page), plain_start(page + 1)) - plain_start(page);
   }
   [[nodiscard]] size_t offset_in_page(PlainOffset offset) const { return offset - plain_start(page_of(offset)); }
   // The first page that holds none of the bytes before `end`.

@@ -47,8 +47,9 @@ Nonce nonce_of(ByteView encrypted) {
   return nonce;
 }
 
-NameCipher::NameCipher(const Key256& name_key, EpochId epoch)
+NameCipher::NameCipher(const Key256& name_key, EpochId epoch, size_t rank)
     : epoch_(epoch),
+      rank_(rank),
       tags_(name_key),
       names_(derive_siv_key(name_key, format_label(FormatVersion::v1, "entry names"))),
       targets_(derive_siv_key(name_key, format_label(FormatVersion::v1, "symlink targets"))),

@@ -28,9 +28,11 @@ class NameCipher {
   // What encryption adds to a symlink's target: a nonce and a tag.
   static constexpr size_t kTargetOverhead = 32;
 
-  explicit NameCipher(const Key256& name_key, EpochId epoch = kFirstEpoch);
+  // Of two epochs, the newer has the higher `rank`.
+  explicit NameCipher(const Key256& name_key, EpochId epoch = kFirstEpoch, size_t rank = 0);
 
   [[nodiscard]] EpochId epoch() const { return epoch_; }
+  [[nodiscard]] size_t rank() const { return rank_; }
   [[nodiscard]] const PlaceTags& tags() const { return tags_; }
   // Only the first epoch's are used. The root has no name, so only a list can prove another id at its place.
   [[nodiscard]] DirectoryId root_id() const { return root_id_; }
@@ -52,6 +54,7 @@ class NameCipher {
 
  private:
   EpochId epoch_;
+  size_t rank_;
   PlaceTags tags_;
   Siv names_;
   Siv targets_;

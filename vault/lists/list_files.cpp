@@ -19,12 +19,6 @@ constexpr const char* kListLabel = "a list in the vault";
 constexpr std::string_view kUnfinishedListSuffix = ".new";
 constexpr mode_t kListMode = 0644;
 
-// Only root can give a file away, and some stores keep neither owners nor modes.
-void hand_over(int descriptor, const struct stat& model, mode_t mode) {
-  if (fchown(descriptor, model.st_uid, model.st_gid) < 0) std::ignore = fchown(descriptor, -1, model.st_gid);
-  fchmod(descriptor, mode);
-}
-
 }  // namespace
 
 std::string name_of_list(const ListId& id, size_t copy) { return fmt::format("{}.{}", to_hex(id), copy + 1); }
@@ -75,7 +69,7 @@ Descriptor make_lists_directory(int vault_directory) {
       open_subdirectory(check_os(vault.get(), "cannot open the vault"), kListsDirectory, IfMissing::make);
   if (find_list_files(directory.get()).lists.empty()) {
     const struct stat model = status_of(vault.get());
-    hand_over(directory.get(), model, model.st_mode & ALLPERMS);
+    share_like(directory.get(), model, model.st_mode & ALLPERMS);
   }
   return directory;
 }
@@ -87,7 +81,7 @@ void write_list_copies(int directory, const std::vector<std::string>& names,
   for (const std::string& name : names) {
     const std::string unique = to_hex(kernel_random<std::array<uint8_t, 4>>());
     files.emplace_back(directory, fmt::format("{}-{}{}", name, unique, kUnfinishedListSuffix), kListMode, kListLabel);
-    hand_over(files.back().descriptor(), model, kListMode);
+    share_like(files.back().descriptor(), model, kListMode);
   }
   make_pages([&](const ListPage& page) {
     for (const PendingFile& file : files) file.append(page);

@@ -23,6 +23,7 @@ bool LiveTree::copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& repo
     return true;
   } catch (const Error& error) {
     if (error.error_number() != EIO) throw;
+    if (note_if_unfinished(file, report)) return false;
     return copy_intact_pages(file, copy, report);
   }
 }
@@ -54,6 +55,8 @@ void LiveTree::copy_whole(WalkedEntry& file, FileSink& copy, TreeReport& report)
 }
 
 bool LiveTree::copy_intact_pages(WalkedEntry& file, FileSink& copy, TreeReport& report) {
+  const bool is_in_place = check_place(file, report);
+  if (!is_in_place && !options_.salvages) return false;
   copy.resize(0);
   const std::shared_ptr<StoredFile> store = stored_file_on_disk(StoredInode(vault_, file.entry.node).open(O_RDONLY));
   const Inspection inspection =
@@ -64,7 +67,7 @@ bool LiveTree::copy_intact_pages(WalkedEntry& file, FileSink& copy, TreeReport& 
       });
   if (inspection.kept_changing) throw kept_changing();
   // The failure has passed, or else it was the destination's and comes again.
-  if (inspection.flaws.empty()) {
+  if (inspection.flaws.empty() && is_in_place) {
     copy.resize(0);
     copy_whole(file, copy, report);
     return true;
@@ -73,7 +76,8 @@ bool LiveTree::copy_intact_pages(WalkedEntry& file, FileSink& copy, TreeReport& 
   const bool is_salvaged = options_.salvages && inspection.has_key();
   for (const Flaw& flaw : inspection.flaws) {
     Finding finding = finding_for(flaw, file.path.text(), stored_path_of(file.entry.node));
-    const bool is_gap = flaw.kind != Flaw::Kind::lengthened && flaw.bytes.begin < flaw.bytes.end;
+    const bool is_gap = flaw.kind != Flaw::Kind::lengthened && flaw.kind != Flaw::Kind::unlisted &&
+                        flaw.kind != Flaw::Kind::missing_map && flaw.bytes.begin < flaw.bytes.end;
     finding.message += !is_salvaged ? "; not exported"
                        : is_gap     ? "; exported with zeros in place of those bytes"
                                     : "; exported";

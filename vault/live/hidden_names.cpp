@@ -24,44 +24,42 @@ bool looks_like_stored_name(std::string_view stored_name) {
 
 std::vector<ListedName> LiveTree::list_for_walk(const WalkedEntry& directory, TreeReport& report) {
   const NodePtr node = live_node(directory.entry.node);
-  std::vector<std::string> others;
-  std::vector<ListedName> names = tree_.list(node, &others);
+  DirectoryContents found = tree_.list_all(node);
+  std::vector<std::string>& others = found.others;
   const bool is_sorted_out = try_for_entry(*this, directory, report, [&] {
     const auto suspects = std::ranges::partition(others, std::not_fn(looks_like_stored_name));
     if (!suspects.empty()) {
       // A live writer may have removed an entry and its side file between our two looks at them.
-      std::vector<std::string> again;
-      tree_.list(node, &again);
+      std::vector<std::string> again = tree_.list_all(node).others;
+      std::ranges::sort(found.misplaced);
       std::ranges::sort(again);
       for (const std::string& stored_name : suspects) {
-        if (std::ranges::binary_search(again, stored_name)) report_hidden(directory, stored_name, names, report);
+        if (std::ranges::binary_search(again, stored_name)) {
+          report_hidden(directory, stored_name, std::ranges::binary_search(found.misplaced, stored_name), report);
+        }
       }
       others.erase(suspects.begin(), suspects.end());
     }
     if (options_.visit_strays && !others.empty()) options_.visit_strays(directory, others);
   });
   if (!is_sorted_out) has_hidden_entries_ = true;
-  return names;
+  return std::move(found.entries);
 }
 
-void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& stored_name,
-                             std::vector<ListedName>& names, TreeReport& report) {
+void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& stored_name, bool is_misplaced,
+                             TreeReport& report) {
   const NodePtr node = live_node(directory.entry.node);
   const bool was_lost_in_crash = tree_.crash_explains_lost_name(node, stored_name);
-  if (was_lost_in_crash && options_.replaces_lost_names) {
-    names.push_back({tree_.replace_lost_name(node, stored_name)});
-    return report.add({.kind = Finding::Kind::repaired,
-                       .path = (directory.path / names.back().name).text(),
-                       .message = "gave this name to a new file whose own name was lost in a crash"});
-  }
   has_hidden_entries_ = true;
-  Finding finding{.kind = was_lost_in_crash ? Finding::Kind::note : Finding::Kind::damaged,
-                  .path = directory.path.text(),
-                  .stored_path = join_path(stored_path_of(directory.entry.node), stored_name),
-                  .message = "an entry does not show, since its name has been changed or is another vault's"};
+  Finding finding{
+      .kind = was_lost_in_crash ? Finding::Kind::note : Finding::Kind::damaged,
+      .path = directory.path.text(),
+      .stored_path = join_path(stored_path_of(directory.entry.node), stored_name),
+      .message = "an entry does not show, since its name has been changed, or needs keys that the config lacks"};
   if (was_lost_in_crash) {
-    finding.message = "a new file does not show, since its name was lost in a crash; " +
-                      quote_command("fsck --repair", vault_.path()) + " gives it a new name";
+    finding.message = "a new file does not show, since its name was lost in a crash; the recovery gives it a new name";
+  } else if (is_misplaced) {
+    finding.message = "an entry does not show, since it was written to another directory";
   } else if (has_side_file(stored_name)) {
     finding.message = "an entry does not show, since the side file with its name is missing or damaged";
   }

@@ -32,8 +32,10 @@ void set_node_attributes(Tree& tree, const NodePtr& node, const SetAttributes& s
 
 class LiveFileSink final : public FileSink {
  public:
-  LiveFileSink(Tree& tree, NodePtr directory)
-      : tree_(tree), directory_(std::move(directory)), made_(tree.create(directory_, partial_name_, {.mode = 0600})) {}
+  LiveFileSink(Tree& tree, NodePtr directory, const std::string& name)
+      : tree_(tree),
+        directory_(std::move(directory)),
+        made_(tree.create(directory_, partial_name_, {.mode = 0600}, name)) {}
   LiveFileSink(const LiveFileSink&) = delete;
   LiveFileSink& operator=(const LiveFileSink&) = delete;
 
@@ -70,16 +72,22 @@ class LiveFileSink final : public FileSink {
 
 class LiveDirectorySink final : public DirectorySink {
  public:
-  LiveDirectorySink(Tree& tree, NodePtr node) : tree_(tree), node_(std::move(node)) {}
+  LiveDirectorySink(Tree& tree, const ByteLocks& runs, NodePtr node)
+      : tree_(tree), runs_(runs), node_(std::move(node)) {}
 
-  // This run has no partial files there yet, and no other can be at work.
-  static DirectorySinkPtr existing(Tree& tree, const NodePtr& node) {
+  // This run has no partial files there yet.
+  static DirectorySinkPtr existing(Tree& tree, const ByteLocks& runs, const NodePtr& node) {
     for (const ListedName& listed : tree.list(node)) {
-      if (!is_partial_name(listed.name)) continue;
-      const std::optional<Entry> entry = tree.lookup(node, listed.name);
-      if (entry && S_ISREG(entry->attributes.st_mode)) tree.unlink(node, listed.name);
+      const std::optional<uint32_t> run = run_of_partial_name(listed.name);
+      if (!run || runs.is_taken(kFirstImportByte + *run)) continue;
+      try {
+        const std::optional<Entry> entry = tree.lookup(node, listed.name);
+        if (entry && S_ISREG(entry->attributes.st_mode)) tree.unlink(node, listed.name);
+      } catch (const Error& error) {
+        if (error.error_number() != ENOENT) throw;  // Else another run was quicker.
+      }
     }
-    const auto directory = std::make_shared<LiveDirectorySink>(tree, node);
+    const auto directory = std::make_shared<LiveDirectorySink>(tree, runs, node);
     directory->hands_down_acl = tree.get_xattr(node, kDefaultAclName).has_value();
     return directory;
   }
@@ -87,14 +95,14 @@ class LiveDirectorySink final : public DirectorySink {
   bool has(const std::string& name) override { return tree_.lookup(node_, name).has_value(); }
 
   DirectorySinkPtr make_directory(const std::string& name) override {
-    if (const std::optional<Entry> entry = tree_.lookup(node_, name)) {
-      if (!S_ISDIR(entry->attributes.st_mode)) throw already_there();
-      DirectorySinkPtr merged = existing(tree_, entry->node);
-      merged->is_unfinished = is_unfinished_directory(entry->attributes);
+    const auto [entry, is_new] = find_or_make_directory(tree_, node_, name, kUnfinishedDirectoryMode);
+    if (!is_new) {
+      if (!S_ISDIR(entry.attributes.st_mode)) throw already_there();
+      DirectorySinkPtr merged = existing(tree_, runs_, entry.node);
+      merged->is_unfinished = is_unfinished_directory(entry.attributes);
       return merged;
     }
-    const Entry entry = tree_.make_directory(node_, name, {.mode = kUnfinishedDirectoryMode});
-    const auto made = std::make_shared<LiveDirectorySink>(tree_, entry.node);
+    const auto made = std::make_shared<LiveDirectorySink>(tree_, runs_, entry.node);
     made->hands_down_acl = hands_down_acl;
     made->is_unfinished = true;
     return made;
@@ -108,7 +116,9 @@ class LiveDirectorySink final : public DirectorySink {
     set_node_attributes(tree_, made.node, set_attributes);
   }
 
-  std::shared_ptr<FileSink> begin_file() override { return std::make_shared<LiveFileSink>(tree_, node_); }
+  std::shared_ptr<FileSink> begin_file(const std::string& name) override {
+    return std::make_shared<LiveFileSink>(tree_, node_, name);
+  }
 
   bool link(DirectorySink& from, const std::string& from_name, const std::string& name) override {
     try {
@@ -126,13 +136,28 @@ class LiveDirectorySink final : public DirectorySink {
 
  private:
   Tree& tree_;
+  const ByteLocks& runs_;
   const NodePtr node_;
 };
 
 }  // namespace
 
+std::pair<Entry, bool> find_or_make_directory(Tree& tree, const NodePtr& parent, std::string_view name, mode_t mode) {
+  if (std::optional<Entry> entry = tree.lookup(parent, name)) return {std::move(*entry), false};
+  try {
+    return {tree.make_directory(parent, name, {.mode = mode}), true};
+  } catch (const Error& error) {
+    std::optional<Entry> entry = error.error_number() == EEXIST ? tree.lookup(parent, name) : std::nullopt;
+    if (!entry) throw;
+    return {std::move(*entry), false};
+  }
+}
+
 LiveSink::LiveSink(Vault& vault, const NodePtr& top)
-    : vault_(vault), top_(LiveDirectorySink::existing(vault.tree(), top)) {}
+    : vault_(vault),
+      runs_(vault.is_alone() ? ByteLocks() : ByteLocks::existing(vault.contents().context().vault_directory)),
+      own_run_(runs_.lock(kFirstImportByte + this_run(), ByteLocks::Kind::shared, {})),
+      top_(LiveDirectorySink::existing(vault.tree(), runs_, top)) {}
 
 void LiveSink::sync() {
   throw_if_interrupted();

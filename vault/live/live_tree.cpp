@@ -16,7 +16,7 @@ std::shared_ptr<File> shared_file(FileHandle handle) {
 }
 
 std::string stored_path_in_vault(Tree& tree, const NodePtr& node) {
-  return join_path("tree", tree.stored_path_of(node));
+  return join_path(kTreeDirectory, tree.stored_path_of(node));
 }
 
 std::optional<PlainEntry> LiveTree::lookup(const PlainNodePtr& directory, std::string_view name) {
@@ -33,6 +33,23 @@ std::vector<ListedName> LiveTree::list(const PlainNodePtr& directory) {
 
 std::vector<PlainXattr> LiveTree::all_xattrs(const WalkedEntry& walked, TreeReport& report) {
   return StoredInode(vault_, walked.entry.node).xattrs(walked.path, report);
+}
+
+bool LiveTree::check_place(const WalkedEntry& walked, TreeReport& report) {
+  if (tree_.is_proved(live_node(walked.entry.node))) return true;
+  report.add({.kind = Finding::Kind::damaged,
+              .path = walked.path.text(),
+              .stored_path = stored_path_of(walked.entry.node),
+              .message = "it holds what was written under another name"});
+  return false;
+}
+
+bool LiveTree::note_if_unfinished(const WalkedEntry& walked, TreeReport& report) {
+  if (!tree_.is_unfinished(live_node(walked.entry.node), true)) return false;
+  report.add({.path = walked.path.text(),
+              .stored_path = stored_path_of(walked.entry.node),
+              .message = "this new file had not reached the disk before a crash, so it holds nothing that was synced"});
+  return true;
 }
 
 // The limit on bytes keeps one thread from being left with all the large files.

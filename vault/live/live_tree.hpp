@@ -8,8 +8,7 @@ namespace gpucryptfs {
 struct LiveTreeOptions {
   // Of a damaged file, a copy gets the intact pages, with zeros for the rest.
   bool salvages = false;
-  // A walk gives a name to each file that has lost its own in a crash, and then visits it.
-  bool replaces_lost_names = false;
+
   // Optional. Gets the stored names in a walk's directory that are neither entries nor damaged names.
   std::function<void(const WalkedEntry& directory, const std::vector<std::string>& stored_names)> visit_strays{};
 };
@@ -50,14 +49,16 @@ class LiveTree final : public PlainTree {
   void prepare(std::span<const PlainNodePtr> files) override;
   bool copy_contents(WalkedEntry& file, FileSink& copy, TreeReport& report) override;
 
-  // Reports a file or a symlink that is not proved under its name, and then returns false.
+  // Reports a file that is not proved under its name, and then returns false.
   bool check_place(const WalkedEntry& walked, TreeReport& report);
+  // Notes a new file that a crash has left unusable, and then returns true.
+  bool note_if_unfinished(const WalkedEntry& walked, TreeReport& report);
 
   // Whether a walk has passed over an entry whose name is damaged or lost.
   [[nodiscard]] bool has_hidden_entries() const { return has_hidden_entries_; }
 
  private:
-  void report_hidden(const WalkedEntry& directory, const std::string& stored_name, std::vector<ListedName>& names,
+  void report_hidden(const WalkedEntry& directory, const std::string& stored_name, bool is_misplaced,
                      TreeReport& report);
   void copy_whole(WalkedEntry& file, FileSink& copy, TreeReport& report);
   bool copy_intact_pages(WalkedEntry& file, FileSink& copy, TreeReport& report);

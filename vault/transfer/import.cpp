@@ -21,7 +21,7 @@ NodePtr reach_directory(Tree& tree, const fs::path& path) {
   for (const fs::path& name : path.relative_path()) {
     if (name.empty()) continue;
     reached /= name;
-    if (!tree.lookup(directory, name.native())) tree.make_directory(directory, name.native(), {.mode = 0777});
+    find_or_make_directory(tree, directory, name.native(), 0777);
     directory = tree.resolve(reached.native() + "/").node;
   }
   return directory;

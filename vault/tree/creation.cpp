@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include "common/random.hpp"
 #include "vault/contents/file_context.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
@@ -77,6 +79,8 @@ void Tree::Parts::fill_slot_with(const Entered& directory, std::string_view name
   const DirectoryIndex::OwnChange change(directory->index, directory.get());
   const auto make_and_note = [&] {
     make();
+    directory->entries.is_held();
+    directory->index.fill(ciphers, slot);
     unsynced_nodes.note(directory.node, directory.descriptor);
   };
   if (slot.side_bytes.empty()) return make_and_note();
@@ -126,7 +130,14 @@ void Tree::Parts::sync_name(const UnsyncedNames::Name& name) {
 
 void Tree::sync(const NodePtr& node, File& file) {
   parts_->unsynced_names.sync_for_file(*node, [this](const auto& name) { parts_->sync_name(name); });
+  // Only the file's writer can record the sync in its header. Without that, the bytes are on the disk all the same.
+  FileHandle writer;
+  if (parts_->writable && !file.is_being_written() && file.has_unsynced_record()) {
+    std::ignore = thrown_by([&] { writer = parts_->open(node, Access::write, Parts::Purpose::upkeep); });
+  }
+  const std::optional<Link> link = any_link(*node);
   file.sync();
+  if (link) link->parent->directory->new_files.remove(parts_->markers(), link->stored_name);
 }
 
 Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot,
@@ -135,26 +146,26 @@ Entry Tree::Parts::adopt_new(const Entered& directory, std::string_view name, co
   entry.node->lacks_capability = true;
   if (entry.node->directory) {
     entry.node->directory->entries.is_held();  // In effect, since no other thread knows the node yet.
-    entry.node->directory->index.choose_id_if_none();
+    entry.node->directory->index.start_empty(ciphers);
     entry.node->directory->is_scanned = true;
   }
-  Link link{directory.node, std::string(name), slot.stored_name};
+  Link link(directory.node, name, slot);
   disown(directory, link.name);
   add_link(entry.node, std::move(link));
   return entry;
 }
 
 Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
-                              const std::function<int(int directory, const char* stored_name, mode_t mode)>& call) {
+                              const std::function<int(int directory, const NameSlot& slot, mode_t mode)>& call) {
   const Entered entered = enter_to_change(directory, name);
   const mode_t mode = mode_for(entered, creation);
   const Lock lock(entered->entries);
-  const NameSlot slot = slot_for(entered, name);
+  const Changing changing = begin_naming(entered, name);
+  const NameSlot slot = slot_for(entered, name, changing);
   struct stat status{};
   Attributes attributes{};
   fill_slot(entered, name, slot, nullptr, [&] {
-    make_or_clear(entered, name, slot, mode & S_IFMT,
-                  [&] { return call(entered.get(), slot.stored_name.c_str(), mode); });
+    make_or_clear(entered, name, slot, mode & S_IFMT, [&] { return call(entered.get(), slot, mode); });
     finish_or_remove(entered, slot, mode, [&] {
       status = hand_over(entered, slot.stored_name, creation.owner);
       attributes = to_plain(status, std::nullopt, entered.get(), slot.stored_name);
@@ -163,7 +174,8 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
   return adopt_new(entered, name, slot, status, attributes);
 }
 
-CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const Creation& creation) {
+CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const Creation& creation,
+                         std::string_view final_name) {
   const Entered entered = parts_->enter_to_change(directory, name);
   const mode_t mode = mode_for(entered, creation) & ALLPERMS;
   std::string label = label_of(directory);
@@ -171,7 +183,11 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   const auto change = parts_->contents.begin_change();
 
   const Lock lock(entered->entries);
-  const NameSlot slot = parts_->slot_for(entered, name);
+  const Changing changing = parts_->begin_naming(entered, name);
+  const NameSlot slot = parts_->slot_for(entered, name, changing);
+  const Place place{changing.epoch->id, slot.place.directory, std::string(final_name)};
+  FileIdentity identity{kernel_random<FileId>()};
+  identity.tag = parts_->proofs.tags(place).file_tag(place, identity.id);
   DescriptorPtr descriptor;
   std::unique_ptr<File> file;
   struct stat status{};
@@ -184,7 +200,7 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   parts_->fill_slot_with(entered, name, slot, store_name, [&] {
     descriptor = std::make_shared<Descriptor>(create_or_clear(entered, name, slot, mode));
     finish_or_remove(entered, slot, mode, [&] {
-      file = parts_->contents.create(stored_file_on_disk(descriptor), label);
+      file = parts_->contents.create(stored_file_on_disk(descriptor), label, identity);
       status = hand_over(entered, slot.stored_name, creation.owner);
       if (period != 0 && !slot.side_bytes.empty()) parts_->unsynced_names.add(status.st_ino, {directory, slot});
     });
@@ -193,19 +209,21 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
   Entry entry = parts_->adopt_new(entered, name, slot, status, parts_->to_plain(status, std::nullopt, -1, ""));
   const NodePtr node = entry.node;
   node->made_in_period = period;
+  entered->new_files.add(parts_->markers(), slot.stored_name);
   const Lock node_lock(node->mutex);
   parts_->unsynced_nodes.note(node, descriptor);
   node->descriptor = std::move(descriptor);
   node->descriptor_can_write = true;
-  node->file = std::move(file);
-  return {std::move(entry), FileHandle(node)};
+  node->file = file->duplicate();
+  if (final_name != name) node->partial_claim = std::make_unique<Claim>(identity.claim());
+  return {std::move(entry), FileHandle(node, std::move(file))};
 }
 
 Entry Tree::make_directory(const NodePtr& directory, std::string_view name, const Creation& creation) {
   Creation typed = creation;
   typed.mode = S_IFDIR | (creation.mode & ALLPERMS);
-  return parts_->make_entry(directory, name, typed, [](int parent, const char* stored_name, mode_t mode) {
-    return mkdirat(parent, stored_name, mode & ALLPERMS);
+  return parts_->make_entry(directory, name, typed, [](int parent, const NameSlot& slot, mode_t mode) {
+    return mkdirat(parent, slot.stored_name.c_str(), mode & ALLPERMS);
   });
 }
 
@@ -213,28 +231,52 @@ Entry Tree::make_node(const NodePtr& directory, std::string_view name, const Cre
   if (S_ISREG(creation.mode) || (creation.mode & S_IFMT) == 0) {
     return create(directory, name, creation).entry;
   }
-  return parts_->make_entry(directory, name, creation, [&](int parent, const char* stored_name, mode_t mode) {
-    return mknodat(parent, stored_name, mode, device);
+  return parts_->make_entry(directory, name, creation, [&](int parent, const NameSlot& slot, mode_t mode) {
+    return mknodat(parent, slot.stored_name.c_str(), mode, device);
   });
 }
 
 Entry Tree::link(const NodePtr& node, const NodePtr& directory, std::string_view name) {
   const Entered entered = parts_->enter_to_change(directory, name);
   if (node->directory) throw entry_error("link a directory as", name, EPERM);
+  parts_->prepare_to_move(node);
   const DescriptorPtr path_fd = parts_->directories.locate(node).hold_open();
-  parts_->nodes.list(node);
-  {
+  for (bool is_done = false; !is_done;) {
+    const std::optional<Link> source = any_link(*node);
+    const DescriptorPtr source_directory = source ? parts_->directories.descriptor_of(source->parent) : nullptr;
+    const ino_t source_number = (source ? source->parent : directory)->inode_number;
     const Lock lock(entered->entries);
-    const NameSlot slot = parts_->slot_for(entered, name);
-    parts_->fill_slot(entered, name, slot, node, [&] {
-      const std::string source = path_through(path_fd->get());
-      make_or_clear(entered, name, slot, node->type, [&] {
-        return linkat(AT_FDCWD, source.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW);
+    // The source's directory is locked, so that its tag stays.
+    const Changing changing = parts_->begin_naming(entered, name, {source_number, source_number, source_number});
+    const std::optional<Link> now = any_link(*node);
+    if (now && (!source || now->parent != source->parent)) continue;
+    std::vector<Claim> claims = parts_->claims_of(path_fd->get(), node);
+    const auto is_unproved = [&](const Claim& claim) {
+      const Lock node_lock(node->mutex);
+      if (node->partial_claim && *node->partial_claim == claim) return false;
+      // An inode with no name that is known was checked under the one that it had.
+      return now && source_directory && !parts_->proofs.is_proved(now->place(), claim, source_directory->get());
+    };
+    if (std::ranges::any_of(claims, is_unproved)) {
+      throw status_at(source_directory->get(), now->stored_name) ? misplaced_error(now->name)
+                                                                 : entry_error("link", name, ESTALE);
+    }
+    parts_->nodes.list(node);
+    const NameSlot slot = parts_->slot_for(entered, name, changing);
+    const DirectoryIndex::OwnChange change(entered->index, entered.get());
+    parts_->vouch(entered, slot, claims, parts_->unsynced_names.is_new(*node), [&]() REQUIRES(entered->entries) {
+      parts_->fill_slot(entered, name, slot, node, [&] {
+        const std::string through = path_through(path_fd->get());
+        make_or_clear(entered, name, slot, node->type, [&] {
+          return linkat(AT_FDCWD, through.c_str(), entered.get(), slot.stored_name.c_str(), AT_SYMLINK_FOLLOW);
+        });
       });
     });
-    Link link{directory, std::string(name), slot.stored_name};
+    if (node->made_in_period != 0) entered->new_files.add(parts_->markers(), slot.stored_name);
+    Link link(directory, name, slot);
     parts_->disown(entered, link.name);
     add_link(node, std::move(link));
+    is_done = true;
   }
   return {node, attributes(node)};
 }

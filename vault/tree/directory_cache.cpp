@@ -90,6 +90,7 @@ Location DirectoryCache::locate(const NodePtr& node, Route route) {
     const auto link = std::ranges::find(node->links.rbegin(), node->links.rend(), location.parent_, &Link::parent);
     if (link != node->links.rend() && (!node->descriptor || route == Route::by_name)) {
       location.stored_name_ = link->stored_name;
+      location.link_ = &*link;
       return location;
     }
   }

@@ -25,16 +25,20 @@ class Location {
   };
   [[nodiscard]] Arguments arguments() const;
 
+  // Null unless it was reached by a name, which is then in the directory `base`.
+  [[nodiscard]] const Link* link() const { return link_; }
+  [[nodiscard]] int base() const;
+
  private:
   friend class DirectoryCache;
 
   [[nodiscard]] Error gone() const;
-  [[nodiscard]] int base() const;
   void check_same_inode(const struct stat& status) const;
 
   const Node* node_ = nullptr;
   DescriptorPtr base_;       // The inode's own descriptor, or else its parent's,
   std::string stored_name_;  // with its name there.
+  const Link* link_ = nullptr;
   NodePtr parent_;
   std::shared_lock<std::shared_mutex> parent_lock_;
   std::unique_lock<std::mutex> node_lock_;

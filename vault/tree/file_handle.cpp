@@ -4,7 +4,8 @@
 
 namespace gpucryptfs {
 
-FileHandle::FileHandle(NodePtr node) : node_(std::move(node)), file_(node_->file->duplicate()) {
+FileHandle::FileHandle(NodePtr node, std::unique_ptr<File> file)
+    : node_(std::move(node)), file_(file ? std::move(file) : node_->file->duplicate()) {
   ++node_->handle_count;
 }
 
@@ -18,7 +19,7 @@ FileHandle& FileHandle::operator=(FileHandle&& other) noexcept {
 FileHandle::~FileHandle() {
   if (!file_) return;
   file_.reset();
-  // The last flush is under the mutex, so that the next open finds it done.
+
   const Lock lock(node_->mutex);
   if (--node_->handle_count > 0) return;
   node_->file.reset();

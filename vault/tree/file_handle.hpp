@@ -13,7 +13,8 @@ class FileHandle {
  public:
   FileHandle() = default;
   // For the tree, which holds the node's mutex and has opened its file.
-  explicit FileHandle(NodePtr node);
+  // `file` is a handle on that, or null for a new one.
+  explicit FileHandle(NodePtr node, std::unique_ptr<File> file = nullptr);
   FileHandle(FileHandle&& other) noexcept = default;
   FileHandle& operator=(FileHandle&& other) noexcept;
   ~FileHandle();

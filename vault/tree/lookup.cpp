@@ -1,4 +1,9 @@
 // Finding and listing entries.
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+#include "common/log.hpp"
+#include "common/text.hpp"
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
 #include "vault/tree/tree_parts.hpp"
@@ -51,29 +56,23 @@ Descriptor Tree::Parts::open_for_listing(const Entered& directory) const {
 }
 
 DirectoryContents Tree::Parts::scan(const Entered& directory) const {
+  const auto is_proved = [&](DirectoryId id) {
+    const std::optional<Link> link = any_link(*directory.node);
+    if (!link && directory.node != root) return false;
+    // The parent's own descriptor would need the parent's lock.
+    return proofs.is_proved(link ? link->place() : ciphers.first().root_place(), Claim::of_directory(id),
+                            directory.get(), "../");
+  };
   DirectoryContents found;
   try {
-    found = directory->index.scan(cipher, open_for_listing(directory).get());
+    found = directory->index.scan(ciphers, open_for_listing(directory).get(), is_proved);
   } catch (const Error& error) {
     if (error.error_number() != ENOENT) throw;  // Else it was removed meanwhile, and is empty.
   }
+  const Lock lock(directory->children_mutex);
+  directory->ids = directory->index.ids();
   directory->is_scanned = true;
   return found;
-}
-
-NameSlot Tree::Parts::slot_for(const Entered& directory, std::string_view name) const {
-  directory->index.choose_id_if_none();
-  return directory->index.slot_for(cipher, directory.get(), name);
-}
-
-NameSlot Tree::Parts::slot_to_vacate(const Entered& directory, std::string_view name) const {
-  NameSlot slot = slot_for(directory, name);
-  if (!has_side_file(slot.stored_name)) return slot;
-  // A conflict copy that has arrived since the last scan may share the side file.
-  directory->index.follow_own_changes();
-  if (!directory->index.is_stale(directory.get())) return slot;
-  scan(directory);
-  return slot_for(directory, name);
 }
 
 void Tree::Parts::disown(const Entered& directory, const std::string& name) {
@@ -95,6 +94,22 @@ bool Tree::Parts::is_same_inode_as(const NodePtr& node, int path_fd) {
   }
 }
 
+// All names of an inode share a node, and whoever opens that does not say which name was meant. So a name that is not
+// proved gets a node of its own.
+bool Tree::Parts::may_share_node(int directory, const NameSlot& slot, const struct stat& status) const {
+  if ((!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)) || contents.context().keys.trusts_format_1()) return true;
+  const Descriptor path_fd = open_path_at(directory, slot.stored_name);
+  if (!path_fd) return false;
+  // One that this process cannot read, even by changing its mode, is checked once it can.
+  std::vector<Claim> claims;
+  try {
+    claims = claims_of(path_fd.get(), nullptr);
+  } catch (const Error& error) {
+    if (error.error_number() != EACCES) throw;
+  }
+  return claims.empty() || proofs.is_proved(slot.place, claims.front(), directory);
+}
+
 std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::string& name) {
   // Nodes that have the entry's inode number, once they have been compared with it.
   NodePtr same_file;
@@ -102,7 +117,7 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
   while (true) {
     SharedLock lock(directory->entries);
     if (!directory->index.has_id()) return std::nullopt;
-    const NameSlot slot = directory->index.slot_for(cipher, directory.get(), name);
+    const NameSlot slot = directory->index.slot_for(ciphers, directory.get(), name);
     const std::string& stored_name = slot.stored_name;
 
     const NodePtr known = directory->child(name);
@@ -115,7 +130,7 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
         const auto link = std::ranges::find_if(
             known->links, [&](const Link& other) { return other.parent == directory.node && other.name == name; });
         if (link != known->links.end()) {
-          link->stored_name = stored_name;
+          if (link->stored_name != stored_name) link->set_slot(slot);
           std::rotate(link, link + 1, known->links.end());
         }
         return Entry{known, to_plain(*status, pending, directory.get(), stored_name)};
@@ -130,8 +145,10 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
     if (known) disown(directory, name);  // Another process has removed or replaced the entry.
     if (!status) return std::nullopt;
     if (writable && directory->index.has_nameless_entries()) restore_name(directory.get(), slot);
-    const Link link{directory.node, name, stored_name};
-    const auto [node, is_new] = nodes.match_or_make(*status, link, other_files);
+    const Link link(directory.node, name, slot);
+    const bool may_share = (status->st_nlink == 1 && !same_file) || may_share_node(directory.get(), slot, *status);
+    const auto [node, is_new] =
+        may_share ? nodes.match_or_make(*status, link, other_files) : NodeTable::Match{nodes.make(*status, link), true};
     if (is_new) {
       directory->set_child(name, node);
       return Entry{node, to_plain(*status, std::nullopt, directory.get(), stored_name)};
@@ -166,27 +183,48 @@ std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view nam
   const std::string key(name);
   if (auto entry = parts_->find(entered, key)) return entry;
 
-  // A writer knows of all changes but a sync tool's, so its usual miss costs no more.
+  const size_t known_epochs = parts_->ciphers.all().size();
+  if (!parts_->is_alone) parts_->ciphers.look_for_new();
+  const bool has_new_epochs = parts_->ciphers.all().size() > known_epochs;
+  bool must_scan = false;
   {
     const SharedLock lock(entered->entries);
-    const bool may_have_missed = parts_->writable && entered->index.has_id()
-                                     ? entered->index.has_conflict_copy(parts_->cipher, entered.get(), name)
-                                     : entered->index.scan_may_find(parts_->cipher, entered.get(), name);
-    if (!may_have_missed) return std::nullopt;
+
+    if (!parts_->writable) {
+      must_scan = entered->index.scan_may_find(parts_->ciphers, entered.get(), name);
+    } else if (!entered->index.has_id()) {
+      must_scan = true;
+    } else {
+      // A writer misses a name before each that it makes, so this must cost little.
+      must_scan = entered->index.has_conflict_copy(parts_->ciphers, entered.get(), name) ||
+                  (!parts_->is_alone && entered->index.may_be_under_other_id(parts_->ciphers, entered.get(), name));
+    }
   }
-  {
-    const Lock lock(entered->entries);
+  if (must_scan || has_new_epochs) {
+    Lock lock(entered->entries);
     parts_->scan(entered);
+    const bool is_misplaced = entered->index.is_misplaced();
+    lock.unlock();
+    if (is_misplaced) throw misplaced_error(path_of(directory));
+    return parts_->find(entered, key);
   }
-  return parts_->find(entered, key);
+  return std::nullopt;
 }
 
-std::vector<ListedName> Tree::list(const NodePtr& directory, std::vector<std::string>* others) {
+DirectoryContents Tree::list_all(const NodePtr& directory) {
   const Entered entered = parts_->reach(directory);
   if (!entered.descriptor) return {};
   const Lock lock(entered->entries);
-  DirectoryContents found = parts_->scan(entered);
-  if (others != nullptr) *others = std::move(found.others);
+  return parts_->scan(entered);
+}
+
+std::vector<ListedName> Tree::list(const NodePtr& directory) {
+  DirectoryContents found = list_all(directory);
+  if (found.misplaced.empty()) return std::move(found.entries);
+  if (found.entries.empty()) throw misplaced_error(path_of(directory));
+  log_warning(
+      fmt::format("the directory {} holds {} that were written to another one, and do not show; run 'gpucryptfs fsck'",
+                  quote("/" + path_of(directory)), counted(found.misplaced.size(), "entry", "entries")));
   return std::move(found.entries);
 }
 
@@ -200,6 +238,20 @@ void Tree::sync_directory(const NodePtr& directory) {
   const Entered entered = parts_->reach(directory);
   if (!parts_->writable || !entered.descriptor) return;
   parts_->unsynced_names.sync_for_directory(directory, [this](const auto& name) { parts_->sync_name(name); });
+  Markers& markers = parts_->markers();
+  const std::optional<std::vector<std::string>> new_files = entered->new_files.names(markers);
+  bool needs_store_sync = !new_files;
+  for (const std::string& stored_name : new_files.value_or(std::vector<std::string>())) {
+    const Descriptor path_fd = open_path_at(entered.get(), stored_name);
+    const Descriptor file = path_fd ? open_regular(path_fd.get(), O_RDONLY | O_NOATIME) : Descriptor();
+    if (file) check_os(fdatasync(file.get()), "cannot sync a new file");
+    if (file || errno == ENOENT) {
+      entered->new_files.remove(markers, stored_name);
+    } else {
+      needs_store_sync = true;
+    }
+  }
+  if (needs_store_sync) markers.sync_store();
   sync_open_directory(parts_->open_for_listing(entered).get());
 }
 

@@ -3,9 +3,10 @@
 // Locks are taken in this order:
 //   1. Tree::Parts::moving_directories
 //   2. Directory::entries. Only a rename holds two, and takes them with std::lock.
-//   3. Directory::adoption, or a sync of the store
-//   4. Node::mutex, one at a time
-//   5. Directory::children_mutex and the mutexes of NodeTable, DirectoryCache, UnsyncedNames and UnsyncedNodes,
+//   3. DirectoryLocks
+//   4. Directory::adoption, or a sync of the store
+//   5. Node::mutex, one at a time
+//   6. Directory::children_mutex and the mutexes of NodeTable, DirectoryCache, UnsyncedNames and UnsyncedNodes,
 //      under which no node may die
 // Getting a directory's descriptor may take its ancestors' locks of rank 2, so that comes before any of rank 2.
 #pragma once
@@ -16,14 +17,31 @@
 #include "common/mutex.hpp"
 #include "storage/store_calls.hpp"
 #include "vault/tree/directory_index.hpp"
+#include "vault/tree/new_files.hpp"
 
 namespace gpucryptfs {
 
 // One of a node's names. It changes only under the parent's `entries` lock.
 struct Link {
+  Link(NodePtr its_parent, std::string_view its_name, const NameSlot& slot)
+      : parent(std::move(its_parent)), name(its_name) {
+    set_slot(slot);
+  }
+
+  void set_slot(const NameSlot& slot) {
+    stored_name = slot.stored_name;
+    place_ = {slot.place.epoch, slot.place.directory, slot.place.name == name ? "" : slot.place.name};
+  }
+  [[nodiscard]] Place place() const {
+    return {place_.epoch, place_.directory, place_.name.empty() ? name : place_.name};
+  }
+
   NodePtr parent;
   std::string name;
   std::string stored_name;
+
+ private:
+  Place place_;  // With no name if that is the same.
 };
 
 struct Directory {
@@ -37,6 +55,10 @@ struct Directory {
 
   Mutex children_mutex;
   std::unordered_map<std::string, std::weak_ptr<Node>> children GUARDED_BY(children_mutex);  // By plain name.
+
+  // A copy of the index's, for a rename of this directory, which cannot take `entries`.
+  std::vector<DirectoryId> ids GUARDED_BY(children_mutex);
+  NewFiles new_files;
 
   NodePtr child(const std::string& name);
   void set_child(const std::string& name, const NodePtr& node);
@@ -77,6 +99,7 @@ struct Node : PlainNode {
   size_t handle_count GUARDED_BY(mutex) = 0;
   std::unique_ptr<Attributes> last_status GUARDED_BY(mutex);  // Of an inode that is gone.
   std::optional<bool> has_default_acl GUARDED_BY(mutex);
+  std::unique_ptr<Claim> partial_claim GUARDED_BY(mutex);  // Of a partial file that this tree has made.
   uint32_t xattr_list_bound GUARDED_BY(mutex) = 0;  // The plain names take no more bytes than this. 0 if unknown.
 };
 

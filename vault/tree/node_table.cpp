@@ -4,6 +4,13 @@ namespace gpucryptfs {
 
 NodePtr NodeTable::make(const struct stat& status) { return std::make_shared<Node>(next_id_++, status); }
 
+NodePtr NodeTable::make(const struct stat& status, const Link& link) {
+  NodePtr node = make(status);
+  node->mutex.is_held();  // In effect, since no other thread knows the node yet.
+  node->links.push_back(link);
+  return node;
+}
+
 NodeTable::Match NodeTable::match_or_make(const struct stat& status, const Link& link,
                                           std::span<const NodePtr> others) {
   std::vector<NodePtr> seen;  // Outlives the lock.
@@ -13,9 +20,7 @@ NodeTable::Match NodeTable::match_or_make(const struct stat& status, const Link&
     const NodePtr& node = seen.emplace_back(entry->second.lock());
     if (node && node->matches(status) && std::ranges::count(others, node) == 0) return {node, false};
   }
-  NodePtr node = make(status);
-  node->mutex.is_held();  // In effect, since no other thread knows the node yet.
-  node->links.push_back(link);
+  NodePtr node = make(status, link);
   if (!node->directory && status.st_nlink > 1) insert(node);
   return {std::move(node), true};
 }

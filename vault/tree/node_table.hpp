@@ -11,6 +11,7 @@ namespace gpucryptfs {
 class NodeTable {
  public:
   NodePtr make(const struct stat& status);
+  NodePtr make(const struct stat& status, const Link& link);
 
   struct Match {
     NodePtr node;

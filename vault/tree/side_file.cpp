@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/error.hpp"
+#include "common/text.hpp"
 #include "storage/store_calls.hpp"
 #include "vault/format/name_cipher.hpp"
 #include "vault/format/stored_name.hpp"
@@ -14,12 +15,11 @@ namespace {
 constexpr std::string_view kSideFileLabel = "the side file of a long name";
 
 // Empty if it is missing or no regular file. Any other failure throws, or else an entry could be taken for a stray.
-Descriptor open_side_file(int directory, std::string name) {
+Descriptor open_side_file(int directory, const std::string& name) {
   Descriptor path_fd = open_path_at(directory, name);
   if (!path_fd && errno == ENOENT) {
     // The vault may have been copied through a store that folds names to upper case.
-    for (char& letter : name) letter = letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
-    path_fd = open_path_at(directory, name);
+    path_fd = open_path_at(directory, to_upper_case(name));
     if (!path_fd && errno == ENOENT) return {};
   }
   if (!S_ISREG(status_of(check_os(path_fd.get(), "cannot find a side file")).st_mode)) return {};

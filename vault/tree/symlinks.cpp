@@ -8,18 +8,17 @@
 
 namespace gpucryptfs {
 
-std::optional<std::string> Tree::Parts::decrypt_target(const std::string& stored_target) const {
-  Descriptor targets;
-  if (is_long_form(stored_target)) {
-    targets = open_subdirectory(vault_directory.get(), kTargetsDirectory, IfMissing::leave);
-    if (!targets) return std::nullopt;
-  }
-  const auto encrypted = read_spelling(targets.get(), stored_target, kLongestSpelledTarget);
-  return encrypted ? cipher.decrypt_target(*encrypted) : std::nullopt;
+std::optional<std::string> Tree::Parts::decrypt_target(const std::optional<Bytes>& encrypted) const {
+  if (!encrypted) return std::nullopt;
+  return ciphers.try_all([&](const NameCipher& cipher) { return cipher.decrypt_target(*encrypted); });
 }
 
 uint64_t Tree::Parts::target_size(int directory, const std::string& stored_name, uint64_t stored_size) const {
-  if (stored_size == kLongFormSize) return decrypt_target(read_link(directory, stored_name)).value_or("").size();
+  if (stored_size == kLongFormSize) {
+    return decrypt_target(encrypted_target(vault_directory.get(), read_link(directory, stored_name)))
+        .value_or("")
+        .size();
+  }
   return std::max<uint64_t>(size_behind_spelling(stored_size), NameCipher::kTargetOverhead) -
          NameCipher::kTargetOverhead;
 }
@@ -31,18 +30,20 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
   if (target.size() > kMaxTargetSize) throw entry_error("create", name, ENAMETOOLONG);
   if (target.find('\0') != std::string_view::npos) throw entry_error("create", name, EINVAL);
 
-  const Bytes encrypted = parts_->cipher.encrypt_target(target, parts_->cipher.tags().new_symlink_nonce({}));
-  const std::string stored_target = spell(encrypted, kLongestSpelledTarget);
+  std::string stored_target;
   Descriptor targets;
-  try {
+  const auto make = [&](int parent, const NameSlot& slot, mode_t /*mode*/) {
+    const NameCipher& cipher = parts_->ciphers.of(slot.place.epoch);
+    const Bytes encrypted = cipher.encrypt_target(target, cipher.tags().new_symlink_nonce(slot.place));
+    stored_target = spell(encrypted, kLongestSpelledTarget);
     if (is_long_form(stored_target)) {
       targets = open_subdirectory(parts_->vault_directory.get(), kTargetsDirectory, IfMissing::make);
       write_side_file(targets.get(), stored_target, encrypted);
     }
-    return parts_->make_entry(directory, name, {.mode = S_IFLNK, .owner = owner},
-                              [&](int parent, const char* stored_name, mode_t /*mode*/) {
-                                return symlinkat(stored_target.c_str(), parent, stored_name);
-                              });
+    return symlinkat(stored_target.c_str(), parent, slot.stored_name.c_str());
+  };
+  try {
+    return parts_->make_entry(directory, name, {.mode = S_IFLNK, .owner = owner}, make);
   } catch (...) {
     if (targets) remove_side_file(targets.get(), stored_target);
     throw;
@@ -51,9 +52,14 @@ Entry Tree::make_symlink(const NodePtr& directory, std::string_view name, std::s
 
 std::string Tree::read_symlink(const NodePtr& symlink) {
   if (symlink->type != S_IFLNK) throw entry_error("read as a symlink", path_of(symlink), EINVAL);
-  const DescriptorPtr path_fd = parts_->directories.locate(symlink).hold_open();
-  if (auto target = parts_->decrypt_target(read_link(path_fd->get()))) return std::move(*target);
-  throw damage_error("the symlink " + quote(path_of(symlink)) + " is damaged; remove it, or restore it from a backup");
+  const std::string path = label_of(symlink);
+  const Location location = parts_->directories.locate(symlink, DirectoryCache::Route::by_name);
+  const std::optional<Bytes> encrypted =
+      encrypted_target(parts_->vault_directory.get(), read_link(location.hold_open()->get()));
+  std::optional<std::string> target = parts_->decrypt_target(encrypted);
+  if (!target) throw damage_error("the symlink " + quote(path) + " is damaged; remove it, or restore it from a backup");
+  parts_->check_claim(location, Claim::of_symlink(nonce_of(*encrypted)), path);
+  return std::move(*target);
 }
 
 }  // namespace gpucryptfs

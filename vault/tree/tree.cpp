@@ -35,21 +35,25 @@ void check_name(std::string_view name) {
   throw entry_error("use the name", name, name.size() > kMaxNameSize ? ENAMETOOLONG : EINVAL);
 }
 
-Tree::Parts::Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory,
-                   Descriptor its_vault_directory, const TreeOptions& options)
+Tree::Parts::Parts(Contents& file_contents, Descriptor root_directory, Descriptor its_vault_directory,
+                   const TreeOptions& options)
     : contents(file_contents),
-      cipher(name_key),
+      ciphers(contents.context().keys),
+      proofs(contents.context(), ciphers),
       vault_directory(std::move(its_vault_directory)),
-      writable(options.writable),
+      writable(contents.context().writable),
+      is_alone(contents.context().is_alone),
+      names_keep_order(keeps_names_in_order(vault_directory.get())),
       may_defer_names(has_unique_numbers(vault_directory.get())),
       directories(std::min(options.cached_directories, descriptor_share(4))),
       unsynced_names(contents.context().markers),
       unsynced_nodes(contents.context().markers, vault_directory.get(),
                      std::min(kMostUnsyncedNodes, descriptor_share(16))),
-      inode_numbers(status_of(root_directory ? root_directory.get() : vault_directory.get()).st_dev) {
+      inode_numbers(status_of(root_directory ? root_directory.get() : vault_directory.get()).st_dev),
+      directory_locks(writable && !is_alone ? ByteLocks(vault_directory.get()) : ByteLocks()) {
   const struct stat status = status_of(root_directory ? root_directory.get() : vault_directory.get());
   root = nodes.make(status);
-  root->directory->index.fix_id(cipher.root_id());
+  root->directory->index.fix_id(ciphers.first().root_id());
   if (root_directory) {
     root->descriptor = std::make_shared<Descriptor>(std::move(root_directory));
   } else {
@@ -61,14 +65,15 @@ void Tree::Parts::check_writable() const {
   if (!writable) throw os_error("cannot change a vault that was not opened as writable", EROFS);
 }
 
-Tree::Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor vault_directory,
-           const TreeOptions& options)
-    : parts_(std::make_unique<Parts>(contents, name_key, std::move(root), std::move(vault_directory), options)) {}
+Tree::Tree(Contents& contents, Descriptor root, Descriptor vault_directory, const TreeOptions& options)
+    : parts_(std::make_unique<Parts>(contents, std::move(root), std::move(vault_directory), options)) {}
 
 Tree::~Tree() = default;
 
 const NodePtr& Tree::root() const { return parts_->root; }
-const NameCipher& Tree::cipher() const { return parts_->cipher; }
+const NameCiphers& Tree::ciphers() const { return parts_->ciphers; }
+
+const Proofs& Tree::proofs() const { return parts_->proofs; }
 
 Entry Tree::resolve(std::string_view path, LastLink last_link) {
   return resolve_path(*this, Entry{root(), attributes(root())}, path, last_link);

@@ -9,17 +9,13 @@
 
 #include "trees/plain_tree.hpp"
 #include "vault/contents/contents.hpp"
+#include "vault/contents/strays.hpp"
 #include "vault/format/name_cipher.hpp"
+#include "vault/tree/directory_index.hpp"
 #include "vault/tree/file_handle.hpp"
+#include "vault/tree/proofs.hpp"
 
 namespace gpucryptfs {
-
-// This folder of the vault's directory holds the side files of long symlink targets. They have one place, so that
-// linking and renaming a symlink stay single calls. Removing a symlink leaves its side file: a sync tool's copy of the
-// symlink, anywhere in the tree, may share it.
-inline constexpr const char* kTargetsDirectory = "targets";
-// This one holds what was set aside rather than destroyed.
-inline constexpr const char* kStraysDirectory = "strays";
 
 // The attributes are the stored entry's, but for the plain size and an inode number that tells the vault's filesystems
 // apart.
@@ -59,7 +55,6 @@ enum class Access : uint8_t {
 };
 
 struct TreeOptions {
-  bool writable = false;
   // At most this many directories, and a quarter of the process's limit, are kept open.
   size_t cached_directories = 1024;
 };
@@ -70,14 +65,14 @@ class Tree {
  public:
   // `root` is the stored root, and `vault_directory` the directory that holds it, where long symlink targets and strays
   // go. With no `root` the tree is empty, and must not be writable.
-  Tree(Contents& contents, const Key256& name_key, Descriptor root, Descriptor vault_directory,
-       const TreeOptions& options);
+  Tree(Contents& contents, Descriptor root, Descriptor vault_directory, const TreeOptions& options);
   Tree(const Tree&) = delete;
   Tree& operator=(const Tree&) = delete;
   ~Tree();
 
   [[nodiscard]] const NodePtr& root() const;
-  [[nodiscard]] const NameCipher& cipher() const;
+  [[nodiscard]] const NameCiphers& ciphers() const;
+  [[nodiscard]] const Proofs& proofs() const;
   // Nothing if there is no such entry. "." and ".." work.
   std::optional<Entry> lookup(const NodePtr& directory, std::string_view name);
   Entry resolve(std::string_view path, LastLink last_link = LastLink::follow);
@@ -87,8 +82,10 @@ class Tree {
 
   // The entries as they are now, without "." and "..", so an index into it serves as an offset to resume from. To list
   // with attributes, look each name up: neither call opens an entry or does any RSA. Inode numbers are the store's own.
-  // `others` receives the stored names of side files and strays.
-  std::vector<ListedName> list(const NodePtr& directory, std::vector<std::string>* others = nullptr);
+  // Throws damage if the directory holds only what was written to another one.
+  std::vector<ListedName> list(const NodePtr& directory);
+  // The same with all else that the stored directory holds, and with no such error.
+  DirectoryContents list_all(const NodePtr& directory);
   // Whether one of those strays is a file that a crashed writer made, and whose side file never reached the disk.
   bool crash_explains_lost_name(const NodePtr& directory, const std::string& stored_name);
   // Gives such a file a made-up name, and returns it. The directory keeps its times.
@@ -101,7 +98,13 @@ class Tree {
   void unwrap_ahead(std::span<const ListedFile> files);
 
   // EEXIST if the name is taken. The handle can write, whatever the mode.
-  CreatedFile create(const NodePtr& directory, std::string_view name, const Creation& creation);
+  CreatedFile create(const NodePtr& directory, std::string_view name, const Creation& creation) {
+    return create(directory, name, creation, name);
+  }
+  // For a partial file, which will be renamed to `final_name`.
+  CreatedFile create(const NodePtr& directory, std::string_view name, const Creation& creation,
+                     std::string_view final_name);
+  // To write, it gives EBUSY if another process has the file open for writing.
   FileHandle open(const NodePtr& file, Access access);
   Entry make_directory(const NodePtr& directory, std::string_view name, const Creation& creation);
   // As mknod: the mode includes the type.
@@ -141,26 +144,23 @@ class Tree {
   void set_xattr(const NodePtr& node, std::string_view name, ByteView value, int flags = 0);
   std::vector<std::string> list_xattrs(const NodePtr& node);
   void remove_xattr(const NodePtr& node, std::string_view name);
+  // `damaged` receives the stored names of those that fail their check or are another entry's.
+  std::vector<PlainXattr> all_xattrs(const NodePtr& node, std::vector<std::string>& damaged);
 
   // The rest is for checking, repair and recovery.
 
-  // Whether the file or symlink is proved under the name by which it was last looked up. Anything else is, and so is
-  // an entry that is too damaged to make a claim.
-  bool is_proved(const NodePtr& node);
-  // Takes the entry and its attributes as they are, and for a directory all that it holds. An entry under an id that
-  // is not proved gets a new stored name. "." names `directory` itself. Returns whether there was anything to do.
-  bool accept(const NodePtr& directory, std::string_view name);
-  // For a reader that salvages: entries show even if their directory's id is not proved. They are still reported.
-  void show_misplaced_entries();
-  // The stored names of the vouchers that serve no entry, and have been unused for at least `age`. With `removes`, they
-  // are deleted, and the directory keeps its times.
-  std::vector<std::string> unneeded_vouchers(const NodePtr& directory, std::chrono::seconds age, bool removes);
-  // These two are for a walk by stored names, and take a descriptor of a stored directory.
-  std::optional<std::string> plain_name_at(int stored_directory, const std::string& stored_name);
-  // Moves the entry into a new folder in kStraysDirectory, with a copy of its side file, if `is_wanted` agrees under
-  // the directory's lock. Returns its new path, from the vault's directory.
-  std::optional<std::string> set_aside(int stored_directory, const std::string& stored_name,
-                                       const std::function<bool()>& is_wanted);
+  // Whether a file is proved under the name by which it was last looked up. One with no header makes no claim, and is.
+  bool is_proved(const NodePtr& file);
+  // Whether a crash has left the file unusable, before anything of it was synced. `trusts_times` is for a user who has
+  // asked for a repair: it makes do with the file's own time, and with markers from another copy of the vault.
+  bool is_unfinished(const NodePtr& file, bool trusts_times);
+  // Makes a file independent of the leftover markers, and moves an unfinished one to kStraysDirectory. A damaged one
+  // stays as it is. Returns what was done, in words, or nothing.
+  std::optional<std::string> recover(const NodePtr& file, bool trusts_times = false);
+  // Removes the vouchers that are for no entry's place and are at least this old. The directory keeps its times.
+  size_t remove_unused_vouchers(const NodePtr& directory, std::chrono::seconds age);
+  // Removes the vouchers that were needed only until the store was next synced. Call it after such a sync.
+  void remove_spent_vouchers();
 
  private:
   struct Parts;

@@ -1,9 +1,12 @@
 // What the files that implement Tree share. node.hpp gives the order of the locks.
 #pragma once
 
+#include <optional>
+#include <span>
 #include "common/error.hpp"
 #include "common/mutex.hpp"
 #include "vault/tree/directory_cache.hpp"
+#include "vault/tree/directory_locks.hpp"
 #include "vault/tree/inode_numbers.hpp"
 #include "vault/tree/node_table.hpp"
 #include "vault/tree/unsynced_names.hpp"
@@ -27,11 +30,34 @@ struct Entered {
   [[nodiscard]] int get() const { return descriptor->get(); }
 };
 
+// A directory whose names this thread may change. It has an id.
+struct Changing {
+  EpochPtr epoch;
+  DirectoryLocks::Held lock;
+};
+
+// One of a node's names, which no thread or process can take from it meanwhile.
+struct HeldName {
+  Link link;
+  DescriptorPtr directory;
+  std::shared_lock<std::shared_mutex> entries;
+  DirectoryLocks::Held lock;
+  struct stat status;
+};
+
+// A voucher that is needed only until a change has reached the disk.
+struct SpentVoucher {
+  NodePtr directory;
+  NameSlot slot;
+  Voucher voucher;
+  uint64_t store_syncs_begun;
+};
+
 struct Tree::Parts {
-  Parts(Contents& file_contents, const Key256& name_key, Descriptor root_directory, Descriptor its_vault_directory,
-        const TreeOptions& options);
+  Parts(Contents& file_contents, Descriptor root_directory, Descriptor its_vault_directory, const TreeOptions& options);
 
   void check_writable() const;
+  [[nodiscard]] Markers& markers() const { return contents.context().markers; }
 
   // lookup.cpp. The descriptor is null if the directory is gone, and `enter_to_change` then throws.
   Entered reach(const NodePtr& directory);
@@ -42,8 +68,56 @@ struct Tree::Parts {
   bool is_same_inode_as(const NodePtr& node, int path_fd);
   void disown(const Entered& directory, const std::string& name) REQUIRES_SHARED(directory->entries);
   DirectoryContents scan(const Entered& directory) const REQUIRES(directory->entries);
-  NameSlot slot_for(const Entered& directory, std::string_view name) const REQUIRES(directory->entries);
-  NameSlot slot_to_vacate(const Entered& directory, std::string_view name) const REQUIRES(directory->entries);
+  bool may_share_node(int directory, const NameSlot& slot, const struct stat& status) const;
+
+  // slots.cpp. The first two take the directory's lock, and give it an id if it has none.
+  Changing begin_naming(const Entered& directory, std::string_view name) REQUIRES(directory->entries);
+  // `others` are locked as well.
+  Changing begin_naming(const Entered& directory, std::string_view name, const std::array<ino_t, 3>& others)
+      REQUIRES(directory->entries);
+  void catch_up(const Entered& directory, std::string_view name) const REQUIRES(directory->entries);
+  void choose_id(const Entered& directory) REQUIRES(directory->entries);
+  NameSlot slot_for(const Entered& directory, std::string_view name, const Changing& changing) const
+      REQUIRES(directory->entries);
+  // Nothing if the directory is empty.
+  std::optional<NameSlot> slot_to_vacate(const Entered& directory, std::string_view name) const
+      REQUIRES(directory->entries);
+  // Nothing if the node has no name, or if another process has taken that away.
+  std::optional<HeldName> hold_name(const NodePtr& node);
+
+  // claims.cpp. The first throws damage unless the claim is proved.
+  void check_claim(const Location& location, const Claim& claim, std::string_view path) const;
+  std::optional<FileIdentity> identity_of(Node& file, int path_fd) const REQUIRES(file.mutex);
+  // Those that are proved at the slot. `node` is the entry's, if it is known.
+  std::vector<Claim> proved_claims(int directory, const NameSlot& slot, const NodePtr& node) const;
+  std::vector<Claim> claims_of(int path_fd, const NodePtr& node) const;
+
+  // vouchers.cpp. `vouch` runs `move`, which gives the slot an entry with these claims, and returns their vouchers.
+  std::vector<Voucher> vouch(const Entered& directory, const NameSlot& slot, std::span<const Claim> claims,
+                             bool is_new_file, const std::function<void()>& move) REQUIRES(directory->entries);
+  std::vector<Voucher> vouchers_at(const Entered& directory, const NameSlot& slot) const REQUIRES(directory->entries);
+  // For a slot whose entry has gone or has been replaced.
+  void drop_vouchers(const Entered& directory, const NameSlot& slot, std::span<const Voucher> kept = {})
+      REQUIRES(directory->entries);
+  void drop_after_sync(const NodePtr& directory, const NameSlot& slot, std::span<const Voucher> vouchers);
+  void remove_if_unneeded(const SpentVoucher& spent);
+  void remove_spent_vouchers();
+  // Runs `change` in a way that keeps the directory's times, whatever its mode.
+  void tidy_directory(const Entered& directory, const std::function<void()>& change);
+
+  // opening.cpp. For upkeep, a file opens whatever its place and its mode, and another writer is not waited for.
+  enum class Purpose : uint8_t { use, upkeep };
+  FileHandle open(const NodePtr& file, Access access, Purpose purpose);
+  FileIdentity identity_to_replace(const Location& location, int path_fd) const;
+  // Gives a file that has one name that name's tag. Returns whether it did.
+  bool retag(const FileHandle& file, bool syncs);
+
+  // interrupted_files.cpp
+  bool was_made_during_crash(int path_fd, bool trusts_times) const;
+  bool is_unfinished(const NodePtr& file, bool trusts_times);
+  std::optional<std::string> set_aside(const NodePtr& file);
+  std::optional<std::string> recover(const NodePtr& file, bool trusts_times);
+  bool is_proved(const NodePtr& file);
 
   // creation.cpp. `make` creates the entry under its stored name, or throws. `store_name` comes first if the name needs
   // a new side file.
@@ -57,18 +131,24 @@ struct Tree::Parts {
   Entry adopt_new(const Entered& directory, std::string_view name, const NameSlot& slot, const struct stat& status,
                   const Attributes& attributes) REQUIRES(directory->entries);
   Entry make_entry(const NodePtr& directory, std::string_view name, const Creation& creation,
-                   const std::function<int(int directory, const char* stored_name, mode_t mode)>& call);
+                   const std::function<int(int directory, const NameSlot& slot, mode_t mode)>& call);
 
   // removal.cpp
   class Removal;
   bool try_remove(const Entered& directory, const std::string& name, int flags);
-  // Which locks it takes depends on its arguments.
-  bool try_rename(const Entered& from, const std::string& from_name, const Entered& to, const std::string& to_name,
-                  unsigned flags) LOCKS_UNCHECKED;
   void clear_strays(const Entered& parent, const std::string& name);
+  // renaming.cpp
+  enum class Renamed : uint8_t { done, not_empty, try_again };
+  struct Move;
+  // Which locks it takes depends on its arguments.
+  Renamed try_rename(Move& move, unsigned flags) LOCKS_UNCHECKED;
+  void move_stored(Move& move, const NameSlot& source, const NameSlot& target, unsigned flags) LOCKS_UNCHECKED;
+  // Comes before an entry gets another name.
+  void prepare_to_move(const NodePtr& node);
+  void retag_after_rename(const Move& move);
 
   // symlinks.cpp. A stored target is what the store's own symlink holds.
-  std::optional<std::string> decrypt_target(const std::string& stored_target) const;
+  std::optional<std::string> decrypt_target(const std::optional<Bytes>& encrypted) const;
   uint64_t target_size(int directory, const std::string& stored_name, uint64_t stored_size) const;
 
   // attributes.cpp. The inode is `stored_name` in `directory`, or with no name the descriptor itself.
@@ -78,15 +158,21 @@ struct Tree::Parts {
   // For attributes that need no flush.
   Location locate_and_note(const NodePtr& node);
 
-  // xattrs.cpp. The first also needs the node's mutex.
-  std::vector<std::string> xattr_names(int path_fd) const;
+  // xattrs.cpp
+  class XattrOwner;
+  // Gives the stored names of an attribute, oldest first.
+  std::vector<std::string> stored_forms(int path_fd, std::string_view name) const;
+  uint64_t owner_for_directory(const std::optional<HeldName>& held, int path_fd) const;
   void check_room_in_xattr_list(Node& node, int path_fd, std::string_view name, const std::string& stored_name) const
       REQUIRES(node.mutex);
 
   Contents& contents;
-  const NameCipher cipher;
+  const NameCiphers ciphers;
+  const Proofs proofs;
   const Descriptor vault_directory;
   const bool writable;
+  const bool is_alone;
+  const bool names_keep_order;
   // On other stores an inode number may not stand for one file.
   const bool may_defer_names;
   NodeTable nodes;
@@ -95,6 +181,10 @@ struct Tree::Parts {
   UnsyncedNames unsynced_names;
   UnsyncedNodes unsynced_nodes;
   mutable InodeNumbers inode_numbers;
+  DirectoryLocks directory_locks;
+
+  Mutex spent_mutex;  // Of the last rank.
+  std::vector<SpentVoucher> spent_vouchers GUARDED_BY(spent_mutex);
   // Keeps every directory's ancestors still, so that a rename cannot close a loop.
   Mutex moving_directories;
 };

@@ -74,13 +74,16 @@ bool HeldFile::permitting(mode_t bits, const std::function<bool()>& attempt) {
 
 DescriptorPtr HeldFile::open(int access) {
   if (!S_ISREG(status_.st_mode)) throw changed_meanwhile();
+  if (access == O_RDONLY && for_reading_) return for_reading_;
   Descriptor file;
   permitting(access == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR, [&] {
     file = reopen(inode_.get(), access | O_NOATIME);
     return static_cast<bool>(file);
   });
   check_os(file.get(), kCannotOpenHeldFile);
-  return std::make_shared<const Descriptor>(std::move(file));
+  auto shared = std::make_shared<const Descriptor>(std::move(file));
+  if (access == O_RDONLY) for_reading_ = shared;
+  return shared;
 }
 
 }  // namespace gpucryptfs

@@ -78,6 +78,7 @@ class HeldFile {
   // Runs `attempt`, which returns false and sets errno if it fails. If the mode is in the way, it saves that in a
   // journal, and tries again while the owner has the permissions in `bits`.
   bool permitting(mode_t bits, const std::function<bool()>& attempt);
+  // It opens the file for reading only once.
   [[nodiscard]] DescriptorPtr open(int access);
 
  private:
@@ -86,6 +87,7 @@ class HeldFile {
   const Descriptor inode_;
   std::unique_lock<std::mutex> lock_;
   struct stat status_{};
+  DescriptorPtr for_reading_;
   bool is_in_journal_ = false;
   std::optional<RotationJournal> journal_;
 };

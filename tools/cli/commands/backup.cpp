@@ -1,6 +1,7 @@
 #include <climits>
 #include <utility>
 
+#include "backup/repository/write_only_key.hpp"
 #include "backup/save/save.hpp"
 #include "common/log.hpp"
 #include "common/machine.hpp"
@@ -55,9 +56,10 @@ class BackupCommand final : public VaultCommand {
     complete_request();
     if (key_file_ && unlock_.given())
       log_note("--write-key needs no password, so the password or recovery key that you gave is not used");
-    BackupKey key = key_file_ ? load_write_only_key(*key_file_) : open_backups().key(kPasswordBackupKey);
+    if (!key_file_ && !request_.dry_run) access().prepare_to_write(engine());
+    const BackupKey key = key_file_ ? open_write_only_key(vault_path_, load_write_only_key(*key_file_))
+                                    : open_backups().key(kPasswordBackupKey);
     forget_master_key();
-    if (key_file_) check_write_only_key(vault_path_, key);
     clock_gettime(CLOCK_REALTIME, &request_.time);
     request_.time = time_.value_or(request_.time);
     TreeJob("backing up").summarize(json_, kAdviceOnDamagedBackups, [&](TreeReport& report, Facts& facts) {

@@ -41,6 +41,7 @@ class ForgetCommand final : public VaultCommand {
     if (!has_rules && named_.empty() && !prune_) {
       throw usage_error("nothing to forget; name snapshots, or give a --keep rule above 0");
     }
+    if (!dry_run_) access().prepare_to_write(engine());
     const Backups backups = open_backups();
     TreeJob("freeing space").summarize(json_, kAdviceOnUnfreedSpace, [&](TreeReport& report, Facts& facts) {
       std::vector<SnapshotPlace> to_remove;

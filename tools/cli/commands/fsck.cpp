@@ -9,19 +9,23 @@ class FsckCommand final : public VaultCommand {
  public:
   explicit FsckCommand(Arguments& arguments) : VaultCommand(arguments) {
     arguments.flag("--repair", repair_,
-                   "Clean up after a crash: accept interrupted files at the length that they now have, remove leftover "
-                   "markers, and rebuild a damaged copy of the config or a backup's index");
+                   "Finish the recovery from a crash, remove what is no longer needed, and rebuild a damaged copy of "
+                   "the config, of a list or of a backup's index");
+    arguments.list(
+        "--accept", "PATH", accepted_,
+        "With --repair, take this file or directory as it is, as after you have put it back by hand; may be repeated");
     arguments.json_flag(json_);
   }
 
   void run() override {
+    if (!accepted_.empty() && !repair_) throw usage_error("--accept needs --repair");
     Vault& vault = open_tree({.writable = repair_, .repairing = repair_});
     TreeJob job("checking");
     const auto check = [&](TreeReport& report) {
-      check_vault(vault, access().unlock(), report);
+      check_vault(vault, access(), accepted_, report);
       CheckedBackups backups;
       if (std::error_code ignored; std::filesystem::exists(vault.path() / "backups", ignored)) {
-        access().config() = read_config_of(vault.path());  // Checking the tree takes long, and keys can change.
+        access().refresh();  // Checking the tree takes long, and keys can change.
         backups = check_backups(open_backups(), repair_, report);
       }
       job.add_count({backups.snapshots, "snapshot", "snapshots"});
@@ -36,11 +40,12 @@ class FsckCommand final : public VaultCommand {
 
  private:
   bool repair_ = false;
+  std::vector<std::string> accepted_;
 };
 
 const Registered<FsckCommand> fsck_command(
     {.name = "fsck",
-     .summary = "Check every page and name of a vault, and clean up after a crash",
+     .summary = "Check every page and name of a vault, and repair what can be repaired",
      .example = "gpucryptfs fsck vault --repair"});
 
 }  // namespace

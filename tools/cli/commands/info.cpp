@@ -61,6 +61,7 @@ void add_config_facts(Facts& facts, const Config& config) {
       .number("key_generation", newest.number)
       .text("key_fingerprint", fingerprint_of(newest.rsa.public_key))
       .flag("rotation_unfinished", is_rotating(config))
+      .flag("upgrade_unfinished", config.is_upgrading)
       .flag("fast_open", config.settings.fast_open)
       .list("slots", facts_of_slots(config));
 }

@@ -1,8 +1,13 @@
 // The commands that write or read an exported key file: key export and key import.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <deque>
 #include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
+#include "keywrap/epochs.hpp"
+#include "keywrap/seen_config.hpp"
 #include "keywrap/unlock.hpp"
 #include "storage/store_calls.hpp"
 #include "tools/cli/output.hpp"
@@ -48,14 +53,16 @@ class KeyExportCommand final : public VaultCommand {
 
 // Whether the root has entries, and these keys decrypt none of their names.
 bool is_foreign_tree(const Descriptor& root, const Config& config, const Key256& master_key) {
-  Engine engine({EngineChoice::cpu});
-  const NameCipher cipher(open_key_set(engine, config, master_key)->first_epoch()->name_key);
+  std::deque<NameCipher> ciphers;
+  for (const EpochPtr& epoch : epochs_of(config, master_key)) ciphers.emplace_back(epoch->name_key);
   bool has_entries = false;
   for (const std::string& name : list_directory(root.get(), "the vault's root")) {
     const std::optional<StoredNameParts> parts = split_stored_name(name);
     const auto encrypted = parts ? read_spelling(root.get(), parts->spelling, kLongestSpelledName) : std::nullopt;
     if (!encrypted || encrypted->size() <= Siv::kTagSize + sizeof(DirectoryId)) continue;
-    if (cipher.decrypt_name(*encrypted)) return false;
+    if (std::ranges::any_of(ciphers,
+                            [&](const NameCipher& cipher) { return cipher.decrypt_name(*encrypted).has_value(); }))
+      return false;
     has_entries = true;
   }
   return has_entries;
@@ -79,14 +86,20 @@ class KeyImportCommand final : public VaultCommand {
     master_key_ = unlock_master_key(config, read_credential());
     if (!force_ && is_foreign_tree(root, config, master_key_))
       throw refusal("its keys cannot decrypt any file name in this vault");
+    const ConfigMemory memory(vault_path_, config, master_key_);
     replace_config(directory.get(), vault_path_, config, [&](const std::optional<Config>& present) {
       if (force_) return;
       if (present) check_replaceable(*present, config, master_key_);
-      if (spare_with_newer_keys(directory.get(), config)) {
-        throw refusal("the vault's spare config has newer keys, without which its files would be lost");
+      for (const NamedConfig& copy : configs_beyond(directory.get(), config)) {
+        if (has_keys_of(config, copy.config)) continue;
+        throw refusal(fmt::format(
+            "the vault's file {} has newer keys, without which newer files would be lost; import that file instead",
+            quote(copy.name)));
       }
-      check_no_keys_lost(directory.get(), config);
+      if (memory.lacks_epoch())
+        throw refusal("this machine has seen newer keys in this vault, without which newer files would be lost");
     });
+    memory.remember();
     print(json_ ? json_for(file_, config)
                 : fmt::format("Restored the keys of {}. It opens with the passwords and recovery keys that it had when "
                               "the file was exported.\n",
@@ -103,7 +116,7 @@ class KeyImportCommand final : public VaultCommand {
     if (present.vault_id != imported.vault_id) throw refusal("it belongs to another vault");
     const bool is_same = present.canonical_text == imported.canonical_text;
     if (is_same || (present.revision < imported.revision && is_authentic(present, master_key))) return;
-    throw refusal(present.generations.back().number > imported.generations.back().number
+    throw refusal(!has_keys_of(imported, present)
                       ? "the vault's own config has newer keys, without which newer files would be lost"
                       : "the vault's own config has changed since the export, and old passwords would work again");
   }

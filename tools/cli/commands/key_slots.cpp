@@ -7,8 +7,11 @@
 #include "common/log.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
+#include "keywrap/epochs.hpp"
 #include "keywrap/slot_changes.hpp"
+#include "tools/cli/old_keys.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/slot_facts.hpp"
 #include "tools/cli/vault_command.hpp"
@@ -46,7 +49,7 @@ class NewPassword {
   std::optional<uint32_t> memory_mib_;
 };
 
-// A command that changes the slots. It calls `config_to_change`, unlocks, changes that config, and calls `commit`.
+// A command that changes the slots. It calls `config_to_change`, then `begin`, changes that config, and commits.
 class SlotCommand : public VaultCommand {
  protected:
   explicit SlotCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config) {}
@@ -57,18 +60,33 @@ class SlotCommand : public VaultCommand {
     return access().config();
   }
 
-  // Writes the config, and warns of the copies that this has outdated. `what_they_do` follows the word "it".
-  void commit(std::string_view what_they_do) {
-    const Descriptor directory = open_vault_directory(vault_path_);
-    commit_config(directory.get(), vault_path_, access().config(), access().unlock());
+  KeyChange begin() {
+    access().prepare_to_write(engine());
+    return {engine(), access()};
+  }
+
+  // `what_they_do` follows the word "it".
+  void warn_of_old_copies(std::string_view what_they_do) const {
     log_warning(
         fmt::format("any exported key file is now out of date: it {}; make a new one with 'gpucryptfs key export', and "
                     "delete the old one",
                     what_they_do));
-    for (const std::string& name : other_config_copies(directory.get())) {
+    for (const std::string& name : other_config_copies(open_vault_directory(vault_path_).get())) {
       log_warning(fmt::format("{} in the vault looks like an old config, and if so it {}; delete it", quote(name),
                               what_they_do));
     }
+  }
+
+  // Prints the result even if the change is stored but not yet in force, since that may show a new recovery key.
+  void commit_with_new_epoch(KeyChange& change, const OldKeys& old_keys, uint32_t slot, const std::string& text,
+                             const std::optional<SlotKeys>& changed = std::nullopt) {
+    const std::exception_ptr error = thrown_by([&] { change.commit_with_new_epoch(changed); });
+    if (change.is_committed()) {
+      warn_of_old_copies(
+          "still opens the older files with the old secret, and opens nothing that is written from now on");
+      json_ ? old_keys.print_with(Facts().number("slot", slot)) : old_keys.print_with(text);
+    }
+    if (error) std::rethrow_exception(error);
   }
 };
 
@@ -82,15 +100,28 @@ class ListCommand final : public Command {
   void run() override {
     const Config config = read_config_of(path_);
     if (config.has_unknown_parts) log_warning("a newer version has changed this vault, and may have added other slots");
-    if (json_)
-      return print(Facts().number("revision", config.revision).list("slots", facts_of_slots(config)).as_json());
+    std::vector<Facts> keys;
+    for (const WriteOnlyEntry& entry : config.write_only_keys.entries)
+      keys.emplace_back().text("id", backup_key_name(entry.id)).flag("revoked", entry.revoked_under != 0);
+    if (json_) {
+      return print(Facts()
+                       .number("revision", config.revision)
+                       .list("slots", facts_of_slots(config))
+                       .list("write_only_keys", std::move(keys))
+                       .as_json());
+    }
     for (const Slot& slot : config.slots) {
       std::string line = fmt::format("slot {}: {}", slot.id, slot.kind());
       if (const auto* password = std::get_if<PasswordSlot>(&slot.fields)) {
         const PasswordCost& cost = password->cost;
         line += fmt::format(" (Argon2id: {} MiB, {} passes, {} lanes)", cost.memory_mib, cost.passes, cost.lanes);
       }
-      print(line + "\n");
+      const bool is_old = config.settings.format != FormatVersion::v1 && !slot.has_key_pair();
+      print(line + (is_old ? ", from before the upgrade\n" : "\n"));
+    }
+    for (const WriteOnlyEntry& entry : config.write_only_keys.entries) {
+      print(
+          fmt::format("write-only key {}{}\n", backup_key_name(entry.id), entry.revoked_under != 0 ? ": revoked" : ""));
     }
   }
 
@@ -110,18 +141,21 @@ class AddCommand final : public SlotCommand {
     if (recovery_key_ && password_.has_options()) throw usage_error("--new-recovery-key takes no new password or cost");
     Config& config = config_to_change();
     check_room_for_slot(config);
+    KeyChange change = begin();
     const Key256& master_key = access().unlock();
-    if (recovery_key_) return add_recovery_key(config, master_key);
+    if (recovery_key_) return add_recovery_key(change, config, master_key);
     const uint32_t id = add_slot(config, password_.read(), PasswordSlot{password_.cost()}, master_key);
-    commit("lacks the new password");
+    change.commit();
+    warn_of_old_copies("lacks the new password");
     print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Added the password as slot {}.\n", id));
   }
 
  private:
-  void add_recovery_key(Config& config, const Key256& master_key) {
+  void add_recovery_key(KeyChange& change, Config& config, const Key256& master_key) {
     const LockedBytes spelled = spell_recovery_key(kernel_random<Key256>());
     const uint32_t id = add_slot(config, parse_recovery_key(spelled), RecoveryKeySlot(), master_key);
-    commit("lacks the new recovery key");
+    change.commit();
+    warn_of_old_copies("lacks the new recovery key");
     std::signal(SIGPIPE, SIG_IGN);
     try {
       print_with_secret(
@@ -144,7 +178,7 @@ class AddCommand final : public SlotCommand {
 
 class RemoveCommand final : public SlotCommand {
  public:
-  explicit RemoveCommand(Arguments& arguments) : SlotCommand(arguments) {
+  explicit RemoveCommand(Arguments& arguments) : SlotCommand(arguments), old_keys_(arguments) {
     arguments.positional("SLOT", slot_, "The slot's number, as 'key list' shows it");
     arguments.json_flag(json_);
   }
@@ -153,25 +187,28 @@ class RemoveCommand final : public SlotCommand {
     const uint32_t id = parse_number(slot_);
     Config& config = config_to_change();
     check_removable(config, id);
-    access().unlock();
+    check_room_for_epoch(config);
+    KeyChange change = begin();
     const std::string_view kind = slot_with_id(config, id).kind();
     remove_slot(config, id);
-    commit("still opens with the removed slot");
+    old_keys_.settle(change, access(), unlock_.prompts());
+    commit_with_new_epoch(change, old_keys_, id, fmt::format("Removed slot {}.\n", id));
     if (std::ranges::count(config.slots, kind, &Slot::kind) == 0) {
       log_warning(kind == PasswordSlot::kKind
                       ? "the vault has no password now, and only a recovery key opens it"
                       : "the vault has no recovery key now; 'gpucryptfs key add --new-recovery-key' makes one");
     }
-    print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Removed slot {}.\n", id));
   }
 
  private:
+  OldKeys old_keys_;
   std::string slot_;
 };
 
 class PasswdCommand final : public SlotCommand {
  public:
-  explicit PasswdCommand(Arguments& arguments) : SlotCommand(arguments), password_(arguments, "as it was") {
+  explicit PasswdCommand(Arguments& arguments)
+      : SlotCommand(arguments), password_(arguments, "as it was"), old_keys_(arguments) {
     arguments.option(
         "--slot", "N", [this](const std::string& text) { slot_ = parse_number(text); },
         "The slot to change (default: the one that the password opens, or the only password)");
@@ -183,32 +220,33 @@ class PasswdCommand final : public SlotCommand {
     if (slot_ && slot_with_id(config, *slot_).kind() != PasswordSlot::kKind) {
       throw usage_error(fmt::format("slot {} holds no password; see 'gpucryptfs key list'", *slot_));
     }
-    const Key256& master_key = access().unlock();
+    check_room_for_epoch(config);
+    KeyChange change = begin();
     const uint32_t id = slot_ ? *slot_ : usual_slot(config);
     const PasswordCost old_cost = std::get<PasswordSlot>(slot_with_id(config, id).fields).cost;
-    replace_slot(config, id, password_.read(), PasswordSlot{password_.cost(old_cost)}, master_key);
-    commit("still opens with the old password");
-    print(json_ ? Facts().number("slot", id).as_json() : fmt::format("Changed the password of slot {}.\n", id));
+    const SlotKeys keys =
+        replace_slot(config, id, password_.read(), PasswordSlot{password_.cost(old_cost)}, access().unlock());
+    old_keys_.settle(change, access(), unlock_.prompts());
+    commit_with_new_epoch(change, old_keys_, id, fmt::format("Changed the password of slot {}.\n", id), keys);
   }
 
  private:
-  Credential read_credential() override { return credential_ = unlock_.read(); }
-
-  [[nodiscard]] uint32_t usual_slot(const Config& config) const {
+  [[nodiscard]] uint32_t usual_slot(const Config& config) {
     const auto passwords = std::ranges::count(config.slots, PasswordSlot::kKind, &Slot::kind);
     if (passwords == 0) throw usage_error("the vault has no password to change; add one with 'gpucryptfs key add'");
     if (passwords == 1) return std::ranges::find(config.slots, PasswordSlot::kKind, &Slot::kind)->id;
-    if (credential_.kind == PasswordSlot::kKind) return slot_of(config, credential_).id;
+    if (const uint32_t id = access().slot().value().id; slot_with_id(config, id).kind() == PasswordSlot::kKind)
+      return id;
     throw usage_error("the vault has several passwords; choose one with --slot");
   }
 
   NewPassword password_;
-  Credential credential_;
+  OldKeys old_keys_;
   std::optional<uint32_t> slot_;
 };
 
 const Registered<ListCommand> list_command({.name = "key list",
-                                            .summary = "Show the slots that open a vault, with no password",
+                                            .summary = "Show a vault's slots and write-only keys, with no password",
                                             .example = "gpucryptfs key list vault"});
 const Registered<AddCommand> add_command({.name = "key add",
                                           .summary = "Add a password or a recovery key",

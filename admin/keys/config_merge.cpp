@@ -1,0 +1,265 @@
+#include "admin/keys/config_merge.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+
+#include <set>
+#include "common/text.hpp"
+#include "keywrap/config_copies.hpp"
+#include "keywrap/config_file.hpp"
+#include "keywrap/config_key.hpp"
+#include "keywrap/epochs.hpp"
+#include "keywrap/seen_config.hpp"
+#include "keywrap/unlock.hpp"
+#include "vault/contents/strays.hpp"
+#include "vault/epochs/new_epoch.hpp"
+#include "vault/vault.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+struct Candidate : NamedConfig {
+  std::optional<Key256> master_key{};
+};
+
+Error cannot_merge(const Candidate& one, const Candidate& other, std::string_view cause) {
+  return Error(fmt::format("{} and {} cannot be merged, since {}; move one of them out of the vault", quote(one.name),
+                           quote(other.name), cause));
+}
+
+class ConfigMerge {
+ public:
+  ConfigMerge(int directory, const Config& main, std::span<const Credential> credentials) {
+    candidates_.push_back({{kConfigName, main}});
+    for (NamedConfig& copy : configs_beyond(directory, main)) candidates_.push_back({std::move(copy)});
+    for (const Credential& credential : credentials) unlock_with(credential);
+    std::ranges::sort(candidates_, std::greater(), [](const Candidate& candidate) {
+      return std::tuple(candidate.master_key.has_value(), !needs_upgrade(candidate.config), candidate.config.revision,
+                        candidate.name == kConfigName);
+    });
+    merged_ = base().config;
+    for (const Candidate& other : candidates_) {
+      merged_.revision = std::max(merged_.revision, other.config.revision);
+      if (other.master_key && &other != &base()) take_keys_of(other);
+    }
+  }
+
+  [[nodiscard]] const Candidate& base() const { return candidates_.front(); }
+  [[nodiscard]] const Key256& master_key() const { return *base().master_key; }
+  [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
+  [[nodiscard]] Config& merged() { return merged_; }
+
+  // Returns those that are dropped. `unready` receives those that only lack a key pair.
+  std::vector<Slot> choose_slots(const std::optional<SeenConfig>& seen, std::vector<Slot>& unready) {
+    std::vector<Slot> dropped;
+    merged_.slots.clear();
+    std::set<Bytes> judged;
+    for (const Candidate& candidate : candidates_) {
+      for (const Slot& slot : candidate.config.slots) {
+        if (!judged.insert(slot.salt()).second) continue;
+        const std::optional<HpkePublicKeys> keys = is_replaced(slot) ? std::nullopt : trusted_keys(slot, seen);
+        if (keys) {
+          add_slot(slot, *keys);
+        } else {
+          dropped.push_back(slot);
+          if (is_in_all(slot) && !slot.has_key_pair()) unready.push_back(slot);
+        }
+      }
+    }
+    std::ranges::sort(merged_.slots, {}, &Slot::id);
+    return dropped;
+  }
+
+ private:
+  void unlock_with(const Credential& credential) {
+    Unlocker unlocker(credential);
+    std::exception_ptr first_error;
+    bool opens_any = false;
+    for (Candidate& candidate : candidates_) {
+      const std::exception_ptr error = thrown_by([&] {
+        const Unlocked unlocked = unlocker.unlock(candidate.config);
+        candidate.master_key = unlocked.master_key;
+        if (!unlocked.slot) return;
+        given_[std::ranges::find(candidate.config.slots, unlocked.slot->id, &Slot::id)->salt()] =
+            unlocked.slot->keys.public_keys();
+      });
+      opens_any |= !error;
+      if (!first_error) first_error = error;
+    }
+    if (!opens_any) std::rethrow_exception(first_error);
+  }
+
+  void take_keys_of(const Candidate& other) {
+    const ConfigKey theirs(*other.master_key);
+    const ConfigKey ours(master_key());
+    const auto rewrapped = [&](const Bytes& wrapped) {
+      return wrapped.empty() ? Bytes() : ours.wrap(theirs.unwrap(wrapped));
+    };
+    for (const StoredEpoch& epoch : other.config.epochs) {
+      const auto own = std::ranges::find(merged_.epochs, epoch.id, &StoredEpoch::id);
+      if (own == merged_.epochs.end()) {
+        merged_.epochs.push_back({epoch.id, rewrapped(epoch.wrapped_keys)});
+      } else if (own->wrapped_keys != rewrapped(epoch.wrapped_keys)) {
+        throw cannot_merge(base(), other, "they have different keys for one epoch");
+      }
+    }
+    for (Generation generation : other.config.generations) {
+      generation.wrapped_key = rewrapped(generation.wrapped_key);
+      const auto own = std::ranges::find(merged_.generations, generation.number, &Generation::number);
+      if (own == merged_.generations.end()) {
+        merged_.generations.push_back(std::move(generation));
+      } else if (own->wrapped_key != generation.wrapped_key) {
+        throw cannot_merge(base(), other, "they were rotated apart");
+      } else if (generation.is_retired && !own->is_retired) {
+        *own = std::move(generation);
+      }
+    }
+    std::ranges::sort(merged_.generations, {}, &Generation::number);
+    std::vector<WriteOnlyEntry>& entries = merged_.write_only_keys.entries;
+    for (WriteOnlyEntry entry : other.config.write_only_keys.entries) {
+      entry.wrapped_keys = rewrapped(entry.wrapped_keys);
+      const auto own = std::ranges::lower_bound(entries, entry.id, {}, &WriteOnlyEntry::id);
+      if (own != entries.end() && own->id == entry.id) {
+        if (entry.revoked_under > own->revoked_under) *own = std::move(entry);
+      } else if (entry.revoked_under != 0 || has_keys_of(other.config, base().config)) {
+        entries.insert(own, std::move(entry));  // Under an older epoch, a retired password may have made it.
+      }
+    }
+  }
+
+  [[nodiscard]] static const Slot* find_in(const Candidate& candidate, const Slot& slot) {
+    const auto found = std::ranges::find(candidate.config.slots, slot.salt(), &Slot::salt);
+    return found == candidate.config.slots.end() ? nullptr : &*found;
+  }
+
+  // Leaving out the configs that a later one contains.
+  [[nodiscard]] bool is_in_all(const Slot& slot) const {
+    return std::ranges::all_of(candidates_, [&](const Candidate& candidate) {
+      return find_in(candidate, slot) != nullptr || std::ranges::any_of(candidates_, [&](const Candidate& later) {
+               return contains(later.config, candidate.config) && !contains(candidate.config, later.config);
+             });
+    });
+  }
+
+  // Whether a config with an epoch of its own has another credential in the slot's place, or is a later one without it.
+  [[nodiscard]] bool is_replaced(const Slot& slot) const {
+    return std::ranges::any_of(candidates_, [&](const Candidate& other) {
+      return find_in(other, slot) == nullptr && std::ranges::all_of(candidates_, [&](const Candidate& own) {
+               if (find_in(own, slot) == nullptr) return true;
+               if (contains(other.config, own.config)) return true;
+               return has_keys_of(other.config, own.config) && !has_keys_of(own.config, other.config) &&
+                      std::ranges::count(other.config.slots, slot.id, &Slot::id) > 0;
+             });
+    });
+  }
+
+  [[nodiscard]] std::optional<HpkePublicKeys> trusted_keys(const Slot& slot,
+                                                           const std::optional<SeenConfig>& seen) const {
+    if (const auto given = given_.find(slot.salt()); given != given_.end()) return given->second;
+    if (!is_in_all(slot)) return std::nullopt;
+    std::optional<HpkePublicKeys> agreed;
+    for (const Candidate& candidate : candidates_) {
+      const Slot* own = find_in(candidate, slot);
+      if (own == nullptr || !own->has_key_pair() || !candidate.master_key) continue;
+      const HpkePublicKeys keys = public_keys_of(*own, *candidate.master_key);
+      if (agreed && fingerprint_of(*agreed) != fingerprint_of(keys)) return std::nullopt;
+      agreed = keys;
+    }
+    return agreed && seen && !seen->slots.contains(fingerprint_of(*agreed)) ? std::nullopt : agreed;
+  }
+
+  void add_slot(Slot slot, const HpkePublicKeys& keys) {
+    if (merged_.slots.size() == kMaxSlots)
+      throw Error(fmt::format("the merged config would have over {} slots", kMaxSlots));
+    if (std::ranges::count(merged_.slots, slot.id, &Slot::id) > 0) {
+      for (const Candidate& candidate : candidates_) {
+        for (const Slot& other : candidate.config.slots) slot.id = std::max(slot.id, other.id + 1);
+      }
+      while (std::ranges::count(merged_.slots, slot.id, &Slot::id) > 0) ++slot.id;
+    }
+    give_master_key(slot, merged_.vault_id, keys, master_key());
+    merged_.slots.push_back(std::move(slot));
+  }
+
+  std::vector<Candidate> candidates_;      // Those that are unlocked come first.
+  std::map<Bytes, HpkePublicKeys> given_;  // By their slots' salts.
+  Config merged_;
+};
+
+// The main copy and the spare are about to be replaced, so they are only copied.
+std::vector<std::string> set_configs_aside(int directory, const std::vector<Candidate>& candidates) {
+  const StrayFolder folder = make_stray_folder(directory);
+  std::vector<std::string> names;
+  for (const Candidate& candidate : candidates) {
+    write_key_file(path_through(folder.directory.get()) + "/" + candidate.name, candidate.config);
+    names.push_back(folder.stored_path + "/" + candidate.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::span<const Credential> credentials,
+                       const AcceptOptions& options) {
+  const Descriptor directory = open_vault_directory(vault);
+  const Config main = read_config(directory.get(), vault.native());
+  ConfigMerge merge(directory.get(), main, credentials);
+  Config& config = merge.merged();
+  const ConfigMemory memory(vault, config, merge.master_key());
+  if (merge.candidates().size() == 1 && !memory.is_behind()) return {};
+
+  Accepted accepted{.was_needed = true, .lacks_keys = memory.lacks_epoch()};
+  for (const Candidate& candidate : merge.candidates()) {
+    if (has_keys_of(config, candidate.config)) continue;
+    accepted.lacks_keys = true;
+    if (options.gives_up_keys) continue;
+    throw Error(fmt::format("{} has keys that no other copy has, and needs another password; give that with "
+                            "--other-secret-file, or add --force to give up what was written under those keys",
+                            quote(candidate.name)),
+                Failure::wrong_key, EACCES);
+  }
+
+  // A vault that has not been upgraded has only one epoch, so its config stays as it is.
+  Key256 master_key = merge.master_key();
+  if (needs_upgrade(config)) {
+    config = merge.base().config;
+  } else {
+    std::vector<Slot> unready;
+    accepted.dropped_slots = merge.choose_slots(memory.last_seen(), unready);
+    if (!unready.empty() && !options.drops_old_slots) {
+      throw Error(
+          fmt::format("slot {} is from before the vault's upgrade; give its secret with --other-secret-file, or add "
+                      "--drop-old-slots",
+                      unready.front().id));
+    }
+    if (config.slots.empty())
+      throw Error("each of these passwords has been replaced in a newer copy of the config; give the new one",
+                  Failure::wrong_key, EACCES);
+    master_key = begin_epoch(engine, config, master_key);
+    config.revision = std::max(config.revision, memory.last_seen() ? memory.last_seen()->revision : 0) + 1;
+    authenticate_config(config, master_key);
+  }
+
+  if (merge.candidates().size() > 1) accepted.set_aside = set_configs_aside(directory.get(), merge.candidates());
+  replace_config(directory.get(), vault.native(), config, [&](const std::optional<Config>& present) {
+    if (present && present->mac == main.mac) return;
+    throw Error(fmt::format("the keys of {} were changed by another process; try again", quote(vault.native())),
+                Failure::failed, EAGAIN);
+  });
+  for (const Candidate& candidate : merge.candidates()) {
+    const std::string& name = candidate.name;
+    if (name != kConfigName && name != kSpareConfigName && name != key_copy_name(config))
+      unlinkat(directory.get(), name.c_str(), 0);
+  }
+  sync_open_directory(directory.get());
+  ConfigMemory(vault, config, master_key).remember();
+  put_epoch_in_force(directory.get(), vault.native(), epochs_of(config, master_key), {master_key});
+  return accepted;
+}
+
+}  // namespace gpucryptfs

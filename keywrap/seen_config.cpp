@@ -1,0 +1,114 @@
+#include "keywrap/seen_config.hpp"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/descriptor.hpp"
+#include "common/pending_file.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
+#include "keywrap/epochs.hpp"
+#include "keywrap/json/config_json.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kSeenNameSize = 32;
+
+// Under sudo, the variables may still name another user's home, where root must leave nothing.
+bool is_own_place(fs::path path) {
+  if (!path.is_absolute()) return false;
+  struct stat status{};
+  while (stat(path.c_str(), &status) < 0 && path.has_relative_path()) path = path.parent_path();
+  return status.st_uid == geteuid();
+}
+
+fs::path state_directory() {
+  if (const char* state = getenv("XDG_STATE_HOME"); state != nullptr && is_own_place(state)) return state;
+  if (const char* home = getenv("HOME"); home != nullptr && is_own_place(home)) return fs::path(home) / ".local/state";
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> room{};
+  getpwuid_r(geteuid(), &entry, room.data(), room.size(), &found);
+  return found != nullptr && is_own_place(found->pw_dir) ? fs::path(found->pw_dir) / ".local/state" : fs::path();
+}
+
+std::optional<SeenConfig> read_seen_config(const fs::path& path) {
+  try {
+    const auto text = read_at_most<Bytes>(open_or_throw(path, O_RDONLY | O_NONBLOCK, "").get(), 16 * kKiB, "");
+    const Json json = parse_strict_json(text_of(text));
+    SeenConfig seen{number_member(json, "revision"), flag_member(json, "upgraded"), text_member(json, "newest_epoch")};
+    for (std::string& slot : split(text_member(json, "slots"), ' ')) {
+      if (!slot.empty()) seen.slots.insert(std::move(slot));
+    }
+    return seen;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::string fingerprint_of(const HpkePublicKeys& slot) { return to_hex(sha256({slot.public_key, slot.shared_key})); }
+
+ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Epochs& epochs)
+    : present_{config.revision, !needs_upgrade(config), to_hex(fingerprint_of(*epochs.back()))} {
+  for (const EpochPtr& epoch : epochs) epochs_.insert(to_hex(fingerprint_of(*epoch)));
+  const fs::path state = state_directory();
+  if (state.empty()) return;
+  // The vault is known by its first epoch, which a forger cannot change without losing every file.
+  std::error_code ignored;
+  const std::string path =
+      to_hex(sha256({bytes_of(fs::weakly_canonical(fs::absolute(vault, ignored), ignored).native())}));
+  file_ = state / "gpucryptfs" / to_hex(fingerprint_of(*epochs.front())).substr(0, kSeenNameSize) /
+          path.substr(0, kSeenNameSize);
+  last_seen_ = read_seen_config(file_);
+}
+
+ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Key256& master_key)
+    : ConfigMemory(vault, config, epochs_of(config, master_key)) {
+  for (const Slot& slot : config.slots) {
+    if (slot.has_key_pair()) present_.slots.insert(fingerprint_of(public_keys_of(slot, master_key)));
+  }
+}
+
+bool ConfigMemory::is_behind() const {
+  return last_seen_ && (lacks_epoch() || last_seen_->revision > present_.revision ||
+                        (last_seen_->is_upgraded && !present_.is_upgraded));
+}
+
+bool ConfigMemory::is_behind_another_copy() const {
+  std::error_code failure;
+  for (fs::directory_iterator entry(file_.parent_path(), failure), end; !failure && entry != end;
+       entry.increment(failure)) {
+    const std::optional<SeenConfig> seen = entry->path() == file_ ? std::nullopt : read_seen_config(entry->path());
+    if (seen && !epochs_.contains(seen->newest_epoch)) return true;
+  }
+  return false;
+}
+
+void ConfigMemory::remember() const {
+  if (file_.empty() || last_seen_ == present_) return;
+  std::string slots;
+  for (const std::string& slot : present_.slots) slots.append(slots.empty() ? "" : " ").append(slot);
+  const Json json{{"revision", present_.revision},
+                  {"upgraded", present_.is_upgraded},
+                  {"newest_epoch", present_.newest_epoch},
+                  {"slots", slots}};
+  std::ignore = thrown_by([&] {
+    fs::path made;
+    for (const fs::path& name : file_.parent_path()) mkdir((made /= name).c_str(), 0700);
+    const Descriptor directory = open_or_throw(made, O_RDONLY | O_DIRECTORY, "");
+    PendingFile file(directory.get(), to_hex(kernel_random<std::array<uint8_t, 8>>()) + ".new", 0600, "");
+    file.append(bytes_of(json.dump(2) + "\n"));
+    file.rename(directory.get(), file_.filename());
+  });
+}
+
+}  // namespace gpucryptfs

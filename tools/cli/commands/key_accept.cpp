@@ -1,0 +1,54 @@
+#include <fmt/format.h>
+
+#include "admin/keys/config_merge.hpp"
+#include "common/log.hpp"
+#include "common/text.hpp"
+#include "tools/cli/old_keys.hpp"
+#include "tools/cli/output.hpp"
+#include "tools/cli/vault_command.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+class AcceptCommand final : public VaultCommand {
+ public:
+  explicit AcceptCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config), old_keys_(arguments) {
+    arguments.flag("--force", force_,
+                   "Go on although a copy of the config has keys that your passwords do not open. What was written "
+                   "under them will not open");
+    arguments.json_flag(json_);
+  }
+
+  void run() override {
+    check_changeable(access().config());
+    std::vector<Credential> credentials = old_keys_.secrets();
+    credentials.insert(credentials.begin(), read_credential());
+    const Accepted accepted = accept_config(engine(), vault_path_, credentials, {force_, old_keys_.drops_slots()});
+    if (accepted.lacks_keys)
+      log_warning("the vault once had newer keys, and what was written under them will not open");
+
+    std::vector<Facts> dropped;
+    std::string text = accepted.was_needed ? "Accepted the config, so the vault can be written again.\n"
+                                           : "The config is the newest one, and in conflict with none.\n";
+    for (const Slot& slot : accepted.dropped_slots) {
+      dropped.emplace_back().number("id", slot.id).text("kind", slot.kind());
+      text += fmt::format("Slot {} of one of the copies was not kept; it held {}.\n", slot.id, slot.description());
+    }
+    for (const std::string& path : accepted.set_aside)
+      text += fmt::format("An old config is now {} in the vault.\n", quote(path));
+    print(json_ ? Facts().flag("changed", accepted.was_needed).list("removed_slots", std::move(dropped)).as_json()
+                : text);
+  }
+
+ private:
+  OldKeys old_keys_;
+  bool force_ = false;
+};
+
+const Registered<AcceptCommand> accept_command(
+    {.name = "key accept",
+     .summary = "Go on with a config that was rolled back, or merge its conflict copies",
+     .example = "gpucryptfs key accept vault"});
+
+}  // namespace
+}  // namespace gpucryptfs

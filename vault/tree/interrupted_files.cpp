@@ -1,0 +1,149 @@
+// Files that a crash has interrupted: those that differ from their headers, new ones that never became whole, and new
+// ones that have lost their long names. unsynced_names.hpp says how the last comes about.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "vault/contents/file_record.hpp"
+#include "vault/format/stored_name.hpp"
+#include "vault/tree/side_file.hpp"
+#include "vault/tree/tree_parts.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+// Nothing if the header is there but is damaged.
+std::optional<FileRecord> record_of_inode(const FileContext& context, int path_fd) {
+  Descriptor opened =
+      with_permission(path_fd, S_IRUSR, context.writable, [&] { return open_regular(path_fd, O_RDONLY | O_NOATIME); });
+  if (!opened) return std::nullopt;
+  const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
+  return unless_damaged([&] { return read_file_record(context, *store, ""); });
+}
+
+bool has_no_header(const FileContext& context, int path_fd) {
+  const std::optional<FileRecord> record = record_of_inode(context, path_fd);
+  return record && record->fault == FileRecord::Fault::missing_header;
+}
+
+}  // namespace
+
+bool Tree::Parts::was_made_during_crash(int path_fd, bool trusts_times) const {
+  std::optional<timespec> made = birth_time_of(path_fd);
+  if (!made && trusts_times) made = status_of(path_fd).st_mtim;
+  return made && std::ranges::any_of(markers().leftovers(), [&](const ListedMarker& marker) {
+           // A copy of the vault has new inodes, but keeps the times of modification.
+           const bool is_original = markers().was_made_here(marker);
+           const timespec time = is_original ? *made : status_of(path_fd).st_mtim;
+           return (is_original || trusts_times) &&
+                  std::pair(time.tv_sec, time.tv_nsec) >= std::pair(marker.made.tv_sec, marker.made.tv_nsec);
+         });
+}
+
+bool Tree::Parts::is_unfinished(const NodePtr& file, bool trusts_times) {
+  if (markers().leftover_count() == 0) return false;
+  {
+    const Location location = directories.locate(file);
+    const DescriptorPtr path_fd = location.hold_open();
+    if (!was_made_during_crash(path_fd->get(), trusts_times)) return false;
+    if (has_no_header(contents.context(), path_fd->get())) return true;
+  }
+  // The tag from a rename can reach the disk without the rename.
+  const auto crash = unless_damaged([&] { return open(file, Access::read, Purpose::upkeep)->crash(); });
+  return crash == Crash::before_first_sync && !is_proved(file);
+}
+
+bool Tree::is_unfinished(const NodePtr& file, bool trusts_times) { return parts_->is_unfinished(file, trusts_times); }
+
+std::optional<std::string> Tree::Parts::set_aside(const NodePtr& file) {
+  const std::optional<Link> link = any_link(*file);
+  const Entered directory = link ? enter(link->parent) : Entered();
+  if (!directory.descriptor) return std::nullopt;
+  const Lock lock(directory->entries);
+  const DirectoryLocks::Held held = directory_locks.lock({directory.node->inode_number});
+  const std::optional<NameSlot> slot = slot_to_vacate(directory, link->name);
+  const Descriptor path_fd = slot ? open_path_at(directory.get(), slot->stored_name) : Descriptor();
+  if (!path_fd || directory->child(link->name) != file) return std::nullopt;
+  // A live writer may have been making it or replacing it.
+  if (const Lock file_lock(file->mutex); !has_no_header(contents.context(), path_fd.get())) {
+    const std::optional<FileIdentity> identity = identity_of_file(path_fd.get(), true);
+    if (!identity || proofs.is_proved(slot->place, identity->claim(), directory.get())) return std::nullopt;
+  }
+
+  const StrayFolder folder = make_stray_folder(vault_directory.get());
+  if (!slot->side_bytes.empty()) write_side_file(folder.directory.get(), slot->stored_name, slot->side_bytes);
+  tidy_directory(directory, [&]() REQUIRES(directory->entries) {
+    if (renameat(directory.get(), slot->stored_name.c_str(), folder.directory.get(), slot->stored_name.c_str()) < 0) {
+      throw entry_error("set aside", link->name);
+    }
+    directory->index.vacate(directory.get(), link->name, *slot);
+  });
+  disown(directory, link->name);
+  unsynced_nodes.note(directory.node, directory.descriptor);
+  sync_open_directory(folder.directory.get());
+  return "this new file had not reached the disk before a crash; what there is of it is now in " + folder.stored_path;
+}
+
+std::optional<std::string> Tree::Parts::recover(const NodePtr& file, bool trusts_times) {
+  if (is_unfinished(file, trusts_times)) return set_aside(file);
+  try {
+    const FileHandle reader = open(file, Access::read, Purpose::upkeep);
+    // What a killed writer has left in the store's cache must be on the disk before its marker goes.
+    if (reader->crash() != Crash::none) std::ignore = locate_and_note(file);
+    if (!reader->needs_recovery()) return std::nullopt;
+    return open(file, Access::write, Purpose::upkeep)->last_recovery();
+  } catch (const Error& error) {
+    // A writer recovers each file that it opens.
+    if (error.failure() != Failure::damage && error.error_number() != EBUSY) throw;
+    return std::nullopt;
+  }
+}
+
+std::optional<std::string> Tree::recover(const NodePtr& file, bool trusts_times) {
+  return parts_->recover(file, trusts_times);
+}
+
+bool Tree::crash_explains_lost_name(const NodePtr& directory, const std::string& stored_name) {
+  const Entered entered = parts_->reach(directory);
+  if (!entered.descriptor || !is_long_form(stored_name) || !side_file_is_blank(entered.get(), stored_name))
+    return false;
+  const FileContext& context = parts_->contents.context();
+  const Descriptor path_fd = open_path_at(entered.get(), stored_name);
+  const std::optional<FileRecord> record =
+      path_fd && !context.strict ? record_of_inode(context, path_fd.get()) : std::nullopt;
+  if (!record) return false;
+  if (record->fault == FileRecord::Fault::missing_header) return context.markers.leftover_count() > 0;
+  const Header& header = record->header;
+  return header.is_format_1 ? context.markers.has_format_1(header.marker)
+                            : context.markers.state_of(header.marker) == MarkerState::leftover;
+}
+
+std::string Tree::replace_lost_name(const NodePtr& directory, const std::string& stored_name) {
+  constexpr size_t kLettersOfHash = 16;
+  std::string name = "recovered-" + stored_name.substr(stored_name.find('-') + 1, kLettersOfHash);
+  const Entered entered = parts_->enter_to_change(directory, name);
+  const Lock lock(entered->entries);
+  const Changing changing = parts_->begin_naming(entered, name);
+  const NameSlot slot = parts_->slot_for(entered, name, changing);
+  if (status_at(entered.get(), slot.stored_name)) throw entry_error("give a file the name", name, EEXIST);
+  const Descriptor path_fd = open_path_at(entered.get(), stored_name);
+  const std::optional<FileIdentity> identity =
+      identity_of_file(check_os(path_fd.get(), "cannot find a file with no name"), true);
+  const struct stat before = status_of(entered.get());
+  const TemporaryPermission permission(entered.get(), geteuid() == 0 ? 0 : S_IWUSR);
+  parts_->vouch(entered, slot, identity ? std::vector{identity->claim()} : std::vector<Claim>(), false, [&] {
+    if (renameat(entered.get(), stored_name.c_str(), entered.get(), slot.stored_name.c_str()) < 0) {
+      throw entry_error("give a file the name", name);
+    }
+  });
+  entered->index.fill(parts_->ciphers, slot);
+  const std::array times{before.st_atim, before.st_mtim};
+  utimensat(AT_FDCWD, path_through(entered.get()).c_str(), times.data(), 0);
+  parts_->unsynced_nodes.note(directory, entered.descriptor);
+  return name;
+}
+
+}  // namespace gpucryptfs
