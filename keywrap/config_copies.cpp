@@ -39,16 +39,14 @@ bool is_behind(const Config& config, const Config& other) {
 }
 
 bool contains(const Config& whole, const Config& part) {
-  if (is_behind(whole, part)) return false;
+  // A write-only key's entry stays even when it is revoked.
+  const auto has_entry = [&](const WriteOnlyEntry& entry) { return whole.write_only_keys.find(entry.id) != nullptr; };
+  if (is_behind(whole, part) || !std::ranges::all_of(part.write_only_keys.entries, has_entry)) return false;
   // Only a new epoch takes a slot away, and it comes with a new revision.
   if (whole.epochs.size() > part.epochs.size()) return whole.revision > part.revision;
-  const auto has_slot = [&](const Slot& slot) {
+  return std::ranges::all_of(part.slots, [&](const Slot& slot) {
     return std::ranges::any_of(whole.slots, [&](const Slot& own) { return own.has_credential_of(slot); });
-  };
-  return std::ranges::all_of(part.slots, has_slot) &&
-         std::ranges::all_of(part.write_only_keys.entries, [&](const WriteOnlyEntry& entry) {
-           return whole.write_only_keys.find(entry.id) != nullptr;
-         });
+  });
 }
 
 std::string key_copy_name(const Config& config) {

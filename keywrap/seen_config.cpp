@@ -41,13 +41,8 @@ fs::path state_directory() {
 
 std::optional<SeenConfig> read_seen_config(const fs::path& path) {
   try {
-    const auto text = read_at_most<Bytes>(open_or_throw(path, O_RDONLY | O_NONBLOCK, "").get(), 16 * kKiB, "");
-    const Json json = parse_strict_json(text_of(text));
-    SeenConfig seen{number_member(json, "revision"), flag_member(json, "upgraded"), text_member(json, "newest_epoch")};
-    for (std::string& slot : split(text_member(json, "slots"), ' ')) {
-      if (!slot.empty()) seen.slots.insert(std::move(slot));
-    }
-    return seen;
+    return parse_seen_config(
+        text_of(read_at_most<Bytes>(open_or_throw(path, O_RDONLY | O_NONBLOCK, "").get(), 16 * kKiB, "")));
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -56,6 +51,25 @@ std::optional<SeenConfig> read_seen_config(const fs::path& path) {
 }  // namespace
 
 std::string fingerprint_of(const HpkePublicKeys& slot) { return to_hex(sha256({slot.public_key, slot.shared_key})); }
+
+std::string format_seen_config(const SeenConfig& seen) {
+  std::string slots;
+  for (const std::string& slot : seen.slots) slots.append(slots.empty() ? "" : " ").append(slot);
+  const Json json{{"revision", seen.revision},
+                  {"upgraded", seen.is_upgraded},
+                  {"newest_epoch", seen.newest_epoch},
+                  {"slots", slots}};
+  return json.dump(2) + "\n";
+}
+
+SeenConfig parse_seen_config(std::string_view text) {
+  const Json json = parse_strict_json(text);
+  SeenConfig seen{number_member(json, "revision"), flag_member(json, "upgraded"), text_member(json, "newest_epoch")};
+  for (std::string& slot : split(text_member(json, "slots"), ' ')) {
+    if (!slot.empty()) seen.slots.insert(std::move(slot));
+  }
+  return seen;
+}
 
 ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Epochs& epochs)
     : present_{config.revision, !needs_upgrade(config), to_hex(fingerprint_of(*epochs.back()))} {
@@ -95,18 +109,12 @@ bool ConfigMemory::is_behind_another_copy() const {
 
 void ConfigMemory::remember() const {
   if (file_.empty() || last_seen_ == present_) return;
-  std::string slots;
-  for (const std::string& slot : present_.slots) slots.append(slots.empty() ? "" : " ").append(slot);
-  const Json json{{"revision", present_.revision},
-                  {"upgraded", present_.is_upgraded},
-                  {"newest_epoch", present_.newest_epoch},
-                  {"slots", slots}};
   std::ignore = thrown_by([&] {
     fs::path made;
     for (const fs::path& name : file_.parent_path()) mkdir((made /= name).c_str(), 0700);
     const Descriptor directory = open_or_throw(made, O_RDONLY | O_DIRECTORY, "");
     PendingFile file(directory.get(), to_hex(kernel_random<std::array<uint8_t, 8>>()) + ".new", 0600, "");
-    file.append(bytes_of(json.dump(2) + "\n"));
+    file.append(bytes_of(format_seen_config(present_)));
     file.rename(directory.get(), file_.filename());
   });
 }

@@ -20,6 +20,10 @@ struct SeenConfig {
   bool operator==(const SeenConfig& other) const = default;
 };
 
+// Parsing throws a damage error for what is malformed.
+std::string format_seen_config(const SeenConfig& seen);
+SeenConfig parse_seen_config(std::string_view text);
+
 std::string fingerprint_of(const HpkePublicKeys& slot);
 
 // For one unlocked config. A write-only key has its own, with the epochs that it was granted.

@@ -1,6 +1,7 @@
 #include "vault/vault_access.hpp"
 
 #include <fmt/format.h>
+#include <sys/file.h>
 
 #include <algorithm>
 
@@ -19,6 +20,7 @@ namespace {
 
 // Each may cost a slow derivation of a key.
 constexpr size_t kMostCopiesTried = 8;
+constexpr int kMostAttempts = 4;
 
 // It keeps no master key. A mount's inbox may replace the slot's keys, but never while this runs.
 EpochFollower::Open opener_for(std::shared_ptr<std::optional<SlotKeys>> slot) {
@@ -82,8 +84,7 @@ void VaultAccess::judge_config(int directory) {
     unlocked_.reset();
     throw damage_error(
         fmt::format("cannot open the vault {}: it has been upgraded, but its config is from before that; put the "
-                    "newest config back, "
-                    "or if you have restored an old copy of the vault on purpose, run {}",
+                    "newest config back, or if you have restored an old copy of the vault on purpose, run {}",
                     quote(path_.native()), quote_command("key accept", path_)));
   }
   if (standing_.why_behind.empty() && config_->settings.format != FormatVersion::v1) memory.remember();
@@ -95,12 +96,11 @@ void VaultAccess::choose_config(const Opener& open) {
     const Config main = attempt == 1 ? config() : read_config(directory.get(), path_.native());
     main_mac_ = main.mac;
     try_configs(directory.get(), main, open);
-    // Deriving a key takes long enough for another process to change the config.
-    const auto has_changed = [&] {
-      return attempt < 3 && read_config(directory.get(), path_.native()).mac != main.mac;
-    };
     const std::exception_ptr refusal = thrown_by([&] { judge_config(directory.get()); });
-    if ((refusal || !standing_.why_behind.empty()) && has_changed()) continue;
+    if (!refusal && standing_.why_behind.empty() && !standing_.is_ahead_of_main) return;
+    // Another process may be replacing the copies one by one. Where the store has locks, this waits for it.
+    if (attempt == 1) flock(directory.get(), LOCK_SH);
+    if (attempt < kMostAttempts && read_config(directory.get(), path_.native()).mac != main.mac) continue;
     if (refusal) std::rethrow_exception(refusal);
     return;
   }

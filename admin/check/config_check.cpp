@@ -72,7 +72,8 @@ void check_config(VaultAccess& access, bool repair, TreeReport& report) {
   }
   if (other.is_valid && other.config->canonical_text == good.config->canonical_text) return;
   Finding finding{.kind = other.kind, .stored_path = other.name, .message = other.fault};
-  if (other.is_valid) {
+  // An unfinished sync can leave a copy of an older epoch, which has another master key.
+  if (other.is_valid || (other.config && other.config->epochs.size() < good.config->epochs.size())) {
     finding.kind = Finding::Kind::note;
     finding.message = "it differs from the main copy, as after an interrupted change of keys";
   }

@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <map>
-
 #include <set>
+
+#include "backup/repository/store.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
@@ -39,7 +40,10 @@ class ConfigMerge {
     for (NamedConfig& copy : configs_beyond(directory, main)) candidates_.push_back({std::move(copy)});
     for (const Credential& credential : credentials) unlock_with(credential);
     std::ranges::sort(candidates_, std::greater(), [](const Candidate& candidate) {
-      return std::tuple(candidate.master_key.has_value(), !needs_upgrade(candidate.config), candidate.config.revision,
+      // A config from before the upgrade is taken as it is, so it must have every generation.
+      const Config& config = candidate.config;
+      return std::tuple(candidate.master_key.has_value(), !needs_upgrade(config),
+                        needs_upgrade(config) ? config.generations.size() : 0, config.revision,
                         candidate.name == kConfigName);
     });
     merged_ = base().config;
@@ -73,6 +77,23 @@ class ConfigMerge {
     }
     std::ranges::sort(merged_.slots, {}, &Slot::id);
     return dropped;
+  }
+
+  // Whether one of the user's own secrets will still open the vault.
+  [[nodiscard]] bool keeps_given_slot() const {
+    return std::ranges::any_of(merged_.slots,
+                               [&](const Slot& slot) { return given_.empty() || given_.contains(slot.salt()); });
+  }
+
+  [[nodiscard]] std::vector<Slot> slots_beyond_base() const {
+    std::vector<Slot> slots;
+    std::set<Bytes> judged;
+    for (const Candidate& candidate : candidates_) {
+      std::ranges::copy_if(candidate.config.slots, std::back_inserter(slots), [&](const Slot& slot) {
+        return judged.insert(slot.salt()).second && &candidate != &base();
+      });
+    }
+    return slots;
   }
 
  private:
@@ -202,6 +223,48 @@ std::vector<std::string> set_configs_aside(int directory, const std::vector<Cand
   return names;
 }
 
+// Starts the epoch, and returns its master key.
+Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memory, const AcceptOptions& options,
+                    Accepted& accepted) {
+  Config& config = merge.merged();
+  const std::optional<SeenConfig>& seen = memory.last_seen();
+  std::vector<Slot> unready;
+  accepted.dropped_slots = merge.choose_slots(seen, unready);
+  if (!unready.empty() && !options.drops_old_slots) {
+    throw Error(
+        fmt::format("slot {} is from before the vault's upgrade; give its secret with --other-secret-file, or add "
+                    "--drop-old-slots",
+                    unready.front().id));
+  }
+  if (!merge.keeps_given_slot()) {
+    throw Error(
+        "this password has been replaced in a newer copy of the config; give the new one or the recovery key, or if "
+        "you have neither, move that copy out of the vault",
+        Failure::wrong_key, EACCES);
+  }
+  for (const Slot& slot : config.slots) {
+    if (seen && memory.lacks_epoch() && !seen->slots.contains(fingerprint_of(public_keys_of(slot, merge.master_key()))))
+      accepted.revived_slots.push_back(slot.id);
+  }
+  Key256 master_key = begin_epoch(engine, config, merge.master_key());
+  config.revision = std::max(config.revision, seen ? seen->revision : 0) + 1;
+  authenticate_config(config, master_key);
+  return master_key;
+}
+
+// Those that have no entry in the new config, and so get no keys of its epoch.
+std::vector<uint32_t> lost_write_only_keys(const Backups& backups, const ConfigMerge& merge, const Config& config) {
+  std::set<uint32_t> ids;
+  for (const uint32_t id : backups.key_ids()) {
+    if (generation_of_key_id(id) == config.generations.back().number) ids.insert(id);
+  }
+  for (const Candidate& candidate : merge.candidates()) {
+    for (const WriteOnlyEntry& entry : candidate.config.write_only_keys.entries) ids.insert(entry.id);
+  }
+  std::erase_if(ids, [&](uint32_t id) { return config.write_only_keys.find(id) != nullptr; });
+  return {ids.begin(), ids.end()};
+}
+
 }  // namespace
 
 Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::span<const Credential> credentials,
@@ -228,21 +291,10 @@ Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::
   Key256 master_key = merge.master_key();
   if (needs_upgrade(config)) {
     config = merge.base().config;
+    accepted.dropped_slots = merge.slots_beyond_base();
   } else {
-    std::vector<Slot> unready;
-    accepted.dropped_slots = merge.choose_slots(memory.last_seen(), unready);
-    if (!unready.empty() && !options.drops_old_slots) {
-      throw Error(
-          fmt::format("slot {} is from before the vault's upgrade; give its secret with --other-secret-file, or add "
-                      "--drop-old-slots",
-                      unready.front().id));
-    }
-    if (config.slots.empty())
-      throw Error("each of these passwords has been replaced in a newer copy of the config; give the new one",
-                  Failure::wrong_key, EACCES);
-    master_key = begin_epoch(engine, config, master_key);
-    config.revision = std::max(config.revision, memory.last_seen() ? memory.last_seen()->revision : 0) + 1;
-    authenticate_config(config, master_key);
+    master_key = finish_merge(engine, merge, memory, options, accepted);
+    accepted.dropped_write_only_keys = lost_write_only_keys({engine, vault, config, master_key}, merge, config);
   }
 
   if (merge.candidates().size() > 1) accepted.set_aside = set_configs_aside(directory.get(), merge.candidates());

@@ -22,6 +22,9 @@ struct AcceptOptions {
 struct Accepted {
   bool was_needed = false;
   std::vector<Slot> dropped_slots{};
+  // Kept because their secrets were given, although the newer config that this machine has seen did not have them.
+  std::vector<uint32_t> revived_slots{};
+  std::vector<uint32_t> dropped_write_only_keys{};
   std::vector<std::string> set_aside{};  // The names of the copies that are now in the strays.
   bool lacks_keys = false;               // What was written under some epoch will not open.
 };

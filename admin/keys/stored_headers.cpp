@@ -168,6 +168,8 @@ std::vector<ListRecord> list_headers(StoredWalk& walk, const HeaderScope& scope,
 }
 
 void rewrap_headers(StoredWalk& walk, const HeaderScope& scope) {
+  // Under a revoked key, a new header would need a list too.
+  if (const KeySet& keys = scope.contexts.front()->keys; keys.is_retired(keys.newest_generation())) return;
   const Engine& engine = scope.contexts.front()->engine;
   walk.walk(scope.stored_path,
             {.take_batch = [&](std::span<const StoredEntry> files) { HeaderBatch(walk.context(), scope).run(files); },

@@ -36,7 +36,7 @@ struct HeaderChoice {
 std::vector<ListRecord> list_headers(StoredWalk& walk, const HeaderScope& scope, const HeaderChoice& choice = {});
 
 // Puts each header that counts under the newest generation. It counts the files that it rewrites, and reports those
-// that it cannot. It syncs a file only if syncfs cannot.
+// that it cannot. It syncs a file only if syncfs cannot. A key that was revoked under that generation is left out.
 void rewrap_headers(StoredWalk& walk, const HeaderScope& scope);
 
 }  // namespace gpucryptfs

@@ -33,7 +33,7 @@ struct BackupKey {
   // The files of these generations count only if a list has them.
   std::set<uint32_t> retired{};
   std::shared_ptr<const Lists> lists{};
-  // Such a key never reads the config, and writes under the first epoch.
+  // Such a key needs no config, and writes under the first epoch.
   bool is_from_format_1 = false;
 
   // A revoked key's files cannot even be rewritten by a prune until the next rotation.

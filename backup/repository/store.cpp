@@ -169,6 +169,10 @@ void check_key_is_current(const std::filesystem::path& vault, const BackupKey& k
     if (!backups->has(name)) throw refused_write_only_key(false);
     if (backups->folder(name, IfMissing::leave)->has(retirement_record(*newest.secret)))
       throw refused_write_only_key(true);
+    // That record is written after the config, so a crash can leave it out. The key needs no config, though.
+    Config config;
+    if (thrown_by([&] { config = read_config_copy(open_vault_directory(vault).get(), kConfigName); })) return;
+    if (config.epochs.size() > 1 || config.write_only_keys.find(key.id) != nullptr) throw refused_write_only_key(true);
     return;
   }
   const Config config = read_config_of(vault);

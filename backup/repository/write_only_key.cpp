@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -42,7 +43,16 @@ void parse_old_fields(FieldReader& reader, BackupKey& key) {
   key.epochs = {first_backup_epoch(*key.secret)};
 }
 
-WriteOnlyKeyFile parse_key_file(std::string_view text) {
+WriteOnlyGrant grant_in(const Config& config, uint32_t id, const HpkePrivateKeys& keys) {
+  std::optional<WriteOnlyGrant> grant = open_write_only_grant(config, id, keys);
+  if (grant) return std::move(*grant);
+  const WriteOnlyEntry* entry = config.write_only_keys.find(id);
+  throw refused_write_only_key(entry != nullptr && entry->revoked_under != 0);
+}
+
+}  // namespace
+
+WriteOnlyKeyFile parse_write_only_key(std::string_view text) {
   const size_t start = text.find(kKeyFilePrefix);
   if (start == std::string_view::npos) throw malformed_backup();
   text.remove_prefix(start + kKeyFilePrefix.size());
@@ -74,15 +84,6 @@ WriteOnlyKeyFile parse_key_file(std::string_view text) {
   return file;
 }
 
-WriteOnlyGrant grant_in(const Config& config, uint32_t id, const HpkePrivateKeys& keys) {
-  std::optional<WriteOnlyGrant> grant = open_write_only_grant(config, id, keys);
-  if (grant) return std::move(*grant);
-  const WriteOnlyEntry* entry = config.write_only_keys.find(id);
-  throw refused_write_only_key(entry != nullptr && entry->revoked_under != 0);
-}
-
-}  // namespace
-
 void save_write_only_key(const WriteOnlyKeyFile& file, const std::string& path) {
   Bytes fields;
   fields.reserve(kLargestKeyFile);  // So that growing leaves no copy of a secret.
@@ -109,7 +110,7 @@ WriteOnlyKeyFile load_write_only_key(const std::string& path) {
   }
   const LockedBytes utf8 = to_utf8(read_at_most<SecretBytes>(file.get(), kLargestKeyFile, quote(path)));
   try {
-    return parse_key_file(text_of(utf8));
+    return parse_write_only_key(text_of(utf8));
   } catch (const Error&) {
     refuse_other_key_format(utf8, path, KeyFormat::write_only_key);
     throw Error(quote(path) + " is damaged or is not a write-only key; make one with 'gpucryptfs key write-only'",
@@ -124,6 +125,7 @@ BackupKey open_write_only_key(const std::filesystem::path& vault, const WriteOnl
     return key;
   }
   const Descriptor directory = open_vault_directory(vault);
+  flock(directory.get(), LOCK_SH);  // This waits for a change of keys, where the store has locks.
   const Config config = read_config(directory.get(), vault.native());
   const WriteOnlyGrant grant = grant_in(config, key.id, file.grant_keys);
 
@@ -134,7 +136,8 @@ BackupKey open_write_only_key(const std::filesystem::path& vault, const WriteOnl
   if (std::ranges::none_of(grant.epochs, is_known) || memory.lacks_epoch() ||
       std::ranges::any_of(configs_beyond(directory.get(), config), is_ahead)) {
     throw Error(
-        fmt::format("the config of {} has gone back to older keys, which an old password may open; put the newest "
+        fmt::format("the config of {} does not have the newest keys, so an old password might read this backup; if a "
+                    "change of keys was interrupted, run 'gpucryptfs fsck --repair', and otherwise put the newest "
                     "config back, or run 'gpucryptfs key accept' and make another write-only key",
                     quote(vault.native())),
         Failure::failed, EROFS);

@@ -19,6 +19,8 @@ struct WriteOnlyKeyFile {
 // The second throws a wrong-key error for any other file.
 void save_write_only_key(const WriteOnlyKeyFile& file, const std::string& path);
 WriteOnlyKeyFile load_write_only_key(const std::string& path);
+// The file's text. It throws a damage error for any other.
+WriteOnlyKeyFile parse_write_only_key(std::string_view text);
 
 // Throws a wrong-key error if the key is another vault's or is revoked, and another one if the config is behind.
 BackupKey open_write_only_key(const std::filesystem::path& vault, const WriteOnlyKeyFile& file);

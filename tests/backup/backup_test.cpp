@@ -174,13 +174,12 @@ TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
   expect_refusal(command("key write-only vault --out key"), 1, "exists");
   save("src/later", "gamma");
   const std::string backup = "gpucryptfs backup vault src --write-key key --no-cache --json";
-  succeed("mkdir away; mv vault/gpucryptfs.conf* away");
   EXPECT_EQ(number_in(succeed(backup), "bytes_added"), 14U);
   EXPECT_EQ(number_in(succeed(backup), "bytes_added"), 0U);
-  succeed("mv away/* vault; sed -i 's/$/ \\r/' key");  // As a paste into an editor may leave it.
+  succeed("sed -i 's/$/ \\r/' key");  // As a paste into an editor may leave it.
   expect_latest_is_source();
 
-  const BackupKey key = load_write_only_key(home / "key");
+  const BackupKey key = open_write_only_key(home / "vault", load_write_only_key(home / "key"));
   const BackupStore store(engine, home / "vault", key);
   const std::string name = store.list(BackupFolder::snapshots).at(0);
   EXPECT_EQ(error_from([&] { read_snapshot(store, name); }).failure(), Failure::wrong_key);
@@ -194,9 +193,10 @@ TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
     fs::remove(copy);
   }
 
-  expect_refusal("gpucryptfs backup src src --write-key key", 12, "not known to this vault");
+  ok("init other --rsa-bits 2048 --kdf-memory 8");
+  expect_refusal("gpucryptfs backup other src --write-key key", 12, "not known to this vault");
   expect_refusal("gpucryptfs backup vault src --write-key pw", 12, "not a write-only key");
-  write_file(snapshot.parent_path().parent_path() / retirement_record(unlocked().key(key.id)), {});
+  ok("key revoke vault " + backup_key_name(key.id));
   expect_refusal(backup, 12, "retired");
 }
 
@@ -312,6 +312,38 @@ TEST_F(BackupTest, CutsAndIdsDependOnTheKeyAndPacksHideSmallDifferences) {
   }
   const std::vector<fs::path> packs = files_in(kOwn + "packs");
   EXPECT_EQ(fs::file_size(packs.at(0)), fs::file_size(packs.at(1)));
+}
+
+TEST_F(BackupTest, ARevokedKeyStopsAloneAndItsSpaceCanStillBeFreed) {
+  const auto issue = [&](const std::string& file) {
+    ok("key write-only vault --out " + file);
+    return load_write_only_key(home / file).key.id;
+  };
+  const std::string id = backup_key_name(issue("stolen"));
+  issue("kept");
+  const std::string backup = "gpucryptfs backup vault src --no-cache --write-key ";
+  write_file(home / "src/old", seeded_bytes(200 * kKiB, 1));
+  succeed(backup + "stolen && rm src/old && " + backup + "stolen && cp -a vault replica");
+  ok("key revoke vault " + id);
+  expect_refusal(backup + "stolen", 12, "retired");
+  expect_latest_is_source();
+
+  // The pack is partly in use, and cannot be written again under this key before a rotation.
+  ok("forget vault --keep-last 1");
+  expect_latest_is_source();
+  ok("key rotate vault");
+  EXPECT_EQ(number_in(ok("forget vault --prune --json"), "bytes_freed"), 200 * kKiB);
+  expect_latest_is_source();
+  succeed("echo more >src/more && " + backup + "kept");
+  expect_latest_is_source();
+  ok("fsck vault");
+
+  // What the key writes where the revocation is not known does not count.
+  succeed(
+      "rm replica/backups/*/snapshots/* && XDG_STATE_HOME=$PWD/elsewhere gpucryptfs backup replica pw --no-cache "
+      "--write-key stolen");
+  succeed("cp replica/backups/" + id + "/snapshots/* vault/backups/" + id + "/snapshots/");
+  EXPECT_EQ(status_of("snapshots vault"), 4);
 }
 
 }  // namespace

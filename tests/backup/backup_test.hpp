@@ -6,6 +6,7 @@
 #include "backup/prune/retention.hpp"
 #include "backup/repository/catalog.hpp"
 #include "backup/repository/packs.hpp"
+#include "backup/repository/write_only_key.hpp"
 #include "backup/save/save.hpp"
 #include "backup/snapshot/snapshot_tree.hpp"
 #include "keywrap/config_file.hpp"

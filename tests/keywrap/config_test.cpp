@@ -5,7 +5,11 @@
 
 #include "common/descriptor.hpp"
 #include "common/text.hpp"
+#include "keywrap/backup_keys.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
+#include "keywrap/epochs.hpp"
+#include "keywrap/slot_changes.hpp"
 #include "tests/keywrap/test_keys.hpp"
 #include "tests/support/temporary_directory.hpp"
 
@@ -49,7 +53,7 @@ class ConfigTest : public testing::Test {
 };
 
 TEST_F(ConfigTest, OpensWithEachOfItsCredentialsAndNoOther) {
-  keys.config.slots.push_back(make_slot(2, password("second"), PasswordSlot{kCheapCost}, keys.master_key));
+  add_slot(keys.config, password("second"), PasswordSlot{kCheapCost}, keys.master_key);
   authenticate_config(keys.config, keys.master_key);
   write();
   const Config config = read();
@@ -62,11 +66,51 @@ TEST_F(ConfigTest, OpensWithEachOfItsCredentialsAndNoOther) {
   }
 }
 
-TEST_F(ConfigTest, ASlotThatIsMadeAgainGetsANewSalt) {
-  const Slot& first = keys.config.slots.front();
-  const Slot second = make_slot(first.id, password("open sesame"), first.fields, keys.master_key);
-  EXPECT_NE(std::get<PasswordSlot>(second.fields).salt, std::get<PasswordSlot>(first.fields).salt);
-  EXPECT_TRUE(open_slot(second, password("open sesame")) == keys.master_key);
+TEST_F(ConfigTest, ASlotThatIsMadeAgainGetsANewSaltAndKeyPair) {
+  const Slot first = keys.config.slots.front();
+  const SlotKeys old_keys = slot_opened_by(keys.config, password("open sesame")).value();
+  const SlotKeys new_keys = replace_slot(keys.config, first.id, password("open sesame"), first.fields, keys.master_key);
+  const Slot& second = keys.config.slots.front();
+  EXPECT_NE(second.salt(), first.salt());
+  EXPECT_TRUE(open_slot(second, keys.config.vault_id, new_keys) == keys.master_key);
+  EXPECT_FALSE(open_slot(second, keys.config.vault_id, old_keys));
+  EXPECT_FALSE(open_slot(second, VaultId{}, new_keys));
+}
+
+TEST_F(ConfigTest, ANewEpochReachesEverySlotAndWriteOnlyKeyButNotTheOldMasterKey) {
+  constexpr uint32_t kId = 0x01000001;
+  const HpkePrivateKeys write_only = add_write_only_key(keys.config, keys.master_key, kId);
+  const Digest first = fingerprint_of(*epochs_of(keys.config, keys.master_key).front());
+  const Key256 master_key = begin_epoch(engine, keys.config, keys.master_key);
+  authenticate_config(keys.config, master_key);
+  Config config = parse_config(format_config(keys.config));
+
+  for (const Credential& credential : {password("open sesame"), credential_of_recovery_key(keys.recovery_key)}) {
+    EXPECT_TRUE(unlock_master_key(config, credential) == master_key);
+  }
+  EXPECT_THROW(open_epoch(config.epochs.back(), keys.master_key), Error);
+  const Epochs epochs = epochs_of(config, master_key);
+  EXPECT_EQ(fingerprint_of(*epochs.front()), first);
+  const Epochs granted = open_write_only_grant(config, kId, write_only).value().epochs;
+  ASSERT_EQ(granted.size(), 2U);
+  EXPECT_FALSE(granted.back()->content_salt == epochs.back()->content_salt);
+  EXPECT_FALSE(open_write_only_grant(config, kId, {write_only.private_key, {}}));
+  revoke_write_only_key(config, kId);
+  EXPECT_FALSE(open_write_only_grant(config, kId, write_only));
+}
+
+TEST_F(ConfigTest, ALaterRevisionContainsOnlyWhatLedToIt) {
+  Config later = keys.config;
+  begin_epoch(engine, later, keys.master_key);
+  later.revision += 2;
+  EXPECT_TRUE(contains(later, keys.config));
+  EXPECT_TRUE(is_behind(keys.config, later));
+
+  add_write_only_key(keys.config, keys.master_key, 0x01000001);
+  EXPECT_FALSE(contains(later, keys.config));
+  EXPECT_FALSE(is_behind(later, keys.config));
+  revoke_write_only_key(keys.config, 0x01000001);
+  EXPECT_TRUE(is_behind(later, keys.config));
 }
 
 TEST_F(ConfigTest, TheMasterKeyOpensItWithNoSlot) {
@@ -79,6 +123,11 @@ TEST_F(ConfigTest, TheMasterKeyOpensItWithNoSlot) {
 }
 
 TEST_F(ConfigTest, NoMemberIsOutsideTheMac) {
+  add_write_only_key(keys.config, keys.master_key, 0x01000001);
+  revoke_write_only_key(keys.config, 0x01000005);
+  keys.config.is_upgrading = true;
+  authenticate_config(keys.config, keys.master_key);
+  text = format_config(keys.config);
   const Json members = Json::parse(text).flatten();
   ASSERT_GT(members.size(), 20U);
   for (const auto& member : members.items()) {
@@ -120,7 +169,7 @@ TEST_F(ConfigTest, RefusesWhatIsMalformedOrPastALimit) {
       {"{\n  \"format\": 1,\n}", "line 3 is not JSON"},
       {text + '\0', "not a JSON object"},
       {std::string(100000, '['), "too deeply"},
-      {Json(std::vector<int>(20000)).dump(), "too many"},
+      {Json(std::vector<int>(40000)).dump(), "too many"},
       {"{\"revision\": 2," + text.substr(1), "repeats"},
       {"{\"added\": 2," + text.substr(1), "checksum"},
       {changed("/revision", 1.5), "fractional"},
@@ -133,6 +182,12 @@ TEST_F(ConfigTest, RefusesWhatIsMalformedOrPastALimit) {
       {changed("/slots/1/id", 0), "out of order"},
       {changed("/slots/1/salt", "00"), "'salt'"},
       {changed("/slots/40", 0), "'slots'"},
+      {changed("/slots/1/public_key", "00"), "'public_key'"},
+      {changed("/epochs", Json::array()), "'epochs'"},
+      {changed("/epochs/0/id", 1), "epoch's id"},
+      {changed("/epochs/1", Json::parse(text)["epochs"][0]), "epoch's id"},
+      {changed("/write_only_keys/0", {{"id", 1}, {"revoked_under", 1}}), "too low"},
+      {changed("/write_only_keys/0", {{"id", 2}, {"revoked_under", 0}}), "no generation"},
       {changed("/generations", Json::array()), "'generations'"},
       {changed("/generations/0/retired", true), "retired"},
       {changed("/generations/0/number", 256), "too high"},
@@ -168,7 +223,7 @@ TEST_F(ConfigTest, TheSpareStandsInForWhateverIsWrongWithTheMainCopy) {
 
 TEST_F(ConfigTest, TheSpareDoesNotHideANewerVault) {
   write();
-  for (const std::string& newer : {std::string("{\"format\": 2}"), changed("/cipher", "aes-512")}) {
+  for (const std::string& newer : {std::string("{\"format\": 3}"), changed("/cipher", "aes-512")}) {
     write_file(main, bytes_of(newer));
     EXPECT_PRED_FORMAT2(IsSubstring, "upgrade", read_error().what());
   }
@@ -187,7 +242,7 @@ TEST_F(ConfigTest, WritingFollowsNoPlantedLinkAndLeavesNoDraft) {
   fs::create_symlink(outside / "b", main.string() + ".new");
   write();
   EXPECT_TRUE(fs::is_empty(outside.path()));
-  EXPECT_EQ(std::distance(fs::directory_iterator(directory.path()), {}), 2);
+  EXPECT_EQ(std::distance(fs::directory_iterator(directory.path()), {}), 3);
   EXPECT_EQ(text_of(read_file(main)), text);
   EXPECT_EQ(text_of(read_file(spare)), text);
 }

@@ -4,6 +4,7 @@
 
 #include "backup/repository/catalog.hpp"
 #include "backup/repository/packs.hpp"
+#include "backup/repository/write_only_key.hpp"
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/tools/offline_test.hpp"
@@ -183,7 +184,7 @@ TEST_F(Rotate, ChangesNothingBesideAWriterABackupOrAForget) {
 TEST_F(Rotate, AWriterThatUnlockedEarlierWritesNothing) {
   fill_vault();
   issue("laptop.key");
-  const BackupKey write_only = load_write_only_key(home / "laptop.key");
+  const BackupKey write_only = open_write_only_key(home / "vault", load_write_only_key(home / "laptop.key"));
   const std::string list_files = "find vault/tree vault/backups -type f -size +0 | sort";
   const std::string listing = succeed(list_files);
   for (const char* writer : {"backup vault src --no-cache", "forget vault --prune", "key write-only vault --out F",
@@ -310,7 +311,7 @@ TEST_F(Rotate, AStolenWriteOnlyKeyCannotHoldItUpAndCanBeRevoked) {
   fill_vault();
   const std::string key = issue("laptop.key");
   succeed(kUnattended);
-  BackupKey stolen = load_write_only_key(home / "laptop.key");
+  BackupKey stolen = open_write_only_key(home / "vault", load_write_only_key(home / "laptop.key"));
   stolen.generations.begin()->second.rsa.public_key.modulus[100] ^= 1U;
   BackupStore(engine, home / "vault", stolen, LockPurpose::backup)
       .publish(BackupFolder::packs, std::string(32, 'a'), {});

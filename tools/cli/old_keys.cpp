@@ -19,9 +19,10 @@ OldKeys::OldKeys(Arguments& arguments, Dropping dropping) {
                  "A file with another of the vault's passwords, or its recovery key, so that its slot can be kept; may "
                  "be repeated");
   if (dropping == Dropping::never) return;
-  arguments.flag("--drop-old-slots", drops_slots_,
-                 "Remove the slots from before the vault's upgrade whose secrets you do not give. A recovery key is "
-                 "replaced with a new one");
+  arguments.flag(
+      "--drop-old-slots", drops_slots_,
+      "Remove the slots from before the vault's upgrade whose secrets you do not give. Except in 'key accept', "
+      "a recovery key is replaced with a new one");
 }
 
 std::vector<Credential> OldKeys::secrets() const {

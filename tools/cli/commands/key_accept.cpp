@@ -26,18 +26,31 @@ class AcceptCommand final : public VaultCommand {
     const Accepted accepted = accept_config(engine(), vault_path_, credentials, {force_, old_keys_.drops_slots()});
     if (accepted.lacks_keys)
       log_warning("the vault once had newer keys, and what was written under them will not open");
+    for (const uint32_t id : accepted.revived_slots) {
+      log_warning(
+          fmt::format("slot {} has a secret that the newer config lacked; if you had retired that secret, change or "
+                      "remove it again",
+                      id));
+    }
 
     std::vector<Facts> dropped;
+    std::vector<Facts> keys;
     std::string text = accepted.was_needed ? "Accepted the config, so the vault can be written again.\n"
                                            : "The config is the newest one, and in conflict with none.\n";
     for (const Slot& slot : accepted.dropped_slots) {
       dropped.emplace_back().number("id", slot.id).text("kind", slot.kind());
       text += fmt::format("Slot {} of one of the copies was not kept; it held {}.\n", slot.id, slot.description());
     }
+    for (const uint32_t id : accepted.dropped_write_only_keys) {
+      keys.emplace_back().text("id", backup_key_name(id));
+      text += fmt::format("The write-only key {} no longer works; make another with 'gpucryptfs key write-only'.\n",
+                          backup_key_name(id));
+    }
     for (const std::string& path : accepted.set_aside)
       text += fmt::format("An old config is now {} in the vault.\n", quote(path));
-    print(json_ ? Facts().flag("changed", accepted.was_needed).list("removed_slots", std::move(dropped)).as_json()
-                : text);
+    Facts facts;
+    facts.flag("changed", accepted.was_needed).list("removed_slots", std::move(dropped));
+    print(json_ ? facts.list("retired_write_only_keys", std::move(keys)).as_json() : text);
   }
 
  private:

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <deque>
+
+#include "common/log.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
@@ -91,14 +93,15 @@ class KeyImportCommand final : public VaultCommand {
       if (force_) return;
       if (present) check_replaceable(*present, config, master_key_);
       for (const NamedConfig& copy : configs_beyond(directory.get(), config)) {
-        if (has_keys_of(config, copy.config)) continue;
-        throw refusal(fmt::format(
-            "the vault's file {} has newer keys, without which newer files would be lost; import that file instead",
-            quote(copy.name)));
+        if (!is_behind(config, copy.config)) continue;
+        throw refusal(fmt::format("the vault's file {} has newer keys; import that file instead", quote(copy.name)));
       }
       if (memory.lacks_epoch())
         throw refusal("this machine has seen newer keys in this vault, without which newer files would be lost");
     });
+    if (memory.is_behind())
+      log_warning(
+          "this machine has seen a newer config here, so passwords and keys that you had retired may work again");
     memory.remember();
     print(json_ ? json_for(file_, config)
                 : fmt::format("Restored the keys of {}. It opens with the passwords and recovery keys that it had when "
@@ -115,7 +118,10 @@ class KeyImportCommand final : public VaultCommand {
   void check_replaceable(const Config& present, const Config& imported, const Key256& master_key) const {
     if (present.vault_id != imported.vault_id) throw refusal("it belongs to another vault");
     const bool is_same = present.canonical_text == imported.canonical_text;
-    if (is_same || (present.revision < imported.revision && is_authentic(present, master_key))) return;
+    // An older epoch has another master key.
+    const bool is_earlier = present.epochs.size() < imported.epochs.size() ? contains(imported, present)
+                                                                           : is_authentic(present, master_key);
+    if (is_same || (present.revision < imported.revision && is_earlier)) return;
     throw refusal(!has_keys_of(imported, present)
                       ? "the vault's own config has newer keys, without which newer files would be lost"
                       : "the vault's own config has changed since the export, and old passwords would work again");
