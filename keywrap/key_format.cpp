@@ -30,7 +30,7 @@ constexpr KeyFileKind kSshPublicKey{"an SSH public key", "'ssh-keygen -e -m PKCS
 // The first whose text occurs in a file counts.
 constexpr std::array<std::pair<std::string_view, KeyFileKind>, 19> kKeyFileMarks{{
     {"gpucryptfs-write-only-", {"a write-only key", "", KeyFormat::write_only_key}},
-    {"\"tree_keys\"", {"a vault's config or an exported key file", "", KeyFormat::exported_keys}},
+    {"\"rsa_private_page\"", {"a vault's config or an exported key file", "", KeyFormat::exported_keys}},
     {"\"ScryptObject\"", {"a config of gocryptfs", ""}},
     {"BEGIN OPENSSH PRIVATE KEY", {"an OpenSSH private key", "'ssh-keygen -p -m PKCS8 -f COPY' converts a copy of it"}},
     {"BEGIN PGP ", {"an OpenPGP key or message", ""}},

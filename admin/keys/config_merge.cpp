@@ -249,6 +249,7 @@ Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memo
   Key256 master_key = begin_epoch(engine, config, merge.master_key());
   config.revision = std::max(config.revision, seen ? seen->revision : 0) + 1;
   authenticate_config(config, master_key);
+  accepted.has_new_epoch = true;
   return master_key;
 }
 
@@ -310,6 +311,9 @@ Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::
   }
   sync_open_directory(directory.get());
   ConfigMemory(vault, config, master_key).remember();
+  TreeReport unread;
+  for (const uint32_t id : accepted.dropped_write_only_keys)
+    Backups(engine, vault, config, master_key).tell_if_retired(id, unread);
   put_epoch_in_force(directory.get(), vault.native(), epochs_of(config, master_key), {master_key});
   return accepted;
 }

@@ -21,6 +21,7 @@ struct AcceptOptions {
 
 struct Accepted {
   bool was_needed = false;
+  bool has_new_epoch = false;
   std::vector<Slot> dropped_slots{};
   // Kept because their secrets were given, although the newer config that this machine has seen did not have them.
   std::vector<uint32_t> revived_slots{};

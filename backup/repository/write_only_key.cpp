@@ -125,16 +125,21 @@ BackupKey open_write_only_key(const std::filesystem::path& vault, const WriteOnl
     return key;
   }
   const Descriptor directory = open_vault_directory(vault);
-  flock(directory.get(), LOCK_SH);  // This waits for a change of keys, where the store has locks.
-  const Config config = read_config(directory.get(), vault.native());
+  Config config = read_config(directory.get(), vault.native());
+  const auto has_newer_copy = [&] {
+    return std::ranges::any_of(configs_beyond(directory.get(), config),
+                               [&](const NamedConfig& copy) { return !has_keys_of(config, copy.config); });
+  };
+  if (has_newer_copy()) {
+    flock(directory.get(), LOCK_SH);  // This waits for a change of keys, where the store has locks.
+    config = read_config(directory.get(), vault.native());
+  }
   const WriteOnlyGrant grant = grant_in(config, key.id, file.grant_keys);
 
   // Anyone with an old password can make a grant, but not one that has a later epoch's salt.
   const ConfigMemory memory(vault, config, grant.epochs);
   const auto is_known = [&](const EpochPtr& epoch) { return fingerprint_of(*epoch) == file.known_epoch; };
-  const auto is_ahead = [&](const NamedConfig& copy) { return !has_keys_of(config, copy.config); };
-  if (std::ranges::none_of(grant.epochs, is_known) || memory.lacks_epoch() ||
-      std::ranges::any_of(configs_beyond(directory.get(), config), is_ahead)) {
+  if (std::ranges::none_of(grant.epochs, is_known) || memory.lacks_epoch() || has_newer_copy()) {
     throw Error(
         fmt::format("the config of {} does not have the newest keys, so an old password might read this backup; if a "
                     "change of keys was interrupted, run 'gpucryptfs fsck --repair', and otherwise put the newest "

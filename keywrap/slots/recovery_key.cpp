@@ -75,7 +75,7 @@ Key256 RecoveryKeySlot::key(const Credential& recovery_key) const {
 Credential credential_of_recovery_key(const Key256& key) {
   return {RecoveryKeySlot::kKind, LockedBytes(key.begin(), key.end()),
           "wrong recovery key: it is typed correctly, but does not open this vault; either it is for another vault, or "
-          "'gpucryptfs key rotate' or 'key remove' has removed it, so use a password or a newer recovery key"};
+          "its slot has been removed, so use a password or a newer recovery key"};
 }
 
 Credential parse_recovery_key(ByteView text) {

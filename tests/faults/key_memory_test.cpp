@@ -7,7 +7,7 @@
 #include <fstream>
 #include <map>
 
-#include "backup/repository/keys.hpp"
+#include "backup/repository/write_only_key.hpp"
 #include "common/text.hpp"
 #include "crypto/rsa_key.hpp"
 #include "keywrap/aes_key_wrap.hpp"
@@ -61,7 +61,7 @@ class KeyMemoryTest : public VaultFixture {
             {"content salt", copy(keys->first_epoch()->content_salt)},
             {"header key", copy(keys->header_key(1).value())},
             {"file secret", copy(secret)},
-            {"page key", copy(derive_page_key(secret, header.file_id, *keys).cipher_key)},
+            {"page key", copy(derive_page_key(secret, header.identity.id, header.state.counter, *keys).cipher_key)},
             {"prime", end_of_prime()}};
   }
 
@@ -153,16 +153,29 @@ TEST_F(LockedMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
   EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));
 }
 
+TEST_F(LockedMemoryTest, ADaemonKeepsNoMasterKeyThatItWasHanded) {
+  mount();
+  ASSERT_EQ(
+      run_gpucryptfs({"key", "passwd", vault_, "--passfile", password_file_, "--new-passfile", password_file_}).status,
+      0);
+  write_file(plain_ / "file", bytes_of("contents"));
+  const Memory memory = memory_of(static_cast<pid_t>(status().process_id));
+  const Unlocked unlocked = Unlocker(password()).unlock(config());
+  EXPECT_FALSE(holds(memory.locked + memory.heap, unlocked.master_key));
+  EXPECT_TRUE(holds(memory.locked, unlocked.slot->keys.private_key));
+  EXPECT_FALSE(holds(memory.heap, unlocked.slot->keys.private_key));
+}
+
 TEST_F(LockedMemoryTest, ASnapshotMountDropsThePasswordAndTheMasterKey) {
   ASSERT_EQ(run_gpucryptfs(unlocking({"backup", vault_, password_file_, "--no-cache"})).status, 0);
   mount({"--snapshot", "latest"});
   const Memory memory = memory_of(static_cast<pid_t>(status().process_id));
-  EXPECT_TRUE(holds(memory.locked, *derive_backup_key(engine_, config(), master_key(), kPasswordBackupKey).secret));
+  EXPECT_TRUE(holds(memory.locked, *derive_backup_key(config(), master_key(), kPasswordBackupKey).secret));
   EXPECT_FALSE(holds(memory.locked + memory.heap, password().bytes));
   EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));
 }
 
-TEST_F(LockedMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory) {
+TEST_F(LockedMemoryTest, ACommandHoldsTheMasterKeyInLockedMemoryAndDropsItsCredential) {
   const Path recovery_file = directory_ / "recovery key";
   const std::string shown =
       run_gpucryptfs({"key", "add", vault_, "--passfile", password_file_, "--new-recovery-key"}).output;
@@ -174,8 +187,7 @@ TEST_F(LockedMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory
        {std::tuple{"--passfile", password_file_, password()},
         std::tuple{"--recovery-key-file", recovery_file, parse_recovery_key(bytes_of(shown))}}) {
     SCOPED_TRACE(option);
-    // It has unlocked the vault by the time that it waits for the new password. Unlike most commands, it keeps the
-    // credential, to tell which slot to change.
+    // It has unlocked the vault by the time that it waits for the new password.
     const Program command({program_path(), "key", "passwd", vault_, option, file, "--new-passfile", pipe});
     Descriptor writer;
     ASSERT_TRUE(eventually([&] {
@@ -184,17 +196,16 @@ TEST_F(LockedMemoryTest, ACommandHoldsItsCredentialAndTheMasterKeyInLockedMemory
     }));
     const Memory memory = memory_of(command.id());
     const Key256 master = master_key();
-    for (const ByteView secret : {ByteView(credential.bytes), ByteView(master)}) {
-      EXPECT_TRUE(holds(memory.locked, secret));
-      EXPECT_FALSE(holds(memory.heap, secret));
-    }
+    EXPECT_TRUE(holds(memory.locked, master));
+    EXPECT_FALSE(holds(memory.heap, master));
+    EXPECT_FALSE(holds(memory.locked + memory.heap, credential.bytes));
     EXPECT_FALSE(holds(memory.heap, ByteView(read_file(file)).last(16)));
   }
 }
 
 TEST_F(LockedMemoryTest, ABackupHoldsItsKeysInLockedMemory) {
   const Memory memory = memory_while_reading({"backup", vault_, "--stdin", "--passfile", password_file_});
-  const BackupKey key = derive_backup_key(engine_, config(), master_key(), kPasswordBackupKey);
+  const BackupKey key = derive_backup_key(config(), master_key(), kPasswordBackupKey);
   const BackupGeneration& generation = key.generations.at(1);
   for (const Key256& secret :
        {*key.secret, *generation.secret, *generation.private_page_key,
@@ -229,8 +240,8 @@ TEST_F(LockedMemoryTest, AWriteOnlyKeyLeavesNoCopyWhenItIsSavedOrLoaded) {
   const Path file = directory_ / "write-only key";
   const Memory saving = memory_while_printing({"key", "write-only", vault_, "--out", file}).first;
   const Memory loading = memory_while_reading({"backup", vault_, "--stdin", "--write-key", file});
-  const BackupKey key = load_write_only_key(file);
-  for (const Key256& secret : {*key.secret, *key.generations.at(1).secret}) {
+  const WriteOnlyKeyFile key = load_write_only_key(file);
+  for (const Key256& secret : {*key.key.secret, key.grant_keys.private_key, key.grant_keys.shared_key}) {
     ASSERT_TRUE(holds(read_text(file), bytes_of(to_hex(secret))));
     EXPECT_TRUE(holds(loading.locked, secret));
     for (const Memory* memory : {&saving, &loading}) {

@@ -1,5 +1,7 @@
-// Rotation beside real mounts, and under power cuts.
+// Changes of keys beside real mounts, and under power cuts.
 #include <fmt/format.h>
+
+#include <thread>
 
 #include "tests/faults/store_fixture.hpp"
 
@@ -36,7 +38,7 @@ class RotationOnDisk : public StoreFixture {
 TEST_F(RotationOnDisk, APowerCutAtAnyStageLosesNothing) {
   if (run({"sh", "-c", "strace -o /dev/null true"}).status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
   write_files();
-  for (const auto& [call, count] : {std::pair{"/^renameat", 2}, {"utimensat", kFiles / 2}, {"/^renameat", 5}}) {
+  for (const auto& [call, count] : {std::pair{"/^renameat", 2}, {"utimensat", kFiles / 2}, {"/^renameat", 2}}) {
     SCOPED_TRACE(fmt::format("{} number {}", call, count));
     Words killed{"strace", kNoLeakCheck, "-fo/dev/null", fmt::format("-etrace={}", call),
                  fmt::format("-einject={}:signal=KILL:when={}", call, count)};
@@ -63,6 +65,39 @@ TEST_F(MountedFixture, RotationRefusesAMountedVault) {
     if (round == 0) remount({"-o", "ro"});
   }
   EXPECT_TRUE(read_file(vault_ / "gpucryptfs.conf") == config);
+}
+
+TEST_F(MountedFixture, AMountWritesOnThroughChangesOfItsOwnPasswordAndOfOthers) {
+  const Path old_config = directory_ / "old config";
+  const Descriptor log = open_file(plain_ / "log", O_RDWR | O_CREAT);
+  const Bytes line = seeded_bytes(1000, 1);
+  Bytes written;
+  {
+    const std::jthread writer([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
+        ASSERT_NO_THROW(write_at(log, written.size(), line));
+        written.insert(written.end(), line.begin(), line.end());
+      }
+    });
+    // The same password in a new slot has new keys.
+    for (Words change :
+         {Words{"key", "passwd", vault_, "--new-passfile", password_file_}, Words{"key", "remove", vault_, "1"}}) {
+      write_file(old_config, read_file(vault_ / "gpucryptfs.conf"));
+      change.insert(change.end(), {"--passfile", password_file_});
+      const Finished changed = run_gpucryptfs(change);
+      EXPECT_EQ(changed.status, 0) << changed.errors;
+      write_file(plain_ / change[1], line);
+    }
+  }
+  check_os(fsync(log.get()), "fsync");
+  EXPECT_TRUE(run_gpucryptfs(unlocking({"cat", vault_, "log"})).output == text_of(written));
+
+  const Path stolen = directory_ / "stolen";
+  ASSERT_EQ(run({"sh", "-c", R"(cp -a "$0" "$1" && rm "$1"/keys-* "$1"/*.spare && cp "$2" "$1"/gpucryptfs.conf)",
+                 vault_, stolen, old_config})
+                .status,
+            0);
+  EXPECT_EQ(run_gpucryptfs(unlocking({"ls", stolen})).output, "log\npasswd\n");
 }
 
 }  // namespace

@@ -1,8 +1,11 @@
-// The plain bytes of packs, indexes and snapshots, which whoever holds a write-only key can choose.
+// The plain bytes of packs, indexes and snapshots, which whoever holds a write-only key can choose, and that
+// key's own file.
 #include "backup/repository/labels.hpp"
 #include "backup/repository/pack_codec.hpp"
 #include "backup/repository/paths.hpp"
+#include "backup/repository/write_only_key.hpp"
 #include "backup/save/wildcards.hpp"
+#include "common/text.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace gpucryptfs {
@@ -101,6 +104,40 @@ void run_entry(ByteView input) {
   require(begins_with(input, again));
 }
 
+// The format's digit, and then the fields, since a wrong checksum would hide those from the search.
+std::vector<Bytes> write_only_field_seeds() {
+  std::vector<Bytes> seeds{{'1'}, {'2'}};
+  for (Bytes& seed : seeds) {
+    put_number(seed, uint32_t{0x01000001});
+    put_number(seed, static_cast<uint8_t>(PageMode::aes_256_gcm));
+  }
+  put_number(seeds[0], uint32_t{1});
+  put_text(seeds[0], std::string(256, 'm'));
+  put_raw(seeds[0], Bytes(2 * Key256::size(), 1));
+  put_raw(seeds[1], Bytes(4 * Key256::size(), 2));
+  return seeds;
+}
+
+Bytes write_only_file_of(ByteView input) {
+  const ByteView fields = input.subspan(std::min<size_t>(input.size(), 1));
+  return copy_of(bytes_of("gpucryptfs-write-only-" + std::string(text_of(input).substr(0, 1)) + " " +
+                          to_hex(sha256({fields})) + to_hex(fields) + "\n"));
+}
+
+std::vector<Bytes> write_only_file_seeds() {
+  std::vector<Bytes> seeds = write_only_field_seeds();
+  for (Bytes& seed : seeds) seed = write_only_file_of(seed);
+  return seeds;
+}
+
+void run_write_only_file(ByteView input) {
+  const BackupKey key = parse_write_only_key(text_of(input)).key;
+  require(key.id > kPasswordBackupKey && key.secret != nullptr);
+  require(key.generations.size() == (key.is_from_format_1 ? 1 : 0) && key.epochs.size() == key.generations.size());
+}
+
+void run_write_only_fields(ByteView input) { run_write_only_file(write_only_file_of(input)); }
+
 std::vector<Bytes> pattern_seeds() { return {copy_of(bytes_of("[!a-é[:digit:]]*\\??"))}; }
 
 // As a pattern and as a name.
@@ -117,6 +154,8 @@ std::vector<FuzzTarget> backup_targets() {
           {"index", index_seeds, run_index},
           {"snapshot", snapshot_seeds, run_snapshot},
           {"snapshot_entry", entry_seeds, run_entry},
+          {"write_only_file", write_only_file_seeds, run_write_only_file},
+          {"write_only_fields", write_only_field_seeds, run_write_only_fields},
           {"pattern", pattern_seeds, run_pattern}};
 }
 

@@ -1,14 +1,20 @@
-// Configs, exported key files, recovery keys and passwords.
+// Configs, exported key files, grants, the machine's record of a config, recovery keys and passwords.
 #include "common/text.hpp"
 #include "keywrap/aes_key_wrap.hpp"
+#include "keywrap/backup_keys.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/config_file.hpp"
+#include "keywrap/config_key.hpp"
 #include "keywrap/json/config_json.hpp"
+#include "keywrap/seen_config.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace gpucryptfs {
 namespace {
 
 using namespace std::string_view_literals;
+
+constexpr uint32_t kGrantedKey = 0x01000001;
 
 Bytes as_utf16(std::string_view ascii) {
   Bytes wide{0xff, 0xfe};
@@ -19,22 +25,29 @@ Bytes as_utf16(std::string_view ascii) {
 Config sound_config() {
   const Bytes salt(kSlotSaltSize, 1);
   const Bytes wrapped(kWrappedKeySize, 2);
+  const Bytes pair(kWrappedPairSize, 3);
   Config config{.settings = {.rsa_bits = 2048},
-                .slots = {{0, PasswordSlot{.salt = salt}, wrapped}, {1, RecoveryKeySlot{salt}, wrapped}},
-                .wrapped_tree_keys = Bytes(kWrappedKeySize + Key256::size(), 3),
-                .generations = {{1, wrapped, {{Bytes(256, 0xff)}, Bytes(kPageSize, 4)}}}};
+                .slots = {{0, PasswordSlot{.salt = salt}, Bytes(Key256::size() + kHpkeOverhead, 5), pair},
+                          {1, RecoveryKeySlot{salt}, wrapped}},
+                .epochs = {{kFirstEpoch, pair}, {7, pair}},
+                .generations = {{1, wrapped, {{Bytes(256, 0xff)}, Bytes(kPageSize, 4)}}},
+                .write_only_keys = {{{kGrantedKey, pair, {6}}, {.id = kGrantedKey + 1, .revoked_under = 1}}},
+                .is_upgrading = true};
   authenticate_config(config, {});
   return config;
 }
 
 void check_config(const Config& config) {
   require(config.slots.size() <= kMaxSlots && !config.generations.empty());
+  require(!config.epochs.empty() && config.epochs.front().id == kFirstEpoch && contains(config, config));
+  for (const WriteOnlyEntry& entry : config.write_only_keys.entries)
+    require(config.write_only_keys.find(entry.id) == &entry);
   for (const Slot& slot : config.slots) {
     const auto* password = std::get_if<PasswordSlot>(&slot.fields);
     require(password == nullptr || password->cost.memory_mib <= PasswordCost::kMaxMemoryMib);
   }
   require(parse_config(format_config(config)).canonical_text == config.canonical_text);
-  if (config.has_unknown_parts) return;
+  if (config.has_unknown_parts || config.settings.format != kNewestFormat) return;
   Config encrypted = config;
   authenticate_config(encrypted, {});
   require(encrypted.canonical_text == config.canonical_text);
@@ -63,7 +76,44 @@ std::vector<Bytes> config_member_seeds() {
   document["generations"][0].erase("rsa_private_page");
   const std::string known = document.dump();
   document["slots"].push_back({{"id", 2}, {"kind", "token"}, {"later", {true, nullptr, "caf\xc3\xa9"}}});
-  return {copy_of(bytes_of(known)), copy_of(bytes_of(document.dump()))};
+  const std::string later = document.dump();
+  document["format"] = 1;
+  document["tree_keys"] = document["epochs"][0]["keys"];
+  for (const char* member : {"epochs", "write_only_keys", "upgrading"}) document.erase(member);
+  return {copy_of(bytes_of(known)), copy_of(bytes_of(later)), copy_of(bytes_of(document.dump()))};
+}
+
+// The input is a grant's plain bytes, which whoever has had a password can choose.
+void run_grant(ByteView input) {
+  static Config config = sound_config();
+  const HpkePrivateKeys keys{};
+  Bytes info = copy_of(bytes_of("gpucryptfs 2 write-only key"));
+  info.resize(info.size() + sizeof(VaultId) + sizeof kGrantedKey);
+  store_big_endian(&info[info.size() - sizeof kGrantedKey], kGrantedKey);
+  config.write_only_keys.entries.front().message = hpke_seal(keys.public_keys(), info, input);
+  const std::optional<WriteOnlyGrant> grant = open_write_only_grant(config, kGrantedKey, keys);
+  if (!grant) throw damage_error("it is no grant");
+  require(!grant->epochs.empty() && grant->generation_secrets.rbegin()->first == 1 &&
+          grant->modulus == Bytes(256, 0xff));
+}
+
+std::vector<Bytes> grant_seeds() {
+  Bytes grant;
+  for (const uint8_t number : {0, 1}) {  // One epoch, and then one generation.
+    grant.insert(grant.end(), {0, 1, 0, number});
+    grant.insert(grant.end(), Key256::size(), 7);
+  }
+  grant.insert(grant.end(), 256, 0xff);
+  return {grant};
+}
+
+void run_seen_config(ByteView input) {
+  const SeenConfig seen = parse_seen_config(text_of(input));
+  require(parse_seen_config(format_seen_config(seen)) == seen);
+}
+
+std::vector<Bytes> seen_config_seeds() {
+  return {copy_of(bytes_of(format_seen_config({3, true, "0a1b", {"2c", "3d"}})))};
 }
 
 void run_key_file(ByteView input) {
@@ -109,6 +159,8 @@ std::vector<FuzzTarget> key_targets() {
   return {{"config", config_seeds, run_config},
           {"config-members", config_member_seeds, run_config_members},
           {"key-file", key_file_seeds, run_key_file},
+          {"grant", grant_seeds, run_grant},
+          {"seen-config", seen_config_seeds, run_seen_config},
           {"recovery-key", recovery_key_seeds, run_recovery_key},
           {"password", password_seeds, run_password}};
 }

@@ -24,7 +24,7 @@ TEST_F(CommandLine, EveryCommandsHelpHasAnExample) {
     ++count;
   }
   EXPECT_GE(count, 4);
-  EXPECT_PRED_FORMAT2(IsSubstring, "vault format 1", succeed("gpucryptfs --version"));
+  EXPECT_PRED_FORMAT2(IsSubstring, "vault format 2", succeed("gpucryptfs --version"));
 }
 
 TEST_F(CommandLine, MisuseGetsOneLineAndStatus2) {
@@ -127,7 +127,7 @@ TEST_F(Init, InfoShowsWhatWasChosen) {
   make_vault("--cipher aes-256-ctr --fast-open");
   EXPECT_PRED_FORMAT2(IsSubstring, "gpucryptfs mount vault ", succeed("cat init.txt"));
   const Json info = Json::parse(succeed("gpucryptfs info vault --json --engine cpu"));
-  EXPECT_EQ(info.at("format"), 1);
+  EXPECT_EQ(info.at("format"), 2);
   EXPECT_EQ(info.at("cipher"), "aes-256-gcm");
   EXPECT_EQ(info.at("rsa_bits"), 2048);
   EXPECT_EQ(info.at("fast_open"), true);
@@ -198,9 +198,9 @@ TEST_F(Cat, BadInputGetsOneLineAndChangesNothing) {
   expect_refusal("GPUCRYPTFS_ENGINE=gpu " + cat, 1, "GPU");
   expect_refusal(cat + ">&-", 1, "standard output");
   expect_refusal("gpucryptfs init vault --passfile pw", 1, "is a vault already");
-  succeed("sed -i 's/\"format\": 1/\"format\": 2/' vault/gpucryptfs.conf");
-  expect_refusal(cat, 1, "newer format 2");
-  expect_refusal("gpucryptfs info vault", 1, "newer format 2");
+  succeed("sed -i 's/\"format\": 2/\"format\": 3/' vault/gpucryptfs.conf");
+  expect_refusal(cat, 1, "newer format 3");
+  expect_refusal("gpucryptfs info vault", 1, "newer format 3");
 }
 
 TEST_F(Cat, TakesTheSpareConfigWithAWarning) {

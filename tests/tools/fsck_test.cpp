@@ -30,7 +30,18 @@ class Fsck : public OfflineTest {
 
   std::string cat(const std::string& name) { return succeed(command("cat vault " + name)); }
   bool has_markers() { return !fs::is_empty(home / "vault/markers"); }
-  bool has_holes_flag(const std::string& name) { return read_file(stored(name)).at(7) == 1; }
+  // The file fails until it is accepted. A copy that is kept by size and time opens afterwards too.
+  void expect_accepting(const std::string& accepted, const std::string& file, ByteView contents) {
+    succeed("rsync -a --delete vault/ mirror");
+    EXPECT_EQ(run(command("cat vault " + file)).status, 4);
+    report("fsck vault --repair", 4);
+    EXPECT_EQ(report("fsck vault --repair --accept " + accepted, 0)["repaired"].at(0)["path"], accepted);
+    succeed("rsync -a --delete vault/ mirror");
+    for (const char* vault : {"vault ", "mirror "}) {
+      EXPECT_TRUE(succeed(command(std::string("cat ") + vault + file)) == text(contents)) << vault;
+      succeed(command(std::string("fsck ") + vault));
+    }
+  }
 
   const Bytes data = seeded_bytes(20'000, 1);
   const Bytes zero_page = Bytes(kPageSize);
@@ -90,11 +101,12 @@ TEST_F(Fsck, NamesEachDamagedRangeAndChangesNoDamagedFile) {
               with_gap(with_gap(large, start_of(263), start_of(265)), start_of(700), start_of(701)));
 }
 
-TEST_F(Fsck, SalvagesWhatLiesPastAnOldSeal) {
+TEST_F(Fsck, SalvagesWhatLiesPastAnOldHeader) {
   store("grown", ByteView(data).first(5000));
   const Bytes old_header = read_file(stored("grown"));
-  with_vault(
-      [&](Vault& vault) { vault.tree().open(vault.tree().resolve("grown").node, Access::write)->write(0, data); });
+  with_vault([&](Vault& vault) {
+    vault.tree().open(vault.tree().resolve("grown").node, Access::write)->write(5000, ByteView(data).subspan(5000));
+  });
   overwrite_bytes(stored("grown"), 0, ByteView(old_header).first(kHeaderSize));
   report("fsck vault --repair", 4);
   report("export vault grown saved --salvage", 4);
@@ -130,35 +142,36 @@ TEST_F(Fsck, FindsDamagedNamesSymlinksAndAttributes) {
   EXPECT_EQ(run(command("ls vault")).status, 4);
 }
 
-TEST_F(Fsck, RepairKeepsWhatInterruptedFilesReadAs) {
-  const std::vector<std::string> names{"blank", "empty", "headerless", "no-tail", "short", "sound"};
+TEST_F(Fsck, RepairKeepsWhatInterruptedFilesReadAsAndAMirrorSeesIt) {
+  const std::vector<std::string> names{"blank", "no-tail", "short", "sound"};
   with_crashing_writer([&](Vault& vault) {
     for (const std::string& name : names) put(vault, name, data);
+    for (const char* name : {"empty", "headerless"}) put(vault, name, data);
   });
   overwrite_bytes(stored("blank"), kPageSize, zero_page);
   fs::resize_file(stored("empty"), 0);
   overwrite_bytes(stored("headerless"), 0, zero_page);
   const Bytes headerless = read_file(stored("headerless"));
+  const fs::path headerless_name = stored("headerless").filename();
   fs::resize_file(stored("no-tail"), 3 * kPageSize);
   fs::resize_file(stored("short"), 3 * kPageSize + 100);
-  succeed("chmod 400 vault/tree/* && touch -d @1000000000.5 vault/tree/*");
+  succeed("chmod 400 vault/tree/* && rsync -a vault/ mirror");
   std::map<std::string, std::string> before;
   for (const std::string& name : names) before[name] = cat(name);
-  const std::string listing = succeed(command("ls vault -l"));
 
   EXPECT_EQ(report("fsck vault", 0)["notes"].size(), 6);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "fsck --repair", run(command("import vault pw sound")).errors);
   EXPECT_EQ(report("fsck vault --repair", 0)["repaired"].size(), 6);
 
   EXPECT_FALSE(has_markers());
   EXPECT_TRUE(report("fsck vault", 0)["notes"].empty());
-  EXPECT_EQ(succeed(command("ls vault -l")), listing);
+  EXPECT_EQ(succeed(command("ls vault") + " | xargs; stat -c %a vault/tree/* | uniq"),
+            "blank no-tail short sound\n400\n");
+  succeed("rsync -a --delete vault/ mirror && " + command("fsck mirror"));
   for (const std::string& name : names) {
     EXPECT_TRUE(cat(name) == before[name]) << name;
-    EXPECT_EQ(has_holes_flag(name), name == "blank" || name == "headerless") << name;
+    EXPECT_TRUE(text(data).starts_with(before[name])) << name;
   }
-  EXPECT_TRUE(read_file(fs::directory_iterator(home / "vault/strays")->path()) == headerless);
-  EXPECT_TRUE(is_all_zero(ByteView(read_file(stored("short"))).subspan(3 * kPageSize)));
+  EXPECT_TRUE(succeed("cat vault/strays/*/" + headerless_name.native()) == text(headerless));
 }
 
 TEST_F(Fsck, TheSuggestedRepairRunsAsPrintedAndSaysWhatBecameOfEachFile) {
@@ -166,41 +179,77 @@ TEST_F(Fsck, TheSuggestedRepairRunsAsPrintedAndSaysWhatBecameOfEachFile) {
   fs::resize_file(stored("file"), 3 * kPageSize + 100);
   fs::rename(home / "vault", home / "my vault");
   const std::string suggested = "gpucryptfs fsck --repair '" + fs::canonical(home / "my vault").native() + "'";
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "run \"" + suggested + "\"\n", succeed(command("fsck 'my vault'")));
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "first unmount it if it is mounted, then run \"" + suggested + "\"\n",
-                      run(command("import 'my vault' pw")).errors);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, " \"" + suggested + "\"\n", succeed(command("fsck 'my vault'")));
 
   const std::string text = succeed(suggested + " <pw");
-  EXPECT_PRED_FORMAT2(
-      testing::IsSubstring,
-      "repaired: 'file': it was being written during a crash; it now has 7892 bytes, and its end may be missing", text);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring,
+                      "repaired: 'file': it was being written during a crash; it now has 11856 bytes", text);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "repaired: removed 1 leftover marker", text);
 }
 
-TEST_F(Fsck, RepairLeavesABadPageBadAndTheRestReadable) {
-  with_crashing_writer([&](Vault& vault) { put(vault, "file", data); });
-  fs::resize_file(stored("file"), 3 * kPageSize + 100);
+TEST_F(Fsck, ACrashExcusesNoBadPageAmongSyncedOnes) {
+  with_crashing_writer([&](Vault& vault) {
+    const FileHandle file = vault.tree().create(vault.tree().root(), "file", {.mode = 0600}).file;
+    file->write(0, data);
+    file->sync();
+  });
   flip_bit(stored("file"), 2 * kPageSize + 50);
-  const std::vector expected{range("file", start_of(2), start_of(2) + 100)};
+  const Bytes before = read_file(stored("file"));
+  const std::vector expected{range("file", start_of(2), start_of(3))};
   EXPECT_EQ(ranges(report("fsck vault --repair", 4)["damaged"]), expected);
   EXPECT_FALSE(has_markers());
+  EXPECT_TRUE(read_file(stored("file")) == before);
   EXPECT_EQ(ranges(report("fsck vault", 4)["damaged"]), expected);
   EXPECT_TRUE(cat("file --length 7792") == text(ByteView(data).first(7792)));
 }
 
-TEST_F(Fsck, RepairKeepsTheMarkerRatherThanPassAZeroedPageForAHole) {
+TEST_F(Fsck, RepairPassesNoZeroedPageForAHole) {
   store("file", data);
   with_crashing_writer([&](Vault& vault) { put(vault, "other", data); });
   overwrite_bytes(stored("file"), kPageSize, zero_page);
   fs::resize_file(stored("file"), 9 * kPageSize + 10);
-  const Bytes before = read_file(stored("file"));
-  EXPECT_EQ(ranges(report("fsck vault --repair", 4)["damaged"]), std::vector{range("file", start_of(1), start_of(2))});
-  EXPECT_TRUE(has_markers());
-  EXPECT_TRUE(read_file(stored("file")) == before);
+  for (const char* arguments : {"fsck vault --repair", "fsck vault"}) {
+    EXPECT_EQ(ranges(report(arguments, 4)["damaged"]), std::vector{range("file", start_of(1), start_of(2))});
+  }
+  EXPECT_TRUE(cat("file --offset 7792") == text(ByteView(data).subspan(7792)));
+}
 
-  fs::remove(stored("file"));
-  report("fsck vault --repair", 0);
-  EXPECT_FALSE(has_markers());
+TEST_F(Fsck, AcceptsAFileThatWasPutBackByHand) {
+  store("first", data);
+  store("second", {});
+  fs::copy_file(stored("first"), home / "saved");
+  const fs::path second = stored("second");
+  fs::copy_file(home / "saved", second, fs::copy_options::overwrite_existing);
+  expect_refusal(command("fsck vault --accept second"), 2, "needs --repair");
+  expect_accepting("second", "second", data);
+
+  // From a copy that is older than the keys, and than the list of a rotation.
+  with_vault([](Vault& vault) { vault.tree().truncate(vault.tree().resolve("first").node, 5); });
+  succeed(command("key rotate vault") + " && touch -d @86400 saved && cp -p saved " + stored("first").native());
+  expect_accepting("first", "first", data);
+}
+
+TEST_F(Fsck, AcceptsADirectoryThatWasMovedByHand) {
+  succeed("mkdir -p src/from/sub src/to && echo 1 >src/from/sub/f && ln -s sub/f src/from/link");
+  report("import vault src /", 0);
+  const fs::path to = stored("to");
+  fs::rename(stored("from"), to);
+  expect_accepting("to", "to/link", bytes_of("1\n"));
+}
+
+TEST_F(Fsck, AcceptingRebuildsALostMap) {
+  Bytes contents = seeded_bytes(40 * kPageDataSize, 4);
+  store("file", contents);
+  with_vault([&](Vault& vault) {
+    const FileHandle file = vault.tree().open(vault.tree().resolve("file").node, Access::write);
+    for (size_t offset = 0; offset < contents.size(); offset += 2 * kPageDataSize) {
+      contents[offset] ^= 1U;
+      file->write(offset, ByteView(contents).subspan(offset, 1));
+      file->flush();
+    }
+  });
+  succeed("rm -r vault/maps/*");
+  expect_accepting("file", "file", contents);
 }
 
 TEST_F(Fsck, RepairCanBeKilled) {
@@ -208,7 +257,7 @@ TEST_F(Fsck, RepairCanBeKilled) {
     for (int i = 0; i < 100; ++i) put(vault, std::to_string(i), data);
   });
   succeed("truncate -s 12388 vault/tree/*");
-  const std::string expected = text(ByteView(data).first(start_of(2) + 100));
+  const std::string expected = text(ByteView(data).first(start_of(3)));
   for (int round = 0; round < 4; ++round) {
     // Its own marker shows that it has begun to write.
     succeed("n=$(ls vault/markers | wc -l); " + command("fsck vault --repair") +
@@ -233,7 +282,7 @@ TEST_F(Fsck, AnOrdinaryUserRepairsFilesOfAnyMode) {
   succeed(user + command("fsck vault --repair"));
   EXPECT_FALSE(has_markers());
   EXPECT_EQ(succeed("stat -c %a vault/tree/* && chmod 600 vault/tree/*"), "0\n");
-  EXPECT_EQ(cat("file").size(), start_of(2) + 100);
+  EXPECT_EQ(cat("file").size(), start_of(3));
 }
 
 TEST_F(Fsck, RepairMendsEitherCopyOfTheConfig) {
@@ -306,11 +355,10 @@ TEST_F(Fsck, FindsNoFalseDamageBesideAWriter) {
       }
     });
     for (int round = 0; round < 10; ++round) EXPECT_EQ(report("fsck vault", 0)["damaged"], json::array());
-    for (const char* arguments : {"fsck vault --repair", "import vault pw"}) {
-      const Outcome outcome = run(command(arguments));
-      EXPECT_EQ(outcome.status, 1);
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, "is being written by another process", outcome.errors);
-    }
+    const Outcome outcome = run(command("fsck vault --repair"));
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "is being written by another process", outcome.errors);
+    report("import vault pw", 0);
   });
 }
 

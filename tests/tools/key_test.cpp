@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <set>
 
 #include "common/lock_file.hpp"
@@ -10,7 +9,7 @@
 #include "keywrap/config_file.hpp"
 #include "keywrap/unlock.hpp"
 #include "tests/support/test_data.hpp"
-#include "tests/tools/shell_test.hpp"
+#include "tests/tools/offline_test.hpp"
 #include "vault/vault.hpp"
 
 namespace gpucryptfs {
@@ -19,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using testing::IsSubstring;
 
-class Key : public ShellTest {
+class Key : public OfflineTest {
  protected:
   static constexpr const char* kAdd = "gpucryptfs key add vault --passfile pw --new-passfile second --kdf-memory 8";
   static constexpr const char* kPasswd = "gpucryptfs key passwd vault --passfile pw --new-passfile second";
@@ -135,28 +134,24 @@ TEST_F(Key, WithNoLocksAChangeIsRefusedBesideAnother) {
   EXPECT_EQ(succeed("ls vault | grep -c key-change; true"), "0\n");
 }
 
-TEST_F(Key, AKillAtEveryStepLeavesTheOldOrTheNewConfig) {
-  if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
-  const Bytes old_config = read_file(main);
+TEST_F(Key, AfterAKillAtAnyStepTheOldOrTheNewPasswordWrites) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  succeed("mv vault start");
   std::set<bool> seen;
-  for (const char* call : {"unlinkat", "write", "fsync", "/^renameat"}) {
-    for (int count = 1;; ++count) {
-      SCOPED_TRACE(fmt::format("{} number {}", call, count));
-      for (const fs::path& copy : {main, spare}) write_file(copy, old_config);
-      const std::string tracer = fmt::format(
-          "strace {2} -o /dev/null -e trace='{0}' -e inject='{0}':signal=KILL:when={1}", call, count, kNoLeakCheck);
-      const Outcome outcome = run(fmt::format("{} {}; echo $? >&2", tracer, kPasswd));
-      const bool is_new = opens_with("--passfile second");
-      EXPECT_NE(opens_with("--passfile pw"), is_new);
-      // The spare is never behind.
-      EXPECT_TRUE(!is_new || read_file(spare) == read_file(main));
-      if (!outcome.errors.ends_with(fmt::format("{}\n", 128 + SIGKILL))) {
-        EXPECT_TRUE(is_new && count > 1) << outcome.errors;
-        break;
-      }
-      seen.insert(is_new);
-    }
-  }
+  const auto attempt = [&](const char* call, int count) {
+    forget_seen_configs();
+    succeed("rm -rf vault && cp -a start vault");
+    const bool was_killed = kill_at_call(kPasswd, call, count);
+    const bool is_new = run("gpucryptfs import vault pw --passfile second").status == 0;
+    EXPECT_EQ(opens_with("--passfile pw"), !is_new);
+    EXPECT_EQ(read_file(spare), read_file(main));
+    if (!is_new) succeed(command("import vault pw"));
+    EXPECT_TRUE(was_killed || is_new);
+    if (was_killed) seen.insert(is_new);
+    return was_killed;
+  };
+  for_each_call({"/^renameat"}, attempt, true);
+  for_each_call({"unlinkat", "write", "fsync"}, attempt);
   EXPECT_EQ(seen.size(), 2U);
 }
 
@@ -221,7 +216,7 @@ TEST_F(Key, AConfigWithPartsFromANewerVersionIsReadAndCopiedButNeverRewritten) {
 }
 
 TEST_F(Key, ADamagedFormatNumberPointsToTheSpare) {
-  succeed(R"(sed -i 's/"format": 1/"format": 3/' vault/gpucryptfs.conf)");
+  succeed(R"(sed -i 's/"format": 2/"format": 3/' vault/gpucryptfs.conf)");
   expect_refusal("gpucryptfs key list vault", 1, "copy gpucryptfs.conf.spare in its place");
 }
 
@@ -302,8 +297,10 @@ TEST_F(Key, InitShowsNoRecoveryKeyUnlessEverySyncHasWorked) {
 
 TEST_F(Key, ImportRefusesAnOutdatedFileAndAnotherVaults) {
   succeed(kExport);
-  succeed(kPasswd);
+  succeed(kAdd);
   expect_refusal(kImport, 1, "old passwords");
+  succeed("gpucryptfs key remove vault 2 --passfile pw");
+  expect_refusal(kImport, 1, "newer keys");
   succeed(std::string(kImport) + " --force");
   EXPECT_TRUE(opens_with("--passfile pw"));
 
@@ -312,6 +309,19 @@ TEST_F(Key, ImportRefusesAnOutdatedFileAndAnotherVaults) {
   expect_refusal("gpucryptfs key import elsewhere vault.key --passfile pw", 1, "does not look like a vault");
   succeed("rm vault/gpucryptfs.conf*");
   expect_refusal("gpucryptfs key import vault other/gpucryptfs.conf --passfile pw", 1, "cannot decrypt any file name");
+}
+
+TEST_F(Key, ImportTakesALaterEpochAndUndoesNoRevocation) {
+  succeed("cp -a vault old && " + command("key remove vault 1") + " && " + kExport);
+  succeed(command("key import old vault.key"));
+  EXPECT_EQ(read_file(home / "old" / kConfigName), read_file(main));
+
+  const std::string id = report("key write-only vault --out sole.key", 0)["key"];
+  succeed(
+      fmt::format("rm vault.key && {} && {} && rm vault/gpucryptfs.conf*", kExport, command("key revoke vault " + id)));
+  expect_refusal(kImport, 1, "import that file instead");
+  succeed(command("key import vault vault/keys-*"));
+  expect_refusal("gpucryptfs backup vault pw --write-key sole.key", 12, "retired");
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 #include "tests/tools/offline_test.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "vault/vault_access.hpp"
 
@@ -13,6 +16,28 @@ nlohmann::json OfflineTest::report(const std::string& arguments, int status) {
   const Outcome outcome = run(command(arguments + " --json"));
   EXPECT_EQ(outcome.status, status) << arguments << "\n" << outcome.output << outcome.errors;
   return nlohmann::json::parse(outcome.output);
+}
+
+bool OfflineTest::kill_at_call(const std::string& command, const std::string& call, int count) {
+  const Outcome outcome =
+      run(fmt::format("strace {0} -fo /dev/null -e trace='{1}' -e inject='{1}':signal=KILL:when={2} {3} >&2; echo $?",
+                      kNoLeakCheck, call, count, command));
+  const bool was_killed = outcome.output == fmt::format("{}\n", 128 + SIGKILL);
+  EXPECT_TRUE(was_killed || outcome.output == "0\n") << outcome.errors;
+  return was_killed;
+}
+
+void OfflineTest::for_each_call(std::initializer_list<const char*> calls,
+                                const std::function<bool(const char* call, int count)>& attempt, bool tries_all) {
+  tries_all |= std::getenv("GPUCRYPTFS_FAULT_EFFORT") != nullptr;
+  for (const char* call : calls) {
+    for (int count = 1; !HasFailure(); count = tries_all ? count + 1 : 3 * count) {
+      SCOPED_TRACE(fmt::format("{} number {}", call, count));
+      if (attempt(call, count)) continue;
+      EXPECT_GT(count, 1) << "the command never made this call";
+      break;
+    }
+  }
 }
 
 std::string OfflineTest::ordinary_user() {
@@ -32,13 +57,17 @@ void OfflineTest::open_vault(bool writable, const std::function<void(Vault&)>& a
 void OfflineTest::with_vault(const std::function<void(Vault&)>& action) { open_vault(true, action); }
 
 void OfflineTest::with_crashing_writer(const std::function<void(Vault&)>& action) {
-  std::vector<fs::path> markers;
+  std::map<fs::path, fs::file_time_type> markers;
   with_vault([&](Vault& vault) {
     action(vault);
-    markers.assign(fs::directory_iterator(home / "vault/markers"), {});
+    for (const auto& marker : fs::directory_iterator(home / "vault/markers"))
+      markers[marker] = marker.last_write_time();
   });
   ASSERT_FALSE(markers.empty());
-  for (const fs::path& marker : markers) write_file(marker, {});
+  for (const auto& [marker, time] : markers) {
+    write_file(marker, {});
+    fs::last_write_time(marker, time);
+  }
 }
 
 void OfflineTest::put(Vault& vault, std::string_view name, ByteView contents) {

@@ -22,6 +22,14 @@ class OfflineTest : public ShellTest {
   // Expects that exit status.
   nlohmann::json report(const std::string& arguments, int status);
 
+  // Runs a command, and kills it at that call of that system call, which strace counts for each thread. Returns false
+  // if it succeeded before that.
+  bool kill_at_call(const std::string& command, const std::string& call, int count);
+  // Calls `attempt` for each of the calls, with rising counts, until it returns false. Most counts are left out, unless
+  // $GPUCRYPTFS_FAULT_EFFORT is set or `tries_all`.
+  static void for_each_call(std::initializer_list<const char*> calls,
+                            const std::function<bool(const char* call, int count)>& attempt, bool tries_all = false);
+
   // Hands the scratch directory to an ordinary user, and returns what goes before a command to run it as that user.
   std::string ordinary_user();
 

@@ -143,7 +143,7 @@ TEST_F(Prompt, AsksTwiceForANewPasswordAndNeverShowsIt) {
   EXPECT_PRED_FORMAT2(IsNotSubstring, "ouvre", init.screen + cat.screen);
 }
 
-TEST_F(Prompt, RotationAsksFirstAndSaysWhatWillBeLost) {
+TEST_F(Prompt, RotationAsksFirst) {
   init.answer("New password: ", line);
   init.answer("Repeat the password: ", line);
   ASSERT_EQ(init.finish(), 0);
@@ -152,7 +152,7 @@ TEST_F(Prompt, RotationAsksFirstAndSaysWhatWillBeLost) {
     Terminal rotate(script_for("exec gpucryptfs key rotate vault"));
     rotate.answer("Password: ", line);
     rotate.answer("[y/N] ", answer);
-    EXPECT_PRED_FORMAT2(IsSubstring, "slot 1, a recovery key", rotate.screen);
+    EXPECT_PRED_FORMAT2(IsSubstring, "keeps its passwords", rotate.screen);
     EXPECT_EQ(rotate.finish() != 0, answer == "\r") << rotate.screen;
     EXPECT_EQ(read_file(home / "vault/gpucryptfs.conf") == config, answer == "\r");
   }

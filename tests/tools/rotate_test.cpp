@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <csignal>
-
 #include "backup/repository/catalog.hpp"
 #include "backup/repository/packs.hpp"
 #include "backup/repository/write_only_key.hpp"
@@ -84,19 +82,20 @@ TEST_P(RotateEachKind, RewritesEachHeaderOnceAndNothingElse) {
 
 INSTANTIATE_TEST_SUITE_P(, RotateEachKind, testing::Values("", "--cipher aes-256-cbc --fast-open"));
 
-TEST_F(Rotate, KeepsTheGivenPasswordAndNamesWhatMustBeIssuedAgain) {
+TEST_F(Rotate, KeepsEverySlotAndWriteOnlyKey) {
+  fill_vault();
   save("other", "another long password");
   succeed(command("key add vault --new-passfile other --kdf-memory 8"));
-  const std::string key = issue("laptop.key");
-  const std::string said = succeed("gpucryptfs key rotate vault --passfile other");
-  for (const std::string& words : {std::string("slot 0, a password"), std::string("slot 1, a recovery key"), key}) {
-    EXPECT_PRED_FORMAT2(IsSubstring, words, said);
+  issue("laptop.key");
+  succeed(kUnattended);
+  const std::string keys = succeed("gpucryptfs key list vault");
+  succeed("gpucryptfs key rotate vault --passfile other");
+  EXPECT_EQ(succeed("gpucryptfs key list vault"), keys);
+  succeed(fmt::format("echo later >src/later && {}", kUnattended));
+  for (const std::string source : {"--passfile pw", "--passfile other", "--recovery-key-file init.txt"}) {
+    EXPECT_EQ(succeed("gpucryptfs cat vault --snapshot latest src/later " + source), "later\n");
   }
-  EXPECT_EQ(said.find("slot 2"), std::string::npos);
-  succeed("gpucryptfs ls vault --passfile other");
-  expect_refusal(command("key rotate vault"), 12, "wrong password");
-  expect_refusal("gpucryptfs ls vault --recovery-key-file init.txt", 12, "wrong recovery key");
-  expect_refusal("gpucryptfs ls vault --recovery-key-file init.txt", 12, "'gpucryptfs key rotate'");
+  succeed(command("fsck vault"));
 }
 
 TEST_F(Rotate, OldKeysOpenNoNewFileAndForgeNone) {
@@ -105,8 +104,9 @@ TEST_F(Rotate, OldKeysOpenNoNewFileAndForgeNone) {
   rotate();
   store("new", bytes_of("secret"));
   succeed("echo secret >src/a.new && " + command("backup vault src --no-cache"));
-  succeed("cp -a vault stolen && cp old/gpucryptfs.conf* stolen/");
-  for (const char* path : {"new", "src/a"}) expect_refusal(command(fmt::format("cat stolen {}", path)), 4, "rotated");
+  succeed("cp -a vault stolen && rm stolen/keys-* && cp old/gpucryptfs.conf* stolen/");
+  EXPECT_NE(run(command("cat stolen new")).status, 0);
+  expect_refusal(command("cat stolen src/a"), 4, "rotated");
   EXPECT_EQ(report("snapshots stolen", 4)["snapshots"].size(), 0);
 
   // Files made with the old keys, in the live tree, under the password's key and under a write-only key.
@@ -150,26 +150,17 @@ TEST_F(Rotate, LaterChunksHaveIdsThatOldKeysCannotDeriveAndEarlierOnesAreReused)
   succeed(command("fsck vault"));
 }
 
-TEST_F(Rotate, ARetiredWriteOnlyKeyStopsAndWhatItWroteMeanwhileRestores) {
+TEST_F(Rotate, WhatAWriteOnlyKeyWroteBeforeTheRotationReachedItCanBeAdopted) {
   fill_vault();
-  const std::string key = issue("laptop.key");
+  issue("laptop.key");
   succeed(fmt::format("{} && cp -a vault replica", kUnattended));
-  // Only the vault's keys, or this one's, give the record's name.
-  succeed(fmt::format("touch vault/backups/{}/retired-{:064} && {}", key, 0, kUnattended));
-  EXPECT_EQ(rotate()["retired_write_only_keys"], json::parse(fmt::format(R"([{{"id": "{}"}}])", key)));
-  expect_refusal(kUnattended, 12, "retired");
-  EXPECT_TRUE(rotate()["retired_write_only_keys"].empty());
-  expect_refusal(kUnattended, 12, "retired");
-
-  // On a copy that has seen neither rotation, and is merged afterwards.
+  rotate();
   succeed("echo late >src/late && gpucryptfs backup replica src --write-key laptop.key --no-cache");
   succeed("cp -an replica/backups vault/ || true");
-  for (int round = 0; round < 2; ++round) {
-    EXPECT_EQ(succeed(command("cat vault --snapshot latest src/late")), "late\n");
-    EXPECT_EQ(succeed(command("cat vault --snapshot latest src/a")), "alpha\n");
-    succeed(command("fsck vault"));
-    if (round == 0) rotate();
-  }
+  EXPECT_EQ(report("snapshots vault", 4)["damaged"].size(), 1);
+  report("key rotate vault --adopt", 0);
+  EXPECT_EQ(succeed(command("cat vault --snapshot latest src/late")), "late\n");
+  succeed(command("fsck vault"));
 }
 
 TEST_F(Rotate, ChangesNothingBesideAWriterABackupOrAForget) {
@@ -181,24 +172,20 @@ TEST_F(Rotate, ChangesNothingBesideAWriterABackupOrAForget) {
   }
 }
 
-TEST_F(Rotate, AWriterThatUnlockedEarlierWritesNothing) {
+TEST_F(Rotate, AWriterThatStartedEarlierWritesNothingUnderTheOldKeys) {
   fill_vault();
   issue("laptop.key");
   const BackupKey write_only = open_write_only_key(home / "vault", load_write_only_key(home / "laptop.key"));
-  const std::string list_files = "find vault/tree vault/backups -type f -size +0 | sort";
-  const std::string listing = succeed(list_files);
-  for (const char* writer : {"backup vault src --no-cache", "forget vault --prune", "key write-only vault --out F",
-                             "import vault src again"}) {
+  const Backups earlier = unlocked();
+  for (const char* writer : {"backup vault src --no-cache", "key write-only vault --out F", "import vault src again"}) {
     // With no lock file, the live tree's writer too unlocks before it locks.
-    const Outcome outcome = run(fmt::format("rm vault/lock; gpucryptfs {} --password-command '{} >/dev/null; cat pw'",
-                                            writer, command("key rotate vault")));
-    EXPECT_NE(outcome.status, 0) << writer;
-    EXPECT_PRED_FORMAT2(IsSubstring, writer[0] == 'i' ? "another process" : "rotated after this command had started",
-                        outcome.errors);
+    succeed(fmt::format("rm vault/lock; gpucryptfs {} --password-command '{} >/dev/null; cat pw'", writer,
+                        command("key rotate vault")));
+    succeed(command("fsck vault"));
   }
-  EXPECT_EQ(succeed(list_files), listing);
-  EXPECT_FALSE(fs::exists(home / "F"));
+  succeed("gpucryptfs backup vault src --write-key F --no-cache");
   EXPECT_THROW(BackupStore(engine, home / "vault", write_only, LockPurpose::backup), Error);
+  EXPECT_THROW(std::ignore = earlier.open(kPasswordBackupKey, LockPurpose::backup), Error);
 }
 
 TEST_F(Rotate, LeftMarkersStillExcuseWhatACrashInterrupted) {
@@ -212,10 +199,10 @@ TEST_F(Rotate, LeftMarkersStillExcuseWhatACrashInterrupted) {
   EXPECT_EQ(rotate()["files"], 1);
   EXPECT_EQ(std::distance(fs::directory_iterator(home / "vault/markers"), {}), 1);
   for (int round = 0; round < 2; ++round) {
-    EXPECT_EQ(succeed(command("cat vault cut")), text_of(contents).substr(0, 100));
-    EXPECT_EQ(succeed(command("cat vault headless")), "");
-    succeed(command("fsck vault --repair"));
+    EXPECT_TRUE(succeed(command("cat vault cut")) == text_of(contents).substr(0, start_of(1)));
+    succeed(command("fsck vault") + " && " + command("fsck vault --repair"));
   }
+  EXPECT_EQ(succeed(command("ls vault")), "cut\n");
   EXPECT_TRUE(fs::is_empty(home / "vault/markers"));
 }
 
@@ -261,7 +248,7 @@ TEST_F(Rotate, AFileThatCannotBeWrittenKeepsTheOldKeysInForce) {
   EXPECT_EQ(succeed(command("cat vault src/a")), "alpha\n");
 
   const json done = rotate();
-  EXPECT_EQ(done["files"], 1);
+  EXPECT_EQ(done["files"], 5 + 3);
   EXPECT_EQ(done["key_generation"], 2);
   EXPECT_FALSE(is_unfinished());
   EXPECT_EQ(succeed(command("cat vault src/a") + " && " + command("cat vault meanwhile")), "alpha\nnew");
@@ -273,9 +260,9 @@ TEST_F(Rotate, GoesOnFromASpareThatAloneHasTheNewKeys) {
   rotate();
   succeed("cp old.conf vault/gpucryptfs.conf");
   succeed("rm vault/keys-*");
-  expect_refusal(command("key remove vault 1"), 1, "newer keys");
   expect_refusal(command("key import vault old.conf"), 1, "newer keys");
-  EXPECT_EQ(rotate()["new_keys"], false);
+  succeed(command("import vault pw"));
+  EXPECT_EQ(read_file(home / "vault/gpucryptfs.conf"), read_file(home / "vault/gpucryptfs.conf.spare"));
   expect_all_readable();
 }
 
@@ -285,10 +272,15 @@ TEST_F(Rotate, KeysOutlastAWriterWithAnOlderConfigAndNothingIsWrittenWithoutThem
   rotate();
   save("second", "another long password");
   succeed(command("key passwd vault --new-passfile second") + " && cp old/* vault/");
-  for (const char* writer : {"import vault src again", "backup vault src --no-cache", "key rotate vault",
-                             "key remove vault 1", "key import vault old/gpucryptfs.conf"}) {
-    expect_refusal(command(writer), 1, "has newer keys");
+  const std::string before = describe_directory("vault");
+  for (const char* writer :
+       {"import vault src again", "backup vault src --no-cache", "key rotate vault", "key remove vault 1",
+        "key import vault old/gpucryptfs.conf", "forget vault --prune", "fsck vault --repair"}) {
+    const Outcome outcome = run(command(writer));
+    EXPECT_EQ(outcome.status, 1) << writer;
+    EXPECT_PRED_FORMAT2(IsSubstring, "has newer keys", outcome.errors);
   }
+  EXPECT_EQ(describe_directory("vault"), before);
   expect_refusal(command("key import vault vault/keys-* --force"), 12, "wrong password");
   succeed("cp second pw && " + command("key import vault vault/keys-* --force"));
   expect_all_readable();
@@ -296,14 +288,17 @@ TEST_F(Rotate, KeysOutlastAWriterWithAnOlderConfigAndNothingIsWrittenWithoutThem
   EXPECT_EQ(succeed("ls vault | grep -c ^keys-"), "1\n");
 }
 
-TEST_F(Rotate, AWriteOnlyKeyThatWasAwayIsToldToStop) {
+TEST_F(Rotate, AKeyThatIsRevokedDuringItKeepsItsBackups) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
   fill_vault();
   const std::string key = issue("laptop.key");
-  succeed(fmt::format("mv vault/backups/{0} . && {1} && mv {0} vault/backups/", key, command("key rotate vault")));
-  for (const char* mend : {"fsck vault --repair", "key rotate vault"}) {
-    succeed("rm -f vault/backups/*/retired-*");
-    EXPECT_PRED_FORMAT2(IsSubstring, "is now refused", succeed(command(mend) + " 2>&1"));
-    expect_refusal(kUnattended, 12, "retired");
+  succeed(kUnattended);
+  ASSERT_TRUE(kill_at_call(command("key rotate vault"), "syncfs", 1));
+  ASSERT_TRUE(is_unfinished());
+  succeed(command("key revoke vault " + key));
+  for (const bool makes_new_keys : {false, true}) {
+    EXPECT_EQ(rotate()["new_keys"], makes_new_keys);
+    expect_all_readable();
   }
 }
 
@@ -318,10 +313,8 @@ TEST_F(Rotate, AStolenWriteOnlyKeyCannotHoldItUpAndCanBeRevoked) {
   expect_refusal(command("key rotate vault --revoke 00000001"), 2, "'00000001'; choose from " + key);
   EXPECT_EQ(report("key rotate vault --revoke " + key, 4)["finished"], true);
 
-  succeed(fmt::format("rm vault/backups/*/retired-* && {}", kUnattended));
-  const json listed = report("snapshots vault", 4);
-  EXPECT_EQ(listed["snapshots"].size(), 2);
-  EXPECT_EQ(listed["damaged"].size(), 1);
+  expect_refusal(kUnattended, 12, "retired");
+  EXPECT_EQ(report("snapshots vault", 0)["snapshots"].size(), 2);
 }
 
 TEST_F(Rotate, DeadLeasesDoNotHoldItUp) {
@@ -359,7 +352,7 @@ TEST_F(Rotate, NotesStaySmallInADeepTree) {
   succeed("rm -r vault");  // Too deep for std::filesystem.
 }
 
-TEST_F(Rotate, AKillAtEachKindOfCallKeepsContentsTimesAndModes) {
+TEST_F(Rotate, AKillAtEachKindOfCallKeepsContentsTimesModesAndAMirror) {
   if (run("strace -o /dev/null true").status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
   if (geteuid() != 0) GTEST_SKIP() << "only root can check files that their owner cannot read";
   fill_vault();
@@ -374,32 +367,24 @@ TEST_F(Rotate, AKillAtEachKindOfCallKeepsContentsTimesAndModes) {
   const std::string listing = succeed(kListStore);
   succeed("cp -a vault start");
 
-  // Returns whether the rotation was killed. strace counts each thread's calls apart.
-  const auto kill_at = [&](const char* call, int count) {
-    SCOPED_TRACE(fmt::format("{} number {}", call, count));
-    const Outcome outcome =
-        run(fmt::format("rm -rf vault && cp -a start vault && strace {4} -fo /dev/null -e trace='{0}' "
-                        "-e inject='{0}':signal=KILL:when={1} {2}{3}; echo $? >&2",
-                        call, count, user, command("key rotate vault"), kNoLeakCheck));
-    const bool was_killed = outcome.errors.ends_with(fmt::format("{}\n", 128 + SIGKILL));
-    EXPECT_TRUE(was_killed || outcome.errors.ends_with("\n0\n")) << outcome.errors;
-    succeed(command("fsck vault"));
-    if (was_killed) succeed(user + command("key rotate vault"));
+  const auto attempt = [&](const char* call, int count) {
+    forget_seen_configs();
+    succeed("rm -rf vault mirror && cp -a start vault && cp -a start mirror");
+    const bool was_killed = kill_at_call(user + command("key rotate vault"), call, count);
+    // It gets none of the new headers.
+    const std::string check_both =
+        fmt::format("{} && rsync -a --delete vault/ mirror && {}", command("fsck vault"), command("fsck mirror"));
+    succeed(check_both);
+    if (was_killed) succeed(user + command("key rotate vault") + " && " + check_both);
     EXPECT_EQ(succeed(kListStore), listing);
     EXPECT_EQ(succeed("find vault -name 'rotation-*'"), "");
     EXPECT_FALSE(is_unfinished());
-    succeed(command("fsck vault"));
-    EXPECT_EQ(run(kUnattended).status, 12);
+    succeed(kUnattended);
     return was_killed;
   };
-  constexpr const char* kChmod = "/^(chmod|fchmodat2?)$";
-  const bool tries_every_call = std::getenv("GPUCRYPTFS_FAULT_EFFORT") != nullptr;
-  for (const char* call :
-       {"write", "pwrite64", "fsync", "/^renameat", "unlinkat", "utimensat", kChmod, "fchmod", "syncfs"}) {
-    int count = 1;
-    while (kill_at(call, count) && !HasFailure()) count = tries_every_call ? count + 1 : 2 * count;
-    EXPECT_GT(count, 1) << "the rotation never made the call " << call;
-  }
+  for_each_call({"/^renameat"}, attempt, true);
+  for_each_call({"write", "pwrite64", "fsync", "unlinkat", "utimensat", "/^(chmod|fchmodat2?)$", "fchmod", "syncfs"},
+                attempt);
 }
 
 }  // namespace

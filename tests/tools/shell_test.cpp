@@ -20,7 +20,8 @@ std::string ShellTest::script_for(const std::string& command) const {
   const char* engine = std::getenv("GPUCRYPTFS_TEST_ENGINE") != nullptr && !names_engine
                            ? "export GPUCRYPTFS_ENGINE=$GPUCRYPTFS_TEST_ENGINE"
                            : "unset GPUCRYPTFS_ENGINE; export CUDA_VISIBLE_DEVICES=-1";
-  return fmt::format("cd '{}'; umask 077; {}; export PATH='{}':\"$PATH\"\n{}", home.path().native(), engine,
+  return fmt::format("cd '{}'; umask 077; {}; export XDG_STATE_HOME='{}' PATH='{}':\"$PATH\"\n{}", home.path().native(),
+                     engine, (captured_ / "state").native(),
                      chosen != nullptr ? fs::path(chosen).parent_path().native() : PROGRAM_DIRECTORY, command);
 }
 
@@ -53,6 +54,8 @@ void ShellTest::expect_refusal(const std::string& command, int status, const std
   EXPECT_PRED_FORMAT2(testing::IsSubstring, words, outcome.errors);
   EXPECT_TRUE(snapshot() == before);
 }
+
+void ShellTest::forget_seen_configs() { fs::remove_all(captured_ / "state"); }
 
 void ShellTest::make_vault(const std::string& options) {
   const bool opens_fast = options.find("--fast-open") != std::string::npos;

@@ -37,6 +37,9 @@ class ShellTest : public testing::Test {
     return std::string("strace ") + kNoLeakCheck + " -qq -fo trace " + options + " ";
   }
 
+  // The commands that follow run as on a machine that has seen no vault.
+  void forget_seen_configs();
+
   // Makes `vault`, and saves what `init` printed as `init.txt`.
   void make_vault(const std::string& options = "");
   // Stores a file in the vault's root, through the library.

@@ -32,7 +32,9 @@ TEST_F(VaultAccessTest, DoesNotAskIfItIsBoundToFail) {
   EXPECT_EQ(error_from([&] { access_to("empty").open_tree(engine, {.writable = true}); }).error_number(), ENOENT);
   EXPECT_TRUE(std::filesystem::is_empty(home / "empty"));
   with_vault([&](Vault& /*writer*/) {
-    EXPECT_EQ(error_from([&] { access_to("vault").open_tree(engine, {.writable = true}); }).error_number(), EBUSY);
+    EXPECT_EQ(
+        error_from([&] { access_to("vault").open_tree(engine, {.writable = true, .alone = true}); }).error_number(),
+        EBUSY);
   });
   EXPECT_EQ(prompts, 0);
 }
@@ -44,10 +46,21 @@ TEST_F(VaultAccessTest, AWrongPasswordChangesNothing) {
   EXPECT_EQ(describe_directory("vault"), before);
 }
 
-TEST_F(VaultAccessTest, AWriterCannotUseAConfigFromBeforeItsLock) {
+TEST_F(VaultAccessTest, AWriterTakesTheKeysThatAreNewestWhenItHasItsLock) {
   VaultAccess access = access_to("vault");
   access.unlock();
-  EXPECT_THROW(access.open_tree(engine, {.writable = true}), std::logic_error);
+  succeed(command("key rotate vault"));
+  EXPECT_EQ(access.open_tree(engine, {.writable = true})->keys().newest_generation(), 2U);
+  EXPECT_EQ(prompts, 1);
+}
+
+TEST_F(VaultAccessTest, AChangeDuringThePromptIsNotTakenForAnInterruptedOne) {
+  VaultAccess access = access_to("vault");
+  access.config();
+  succeed(command("key remove vault 1"));
+  access.unlock();
+  EXPECT_EQ(access.config().epochs.size(), 2U);
+  EXPECT_FALSE(access.standing().is_ahead_of_main);
 }
 
 }  // namespace

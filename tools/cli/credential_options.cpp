@@ -132,7 +132,11 @@ Credential PasswordOptions::read_new() const {
 
 Credential read_either_secret(const std::string& path) {
   const LockedBytes text = read_secret_file(path, "secret", read_all);
-  return is_recovery_key(text) ? parse_recovery_key(text) : parse_password(text);
+  try {
+    return parse_recovery_key(text);
+  } catch (const Error&) {
+    return parse_password(text);
+  }
 }
 
 std::optional<Credential> ask_for_either_secret(std::string_view question) {

@@ -26,6 +26,12 @@ class AcceptCommand final : public VaultCommand {
     const Accepted accepted = accept_config(engine(), vault_path_, credentials, {force_, old_keys_.drops_slots()});
     if (accepted.lacks_keys)
       log_warning("the vault once had newer keys, and what was written under them will not open");
+    if (accepted.has_new_epoch) {
+      log_warning("any exported key file is now out of date; make a new one with 'gpucryptfs key export'");
+      if (const Config config = read_config_of(vault_path_);
+          std::ranges::count(config.slots, RecoveryKeySlot::kKind, &Slot::kind) == 0)
+        log_warning("the vault has no recovery key now; 'gpucryptfs key add --new-recovery-key' makes one");
+    }
     for (const uint32_t id : accepted.revived_slots) {
       log_warning(
           fmt::format("slot {} has a secret that the newer config lacked; if you had retired that secret, change or "

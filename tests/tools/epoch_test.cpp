@@ -1,0 +1,200 @@
+// What an old password still reads, and what becomes of a config that was rolled back or changed on two machines.
+#include <fmt/format.h>
+
+#include "tests/tools/offline_test.hpp"
+#include "vault/vault_access.hpp"
+
+namespace gpucryptfs {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using testing::IsSubstring;
+
+// Slot 2 has the password `old`.
+class NewEpoch : public OfflineTest {
+ protected:
+  static constexpr const char* kChange = "gpucryptfs key passwd vault --passfile old --new-passfile new";
+  static constexpr const char* kOldPassword = "the password that goes";
+
+  void SetUp() override {
+    make_vault();
+    save("old", kOldPassword);
+    save("new", "the password that comes");
+    save("other", "a password from elsewhere");
+    succeed(command("key add vault --new-passfile old --kdf-memory 8"));
+    succeed("mkdir configs && cp vault/gpucryptfs.conf* vault/keys-* configs/");
+  }
+
+  void roll_back(const std::string& vault = "vault") {
+    succeed(fmt::format("rm {0}/keys-* && cp configs/* {0}/", vault));
+  }
+  int status_with(const std::string& passfile, const std::string& arguments) {
+    return run(fmt::format("gpucryptfs {} --passfile {}", arguments, passfile)).status;
+  }
+  void expect_read_only(const std::string& passfile) {
+    const std::string before = describe_directory("vault");
+    const Outcome reading = run("gpucryptfs cat vault early --passfile " + passfile);
+    EXPECT_EQ(reading.output, "early");
+    EXPECT_PRED_FORMAT2(IsSubstring, "warning: ", reading.errors);
+    for (const char* writer : {"import vault pw again", "backup vault pw --no-cache"}) {
+      const Outcome writing = run(fmt::format("gpucryptfs {} --passfile {}", writer, passfile));
+      EXPECT_EQ(writing.status, 1);
+      EXPECT_PRED_FORMAT2(IsSubstring, "key accept", writing.errors);
+    }
+    EXPECT_EQ(describe_directory("vault"), before);
+  }
+  // As a sync tool does, with this vault's config as the winner.
+  void merge_replica() {
+    succeed(
+        "rsync -a --ignore-existing replica/ vault && cp replica/gpucryptfs.conf 'vault/gpucryptfs (conflict).conf'");
+  }
+};
+
+class EachNewEpoch : public NewEpoch, public testing::WithParamInterface<const char*> {};
+
+TEST_P(EachNewEpoch, TheOldPasswordAndConfigReadNothingLater) {
+  const std::string earlier(10'000, 'e');
+  store("overwritten", bytes_of(earlier));
+  store("grown", bytes_of(earlier));
+  store("kept", bytes_of("as it was"));
+  succeed("mkdir src && echo earlier >src/a && " + command("import vault src") + " && " +
+          command("backup vault src --no-cache"));
+  succeed(command("key write-only vault --out sole.key") + " && cp vault/gpucryptfs.conf* vault/keys-* configs/");
+  const Bytes old_file = read_file(stored("overwritten"));
+  succeed(GetParam());
+
+  with_vault([](Vault& vault) {
+    Tree& tree = vault.tree();
+    put(vault, "a SECRET name", bytes_of("SECRET"));
+    tree.make_symlink(tree.resolve("src").node, "link", "SECRET");
+    tree.set_xattr(tree.resolve("kept").node, "user.later", bytes_of("SECRET"));
+    tree.open(tree.resolve("overwritten").node, Access::write)->write(5000, bytes_of("SECRET"));
+    tree.open(tree.resolve("grown").node, Access::write)->write(10'000, bytes_of("SECRET"));
+    tree.rename(tree.resolve("src").node, "a", tree.resolve("src").node, "renamed SECRET");
+  });
+  succeed("echo SECRET >src/later && " + command("backup vault src --no-cache"));
+  succeed("gpucryptfs backup vault src --no-cache --write-key sole.key");
+  EXPECT_EQ(report("snapshots vault", 0)["snapshots"].size(), 3);
+  succeed(command("fsck vault") + " && cp -a vault stolen");
+
+  // Nor does the header of the old epoch open the later pages.
+  roll_back("stolen");
+  overwrite_bytes(home / "stolen" / stored_path("overwritten"), 0, ByteView(old_file).first(kHeaderSize));
+  run("gpucryptfs fsck stolen --repair --accept overwritten --passfile old");
+  EXPECT_EQ(status_with("old", "export stolen / out --salvage"), 4);
+  EXPECT_EQ(succeed("cat out/kept && head -c 3 out/overwritten"), "as it waseee");
+  EXPECT_EQ(run("tar --xattrs -cf - out | grep -ac SECRET").output, "0\n");
+  const json snapshots = json::parse(run("gpucryptfs snapshots stolen --json --passfile old").output);
+  EXPECT_EQ(snapshots["snapshots"].size(), 1);
+  EXPECT_EQ(snapshots["damaged"].size(), 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(, EachNewEpoch,
+                         testing::Values("gpucryptfs key passwd vault --passfile old --new-passfile new",
+                                         "gpucryptfs key remove vault 2 --passfile pw"));
+
+TEST_F(NewEpoch, ARunningWriterFollowsUnlessItsOwnPasswordHasGone) {
+  Engine engine({EngineChoice::cpu});
+  const auto open_with = [&](std::string_view password) {
+    return VaultAccess(home / "vault", [&] { return parse_password(bytes_of(password)); })
+        .open_tree(engine, {.writable = true});
+  };
+  const std::unique_ptr<Vault> staying = open_with(kPassword);
+  const std::unique_ptr<Vault> going = open_with(kOldPassword);
+  {
+    const FileHandle first = staying->tree().create(staying->tree().root(), "staying", {.mode = 0600}).file;
+    const FileHandle second = going->tree().create(going->tree().root(), "going", {.mode = 0600}).file;
+    first->write(0, bytes_of("before"));
+    second->write(0, bytes_of("before"));
+    succeed(kChange);
+    first->write(6, bytes_of(" after"));
+    EXPECT_EQ(error_from([&] { second->write(6, bytes_of(" after")); }).error_number(), EROFS);
+    EXPECT_EQ(error_from([&] { put(*going, "refused", {}); }).error_number(), EROFS);
+  }
+  staying->close();
+  going->close();
+  EXPECT_EQ(succeed(command("cat vault staying") + " && " + command("cat vault going")), "before afterbefore");
+  succeed(command("fsck vault"));
+  roll_back();
+  EXPECT_EQ(status_with("old", "cat vault staying"), 4);
+}
+
+TEST_F(NewEpoch, ARollbackIsNoticedByTheCopyOfTheKeysAndLosesNothing) {
+  store("early", bytes_of("early"));
+  succeed(std::string(kChange) + " && " + command("import vault pw late") + " && cp configs/gpucryptfs.conf* vault/");
+  forget_seen_configs();
+  expect_read_only("old");
+  expect_refusal("gpucryptfs key accept vault --passfile old", 12, "needs another password");
+  // Only the other slots would be left, whose secrets this user may not have.
+  expect_refusal("gpucryptfs key accept vault --passfile old --force", 12, "has been replaced");
+
+  EXPECT_EQ(status_with("new", "import vault pw again"), 0);
+  EXPECT_EQ(status_with("old", "ls vault"), 12);
+  EXPECT_EQ(succeed(command("ls vault")), "again\nearly\nlate\n");
+}
+
+TEST_F(NewEpoch, ARollbackOfEveryCopyIsNoticedByAMachineThatHasSeenTheNewKeys) {
+  store("early", bytes_of("early"));
+  succeed(command("key write-only vault --out sole.key") + " && cp vault/gpucryptfs.conf* vault/keys-* configs/");
+  const std::string unattended = "gpucryptfs backup vault pw --no-cache --write-key sole.key";
+  succeed(std::string(kChange) + " && " + unattended + " && cp -a vault newest");
+  roll_back();
+  expect_read_only("old");
+  expect_refusal(unattended, 1, "does not have the newest keys");
+
+  // The retired slot goes, unless its own password is given.
+  succeed("cp -a vault rolled && cp -a $XDG_STATE_HOME seen");
+  EXPECT_EQ(report("key accept vault", 0)["removed_slots"], json::parse(R"([{"id": 2, "kind": "password"}])"));
+  EXPECT_EQ(status_with("old", "ls vault"), 12);
+  succeed(command("import vault pw") + " && gpucryptfs ls vault --recovery-key-file init.txt");
+  EXPECT_EQ(report("key accept vault", 0)["changed"], false);
+  EXPECT_PRED_FORMAT2(IsSubstring, "slot 2 has a secret that the newer config lacked",
+                      succeed("rm -r vault && mv rolled vault && XDG_STATE_HOME=$PWD/seen gpucryptfs key accept vault "
+                              "--passfile old 2>&1"));
+}
+
+TEST_F(NewEpoch, ConfigsThatWereChangedApartAreMergedWithAllTheirFiles) {
+  store("early", bytes_of("early"));
+  succeed("cp -a vault replica && " + std::string(kChange) + " && " + command("import vault pw here"));
+  succeed(command("key remove replica 1") + " && " + command("import replica pw there"));
+  succeed(command("key add replica --new-passfile other --kdf-memory 8"));
+  const json key = report("key write-only replica --out sole.key", 0)["key"];
+  merge_replica();
+  expect_read_only("new");
+  EXPECT_EQ(status_with("pw", "fsck vault"), 4);
+
+  const json accepted = report("key accept vault --other-secret-file new", 0);
+  EXPECT_EQ(accepted["removed_slots"].size(), 3);
+  const bool keeps_key = accepted["retired_write_only_keys"].empty();
+  EXPECT_EQ(run("gpucryptfs backup vault pw --no-cache --write-key sole.key").status, keeps_key ? 0 : 12) << key;
+  EXPECT_EQ(succeed("gpucryptfs ls vault --passfile new"), "early\nhere\nthere\n");
+  for (const char* passfile : {"old", "other"}) EXPECT_EQ(status_with(passfile, "ls vault"), 12) << passfile;
+  EXPECT_EQ(run("gpucryptfs ls vault --recovery-key-file init.txt").status, 12);
+  succeed(command("import vault pw again"));
+  EXPECT_EQ(run(command("fsck vault")).errors, "");
+}
+
+TEST_F(NewEpoch, AWriteOnlyKeyFromAConflictCopyOfAnOlderEpochIsNamed) {
+  succeed("cp -a vault replica && " + std::string(kChange) + " && " + command("key remove vault 1"));
+  const json key = report("key write-only replica --out sole.key", 0)["key"];
+  merge_replica();
+  EXPECT_PRED_FORMAT2(IsSubstring, "is in conflict", succeed(command("import vault pw 2>&1")));
+  EXPECT_EQ(report("key accept vault", 0)["retired_write_only_keys"].at(0)["id"], key);
+}
+
+TEST_F(NewEpoch, OrdinaryCopiesOfTheConfigRaiseNoAlarm) {
+  succeed("cp -a vault replica && " + std::string(kChange) + " && " + command("key add vault --new-recovery-key"));
+  merge_replica();
+  // An unfinished sync has left the old spare too.
+  succeed("cp replica/gpucryptfs.conf.spare vault/");
+  for (const char* arguments : {"import vault pw", "fsck vault", "fsck vault --repair", "ls replica"}) {
+    const Outcome outcome = run(command(arguments));
+    EXPECT_EQ(outcome.status, 0) << arguments;
+    EXPECT_EQ(outcome.errors, "") << arguments;
+  }
+  EXPECT_EQ(status_with("old", "ls vault"), 12);
+}
+
+}  // namespace
+}  // namespace gpucryptfs
