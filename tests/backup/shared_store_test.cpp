@@ -106,7 +106,7 @@ TEST_F(SharedStoreTest, NoFileIsClosedBeforeItHasItsName) {
     }
     at += static_cast<ssize_t>(sizeof(inotify_event) + event->len);
   }
-  EXPECT_EQ(renamed, 4);  // With the config's two copies.
+  EXPECT_EQ(renamed, 5);  // With the config's three copies.
 }
 
 TEST_F(SharedStoreTest, ABackupFailsOnlyIfAChunkThatItNeedsIsPendingDeletion) {

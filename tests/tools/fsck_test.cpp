@@ -224,6 +224,7 @@ TEST_F(Fsck, AcceptsAFileThatWasPutBackByHand) {
   expect_accepting("second", "second", data);
 
   // From a copy that is older than the keys, and than the list of a rotation.
+  fs::remove(second);
   with_vault([](Vault& vault) { vault.tree().truncate(vault.tree().resolve("first").node, 5); });
   succeed(command("key rotate vault") + " && touch -d @86400 saved && cp -p saved " + stored("first").native());
   expect_accepting("first", "first", data);
