@@ -29,7 +29,7 @@ Credential credential_from(ByteView secret, unsigned flags) {
   }
 }
 
-// Sizes and times alone can repeat. The first stored page holds the file's random id, which is new whenever the file
+// Sizes and times alone can repeat. The first stored page holds the file's wrapped key, which is new whenever the file
 // is written anew, and the time of the last change covers other writes.
 Digest fingerprint_of_entry(Tree& tree, std::string_view path) {
   const auto [node, status] = tree.resolve(path);

@@ -41,8 +41,8 @@ void unmount_vault(const std::filesystem::path& mount_point) {
       outcome_of([&] { channel = connect_to_closing_channel(query_status(mount).closing_address); });
   if (unreachable && unreachable->error_number() == ENOTCONN) {
     detach_mount(mount.mount_point, Detach::lazily);
-    log_warning(fmt::format("cleared {}, whose daemon had died; what was not synced may be lost; run {}",
-                            quote(mount_point.native()), quote_command("fsck --repair", mount.vault)));
+    log_warning(
+        fmt::format("cleared {}, whose daemon had died; what was not synced may be lost", quote(mount_point.native())));
     return;
   }
 

@@ -80,7 +80,7 @@ class Session:
         if self._handle.inherited:
             with reopening():
                 if self._handle.inherited:
-                    # For reading only: the parent stays the one writer.
+                    # For reading only, since a forked worker can end without closing its files.
                     flags = _native.VAULT_MASTER_KEY | _native.VAULT_ENGINES["cpu"]
                     with _master_key.of_vault(self._handle.pointer) as key:
                         self._handle = self._open(key, flags)

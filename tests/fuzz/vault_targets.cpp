@@ -15,7 +15,6 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr MarkerId kLeftMarker{1, 2, 3, 4, 5, 6, 7, 8};
 constexpr uint8_t kPlainByte = 'p';
 
 // The same in every run. With fast opening, any odd number does for the RSA key.
@@ -26,14 +25,20 @@ struct Fixture {
     return generations;
   }
 
-  Fixture() { write_file(crashed / marker_name(), {}); }
+  Fixture() {
+    for (const TemporaryDirectory* vault : {&crashed, &scratch})
+      std::filesystem::create_directory(*vault / kMarkersDirectory);
+    for (const std::string& name : marker_names()) write_file(crashed / kMarkersDirectory / name, {});
+  }
 
-  // From docs/format.md, rather than from the code under test.
-  [[nodiscard]] std::string marker_name() const {
-    const Bytes generation{0, 0, 0, 1};
-    const Digest mac =
-        hmac_sha256(keys.header_key(1).value(), {bytes_of("gpucryptfs 1 marker"), Bytes(4), generation, kLeftMarker});
-    return to_hex(generation) + to_hex(kLeftMarker) + to_hex(ByteView(mac).first(16));
+  // One of each format. From docs/format.md, rather than from the code under test.
+  [[nodiscard]] std::array<std::string, 2> marker_names() const {
+    const auto name = [this](std::string_view label, const Bytes& fields) {
+      const Digest mac = hmac_sha256(keys.header_key(1).value(), {bytes_of(label), Bytes(4), fields});
+      return to_hex(fields) + to_hex(ByteView(mac).first(16));
+    };
+    return {name("gpucryptfs 1 marker", {0, 0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8}),
+            name("gpucryptfs 2 marker", {0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8})};
   }
 
   static constexpr VaultSettings kSettings{.rsa_bits = 2048, .fast_open = true};
@@ -56,7 +61,7 @@ Descriptor descriptor_of(const TemporaryDirectory& directory) {
 Bytes stored_file_of(size_t size) {
   const auto file = std::make_shared<Descriptor>(file_in_memory({}));
   Contents(fixture().engine, fixture().keys, descriptor_of(fixture().scratch), {.writable = true})
-      .create(stored_file_on_disk(file), "seed")
+      .create(stored_file_on_disk(file), "seed", {})
       ->write(0, Bytes(size, kPlainByte));
   Bytes stored(size + 3 * kPageSize);
   stored.resize(read_fully_at(file->get(), 0, stored, "a seed"));
@@ -87,39 +92,108 @@ void run_stored_file(ByteView input) {
   require(std::ranges::count(kSeedSizes, plain.size()) == 1 && plain == Bytes(plain.size(), kPlainByte));
 }
 
-// The input is a header, which is given its MAC, as by a writer with faults or of another version. It takes the place
-// of a sound file's, beside a left marker.
+// The input is a header of either format, which is given its MAC, as by a writer with faults. It takes the place of a
+// sound file's, beside leftover markers.
 void run_header(ByteView input) {
-  static Contents reader(fixture().engine, fixture().keys, descriptor_of(fixture().crashed), {});
+  static Contents reader(fixture().engine, fixture().keys, descriptor_of(fixture().crashed), {.is_alone = true});
   static const Bytes sound = stored_file_of(kSeedSizes.back());
-  const size_t fields_size = header_size(fixture().keys) - sizeof(Digest);
+  const size_t size = header_size(fixture().keys);
   Bytes stored = sound;
   // As a difference, so that zeros are a sound header, whichever secret this run has drawn.
-  for (size_t i = 0; i < std::min(input.size(), fields_size); ++i) stored[i] ^= input[i];
-  const Digest mac = hmac_sha256(fixture().keys.header_key(1).value(), {ByteView(stored).first(fields_size)});
-  std::ranges::copy(mac, &stored[fields_size]);
-  require(read_stored(reader, stored) == Bytes(kSeedSizes.back(), kPlainByte));
+  for (size_t i = 0; i < std::min(input.size(), size); ++i) stored[i] ^= input[i];
+  const Key256 key = fixture().keys.header_key(1).value();
+  if (text_of(stored).starts_with("GCFS")) {
+    std::ranges::copy(hmac_sha256(key, {ByteView(stored).first(size - sizeof(Digest))}),
+                      &stored[size - sizeof(Digest)]);
+  } else {
+    const Digest mac = hmac_sha256(key, {bytes_of("gpucryptfs 2 header"), Bytes(4), ByteView(stored).first(size - 16)});
+    std::copy_n(mac.begin(), 16, &stored[size - 16]);
+  }
+  const auto file = reader.open(stored_file_on_disk(std::make_shared<Descriptor>(file_in_memory(stored))), "input");
+  static_cast<void>(file->next_hole(file->next_data(0).value_or(0)));
+  // Such a header may have holes, but no other bytes.
+  Bytes plain(2 * kSeedSizes.back());
+  plain.resize(file->read(0, plain));
+  require(std::ranges::all_of(plain, [](uint8_t byte) { return byte == 0 || byte == kPlainByte; }));
 }
 
-std::vector<Bytes> header_seeds() { return {Bytes(48), Bytes(header_size(fixture().keys))}; }
+std::vector<Bytes> header_seeds() {
+  // With these, the start is that of format 1.
+  Bytes old = stored_file_of(kSeedSizes.back());
+  old.resize(48);
+  const Bytes wanted{'G', 'C', 'F', 'S', 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1};
+  for (size_t i = 0; i < wanted.size(); ++i) old[i] ^= wanted[i];
+  return {Bytes(48), Bytes(header_size(fixture().keys)), old};
+}
+
+// Whatever a header's state decodes to is written the same way again, but for the kind that stands for its own epoch.
+void run_state(ByteView input) {
+  StoredState stored{};
+  std::copy_n(input.begin(), std::min(input.size(), stored.size()), stored.begin());
+  const std::optional<RecordedState> state = decode_state(stored, 1);
+  if (!state) return;
+  const StoredState again = encode_state(*state).value();
+  require(encode_state(decode_state(again, 1).value()) == again && state->unsynced_bytes <= state->size.value());
+}
+
+std::vector<Bytes> state_seeds() {
+  const Stamp counter(1, 300);
+  const RecordedState inline_map{PlainOffset(90000),
+                                 5,
+                                 {},
+                                 counter,
+                                 {{{kFirstPage, PageNumber(2)}, {}}, {{PageNumber(2), PageNumber(3)}, {7, 9}}}};
+  return {copy_of(encode_state(inline_map).value()),
+          copy_of(encode_state({PlainOffset(1), 0, FrameName{1}, counter}).value())};
+}
+
+// The input is a map file whose frames are taken to be authentic.
+void run_map_file(ByteView input) {
+  PageMap map;
+  for (ByteView frame; !(frame = first_frame_in(input)).empty(); input = input.subspan(frame.size())) {
+    if (!apply_frame(frame, map)) return;
+  }
+  PageMap again;
+  const Stamp unused(1, 1);
+  require(apply_frame(encode_frame(map, unused, std::array{kAllPages}), again) == 1);
+  require(again.end() == map.end_of_others(unused));
+  again.visit(kAllPages, [&](const StampedPages& run) {
+    const StampedPages original = map.rest_of_run(run.pages.first);
+    require(original.stamp == run.stamp && original.pages.end == run.pages.end);
+  });
+}
+
+std::vector<Bytes> map_file_seeds() {
+  PageMap map;
+  Bytes log;
+  for (uint64_t page = 0; page < 200; ++page) {
+    const PageRange pages{PageNumber(page), PageNumber(page + 1)};
+    map.set(pages, page % 3 == 0 ? Stamp::hole() : Stamp(page % 2, page));
+    std::ranges::copy(encode_frame(map, Stamp(0, 1000), {&pages, 1}), std::back_inserter(log));
+  }
+  return {log, encode_frame(map, Stamp(0, 1000), std::array{kAllPages})};
+}
 
 void run_marker(ByteView input) {
   const std::string name(text_of(input));
   if (!is_valid_name(name)) return;
-  const TemporaryDirectory& directory = fixture().scratch;
-  write_file(directory / name, {});
-  const size_t count = Markers(fixture().keys, descriptor_of(directory), /*strict=*/false).leftover_count();
-  std::filesystem::remove(directory / name);
-  require(count == (strcasecmp(name.c_str(), fixture().marker_name().c_str()) == 0 ? 1 : 0));
+  const auto is_name = [&](const std::string& sound) { return strcasecmp(name.c_str(), sound.c_str()) == 0; };
+  require(decode_marker_name(name, fixture().keys).has_value() ==
+          std::ranges::any_of(fixture().marker_names(), is_name));
 }
 
-std::vector<Bytes> marker_seeds() { return {copy_of(bytes_of(fixture().marker_name()))}; }
+std::vector<Bytes> marker_seeds() {
+  const auto [old, present] = fixture().marker_names();
+  return {copy_of(bytes_of(old)), copy_of(bytes_of(present))};
+}
 
 void run_stored_name(ByteView input) {
   const std::string_view name = text_of(input);
   require(std::ranges::none_of(escape(name), [](uint8_t byte) { return byte < ' '; }));
   if (!is_valid_name(name)) return;
   is_from_file_manager(name);
+  if (const std::optional<Voucher> voucher = parse_voucher(name))
+    require(name_of_voucher(*voucher) == to_lower_case(name));
   require(name.ends_with(conflict_suffix_of(name)));
   const std::optional<StoredNameParts> parts = split_stored_name(name);
   if (!parts) return;
@@ -129,7 +203,7 @@ void run_stored_name(ByteView input) {
   const std::optional<Bytes> encrypted = from_base32(parts->spelling);
   if (!encrypted) return;
   require(to_base32(*encrypted) == parts->spelling);
-  const std::optional<PlainName> plain = fixture().names.decrypt_name(*encrypted);
+  const std::optional<Place> plain = fixture().names.decrypt_name(*encrypted);
   require(!plain || plain->name == "seed");
 }
 
@@ -138,7 +212,7 @@ std::vector<Bytes> stored_name_seeds() {
   const std::string name = spell(encrypted, kLongestSpelledName);
   std::vector<Bytes> seeds;
   for (const std::string& seed : {name, name + " (conflicted copy)", name + ".sync-conflict-1", spell(encrypted, 0),
-                                  side_file_of(spell(encrypted, 0)), std::string(".DS_Store")}) {
+                                  side_file_of(spell(encrypted, 0)), std::string(".DS_Store"), name_of_voucher({})}) {
     seeds.push_back(copy_of(bytes_of(seed)));
   }
   return seeds;
@@ -182,6 +256,8 @@ std::vector<Bytes> sealed_name_seeds() {
 std::vector<FuzzTarget> vault_targets() {
   return {{"stored-file", stored_file_seeds, run_stored_file},
           {"header", header_seeds, run_header},
+          {"state", state_seeds, run_state},
+          {"map-file", map_file_seeds, run_map_file},
           {"marker", marker_seeds, run_marker},
           {"stored-name", stored_name_seeds, run_stored_name},
           {"sealed-name", sealed_name_seeds, run_sealed_name}};

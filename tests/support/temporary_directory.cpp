@@ -8,10 +8,31 @@
 
 namespace gpucryptfs {
 
-TemporaryDirectory::TemporaryDirectory() {
+namespace {
+
+std::filesystem::path make_temporary_directory() {
   std::string pattern = std::filesystem::temp_directory_path() / "gpucryptfs-test-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) throw os_error("cannot make a temporary directory");
-  path_ = pattern;
+  return pattern;
+}
+
+// What the tests' vaults leave in the state directory must not go into the user's own.
+struct OwnStateDirectory {
+  OwnStateDirectory() { setenv("XDG_STATE_HOME", path.c_str(), 1); }
+  ~OwnStateDirectory() {
+    std::error_code ignored;
+    if (getpid() == maker) std::filesystem::remove_all(path, ignored);
+  }
+
+  const std::filesystem::path path = make_temporary_directory();
+  const pid_t maker = getpid();
+};
+
+}  // namespace
+
+TemporaryDirectory::TemporaryDirectory() {
+  static const OwnStateDirectory state;
+  path_ = make_temporary_directory();
 }
 
 TemporaryDirectory::~TemporaryDirectory() {

@@ -132,6 +132,7 @@ class OpenFile {
   WriteSpace space_ GUARDED_BY(mutex_);
   ReadAhead read_ahead_;
   uint64_t change_count_ GUARDED_BY(mutex_) = 0;
+  std::atomic<bool> flush_has_failed_ = false;
   std::atomic<PlainOffset> size_;  // With the writes that are buffered.
 
   // Guards all below, so that `stat` never waits for the disk.

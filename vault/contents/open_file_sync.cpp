@@ -132,6 +132,7 @@ void OpenFile::flush_now() {
   // What did reach the store is recorded even when the rest was lost.
   std::exception_ptr error = drain();
   space_.release(file_.store());
+  flush_has_failed_ = false;
   try {
     if (pending) {
       // A sync tool may have copied the pages without this header, and would miss it if size and time stayed.
@@ -143,6 +144,7 @@ void OpenFile::flush_now() {
     }
   } catch (...) {
     if (!error) error = std::current_exception();
+    flush_has_failed_ = true;
     record_failure(std::current_exception());
   }
   {
@@ -155,8 +157,10 @@ void OpenFile::flush_now() {
 
 void OpenFile::flush(Flush when) {
   // Most files have no change, and their readers need not be held up to learn that.
-  if (!unlocked().is_changing()) return;
+  const bool tries_again = when == Flush::always && flush_has_failed_;
+  if (!unlocked().is_changing() && !tries_again) return;
   const Lock lock(mutex_);
+  if (tries_again && is_locked_) file_.begin_change();
   if (!file_.is_changing()) return;
   if (when == Flush::if_due && file_.can_put_off_flush()) {
     const std::optional<PendingAttributes> pending = pending_attributes();

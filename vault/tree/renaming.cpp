@@ -110,15 +110,14 @@ Tree::Parts::Renamed Tree::Parts::try_rename(Move& move, unsigned flags) {
   };
   const Changing changing =
       begin_naming(to, move.to_name, {from.node->inode_number, number_of(move.moved), number_of(move.swapped)});
-  // Either of these may scan, so the slots are taken afterwards.
-  slot_to_vacate(to, move.to_name);
   const std::optional<NameSlot> source = slot_to_vacate(from, move.from_name);
   const auto status = source ? status_at(from.get(), source->stored_name) : std::nullopt;
   if (!status) throw entry_error("rename", move.from_name, ENOENT);
-  if (!to->index.has_id() || (!is_alone && S_ISDIR(status->st_mode) && !move.moved->matches(*status)))
-    return Renamed::try_again;
+  if (!is_alone && S_ISDIR(status->st_mode) && !move.moved->matches(*status))
+    throw entry_error("rename", move.from_name, ESTALE);
   const NameSlot& target = move.target = slot_for(to, move.to_name, changing);
   const auto in_the_way = status_at(to.get(), target.stored_name);
+  if (in_the_way && !vouchers_at(to, target).empty()) look_for_conflict_copies(to);
   if (!in_the_way && exchange) throw entry_error("rename", move.from_name, ENOENT);
   if (in_the_way && flags == RENAME_NOREPLACE) throw entry_error("rename", move.from_name, EEXIST);
   if (moving_lock && (is_within(to.node, move.moved) || (exchange && is_within(from.node, displaced)))) {

@@ -66,11 +66,14 @@ std::optional<NameSlot> Tree::Parts::slot_to_vacate(const Entered& directory, st
     slot = find_slot();
   }
   if (!slot || (!has_side_file(slot->stored_name) && vouchers_at(directory, *slot).empty())) return slot;
-  // A conflict copy that has arrived since the last scan may share the side file or the vouchers.
+  return look_for_conflict_copies(directory) ? find_slot() : slot;
+}
+
+bool Tree::Parts::look_for_conflict_copies(const Entered& directory) const {
   directory->index.follow_own_changes();
-  if (!directory->index.is_stale(directory.get())) return slot;
+  if (!directory->index.is_stale(directory.get())) return false;
   scan(directory);
-  return find_slot();
+  return true;
 }
 
 std::optional<HeldName> Tree::Parts::hold_name(const NodePtr& node) {

@@ -82,6 +82,8 @@ struct Tree::Parts {
   // Nothing if the directory is empty.
   std::optional<NameSlot> slot_to_vacate(const Entered& directory, std::string_view name) const
       REQUIRES(directory->entries);
+  // One that has arrived since the last scan may share an entry's side file or vouchers. Returns whether it scanned.
+  bool look_for_conflict_copies(const Entered& directory) const REQUIRES(directory->entries);
   // Nothing if the node has no name, or if another process has taken that away.
   std::optional<HeldName> hold_name(const NodePtr& node);
 

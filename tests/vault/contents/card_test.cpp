@@ -125,7 +125,7 @@ TEST_P(CardTest, ReadsEveryKindOfRange) {
   const Bytes model = seeded_bytes(kMemorySize - 10, 1);
   SimulatedDisk disk;
   const auto writer = start_writer();
-  const auto file = writer->create(disk.open(), "file");
+  const auto file = writer->create(disk.open(), "file", new_identity());
   file->write(0, model);  // Some of it is still held back.
   expect_reads(*file, model, {{0, SIZE_MAX}});
   expect_reads(*file, model, {{77, model.size() - 9000}, {model.size(), 5}, {UINT64_MAX, 5}, {model.size() - 3, 5}});
@@ -147,7 +147,7 @@ TEST_P(CardTest, WritesMixWithOtherChanges) {
   Bytes model;
   {
     const auto writer = start_writer();
-    const auto file = writer->create(disk.open(), "file");
+    const auto file = writer->create(disk.open(), "file", new_identity());
     const auto write = [&](uint64_t offset, size_t length) {
       const Bytes data = seeded_bytes(length, generator());
       upload(data);
@@ -180,7 +180,7 @@ TEST_P(CardTest, LargeCallsNeedNoSpareChannel) {
   const Bytes model = seeded_bytes(kMemorySize - 10, 3);
   SimulatedDisk disk;
   const auto writer = start_writer();
-  const auto file = writer->create(disk.open(), "file");
+  const auto file = writer->create(disk.open(), "file", new_identity());
   upload(model);
   file->write_from_card(*card, {0, model.size(), memory.get()});
   expect_reads(*file, model, {{0, model.size()}});

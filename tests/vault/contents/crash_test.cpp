@@ -1,5 +1,6 @@
 // Power cuts and failing stores, at the storage interface.
 #include "tests/vault/contents/fixture.hpp"
+#include "vault/contents/strays.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -62,6 +63,28 @@ class CrashTest : public ContentsTest {
       return testing::AssertionFailure() << error.what();
     }
   }
+
+  // A recovery changes nothing that a reader sees, even if the power fails again, and ends the need for markers.
+  void expect_recovery(const Bytes& image, const SimulatedDisk::Chooser& choose) {
+    const auto survivor = start_after_crash({.writable = true});
+    SimulatedDisk disk(image);
+    const auto file = survivor->contents->open(disk.open(), "file");
+    const Promise promise(read_all(*file));
+    std::vector<Bytes> images;
+    disk.set_hook([&](SimulatedDisk::Call call) {
+      if (call != SimulatedDisk::Call::read) images.push_back(disk.after_power_cut(choose));
+    });
+    file->duplicate()->begin_writing();
+    disk.set_hook({});
+    EXPECT_EQ(disk.unguarded_rewrites(), 0U);
+    const auto reader = [&] { return Contents(engine, keys, open_vault_directory(survivor->vault.path()), {}); };
+    Contents beside = reader();
+    for (const Bytes& state : images) ASSERT_TRUE(keeps(beside, state, promise));
+    survivor->contents->close();
+    std::filesystem::remove_all(survivor->vault / kMarkersDirectory);
+    Contents strict = reader();
+    ASSERT_TRUE(keeps(strict, disk.contents(), promise));
+  }
 };
 
 TEST_F(CrashTest, EveryPowerCutInEveryPairOfChangesKeepsThePromise) {
@@ -85,9 +108,10 @@ TEST_F(CrashTest, EveryPowerCutInEveryPairOfChangesKeepsThePromise) {
       SimulatedDisk disk(stored);
       Promise promise(plain);
       const auto writer = start_writer();
-      const auto reader = start_reader();
       const auto file = writer->open(disk.open(), "file");
       const auto cut_power = [&] {
+        const auto survivor = start_after_crash();
+        const auto& reader = survivor->contents;
         for_each_power_cut(disk, [&](const Bytes& image) {
           ++states;
           EXPECT_TRUE(HasFailure() || keeps(*reader, image, promise)) << first << ", " << second;
@@ -124,6 +148,7 @@ TEST_F(CrashTest, AFileOutlivesCrashAfterCrash) {
     SimulatedDisk disk(image);
     std::vector<Bytes> images;
     auto writer = start_writer();
+    auto other_writer = start_writer();
     auto file = writer->open(disk.open(), "file");
     Promise promise(read_all(*file));
     disk.set_hook([&](SimulatedDisk::Call) {
@@ -132,18 +157,31 @@ TEST_F(CrashTest, AFileOutlivesCrashAfterCrash) {
     for (int step = 0; step < 8; ++step) {
       const Change change = Change::random(generator, layout, promise.latest().size(), 24 * kKiB);
       promise.begin(change);
+      const auto survivor = start_after_crash();  // It keeps the map files that the change removes.
       change.apply(*file);
       images.push_back(disk.after_power_cut(at_random));
-      const auto reader = start_reader();
-      for (const Bytes& state : images) ASSERT_TRUE(keeps(*reader, state, promise)) << life << ": " << change;
+      std::filesystem::copy(
+          vault.path(), survivor->vault.path(),
+          std::filesystem::copy_options::recursive | std::filesystem::copy_options::overwrite_existing);
+      survivor->contents->context().markers.list_again();
+      for (const Bytes& state : images)
+        ASSERT_TRUE(keeps(*survivor->contents, state, promise)) << life << ": " << change;
       image = images[generator() % images.size()];
       images.clear();
       if (change.kind == Kind::sync) promise.synced();
+      // The file passes to another writer, or meets a change of password.
+      if (change.kind != Kind::flush || generator() % 2 == 0) continue;
+      if (generator() % 4 == 0) keys.start_epoch();
+      file.reset();
+      std::swap(writer, other_writer);
+      file = writer->open(disk.open(), "file");
     }
     disk.set_hook({});
     ASSERT_TRUE(read_all(*file) == promise.latest()) << life;
+    ASSERT_NO_FATAL_FAILURE(expect_recovery(image, at_random)) << life;
     file.reset();
     crash(std::move(writer));
+    crash(std::move(other_writer));
   }
 }
 
@@ -187,7 +225,7 @@ TEST_F(CrashTest, AStoreThatFailsAtAnyCallLeavesAReadableFileAndIsNeverAcknowled
     Bytes left = read_all(*file);
     ASSERT_TRUE(promise.allows(left)) << round;
     const auto at_random = [&](size_t count) { return generator() % count; };
-    ASSERT_TRUE(keeps(*start_reader(), disk.after_power_cut(at_random), promise)) << round;
+    ASSERT_TRUE(keeps(*start_after_crash()->contents, disk.after_power_cut(at_random), promise)) << round;
 
     // A new handle carries on, and what it adds lies behind zeros.
     try {
@@ -248,20 +286,51 @@ TEST_F(CrashTest, ALossThatNobodyKnowsOfIsReportedToALaterSync) {
   file->duplicate()->sync();
 }
 
-TEST_F(CrashTest, AFileCanBeEmptiedOnAFullDisk) {
+TEST_F(CrashTest, EmptyingAFileWritesOnlyItsFirstPage) {
   SimulatedDisk disk(store(seeded_bytes(20000, 1)));
   const auto writer = start_writer();
-  disk.set_hook([](SimulatedDisk::Call call) {
-    if (call == SimulatedDisk::Call::write) throw os_error("simulated", ENOSPC);
-  });
-  const auto file = writer->create(disk.open(), "file");
-  file->sync();
+  int pages_written = 0;
+  disk.set_hook([&](SimulatedDisk::Call call) { pages_written += call == SimulatedDisk::Call::write ? 1 : 0; });
+  writer->create(disk.open(), "file", new_identity());
+  EXPECT_EQ(pages_written, 1);
   EXPECT_TRUE(read_stored(disk.contents()).empty());
+}
 
-  disk.set_hook({});
-  file->write(0, bytes_of("room again"));
-  file->sync();
-  EXPECT_EQ(text_of(read_stored(disk.contents())), "room again");
+TEST_F(CrashTest, ARecoverySavesTheIntactPagesPastAGap) {
+  const Bytes plain = seeded_bytes(start_of_page(5), 1);
+  SimulatedDisk crashed;
+  auto writer = start_writer();
+  writer->create(crashed.open(), "file", new_identity())->write(0, plain);
+  crash(std::move(writer));
+  Bytes image = crashed.contents();
+  std::fill_n(&image[2 * kPageSize], kPageSize, 0);
+
+  SimulatedDisk disk(image);
+  start_writer()->open(disk.open(), "file")->begin_writing();
+  EXPECT_TRUE(read_stored(disk.contents()) == Bytes(plain.begin(), plain.begin() + start_of_page(2)));
+  const Bytes copy = read_file(std::filesystem::directory_iterator(vault / kStraysDirectory)->path());
+  ASSERT_EQ(copy.size(), image.size());
+  EXPECT_TRUE(std::equal(image.begin(), image.begin() + kPageSize, copy.begin()));
+  EXPECT_TRUE(std::equal(image.begin() + 3 * kPageSize, image.end(), copy.begin() + 3 * kPageSize));
+}
+
+TEST_F(CrashTest, EachChangeTakesTheSyncsThatTheFormatSays) {
+  SimulatedDisk disk;
+  int syncs = 0;
+  disk.set_hook([&](SimulatedDisk::Call call) { syncs += call == SimulatedDisk::Call::sync ? 1 : 0; });
+  const auto writer = start_writer();
+  const auto file = writer->create(disk.open(), "file", new_identity());
+  const auto syncs_of = [&](std::initializer_list<Change> changes) {
+    for (const Change& change : changes) change.apply(*file);
+    return std::exchange(syncs, 0);
+  };
+  EXPECT_EQ(syncs_of({{Kind::write, 0, 20000}, {Kind::write, 5, 10}, {Kind::resize, 19000}, {Kind::flush}}), 0);
+  EXPECT_EQ(syncs_of({{Kind::sync}}), 2);
+  EXPECT_EQ(syncs_of({{Kind::sync}}), 1);
+  EXPECT_EQ(syncs_of({{Kind::write, 19000, 9000}, {Kind::flush}}), 0);
+  EXPECT_EQ(syncs_of({{Kind::write, 100, 10}, {Kind::write, 9000, 10}, {Kind::flush}}), 1);
+  EXPECT_EQ(syncs_of({{Kind::write, 100, 10}, {Kind::sync}}), 2);
+  EXPECT_EQ(syncs_of({{Kind::resize, 0}, {Kind::flush}}), 1);
 }
 
 }  // namespace

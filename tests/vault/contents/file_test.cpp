@@ -35,7 +35,7 @@ TEST_P(ModelTest, RandomChangesAgreeWithAPlainModel) {
   std::mt19937_64 generator(GetParam().scale);
   SimulatedDisk disk;
   const auto writer = start({.writable = true, .buffer_memory = GetParam().buffer_memory});
-  auto file = writer->create(disk.open(), "file");
+  auto file = writer->create(disk.open(), "file", new_identity());
   Bytes model;
   for (int step = 0; step < GetParam().steps; ++step) {
     const Change change = Change::random(generator, layout, model.size(), GetParam().scale);
@@ -75,7 +75,7 @@ TEST_F(FileTest, ThreadsShareOneFileWhileMarkersTurnOver) {
   const auto writer = start({.writable = true,
                              .flush_interval = std::chrono::milliseconds(1),
                              .marker_lifetime = std::chrono::milliseconds(1)});
-  auto file = writer->create(disk.open(), "file");
+  auto file = writer->create(disk.open(), "file", new_identity());
   std::vector<std::jthread> threads;
   threads.reserve(kThreads);
   for (int index = 0; index < kThreads; ++index) {
@@ -105,7 +105,7 @@ TEST_F(FileTest, AnIdleWriterFlushesAndRemovesItsMarker) {
   const auto writer = start({.writable = true,
                              .flush_interval = std::chrono::milliseconds(5),
                              .marker_lifetime = std::chrono::milliseconds(20)});
-  const auto file = writer->create(disk.open(), "file");
+  const auto file = writer->create(disk.open(), "file", new_identity());
   file->write(0, bytes_of("never flushed by its handle"));
   while (file->pending_attributes() || !marker_names().empty())
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -133,7 +133,7 @@ TEST_F(FileTest, AWriteWorksIfASignalInterruptsItsReservation) {
   SimulatedDisk disk;
   disk.interrupts_reservations = true;
   const auto writer = start({.writable = true, .secures_space = true});
-  const auto file = writer->create(disk.open(), "file");
+  const auto file = writer->create(disk.open(), "file", new_identity());
   const Bytes plain = seeded_bytes(20'000, 1);
   file->write(0, plain);
   EXPECT_TRUE(read_stored(disk.contents()) == plain);
@@ -221,7 +221,7 @@ TEST_F(FileTest, ADiskFileKeepsItsHolesAndTheTimeOfItsLastWrite) {
   const TemporaryDirectory directory;
   const auto descriptor = std::make_shared<Descriptor>(open((directory / "file").c_str(), O_RDWR | O_CREAT, 0600));
   const auto writer = start_writer();
-  const auto file = writer->create(stored_file_on_disk(descriptor), "file");
+  const auto file = writer->create(stored_file_on_disk(descriptor), "file", new_identity());
   const uint64_t far = start_of_page(1000000);
   file->write(0, bytes_of("near"));
   file->write(far, bytes_of("far"));

@@ -31,6 +31,13 @@ Key256 BareKeySet::unwrap(const WrappedSecret& wrapped) {
   return Key256(ByteView(wrapped.bytes).first(Key256::size()));
 }
 
+void BareKeySet::start_epoch() {
+  Epochs longer = *epochs_;
+  const auto id = static_cast<EpochId>(longer.size() * 40503);
+  longer.push_back(std::make_shared<const Epoch>(Epoch{id, kernel_random<Key256>(), kernel_random<Key256>()}));
+  epochs_ = std::make_shared<const Epochs>(std::move(longer));
+}
+
 Change Change::random(std::mt19937_64& generator, const Layout& layout, uint64_t file_size, uint64_t scale) {
   const auto position = [&]() -> uint64_t {
     const uint64_t anywhere = generator() % scale;
@@ -110,13 +117,19 @@ Bytes stream_all(File& file, uint64_t offset, uint64_t length) {
 }
 
 std::unique_ptr<Contents> ContentsTest::start(const ContentsOptions& options) {
-  Descriptor directory(check_os(open(markers.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "markers"));
-  return std::make_unique<Contents>(engine, keys, std::move(directory), options);
+  return std::make_unique<Contents>(engine, keys, open_vault_directory(vault.path()), options);
+}
+
+std::unique_ptr<ContentsTest::Survivor> ContentsTest::start_after_crash(const ContentsOptions& options) {
+  auto survivor = std::make_unique<Survivor>();
+  std::filesystem::copy(vault.path(), survivor->vault.path(), std::filesystem::copy_options::recursive);
+  survivor->contents = std::make_unique<Contents>(engine, keys, open_vault_directory(survivor->vault.path()), options);
+  return survivor;
 }
 
 Bytes ContentsTest::store(ByteView plain) {
   SimulatedDisk disk;
-  start_writer()->create(disk.open(), "file")->write(0, plain);
+  start_writer()->create(disk.open(), "file", new_identity())->write(0, plain);
   return disk.contents();
 }
 
@@ -133,8 +146,7 @@ void ContentsTest::crash(std::unique_ptr<Contents> writer) {
 
 std::vector<std::string> ContentsTest::marker_names() const {
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(markers.path()))
-    names.push_back(entry.path().filename());
+  for (const auto& entry : std::filesystem::directory_iterator(markers)) names.push_back(entry.path().filename());
   return names;
 }
 

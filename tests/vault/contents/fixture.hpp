@@ -3,11 +3,13 @@
 
 #include <random>
 
+#include "common/random.hpp"
 #include "tests/support/temporary_directory.hpp"
 #include "tests/support/test_data.hpp"
 #include "tests/vault/contents/simulated_disk.hpp"
 #include "vault/contents/contents.hpp"
 #include "vault/format/layout.hpp"
+#include "vault/vault.hpp"
 
 namespace gpucryptfs {
 
@@ -26,6 +28,13 @@ class BareKeySet final : public KeySet {
   FreshSecret take_fresh_secret() override;
   Key256 unwrap(const WrappedSecret& wrapped) override;
   void unwrap_ahead(std::span<const WrappedSecret> wrapped) override { unwrap_count += wrapped.size(); }
+
+  std::vector<std::optional<WrappedSecret>> rewrap(std::span<const WrappedSecret> wrapped) override {
+    return {wrapped.begin(), wrapped.end()};
+  }
+
+  // As a change of password does.
+  void start_epoch();
 
   std::atomic<size_t> unwrap_count = 0;
 
@@ -58,12 +67,22 @@ std::weak_ptr<void> write_held(File& file, uint64_t offset, ByteView data);
 Bytes read_all(File& file);
 Bytes stream_all(File& file, uint64_t offset, uint64_t length);
 
+inline FileIdentity new_identity() { return {kernel_random<FileId>()}; }
+
 class ContentsTest : public testing::Test {
  protected:
+  ContentsTest() { std::filesystem::create_directory(markers); }
   // Each stands for a process of its own.
   std::unique_ptr<Contents> start(const ContentsOptions& options);
   std::unique_ptr<Contents> start_writer() { return start({.writable = true}); }
   std::unique_ptr<Contents> start_reader() { return start({}); }
+
+  // The same in a copy of the vault, where every marker is a leftover one, as it would be after a power cut now.
+  struct Survivor {
+    TemporaryDirectory vault;
+    std::unique_ptr<Contents> contents;
+  };
+  std::unique_ptr<Survivor> start_after_crash(const ContentsOptions& options = {});
 
   // The stored form of a cleanly closed file.
   Bytes store(ByteView plain);
@@ -80,7 +99,8 @@ class ContentsTest : public testing::Test {
   Engine engine{{.choice = EngineChoice::cpu}};
   BareKeySet keys;
   const Layout layout{464};
-  TemporaryDirectory markers;
+  TemporaryDirectory vault;
+  const std::filesystem::path markers = vault / kMarkersDirectory;
 };
 
 }  // namespace gpucryptfs

@@ -11,7 +11,7 @@ using HeldWriteTest = ContentsTest;
 TEST_F(HeldWriteTest, TheQueueKeepsTheBufferUntilItIsStoredAndLaterWritesGoOnTop) {
   SimulatedDisk disk;
   const auto writer = start_writer();
-  auto file = writer->create(disk.open(), "file");
+  auto file = writer->create(disk.open(), "file", new_identity());
   std::promise<void> go_on;
   disk.set_hook([waiting = go_on.get_future().share()](SimulatedDisk::Call call) {
     if (call == SimulatedDisk::Call::write) waiting.wait();
@@ -57,7 +57,7 @@ TEST_F(HeldWriteTest, AppendsOverwritesAndGapsOfEveryShapeReadBack) {
     std::mt19937_64 generator(buffer_memory);
     SimulatedDisk disk;
     const auto writer = start({.writable = true, .buffer_memory = buffer_memory});
-    auto file = writer->create(disk.open(), "file");
+    auto file = writer->create(disk.open(), "file", new_identity());
     Bytes model;
     uint64_t end = 0;
     for (int step = 0; step < 60; ++step) {

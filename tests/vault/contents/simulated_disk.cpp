@@ -77,6 +77,20 @@ class SimulatedDisk::Handle final : public StoredFile {
   std::optional<StoredOffset> next_data(StoredOffset offset) override { return offset; }
   StoredOffset next_hole(StoredOffset /*offset*/) override { return size(); }
   void set_modification_time(timespec /*time*/) override {}
+  void keeping_attributes(const std::function<void()>& change, std::chrono::seconds /*time_shift*/) override {
+    change();
+  }
+  bool has_name() override { return true; }
+
+  bool try_lock() override {
+    const void* holder = nullptr;
+    return disk_.locked_by_.compare_exchange_strong(holder, this) || holder == this;
+  }
+  void unlock() noexcept override {
+    const void* holder = this;
+    disk_.locked_by_.compare_exchange_strong(holder, nullptr);
+  }
+  bool is_locked_elsewhere() override { return disk_.locked_by_ != nullptr && disk_.locked_by_ != this; }
 
  private:
   SimulatedDisk& disk_;

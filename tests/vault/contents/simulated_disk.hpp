@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include <atomic>
 #include "storage/stored_file.hpp"
 
 namespace gpucryptfs {
@@ -46,6 +47,7 @@ class SimulatedDisk {
   void resize(uint64_t size);
 
   mutable std::recursive_mutex mutex_;
+  std::atomic<const void*> locked_by_ = nullptr;
   Hook hook_;
   Bytes contents_;
   std::map<uint64_t, std::vector<Bytes>> earlier_pages_;

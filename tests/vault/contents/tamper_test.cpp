@@ -38,7 +38,7 @@ class TamperTest : public ContentsTest {
 };
 
 TEST_F(TamperTest, EveryByteOfEveryPageIsChecked) {
-  for (const Bytes& original : {store({}), store(seeded_bytes(4000, 1))}) {
+  for (const Bytes& original : {store(bytes_of("x")), store(seeded_bytes(4000, 1))}) {
     for (size_t at = 0; at < original.size() / kPageSize * kPageSize; ++at) {
       Bytes changed = original;
       changed[at] ^= 1U << (at % 8);
@@ -74,23 +74,60 @@ TEST_F(TamperTest, AForgedHeaderNeverReachesThePrivateKey) {
   EXPECT_EQ(keys.unwrap_count, 1U);
 }
 
-TEST_F(TamperTest, ASealPastTheLargestSizeIsDamage) {
+TEST_F(TamperTest, ARecordedSizePastTheLargestIsDamage) {
   Bytes place(stored.begin(), stored.begin() + static_cast<ptrdiff_t>(header_size(keys)));
   Header header = decode_header(place, keys, "file");
-  header.record.plain_size = Layout::kMaxPlainSize + 1;
+  header.state.size = Layout::kMaxPlainSize + 1;
   encode_header(header, keys, place);
   EXPECT_EQ(error_from([&] { decode_header(place, keys, "file"); }).failure(), Failure::damage);
 }
 
-TEST_F(TamperTest, AnAuthenticHeaderOfAnUnknownVersionAsksForAnUpgrade) {
-  Bytes newer = stored;
-  const MutableBytes header = MutableBytes(newer).first(header_size(keys));
-  store_big_endian<uint16_t>(&header[4], number_of(kNewestFormat) + 1);
-  const Digest mac = hmac_sha256(keys.header_key(1).value(), {header.first(header.size() - sizeof(Digest))});
-  std::ranges::copy(mac, header.last(sizeof(Digest)).begin());
-  const Error error = error_from([&] { read_stored(newer); });
-  EXPECT_EQ(error.failure(), Failure::failed);
-  EXPECT_STREQ(error.what(), "'file' is stored in a newer format; upgrade gpucryptfs");
+// Each version is closed cleanly, or synced before a crash. Any page of an older one is put among the newest's.
+TEST_F(TamperTest, AnOlderPageAmongNewerOnesNeverGivesOtherBytes) {
+  std::mt19937_64 generator(1);
+  int refused = 0;
+  for (int round = 0; round < 30; ++round) {
+    remove_markers();
+    Bytes model = plain;
+    SimulatedDisk disk(stored);
+    std::vector<std::pair<Bytes, Bytes>> versions{{stored, plain}};
+    for (int step = 0; step < 6; ++step) {
+      if (generator() % 8 == 0) keys.start_epoch();
+      auto writer = start_writer();
+      auto file = writer->open(disk.open(), "file");
+      for (int i = 0; i < 2; ++i) {
+        const Change change = Change::random(generator, layout, model.size(), 24 * kKiB);
+        change.apply(*file);
+        change.apply(model);
+      }
+      file->sync();
+      file.reset();
+      if (step == 5 && round % 2 == 0) crash(std::move(writer));
+      versions.emplace_back(disk.contents(), model);
+    }
+    const Bytes& newest = versions.back().first;
+    for (const auto& [older, older_plain] : versions) {
+      for (size_t page = 0; page < std::min(older.size(), newest.size()) / kPageSize; ++page) {
+        const auto found = unless_damaged([&] { return read_stored(with_page(newest, page, older, page)); });
+        refused += found ? 0 : 1;
+        // An old header with only its own pages is wholly an older version, and after a crash it admits what was added.
+        const auto is_version = [&](const auto& version) { return found == version.second; };
+        ASSERT_TRUE(!found || found == model ||
+                    (page == 0 && (round % 2 == 0 || std::ranges::any_of(versions, is_version))))
+            << round << " " << page;
+      }
+    }
+  }
+  EXPECT_GT(refused, 100);
+}
+
+TEST_F(TamperTest, AFileThatHasHadHolesHidesNoZeroedPageAndShowsNothingInAHole) {
+  SimulatedDisk disk(stored);
+  start_writer()->open(disk.open(), "file")->punch(start_of_page(1), kPageDataSize);
+  Bytes punched = plain;
+  std::fill_n(&punched[start_of_page(1)], kPageDataSize, 0);
+  EXPECT_TRUE(shows_damage(with_page(disk.contents(), 2, zeros, 0)));
+  EXPECT_TRUE(read_stored(with_page(disk.contents(), 1, stored, 1)) == punched);
 }
 
 TEST_F(TamperTest, DamageStaysInItsPageAndCanBeOverwrittenOrCutOff) {
@@ -124,39 +161,53 @@ TEST_F(TamperTest, AFileWithHolesThatIsCutWhileOpenGivesNoZeros) {
   EXPECT_EQ(error_from([&] { stream_all(*file, 0, kGiB); }).failure(), Failure::damage);
 }
 
-TEST_F(TamperTest, AStrictWriterKeepsTheExcuseThatOthersNeed) {
+TEST_F(TamperTest, AStrictWriterLeavesAnInterruptedFileAsItIs) {
   SimulatedDisk crashed;
   auto writer = start_writer();
-  writer->create(crashed.open(), "file")->write(0, plain);
+  writer->create(crashed.open(), "file", new_identity())->write(0, plain);
   crash(std::move(writer));
-  SimulatedDisk disk(with_page(crashed.contents(), 1, zeros, 0));
-  start({.writable = true, .strict = true})->open(disk.open(), "file")->write(plain.size(), bytes_of("more"));
-  EXPECT_FALSE(shows_damage(disk.contents()));
+  const Bytes image = with_page(crashed.contents(), 1, zeros, 0);
+  SimulatedDisk disk(image);
+  const auto append = [&] {
+    start({.writable = true, .strict = true})->open(disk.open(), "file")->write(plain.size(), bytes_of("more"));
+  };
+  EXPECT_EQ(error_from(append).failure(), Failure::damage);
+  EXPECT_TRUE(disk.contents() == image);
 }
 
 TEST_F(TamperTest, ADamagedFileCanBeReplaced) {
   SimulatedDisk disk(resized(stored, 5000));
-  start_writer()->create(disk.open(), "file")->write(0, bytes_of("new"));
+  start_writer()->create(disk.open(), "file", new_identity())->write(0, bytes_of("new"));
   EXPECT_EQ(text_of(read_stored(disk.contents())), "new");
 }
 
-TEST_F(TamperTest, AnotherFilesMarkerExcusesOnlyGrowthAndAMissingHeader) {
+TEST_F(TamperTest, AnotherFilesMarkerChangesNoByteOfAFile) {
   leave_a_marker();
-  EXPECT_TRUE(read_stored(resized(stored, 6 * kPageSize + 5)) == resized(plain, start_of_page(5) + 5));
-  EXPECT_TRUE(read_stored(with_page(stored, 0, zeros, 0)) == Bytes(plain.size()));
-  EXPECT_TRUE(shows_damage(resized(stored, stored.size() - 1)));
-  EXPECT_TRUE(shows_damage(with_page(stored, 1, zeros, 0)));
+  for (const size_t size : {stored.size() - 1, stored.size() + 1, 6 * kPageSize + 5})
+    EXPECT_TRUE(read_stored(resized(stored, size)) == plain) << size;
+  for (const size_t size : {size_t{0}, kPageSize, 4 * kPageSize - 1})
+    EXPECT_TRUE(shows_damage(resized(stored, size))) << size;
+  for (size_t page = 0; page < 4; ++page) EXPECT_TRUE(shows_damage(with_page(stored, page, zeros, 0))) << page;
   EXPECT_TRUE(shows_damage(with_page(stored, 1, stored, 2)));
 }
 
-TEST_F(TamperTest, AFilesOwnMarkerNeverExcusesABadTag) {
+TEST_F(TamperTest, AFilesOwnMarkerExcusesOnlyTheLossOfBytesThatWereNotSynced) {
   SimulatedDisk disk;
   auto writer = start_writer();
-  writer->create(disk.open(), "file")->write(0, plain);
+  auto file = writer->create(disk.open(), "file", new_identity());
+  const uint64_t synced = start_of_page(2) + 10;
+  file->write(0, ByteView(plain).first(synced));
+  file->sync();
+  file->write(synced, ByteView(plain).subspan(synced));
+  file.reset();
   crash(std::move(writer));
-  EXPECT_FALSE(shows_damage(with_page(disk.contents(), 1, zeros, 0)));
-  EXPECT_FALSE(shows_damage(resized(disk.contents(), 2 * kPageSize + 1)));
-  EXPECT_TRUE(shows_damage(with_page(disk.contents(), 1, disk.contents(), 2)));
+  const Bytes image = disk.contents();
+  for (size_t page = 0; page < 3; ++page) {
+    EXPECT_TRUE(shows_damage(with_page(image, page, zeros, 0))) << page;
+    EXPECT_TRUE(shows_damage(resized(image, page * kPageSize + 1))) << page;
+  }
+  EXPECT_TRUE(read_stored(with_page(image, 3, zeros, 0)) == resized(plain, start_of_page(3)));
+  EXPECT_TRUE(read_stored(resized(image, 3 * kPageSize)) == resized(plain, start_of_page(3)));
 }
 
 TEST_F(TamperTest, ForgedMarkersTheWritersOwnAndStrictnessExcuseNothing) {

@@ -34,6 +34,7 @@ class ListKeys final : public KeySet {
   [[nodiscard]] bool is_retired(uint32_t generation) const override { return retired_.contains(generation); }
   FreshSecret take_fresh_secret() override { throw std::logic_error("not for lists"); }
   Key256 unwrap(const WrappedSecret& /*wrapped*/) override { throw std::logic_error("not for lists"); }
+  std::vector<std::optional<WrappedSecret>> rewrap(std::span<const WrappedSecret> /*wrapped*/) override { return {}; }
   void unwrap_ahead(std::span<const WrappedSecret> /*wrapped*/) override {}
 
  private:

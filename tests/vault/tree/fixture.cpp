@@ -1,5 +1,7 @@
 #include "tests/vault/tree/fixture.hpp"
 
+#include <map>
+#include "common/random.hpp"
 #include "keywrap/unlock.hpp"
 
 namespace gpucryptfs {
@@ -27,6 +29,36 @@ std::string text_in(const FileHandle& file) {
   return std::string(text_of(bytes));
 }
 
+class TestEpochs final : public EpochSource {
+ public:
+  explicit TestEpochs(std::shared_ptr<const Epochs> first) : all(std::move(first)) {}
+  [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return all; }
+  bool look_for_new_epochs() override { return false; }
+  EpochPtr hold_newest_epoch() override { return epochs()->back(); }
+  void end_holds_by(std::function<void()> /*flush*/) override {}
+
+  std::atomic<std::shared_ptr<const Epochs>> all;
+};
+
+void TreeTest::start_epoch() {
+  Epochs longer = *epochs->epochs();
+  const auto id = static_cast<EpochId>(longer.size() * 40503);
+  longer.push_back(std::make_shared<const Epoch>(Epoch{id, kernel_random<Key256>(), kernel_random<Key256>()}));
+  epochs->all = std::make_shared<const Epochs>(std::move(longer));
+}
+
+void TreeTest::crash_and_reopen(const VaultOptions& options) {
+  std::map<std::filesystem::path, std::filesystem::file_time_type> markers;
+  for (const auto& entry : std::filesystem::directory_iterator(vault_path / kMarkersDirectory))
+    markers[entry.path()] = entry.last_write_time();
+  vault.reset();
+  for (const auto& [path, time] : markers) {
+    write_file(path, {});
+    std::filesystem::last_write_time(path, time);
+  }
+  reopen(options);
+}
+
 TreeTest::TreeTest() {
   umask(0);
   Vault::create(vault_path, [](const Descriptor& /*directory*/) {});
@@ -37,7 +69,10 @@ std::unique_ptr<Vault> TreeTest::open_vault(const std::filesystem::path& path, c
   static const NewKeys keys = create_keys(engine, {.rsa_bits = 2048}, parse_password(bytes_of("password")),
                                           {.memory_mib = PasswordCost::kMinMemoryMib, .passes = 1});
   const auto unlock = [&](const Descriptor& /*directory*/) {
-    return open_key_set(engine, keys.config, keys.master_key);
+    auto key_set = open_key_set(engine, keys.config, keys.master_key);
+    if (!epochs) epochs = std::make_shared<TestEpochs>(key_set->epochs());
+    key_set->follow(epochs);
+    return key_set;
   };
   return std::make_unique<Vault>(path, engine, unlock, options);
 }

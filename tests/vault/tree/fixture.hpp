@@ -18,11 +18,17 @@ Names names_in(const std::filesystem::path& directory);
 size_t open_descriptor_count();
 std::string text_in(const FileHandle& file);
 
+class TestEpochs;
+
 class TreeTest : public testing::Test {
  protected:
   TreeTest();
 
   std::unique_ptr<Vault> open_vault(const std::filesystem::path& path, const VaultOptions& options);
+  // As a change of password does, for every vault that is open or will be.
+  void start_epoch();
+  // Ends the vault's writer as a kill would, and opens the vault again.
+  void crash_and_reopen(const VaultOptions& options = {.writable = true});
   // Closes the vault and opens it again, with nothing remembered.
   void reopen(const VaultOptions& options = {.writable = true});
   Tree& tree() { return vault->tree(); }
@@ -41,6 +47,7 @@ class TreeTest : public testing::Test {
   TemporaryDirectory scratch;
   const std::filesystem::path vault_path = scratch / "vault";
   Engine engine{{.choice = EngineChoice::cpu}};
+  std::shared_ptr<TestEpochs> epochs;
   std::unique_ptr<Vault> vault;
 };
 

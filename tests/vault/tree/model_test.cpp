@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include <sys/xattr.h>
 #include "tests/vault/tree/fixture.hpp"
 
 namespace gpucryptfs {
@@ -41,7 +42,7 @@ class ModelTest : public TreeTest, public testing::WithParamInterface<unsigned> 
     const std::string other = random_path();
     const std::string on_disk = plain / path;
     const std::string other_on_disk = plain / other;
-    const unsigned kind = generator() % 14;
+    const unsigned kind = generator() % 15;
     const unsigned number = generator() % 9000;
     SCOPED_TRACE(testing::Message() << "kind " << kind << ": " << path << ", " << other << ", " << number);
     std::error_code ignored;
@@ -67,8 +68,19 @@ class ModelTest : public TreeTest, public testing::WithParamInterface<unsigned> 
     } else if (kind == 11 && is_file) {
       both(truncate(on_disk.c_str(), number), [&] { tree().truncate(node(path), number); });
       both(chmod(on_disk.c_str(), 0600 | number % 64), [&] { tree().set_mode(node(path), 0600 | number % 64); });
-    } else {
+    } else if (kind == 14 && (is_file || std::filesystem::is_directory(on_disk, ignored))) {
+      const std::string name = "user." + std::to_string(number % 3);
+      const std::string value = std::to_string(number);
+      if (number % 5 == 0)
+        return both(removexattr(on_disk.c_str(), name.c_str()), [&] { tree().remove_xattr(node(path), name); });
+      const int flags = static_cast<int>(number / 3 % 3);
+      both(setxattr(on_disk.c_str(), name.c_str(), value.data(), value.size(), flags),
+           [&] { tree().set_xattr(node(path), name, bytes_of(value), flags); });
+    } else if (holds_inodes) {
       hold_and_write(path, is_file && number % 3 != 0, number);
+    } else if (is_file) {
+      hold_and_write(path, true, number);
+      held.clear();
     }
   }
 
@@ -95,6 +107,11 @@ class ModelTest : public TreeTest, public testing::WithParamInterface<unsigned> 
       ASSERT_EQ(attributes.st_size, expected.st_size) << theirs;
     }
     if (expected.st_nlink == 0) return;
+    for (const char* name : {"user.0", "user.1", "user.2"}) {
+      if (!S_ISREG(expected.st_mode) && !S_ISDIR(expected.st_mode)) break;
+      ASSERT_EQ(tree().get_xattr(ours, name), read_xattr(Descriptor(open(theirs.c_str(), O_PATH)).get(), name))
+          << theirs;
+    }
     if (S_ISREG(expected.st_mode)) {
       ASSERT_EQ(text_in(tree().open(ours, Access::read)), text_of(read_file(theirs))) << theirs;
     }
@@ -126,6 +143,7 @@ class ModelTest : public TreeTest, public testing::WithParamInterface<unsigned> 
   std::mt19937_64 generator{GetParam()};
   const std::filesystem::path plain = scratch / "plain";
   std::deque<Held> held;
+  bool holds_inodes = true;
 };
 
 TEST_P(ModelTest, AgreesWithAPlainDirectoryAcrossReopenings) {
@@ -134,11 +152,33 @@ TEST_P(ModelTest, AgreesWithAPlainDirectoryAcrossReopenings) {
     SCOPED_TRACE(count);
     step();
     if (count % 50 == 0) compare_all();
+    if (count % 300 == 0) start_epoch();
     if (count % 400 == 0) {
       held.clear();
       reopen();
     }
   }
+  compare_all();
+}
+
+// Each writer keeps the nodes that it has seen, as a mount does, while the other changes what they stand for.
+TEST_P(ModelTest, TwoWritersInTurnAgreeWithAPlainDirectory) {
+  ASSERT_EQ(mkdir(plain.c_str(), 0755), 0);
+  holds_inodes = false;
+  std::unique_ptr<Vault> other = open_vault(vault_path, {.writable = true});
+  std::deque<NodePtr> seen;
+  for (int count = 1; count <= 2500 && !HasFailure(); ++count) {
+    SCOPED_TRACE(count);
+    step();
+    std::ignore = errno_from([&] { seen.push_back(node(random_path())); });
+    if (seen.size() > 200) seen.pop_front();
+    if (generator() % 3 == 0) std::swap(vault, other);
+    if (count % 100 == 0) compare_all();
+    if (count % 600 == 0) start_epoch();
+  }
+  seen.clear();
+  other.reset();
+  reopen({});
   compare_all();
 }
 
@@ -148,8 +188,7 @@ INSTANTIATE_TEST_SUITE_P(Seeds, ModelTest, testing::Values(1, 2, 3));
 TEST_F(TreeTest, NodesStayInReachWhileOtherThreadsRename) {
   constexpr size_t kCount = 6;
   const auto path_fd = [&](const char* name) { return Descriptor(open((vault_path / name).c_str(), O_PATH)); };
-  Tree tight(vault->contents(), vault->keys().first_epoch()->name_key, path_fd("tree"), path_fd("."),
-             {.writable = true, .cached_directories = 2});
+  Tree tight(vault->contents(), path_fd("tree"), path_fd("."), {.cached_directories = 2});
   std::vector<NodePtr> directories{tight.root()};
   std::vector<NodePtr> files;
   for (size_t i = 0; i < kCount; ++i) {

@@ -90,9 +90,9 @@ TEST_F(TreeTest, ARenameMendsTheSideFileOfTheNameThatItFills) {
 }
 
 TEST_F(TreeTest, WhatARenameReplacesStaysInReachOfThoseWhoHadFoundIt) {
+  put("file", "old");
   const size_t descriptors = open_descriptor_count();
   {
-    put("file", "old");
     const std::string target(1000, 't');
     const NodePtr link = tree().make_symlink(tree().root(), "link", target).node;
     const NodePtr file = node("file");
@@ -231,7 +231,7 @@ TEST_F(TreeTest, FilesAreToldApartWithoutTheirInodeNumbers) {
   NodeTable table;
   struct stat status = status_of(hold_open("b").get());
   const auto match = [&](std::span<const NodePtr> others) {
-    return table.match_or_make(status, {tree().root(), "name", "stored"}, others).node;
+    return table.match_or_make(status, {tree().root(), "name", {"stored"}}, others).node;
   };
   const NodePtr single = match({});
   EXPECT_NE(match({}), single);
@@ -257,11 +257,12 @@ TEST_F(TreeTest, AReaderFollowsALiveWriterAndChangesNothing) {
   EXPECT_EQ(errno_from([&] { view.open(old.node(), Access::write); }), EROFS);
 }
 
-TEST_F(TreeTest, ASecondWriterIsRefusedBeforeAnyPrompt) {
+TEST_F(TreeTest, AWriterThatNeedsTheVaultAloneIsRefusedBeforeAnyPrompt) {
   const auto unlock = [](const Descriptor& /*directory*/) -> std::shared_ptr<KeySet> { throw Error("prompted"); };
+  EXPECT_EQ(error_from([&] { Vault(vault_path, engine, unlock, {.writable = true, .alone = true}); }).error_number(),
+            EBUSY);
+  reopen({.writable = true, .alone = true});
   EXPECT_EQ(error_from([&] { Vault(vault_path, engine, unlock, {.writable = true}); }).error_number(), EBUSY);
-  vault->close();
-  EXPECT_NO_THROW(open_vault(vault_path, {.writable = true}));
 }
 
 TEST_F(TreeTest, MissingPartsAreEmptyToAReaderAndMadeByAWriter) {
@@ -274,7 +275,7 @@ TEST_F(TreeTest, MissingPartsAreEmptyToAReaderAndMadeByAWriter) {
   EXPECT_EQ(errno_from([&] { node("a"); }), ENOENT);
   EXPECT_EQ(names_in(bare), Names{});
   vault = open_vault(bare, {.writable = true});
-  EXPECT_EQ(names_in(bare), (Names{"lock", "markers", "reserve", "tree"}));
+  EXPECT_EQ(names_in(bare), (Names{"byte-locks", "lock", "markers", "reserve", "tree"}));
 }
 
 TEST_F(TreeTest, CreatingNeedsAnEmptyDirectoryAndUndoesItself) {
