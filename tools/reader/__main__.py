@@ -9,10 +9,11 @@ from pathlib import Path
 
 import credentials
 from backups import Snapshot, snapshots
-from config import master_key, read_config
-from keys import Keys
+from config import read_config
+from copies import unlock
 from output import Output
 from problems import DAMAGED, FAILED, Damage, Report, Stop, escape, tell
+from store import Store
 from tree import Tree
 
 
@@ -32,11 +33,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def unlock(arguments: argparse.Namespace) -> Keys:
+def open_store(arguments: argparse.Namespace) -> Store:
     config = read_config(arguments.vault)
     if arguments.recovery_key_file:
-        return Keys(config, master_key(config, "recovery-key", credentials.recovery_key(arguments.recovery_key_file)))
-    return Keys(config, master_key(config, "password", credentials.password(arguments.passfile)))
+        kind, credential = "recovery-key", credentials.recovery_key(arguments.recovery_key_file)
+    else:
+        kind, credential = "password", credentials.password(arguments.passfile)
+    return Store(arguments.vault, unlock(arguments.vault, config, kind, credential))
 
 
 def summary(snapshot: Snapshot) -> str:
@@ -45,8 +48,8 @@ def summary(snapshot: Snapshot) -> str:
     return "  ".join([snapshot.id, when, *map(escape, [snapshot.host, *snapshot.sources]), *marks])
 
 
-def choose_snapshot(vault: bytes, keys: Keys, report: Report, id_start: bytes) -> Snapshot:
-    found = snapshots(vault, keys, report, id_start)
+def choose_snapshot(store: Store, report: Report, id_start: bytes) -> Snapshot:
+    found = snapshots(store, report, id_start)
     first = next(found, None)
     if not first or next(found, None):
         how_many = "more than one" if first else "no readable"
@@ -56,16 +59,16 @@ def choose_snapshot(vault: bytes, keys: Keys, report: Report, id_start: bytes) -
 
 def run(arguments: argparse.Namespace) -> int:
     vault, report = arguments.vault, Report()
-    keys = unlock(arguments)
+    store = open_store(arguments)
     if arguments.list_snapshots:
-        for _, line in sorted((snapshot.time, summary(snapshot)) for snapshot in snapshots(vault, keys, report)):
+        for _, line in sorted((snapshot.time, summary(snapshot)) for snapshot in snapshots(store, report)):
             print(line)
         return report.status
     above = Path(os.fsdecode(os.path.realpath(arguments.destination))).parents
     if any(os.path.samefile(directory, vault) for directory in above):
         raise Stop("DEST must not be inside the vault")
     wanted = arguments.snapshot
-    source = Tree(vault, keys, report) if wanted is None else choose_snapshot(vault, keys, report, wanted)
+    source = Tree(store, report) if wanted is None else choose_snapshot(store, report, wanted)
     output = Output(arguments.destination, report)
     source.copy_to(output)
     output.finish()

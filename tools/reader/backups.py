@@ -11,10 +11,10 @@ import zstandard
 
 from basics import derive, mac, names_in, number, open_regular
 from files import StoredFile
-from keys import Keys
 from names import is_plain_name
 from output import Entry, Output
 from problems import Damage, Report, escape, require
+from store import Store
 
 LARGEST_CHUNK = 4 << 20
 
@@ -64,14 +64,14 @@ def expand(stored: bytes, size: int) -> bytes:
 
 
 class BackupKey:
-    def __init__(self, vault: bytes, name: bytes, keys: Keys) -> None:
-        key_id = int(name, 16)
-        self.directory = os.path.join(vault, b"backups", name)
+    def __init__(self, store: Store, name: bytes) -> None:
+        key_id, keys = int(name, 16), store.keys
+        self.directory = os.path.join(store.path, b"backups", name)
         self.keys = keys.backup(key_id)
         self.id_key = derive(keys.set_secret(key_id), b"chunk ids")
         self.later_id_keys = keys.later_id_keys(key_id)
         self.places: dict[bytes, list[tuple[bytes, int, int, int]]] = {}
-        self.open = lru_cache(16)(lambda path: StoredFile(open_regular(path), self.keys))
+        self.open = lru_cache(16)(lambda path: StoredFile(open_regular(path), self.keys, store))
 
     def paths(self, folder: bytes) -> list[bytes]:
         names = names_in(os.path.join(self.directory, folder))
@@ -152,11 +152,11 @@ class Snapshot:
                     output.add(entry)
 
 
-def snapshots(vault: bytes, keys: Keys, report: Report, id_start: bytes = b"") -> Iterator[Snapshot]:
-    for name in names_in(os.path.join(vault, b"backups")):
+def snapshots(store: Store, report: Report, id_start: bytes = b"") -> Iterator[Snapshot]:
+    for name in names_in(os.path.join(store.path, b"backups")):
         if re.fullmatch(rb"[0-9a-f]{8}", name):
-            with report.going_on(os.path.join(vault, b"backups", name)):
-                key = BackupKey(vault, name, keys)
+            with report.going_on(os.path.join(store.path, b"backups", name)):
+                key = BackupKey(store, name)
                 for path in key.paths(b"snapshots"):
                     if os.path.basename(path).startswith(id_start):
                         with report.going_on(path):

@@ -12,10 +12,15 @@ from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap
 from problems import Damage, require
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+PAGE = 4096
 
 
 def derive(key: bytes, label: bytes, length: int = 32, salt: bytes | None = None) -> bytes:
     return HKDF(SHA256(), length, salt, b"gpucryptfs 1 " + label).derive(key)
+
+
+def derive_2(key: bytes, label: bytes, length: int = 32, salt: bytes | None = None) -> bytes:
+    return HKDF(SHA256(), length, salt, b"gpucryptfs 2 " + label).derive(key)
 
 
 def mac(key: bytes, message: bytes) -> bytes:

@@ -6,12 +6,14 @@ import json
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from argon2.exceptions import HashingError
 from argon2.low_level import Type, hash_secret_raw
 
-from basics import derive, mac, open_regular, unwrap
+from basics import derive, derive_2, mac, open_regular, unwrap
+from hpke import open_message
 from problems import DAMAGED, WRONG_KEY, Damage, Stop, require, tell
 
 Json = dict[str, Any]
@@ -57,13 +59,39 @@ def is_known(slot: Json) -> bool:
     return slot["kind"] == "recovery-key" or (slot["kind"], slot.get("kdf")) == ("password", "argon2id")
 
 
+def has_ended_upgrade(config: Json) -> bool:
+    """Also true of a vault that was made in version 2."""
+    return config["format"] > 1 and not config.get("upgrading")
+
+
+def has_key_pair(config: Json, slot: Json) -> bool:
+    return config["format"] > 1 and "public_key" in slot
+
+
+def check_version_2_members(config: Json) -> None:
+    check({"upgrading": False, "write_only_keys": []} | config, epochs=list, upgrading=bool, write_only_keys=list)
+    for epoch in config["epochs"]:
+        check(epoch, id=range(1 << 16), keys=72)
+    ids = [epoch["id"] for epoch in config["epochs"]]
+    require(ids[:1] == [0] and len(set(ids)) == len(ids) <= 4096, "'epochs' is out of range")
+    for key in config.get("write_only_keys", []):
+        check(key, id=WORDS)
+        check({"revoked_under": 1} | key, revoked_under=range(1, 256))
+    ids = [key["id"] for key in config.get("write_only_keys", [])]
+    require(len(ids) <= 1024 and ids == sorted(set(ids)), "'write_only_keys' is out of range or order")
+
+
 def check_members(config: Json) -> None:
-    check(config, vault_id=16, revision=WORDS[1:], rsa_bits=range(2048, 8193, 1024), fast_open=bool, tree_keys=72)
+    check(config, vault_id=16, revision=WORDS[1:], rsa_bits=range(2048, 8193, 1024), fast_open=bool)
     check(config, slots=list, generations=list)
+    if config["format"] == 1:
+        check(config, tree_keys=72)
+    else:
+        check_version_2_members(config)
     for slot in config["slots"]:
         check(slot, id=WORDS, kind=str)
         if is_known(slot):
-            check(slot, salt=16, master_key=40)
+            check(slot, salt=16, master_key=80 if has_key_pair(config, slot) else 40)
             if slot["kind"] == "password":
                 check(slot, memory_mib=range(8, 4097), passes=range(1, 17), lanes=range(1, 17))
     for generation in config["generations"]:
@@ -79,9 +107,9 @@ def read_copy(path: bytes) -> Json:
         text = file.read(MOST_BYTES + 1)
     require(len(text) <= MOST_BYTES, "it is too large")
     config: Json = json.loads(text, object_pairs_hook=without_repeats)
-    require(count_values(config) <= 16384, "it holds too many values")
+    require(count_values(config) <= 32768, "it holds too many values")
     check(config, format=WORDS[1:])
-    if config["format"] > 1:
+    if config["format"] > 2:
         raise Stop("the vault's format needs a newer reader")
     check(config, mac=32, checksum=32, cipher=str)
     checksum = hashlib.sha256(canonical_text(config) + bytes.fromhex(config["mac"]))
@@ -104,21 +132,35 @@ def read_config(vault: bytes) -> Json:
     raise Stop("no vault was found")
 
 
+@cache
+def stretch(password: bytes, salt: bytes, passes: int, memory_mib: int, lanes: int) -> bytes:
+    """Remembers its results, since the copies of a config mostly have the same slots."""
+    try:
+        return hash_secret_raw(password, salt, passes, memory_mib << 10, lanes, 32, Type.ID)
+    except HashingError as error:
+        raise Stop(f"Argon2 failed: {error}") from None
+
+
 def slot_key(slot: Json, credential: bytes) -> bytes:
     salt = bytes.fromhex(slot["salt"])
     if slot["kind"] == "recovery-key":
         return derive(credential, b"recovery slot", salt=salt)
-    try:
-        return hash_secret_raw(credential, salt, slot["passes"], slot["memory_mib"] << 10, slot["lanes"], 32, Type.ID)
-    except HashingError as error:
-        raise Stop(f"Argon2 failed: {error}") from None
+    return stretch(credential, salt, slot["passes"], slot["memory_mib"], slot["lanes"])
+
+
+def open_slot(config: Json, slot: Json, credential: bytes) -> bytes:
+    key, stored = slot_key(slot, credential), bytes.fromhex(slot["master_key"])
+    if not has_key_pair(config, slot):
+        return unwrap(key, stored)
+    info = b"gpucryptfs 2 master key" + bytes.fromhex(config["vault_id"]) + slot["id"].to_bytes(4, "big")
+    return open_message(derive_2(key, b"slot private key"), derive_2(key, b"slot shared key"), info, stored)
 
 
 def master_key(config: Json, kind: str, credential: bytes) -> bytes:
     for slot in config["slots"]:
         if slot["kind"] == kind and is_known(slot):
             with suppress(Damage):
-                key = unwrap(slot_key(slot, credential), bytes.fromhex(slot["master_key"]))
+                key = open_slot(config, slot, credential)
                 if not hmac.compare_digest(
                     mac(derive(key, b"config mac"), canonical_text(config)).hex(), config["mac"]
                 ):

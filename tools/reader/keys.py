@@ -1,24 +1,31 @@
 """The keys below the master key, in the sets that stored files belong to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from basics import derive, number, unwrap
-from config import CIPHER_BYTES, Json
+from basics import derive, derive_2, number, unwrap
+from config import CIPHER_BYTES, Json, has_ended_upgrade
 from problems import Damage, require
 
 PASSWORD_BACKUPS = 1
+FIRST_EPOCH = 0
+
+
+class Epoch(NamedTuple):
+    name_key: bytes
+    content_salt: bytes
 
 
 class Generation:
     def __init__(self, stored: Json, config_key: bytes) -> None:
-        self.stored = stored
+        self.stored, self.is_retired = stored, bool(stored.get("retired"))
         self.key = unwrap(config_key, bytes.fromhex(stored["key"]))
 
     @cached_property
@@ -46,29 +53,38 @@ class Generation:
 class KeySet:
     id: int
     cipher: bytes
-    content_salt: bytes
+    content_salts: dict[int, bytes]  # By epoch.
     wrapped_length: int
-    # Both by generation, for the valid ones only.
-    header_keys: dict[int, bytes]
-    unwrappers: dict[int, Callable[[bytes], bytes]]
+    # Both by generation. A header under one that is not valid counts only if a list has it.
+    header_keys: dict[int, bytes] = field(default_factory=dict)
+    unwrappers: dict[int, Callable[[bytes], bytes]] = field(default_factory=dict)
+    valid: set[int] = field(default_factory=set)
 
 
 class Keys:
     def __init__(self, config: Json, master_key: bytes) -> None:
         config_key = derive(master_key, b"config keys")
-        tree_keys = unwrap(config_key, bytes.fromhex(config["tree_keys"]))
-        self.name_key, self.content_salt = tree_keys[:32], tree_keys[32:]
+        later: Json = config if config["format"] > 1 else {"epochs": [{"id": FIRST_EPOCH, "keys": config["tree_keys"]}]}
+        self.epochs: dict[int, Epoch] = {}  # Oldest first.
+        for stored in later["epochs"]:
+            both = unwrap(config_key, bytes.fromhex(stored["keys"]))
+            self.epochs[stored["id"]] = Epoch(both[:32], both[32:])
+        self.name_key, self.content_salt = self.epochs[FIRST_EPOCH]
+        self.revoked_under = {key["id"]: key.get("revoked_under", 0) for key in later.get("write_only_keys", [])}
+        self.demands_proof = has_ended_upgrade(config)
         self.generations = {stored["number"]: Generation(stored, config_key) for stored in config["generations"]}
         self.cipher = CIPHER_BYTES[config["cipher"]]
         self.rsa_bytes: int = config["rsa_bits"] // 8
         self.fast_open: bool = config["fast_open"]
 
     def live(self) -> KeySet:
-        keys = KeySet(0, self.cipher, self.content_salt, self.rsa_bytes + 40 * self.fast_open, {}, {})
+        salts = {n: epoch.content_salt for n, epoch in self.epochs.items()}
+        keys = KeySet(0, self.cipher, salts, self.rsa_bytes + 40 * self.fast_open)
         for n, generation in self.generations.items():
-            if not generation.stored.get("retired"):
-                keys.header_keys[n] = derive(generation.key, b"header key")
-                keys.unwrappers[n] = generation.open_fast if self.fast_open else partial(generation.decrypt, None)
+            keys.header_keys[n] = derive(generation.key, b"header key")
+            keys.unwrappers[n] = generation.open_fast if self.fast_open else partial(generation.decrypt, None)
+            if not generation.is_retired:
+                keys.valid.add(n)
         return keys
 
     def set_secret(self, key_id: int) -> bytes:
@@ -77,12 +93,16 @@ class Keys:
         return derive(key, b"backup key %08x" % key_id)
 
     def backup(self, key_id: int) -> KeySet:
-        keys = KeySet(key_id, self.cipher, derive(self.set_secret(key_id), b"content salt"), self.rsa_bytes, {}, {})
+        salts = {n: derive_2(epoch.content_salt, b"backup salt %08x" % key_id) for n, epoch in self.epochs.items()}
+        salts[FIRST_EPOCH] = derive(self.set_secret(key_id), b"content salt")
+        keys = KeySet(key_id, self.cipher, salts, self.rsa_bytes)
         for n, generation in self.generations.items():
-            stored = generation.stored
-            if key_id in stored.get("write_only_keys", []) if stored.get("retired") else n >= key_id >> 24:
+            if n >= key_id >> 24:
                 keys.header_keys[n] = derive(derive(generation.key, b"backup generation %08x" % key_id), b"header key")
                 keys.unwrappers[n] = partial(generation.decrypt, b"gpucryptfs 1 backup %08x" % key_id)
+                is_kept = not generation.is_retired or key_id in generation.stored.get("write_only_keys", [])
+                if is_kept and n > self.revoked_under.get(key_id, 0):
+                    keys.valid.add(n)
         return keys
 
     def later_id_keys(self, key_id: int) -> list[bytes]:

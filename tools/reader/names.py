@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import re
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from basics import derive, mac, open_regular
+from basics import derive, derive_2, mac, open_regular
+from keys import Keys
 from problems import Damage, require
 
 NAME_FORM = re.compile(rb"((?i:long-[a-z2-7]{52}|[a-z2-7]{64}|[a-z2-7]{90}|[a-z2-7]{116}))([ ._].*)?", re.DOTALL)
@@ -24,6 +26,7 @@ ATTRIBUTE_PREFIX = "user.gpucryptfs."
 
 class Name(NamedTuple):
     directory_id: bytes
+    age: int  # How many epochs are newer than the name's.
     stored: bytes
     plain: bytes
     suffix: bytes
@@ -55,12 +58,14 @@ def encrypted_bytes(text: bytes, side_directory: bytes = b".", base: int | None 
     return encrypted, False
 
 
-def decrypt(key: bytes, encrypted: bytes, nonce_length: int = 0) -> bytes:
+def decrypt(keys: Iterable[bytes], encrypted: bytes, nonce_length: int = 0) -> tuple[int, bytes]:
+    """Which of the keys fits, and the plain bytes."""
     require(len(encrypted) > nonce_length + 16, "it is too short")
-    try:
-        return AESSIV(key).decrypt(encrypted[nonce_length:], [encrypted[:nonce_length]] if nonce_length else None)
-    except InvalidTag:
-        raise Damage("it fails its check") from None
+    nonce, rest = encrypted[:nonce_length], encrypted[nonce_length:]
+    for index, key in enumerate(keys):
+        with suppress(InvalidTag):
+            return index, AESSIV(key).decrypt(rest, [nonce] if nonce else None)
+    raise Damage("it fails its check")
 
 
 def is_plain_name(name: bytes) -> bool:
@@ -74,13 +79,22 @@ def with_suffix(name: bytes, suffix: bytes) -> bytes:
     return name[:end] + suffix
 
 
-class Names:
+class NameKeys:
     def __init__(self, name_key: bytes) -> None:
         self.entry_key = derive(name_key, b"entry names", 64)
         self.target_key = derive(name_key, b"symlink targets", 64)
         self.value_key = derive(name_key, b"attribute values", 64)
         self.attribute_key = derive(name_key, b"attribute names")
-        self.root_id = derive(name_key, b"root directory", 8)
+        self.place_key = derive_2(name_key, b"place")
+
+    def stored_attribute_name(self, name: bytes) -> str:
+        return ATTRIBUTE_PREFIX + to_base32(mac(self.attribute_key, name)[:15]).decode()
+
+
+class Names:
+    def __init__(self, keys: Keys) -> None:
+        self.epochs = [NameKeys(epoch.name_key) for epoch in reversed(keys.epochs.values())]
+        self.root_id = derive(keys.name_key, b"root directory", 8)
 
     def name(self, stored: bytes, directory: int) -> Name | None:
         """None for a name that is not in a form of ours."""
@@ -88,34 +102,37 @@ class Names:
         if not form or (form[2] and not any(fnmatchcase(form[2], pattern) for pattern in CONFLICT_SUFFIXES)):
             return None
         encrypted, is_long = encrypted_bytes(form[1], base=directory)
-        opened = decrypt(self.entry_key, encrypted)
+        age, opened = decrypt((epoch.entry_key for epoch in self.epochs), encrypted)
         plain = opened[8:].rstrip(b"\0")
         require(len(opened) - 8 == (len(plain) + 15) // 16 * 16 and is_long == (len(plain) > 48), "its form is wrong")
         require(is_plain_name(plain) and len(plain) <= 255, "it is not a valid name")
-        return Name(opened[:8], stored, plain, form[2] or b"")
+        return Name(opened[:8], age, stored, plain, form[2] or b"")
 
-    def shown(self, names: list[Name], is_root: bool) -> dict[bytes, bytes]:
-        """The stored name behind each name that a directory shows."""
-        main_id = self.root_id if is_root else min((name.directory_id for name in names), default=b"")
-        shown: dict[bytes, bytes] = {}
-        for name in sorted(names, key=lambda name: (bool(name.suffix), name.directory_id != main_id, name)):
+    def shown(self, names: list[Name], main_id: bytes) -> dict[bytes, Name]:
+        """The entry behind each name that a directory shows."""
+        shown: dict[bytes, Name] = {}
+        for name in sorted(names, key=lambda name: (bool(name.suffix), name.age, name.directory_id != main_id, name)):
             wanted = claim = with_suffix(name.plain, name.suffix)
             count = 1
             while claim in shown:
                 count += 1
                 claim = with_suffix(wanted, b" (merged %d)" % count)
-            shown[claim] = name.stored
+            shown[claim] = name
         return shown
 
-    def target(self, stored: bytes, vault: bytes) -> bytes:
+    def target(self, stored: bytes, vault: bytes) -> tuple[bytes, bytes]:
+        """A symlink's nonce and its target."""
         encrypted, is_long = encrypted_bytes(stored, os.path.join(vault, b"targets"))
-        target = decrypt(self.target_key, encrypted, 16)
+        _, target = decrypt((epoch.target_key for epoch in self.epochs), encrypted, 16)
         require(is_long == (len(target) > 607) and len(target) <= 4095 and b"\0" not in target, "its target is invalid")
-        return target
+        return encrypted[:16], target
 
     def attribute(self, stored_name: str, stored_value: bytes) -> tuple[bytes, bytes]:
-        opened = decrypt(self.value_key, stored_value, 16)
+        age, opened = decrypt((epoch.value_key for epoch in self.epochs), stored_value, 16)
         name, value = opened[1 : 1 + opened[0]], opened[1 + opened[0] :]
-        expected = ATTRIBUTE_PREFIX + to_base32(mac(self.attribute_key, name)[:15]).decode()
-        require(stored_name == expected, "it is stored under another's name")
+        require(stored_name == self.epochs[age].stored_attribute_name(name), "it is stored under another's name")
         return name, value
+
+    def newest_form(self, name: bytes, stored_names: Collection[str]) -> str:
+        """The stored attribute that claims the plain name."""
+        return next(form for epoch in self.epochs if (form := epoch.stored_attribute_name(name)) in stored_names)
