@@ -12,7 +12,7 @@ from typing import Any
 from argon2.exceptions import HashingError
 from argon2.low_level import Type, hash_secret_raw
 
-from basics import derive, derive_2, mac, open_regular, unwrap
+from basics import derive, derive_2, mac, names_in, open_regular, unwrap
 from hpke import open_message
 from problems import DAMAGED, WRONG_KEY, Damage, Stop, require, tell
 
@@ -120,6 +120,18 @@ def read_copy(path: bytes) -> Json:
     return config
 
 
+def copies_in(vault: bytes) -> dict[bytes, Json]:
+    """Every entry that parses as a config, by rising revision."""
+    found = {}
+    with suppress(OSError):
+        for name in names_in(vault):
+            if name.startswith((b"keys-", b"gpucryptfs")) and not name.endswith(b".new"):
+                path = os.path.join(vault, name)
+                with suppress(Damage, Stop, OSError, ValueError, RecursionError):
+                    found[path] = read_copy(path)
+    return dict(sorted(found.items(), key=lambda item: item[1]["revision"]))
+
+
 def read_config(vault: bytes) -> Json:
     paths = [os.path.join(vault, name) for name in COPIES]
     for path in paths:
@@ -127,6 +139,10 @@ def read_config(vault: bytes) -> Json:
             return read_copy(path)
         except (Damage, OSError, ValueError, RecursionError) as error:
             tell("warning", path, getattr(error, "strerror", error))
+    for path, copy in reversed(copies_in(vault).items()):
+        if copy["format"] > 1:
+            tell("warning", path, "it is used in place of the config")
+            return copy
     if any(map(os.path.lexists, paths)):
         raise Stop("neither copy of the config can be used", DAMAGED)
     raise Stop("no vault was found")

@@ -1,24 +1,10 @@
 """Chooses among the config and its further copies."""
 
-import os
 from contextlib import suppress
 
-from basics import names_in
-from config import COPIES, Json, has_ended_upgrade, master_key, read_copy
+from config import COPIES, Json, copies_in, has_ended_upgrade, master_key
 from keys import Keys
 from problems import DAMAGED, Damage, Stop, tell
-
-
-def copies_in(vault: bytes) -> dict[bytes, Json]:
-    """Every entry that parses as a config, by rising revision."""
-    found = {}
-    with suppress(OSError):
-        for name in names_in(vault):
-            if name.startswith((b"keys-", b"gpucryptfs")) and not name.endswith(b".new"):
-                path = os.path.join(vault, name)
-                with suppress(Damage, Stop, OSError, ValueError, RecursionError):
-                    found[path] = read_copy(path)
-    return dict(sorted(found.items(), key=lambda item: item[1]["revision"]))
 
 
 def history(config: Json) -> set[object]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import cryptography
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -16,6 +17,8 @@ from problems import Damage, require
 
 PASSWORD_BACKUPS = 1
 FIRST_EPOCH = 0
+# The private page is authentic, so its primes need no test, which is slow. Releases before 39 always run one.
+UNTESTED: Json = {"unsafe_skip_rsa_key_validation": True} if int(cryptography.__version__.split(".")[0]) >= 39 else {}
 
 
 class Epoch(NamedTuple):
@@ -35,7 +38,8 @@ class Generation:
         half = len(modulus) // 2
         p, q, dp, dq, inverse = (number(data[i * half : (i + 1) * half]) for i in range(5))
         public = rsa.RSAPublicNumbers(65537, number(modulus))
-        return rsa.RSAPrivateNumbers(p, q, pow(65537, -1, (p - 1) * (q - 1)), dp, dq, inverse, public).private_key()
+        private = rsa.RSAPrivateNumbers(p, q, pow(65537, -1, (p - 1) * (q - 1)), dp, dq, inverse, public)
+        return private.private_key(**UNTESTED)
 
     def decrypt(self, label: bytes | None, wrapped: bytes) -> bytes:
         try:

@@ -111,7 +111,7 @@ class Names:
     def shown(self, names: list[Name], main_id: bytes) -> dict[bytes, Name]:
         """The entry behind each name that a directory shows."""
         shown: dict[bytes, Name] = {}
-        for name in sorted(names, key=lambda name: (bool(name.suffix), name.age, name.directory_id != main_id, name)):
+        for name in sorted(names, key=lambda name: (bool(name.suffix), name.directory_id != main_id, name)):
             wanted = claim = with_suffix(name.plain, name.suffix)
             count = 1
             while claim in shown:

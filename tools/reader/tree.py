@@ -24,7 +24,6 @@ class Waiting(NamedTuple):
     path: bytes
     stored: bytes
     place: Place
-    belongs_in_directory: bool
 
 
 class Tree:
@@ -41,21 +40,22 @@ class Tree:
 
     def listing(self, directory: int, prefix: bytes, place: Place) -> list[Waiting]:
         names, vouchers = [], set()
+        is_proved = cache(partial(self.is_proved, place, DIRECTORY_ID))
         for stored in map(os.fsencode, os.listdir(directory)):
             with self.report.going_on(prefix + stored):
                 if stored.lower().startswith(VOUCHER_PREFIX):
                     vouchers.add(stored.lower())
                 elif name := self.names.name(stored, directory):
-                    names.append(name)
+                    with self.report.going_on(prefix + name.plain + name.suffix):
+                        require(is_proved(name.directory_id), "nothing proves that it belongs in this directory")
+                        names.append(name)
                 elif not stored.lower().startswith(b"side-"):
                     tell("note", prefix + stored, "a foreign name is left out")
-        is_proved = cache(partial(self.is_proved, place, DIRECTORY_ID))
-        proved = {name.directory_id for name in names if is_proved(name.directory_id)}
-        main_id = min(proved, default=b"") if prefix else self.names.root_id
+        main_id = min((name.directory_id for name in names), default=b"") if prefix else self.names.root_id
         waiting = []
         for shown, name in self.names.shown(names, main_id).items():
             own = Place(name.directory_id, name.plain, self.names.epochs[name.age].place_key, vouchers)
-            waiting.append(Waiting(prefix + shown, name.stored, own, name.directory_id in proved))
+            waiting.append(Waiting(prefix + shown, name.stored, own))
         return waiting
 
     def attributes(self, owner: int, path: bytes, belongs: Callable[[bytes], bool]) -> Iterator[tuple[bytes, bytes]]:
@@ -103,9 +103,8 @@ class Tree:
             if not waiting:
                 os.close(stack.pop()[0])
                 continue
-            path, stored, place, belongs_in_directory = found = waiting.pop()
+            path, stored, place = found = waiting.pop()
             with self.report.going_on(path):
-                require(belongs_in_directory, "nothing proves that it belongs in this directory")
                 status = os.lstat(stored, dir_fd=parent)
                 link_group = (status.st_dev, status.st_ino) if status.st_nlink > 1 else None
                 entry = Entry(path, status.st_mode, (status.st_atime_ns, status.st_mtime_ns), link_group)
