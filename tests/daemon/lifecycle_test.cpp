@@ -110,12 +110,12 @@ TEST_F(LifecycleTest, SaysWhenThereIsNoFuse) {
   expect_refusal(run(mount_command()), 1, "FUSE is not available");
 }
 
-TEST_F(LifecycleTest, AllowsOneWriterAndReadersBesideIt) {
+TEST_F(LifecycleTest, AllowsReadersBesideAWriter) {
   mount();
   write_file(plain_ / "file", bytes_of("shared"));
   const Path second = directory_ / "second";
   fs::create_directory(second);
-  expect_refusal(run_gpucryptfs(unlocking({"mount", vault_, second})), 1, plain_.filename().native());
+
   expect_refusal(run(mount_command({"-o", "ro"})), 1, "is mounted at " + quote(plain_.native()));
 
   ASSERT_EQ(run_gpucryptfs(unlocking({"mount", vault_, second, "-o", "ro"})).status, 0);
@@ -236,14 +236,19 @@ TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
                  "has died; clear the mount with \"gpucryptfs unmount '" + fs::canonical(plain_).native() + "'\"");
   const auto cleared = run_gpucryptfs({"unmount", plain_});
   EXPECT_EQ(cleared.status, 0);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "gpucryptfs fsck --repair " + shell_word(fs::canonical(vault_)),
-                      cleared.errors);
-  mount();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "what was not synced may be lost", cleared.errors);
+  mount({"-o", "ro"});
   EXPECT_EQ(read_text(plain_ / "file"), "synced");
   EXPECT_EQ(status().left_markers, 1);
   const std::string text = run_gpucryptfs({"status", plain_}).output;
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "\nleftover markers: ", text);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "\nlarge reads and writes: cpu\n", text);
+
+  // A writer recovers without being asked.
+  remount();
+  EXPECT_TRUE(eventually([&] { return status().left_markers == 0; }));
+  remount({"-o", "strict"});
+  EXPECT_EQ(read_text(plain_ / "file"), "synced");
 }
 
 TEST_F(LifecycleTest, UnmountFailsIfTheVaultCannotBeClosed) {

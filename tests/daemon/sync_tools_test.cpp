@@ -9,13 +9,15 @@ using Names = std::set<std::string>;
 
 class SyncToolsTest : public MountedFixture {
  protected:
-  // A stored file with this text, outside the vault, as if it had come from another machine.
-  Path incoming(std::string_view text) {
-    write_file(plain_ / "incoming", bytes_of(text));
-    const Path copy = directory_ / "incoming";
-    fs::copy_file(stored_path_of(plain_ / "incoming"), copy, fs::copy_options::overwrite_existing);
-    fs::remove(plain_ / "incoming");
-    return copy;
+  // The stored file that a copy of the vault on another machine would have for this name and text.
+  Path incoming(const std::string& name, std::string_view text) {
+    const Path elsewhere = directory_ / "elsewhere";
+    fs::remove_all(elsewhere);
+    fs::create_directory(elsewhere);
+    fs::copy_file(vault_ / "gpucryptfs.conf", elsewhere / "gpucryptfs.conf");
+    write_file(directory_ / name, bytes_of(text));
+    EXPECT_EQ(run_gpucryptfs(unlocking({"import", elsewhere, directory_ / name})).status, 0);
+    return *fs::directory_iterator(elsewhere / "tree");
   }
 
   void append(const char* name, std::string_view text) {
@@ -27,7 +29,7 @@ TEST_F(SyncToolsTest, AFileThatIsReplacedWhileOpenIsNotWrittenThroughItsName) {
   write_file(plain_ / "file", bytes_of("old"));
   const Descriptor held = open_file(plain_ / "file", O_RDWR);
   const Path stored = stored_path_of(plain_ / "file");
-  fs::rename(incoming("newer"), stored);
+  fs::rename(incoming("file", "newer"), stored);
   append("file", " still");
   EXPECT_EQ(text_of(read_at(held, 0, 100)), "old");
   EXPECT_EQ(run_gpucryptfs(unlocking({"cat", vault_, "file"})).output, "newer still");
@@ -43,7 +45,7 @@ TEST_F(SyncToolsTest, AHardLinkIsNotReachedThroughANameThatHasChangedHands) {
       fs::remove(plain_ / name);
       fs::create_hard_link(other, plain_ / name);
     }
-    fs::rename(incoming("precious"), stored);
+    fs::rename(incoming(name, "precious"), stored);
     write_file(other, bytes_of("emptied"));
     remount();
     EXPECT_EQ(read_text(other), "emptied");
@@ -55,12 +57,12 @@ TEST_F(SyncToolsTest, ANewSizeCountsAtTheNextOpen) {
   write_file(plain_ / "file", bytes_of("old"));
   remount();
   const Path stored = stored_path_of(plain_ / "file");
-  fs::rename(incoming("by rename"), stored);
+  fs::rename(incoming("file", "by rename"), stored);
   EXPECT_EQ(read_text(plain_ / "file"), "by rename");
 
   remount();  // The daemon hears of a close only after it has returned.
   ASSERT_EQ(attributes_of(plain_ / "file").st_size, 9);
-  write_file(stored, read_file(incoming("changed in place")));
+  write_file(stored, read_file(incoming("file", "changed in place")));
   append("file", " too");
   EXPECT_EQ(read_text(plain_ / "file"), "changed in place too");
 }

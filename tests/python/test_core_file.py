@@ -55,7 +55,8 @@ def keys_of(directory, reader):
         with open(path, "rb") as stored:
             header = stored.read(48 + live.wrapped_length)
         secret = found[f"secret of {path.name}"] = live.unwrappers[1](header[48:])
-        found[f"key of {path.name}"] = derive(secret, b"file" + header[16:32] + live.cipher, 32, keys.content_salt)
+        info = b"file" + header[16:32] + live.cipher + bytes(4)
+        found[f"key of {path.name}"] = reader("primitives").derive_2(secret, info, 32, keys.content_salt)
     return found
 
 

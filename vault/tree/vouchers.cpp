@@ -31,8 +31,9 @@ std::vector<Voucher> Tree::Parts::vouch(const Entered& directory, const NameSlot
       const Voucher& voucher = needed.emplace_back(tags.voucher(slot.place, claim));
       const Descriptor file(
           openat(directory.get(), name_of_voucher(voucher).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-      if (!file && errno != EEXIST) throw entry_error("create", slot.place.name);
-      if (file) made.push_back(voucher);
+      const bool was_there = !file && errno == EEXIST;
+      if (!was_there) made.push_back(voucher);  // A remote store may report a failure after it has made the file.
+      if (!file && !was_there) throw entry_error("create", slot.place.name);
       directory->index.vouchers.insert(voucher);
       // Many FUSE stores ignore the sync of a directory.
       if (file && !unsynced_nodes.syncfs_reaches(*directory.node))

@@ -154,10 +154,11 @@ TEST_F(CrashTest, AFileOutlivesCrashAfterCrash) {
     disk.set_hook([&](SimulatedDisk::Call) {
       images.push_back(generator() % 4 == 0 ? disk.contents() : disk.after_power_cut(at_random));
     });
+    std::unique_ptr<Survivor> survivor;
     for (int step = 0; step < 8; ++step) {
       const Change change = Change::random(generator, layout, promise.latest().size(), 24 * kKiB);
       promise.begin(change);
-      const auto survivor = start_after_crash();  // It keeps the map files that the change removes.
+      survivor = start_after_crash();  // It keeps the map files that the change removes.
       change.apply(*file);
       images.push_back(disk.after_power_cut(at_random));
       std::filesystem::copy(
@@ -178,10 +179,13 @@ TEST_F(CrashTest, AFileOutlivesCrashAfterCrash) {
     }
     disk.set_hook({});
     ASSERT_TRUE(read_all(*file) == promise.latest()) << life;
-    ASSERT_NO_FATAL_FAILURE(expect_recovery(image, at_random)) << life;
     file.reset();
     crash(std::move(writer));
     crash(std::move(other_writer));
+    // The image may be from before the sync that let a map file go.
+    std::filesystem::copy(survivor->vault.path(), vault.path(),
+                          std::filesystem::copy_options::recursive | std::filesystem::copy_options::skip_existing);
+    ASSERT_NO_FATAL_FAILURE(expect_recovery(image, at_random)) << life;
   }
 }
 
