@@ -44,7 +44,7 @@ def examples_of(page):
 def run_at_terminal(command, home):
     """Answers each request for a password, and each question with yes. Returns what the terminal showed."""
     environment = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT / "python")}
-    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
         environment.pop(name, None)
     ours, theirs = pty.openpty()
     session = ["setsid", "--ctty", "--wait", "timeout", "--foreground", "120", *command]

@@ -21,6 +21,13 @@ def program(*arguments):
     return run("gpucryptfs", *arguments, "--password-command", f"echo {PASSWORD}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state_directory(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def original(tmp_path_factory):
     directory = tmp_path_factory.mktemp("original") / "vault"

@@ -56,7 +56,7 @@ def keys_of(directory, reader):
             header = stored.read(48 + live.wrapped_length)
         secret = found[f"secret of {path.name}"] = live.unwrappers[1](header[48:])
         info = b"file" + header[16:32] + live.cipher + bytes(4)
-        found[f"key of {path.name}"] = reader("primitives").derive_2(secret, info, 32, keys.content_salt)
+        found[f"key of {path.name}"] = reader("basics").derive_2(secret, info, 32, keys.content_salt)
     return found
 
 
