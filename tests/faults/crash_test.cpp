@@ -30,6 +30,7 @@ TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
     const auto time_to_mount = std::chrono::steady_clock::now() - before;
     workload.check_and_adopt();
     workload.start();
+    workload.start_moving();
     workload.let_run(steps_before_fault(generator, round));
     EXPECT_TRUE(workload.is_unharmed());
     kill(daemon->id(), SIGKILL);
@@ -45,10 +46,47 @@ TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
     }
     if (mounted()) detach_mount(plain_, Detach::lazily);
   }
-  expect_success(unlocking({"fsck", vault_, "--repair"}));
-  mount({"-o", "strict"});
+  mount();
+  EXPECT_TRUE(eventually([&] { return status().left_markers == 0; }));
+  remount({"-o", "strict"});
   workload.check_and_adopt();
   workload.run_unharmed(100);
+}
+
+using KilledWriterTest = MountedFixture;
+
+TEST_F(KilledWriterTest, AWriterIsUnharmedByTheKillsOfAnother) {
+  const Path steady = directory_ / "steady";
+  std::filesystem::create_directory(steady);
+  expect_success(unlocking({"mount", vault_, steady}));
+  std::mt19937_64 generator(3);
+  for (const char* name : {"killed", "spared"}) std::filesystem::create_directory(plain_ / name);
+  Workload killed(plain_ / "killed", generator());
+  Workload spared(steady / "spared", generator());
+  unmount();
+  for (int round = 0; round < fault_rounds(8) && !HasFailure(); ++round) {
+    SCOPED_TRACE(round);
+    spared.start();
+    spared.start_moving();
+    const std::unique_ptr<Program> daemon = mount_in_foreground();
+    killed.check_and_adopt();
+    killed.start();
+    killed.start_moving();
+    killed.let_run(steps_before_fault(generator, round));
+    EXPECT_TRUE(killed.is_unharmed());
+    kill(daemon->id(), SIGKILL);
+    killed.wait_for_errors();
+    EXPECT_EQ(daemon->wait_for(kTimeToDie), kKilled);
+    detach_mount(plain_, Detach::lazily);
+    EXPECT_EQ(spared.stop(), std::vector<int>());
+    spared.check_and_adopt();
+  }
+  expect_success({"unmount", steady});
+  mount();
+  EXPECT_TRUE(eventually([&] { return status().left_markers == 0; }));
+  killed.check();
+  unmount();
+  expect_success(unlocking({"fsck", vault_}));
 }
 
 class PowerCutTest : public StoreFixture {
@@ -77,7 +115,12 @@ TEST_F(PowerCutTest, LosesNothingSynced) {
     SCOPED_TRACE(round);
     const std::unique_ptr<Program> daemon = mount_in_foreground();
     workload.check_and_adopt();
+    // Otherwise the old markers would excuse much that a first crash must get right by itself.
+    if (round % 4 == 0) {
+      EXPECT_TRUE(eventually([&] { return status().left_markers == 0; }));
+    }
     workload.start();
+    workload.start_moving();
     workload.let_run(steps_before_fault(generator, round));
     if (generator() % 4 != 0) write_back_at_random(generator);
     EXPECT_TRUE(workload.is_unharmed());
@@ -88,13 +131,12 @@ TEST_F(PowerCutTest, LosesNothingSynced) {
     ASSERT_EQ(daemon->wait_for(kTimeToDie), kKilled);
     detach_mount(plain_, Detach::lazily);
     ext4_->restart();
-    // Otherwise the old markers would excuse much that a first crash must get right by itself.
-    if (round % 4 == 3) expect_success(unlocking({"fsck", vault_, "--repair"}));
   }
   mount();
   workload.check_and_adopt();
+  EXPECT_TRUE(eventually([&] { return status().left_markers == 0; }));
   unmount();
-  expect_success(unlocking({"fsck", vault_, "--repair"}));
+  expect_success(unlocking({"fsck", vault_}));
   mount({"-o", "strict"});
   EXPECT_EQ(status().left_markers, 0);
   workload.check();

@@ -143,7 +143,7 @@ TEST_F(LongNamesTest, RepairNamesANewFileThatLostItsNameButTakesAnOldOnesLossFor
   EXPECT_EQ(status().left_markers, 0);
   ASSERT_EQ(names_in(plain_).size(), 2);
   EXPECT_EQ(read_text(plain_ / *names_in(plain_).rbegin()), "new");
-  EXPECT_EQ(names_in(vault_ / "tree").size(), 3);
+  EXPECT_EQ(names_in(vault_ / "tree").size(), 4);  // Two files, the old one's side file and the new one's voucher.
 }
 
 }  // namespace

@@ -291,9 +291,11 @@ using WritebackTest = StoreFixture;
 TEST_F(WritebackTest, SmallOverwritesLeaveAPageAloneOnItsWayToTheDisk) {
   constexpr size_t kPage = 4096;
   const Path path = plain_ / "file";
-  write_synced(path, seeded_bytes(3 * kPage, 10));
+  // Not synced through the mount, or each flush would sync the file too.
+  write_file(path, seeded_bytes(3 * kPage, 10));
   const Descriptor file = open_file(path, O_WRONLY);
   const Descriptor stored = open_file(stored_path_of(path), O_RDONLY);
+  check_os(fsync(stored.get()), "fsync");
   // Goes to the disk first, so that the page waits behind it.
   const Bytes ballast(2 * kMiB, 1);
   write_synced(vault_ / "ballast", ballast);

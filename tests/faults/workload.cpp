@@ -8,6 +8,23 @@ namespace fs = std::filesystem;
 // From one page up to several of the pipeline's batches.
 constexpr std::array<uint64_t, 4> kScales{6000, 20'000, 150'000, 3 * kMiB};
 
+// Each reads as kMovedText, and so do the file and the symlink in the directory.
+constexpr std::array kMovedEntries{"file", "symlink", "directory"};
+constexpr std::string_view kMovedText = "this has never been changed";
+
+std::string text_of_moved(const Path& path) {
+  if (fs::is_symlink(path)) return fs::read_symlink(path);
+  if (!fs::is_directory(path)) return read_text(path);
+  return fs::read_symlink(path / "symlink") == kMovedText ? read_text(path / "file") : "";
+}
+
+bool has_entry(const Path& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) == 0) return true;
+  if (errno != ENOENT) throw os_error("lstat");
+  return false;
+}
+
 void sync_path(const Path& path) { check_os(fsync(open_file(path, O_RDONLY).get()), "fsync"); }
 
 void apply(const Edit& edit, const Descriptor& file) {
@@ -39,8 +56,36 @@ Workload::Workload(Path root, uint64_t seed) : root_(std::move(root)), generator
     write_file(file.path, file.candidates[0]);
     sync_path(file.path);
   }
+  fs::create_directory(root_ / "right");
+  fs::create_directories(root_ / "left/directory");
+  for (const Path& directory : {root_ / "left", root_ / "left/directory"}) {
+    write_file(directory / "file", bytes_of(kMovedText));
+    sync_path(directory / "file");
+    fs::create_symlink(kMovedText, directory / "symlink");
+    sync_path(directory);
+  }
   sync_path(root_ / "saved");
   sync_path(root_);
+}
+
+std::vector<Path> Workload::places_of(const std::string& name) const {
+  const std::string long_name = name + std::string(100, '.');
+  return {root_ / "left" / name, root_ / "left" / long_name, root_ / "right" / name, root_ / "right" / long_name};
+}
+
+void Workload::move(const std::string& name, std::mt19937_64& generator) {
+  const std::vector<Path> places = places_of(name);
+  const auto from = std::ranges::find_if(places, has_entry);
+  if (from == places.end()) throw os_error("a moved entry is lost", ENOENT);
+  const Path& to = places[generator() % places.size()];
+  if (name == "directory" || generator() % 3 != 0) {
+    check_os(rename(from->c_str(), to.c_str()), "rename");
+  } else if (!has_entry(to)) {
+    check_os(link(from->c_str(), to.c_str()), "link");
+    check_os(unlink(from->c_str()), "unlink");
+  }
+  if (generator() % 4 == 0) sync_path(to.parent_path());
+  ++steps_;
 }
 
 void Workload::edit(Edited& file, std::mt19937_64& generator) {
@@ -98,6 +143,11 @@ void Workload::start() {
   for (Saved& file : saved_) add_writer([this, &file](std::mt19937_64& generator) { save(file, generator); });
 }
 
+void Workload::start_moving() {
+  add_writer(
+      [this](std::mt19937_64& generator) { move(kMovedEntries.at(generator() % kMovedEntries.size()), generator); });
+}
+
 void Workload::let_run(uint64_t steps) {
   const uint64_t goal = steps_ + steps;
   do {
@@ -130,6 +180,12 @@ void Workload::check() const {
   for (const Edited& file : edited_) EXPECT_TRUE(file.history.explains(read_file(file.path))) << file.path;
   for (const Saved& file : saved_) {
     EXPECT_GT(std::ranges::count(file.candidates, read_file(file.path)), 0) << file.path << " is no saved version";
+  }
+  for (const std::string name : kMovedEntries) {
+    std::vector<Path> places = places_of(name);
+    std::erase_if(places, std::not_fn(has_entry));
+    EXPECT_FALSE(places.empty()) << "the moved " << name << " is lost";
+    for (const Path& path : places) EXPECT_EQ(text_of_moved(path), kMovedText) << path;
   }
 }
 

@@ -1,4 +1,5 @@
-// Writers that append, overwrite, truncate, punch and save by rename, and keep account of what was synced.
+// Writers that append, overwrite, truncate, punch, save by rename and move old entries, and keep account of what was
+// synced.
 #pragma once
 
 #include <atomic>
@@ -20,6 +21,8 @@ class Workload {
 
   // Each writer has a thread, and goes on until its first error.
   void start();
+  // One more, which changes only names.
+  void start_moving();
   // Returns after about this many more steps by the writers together, or when all have stopped.
   void let_run(uint64_t steps);
   [[nodiscard]] bool is_unharmed() const { return running_ == threads_.size(); }
@@ -50,6 +53,9 @@ class Workload {
   void add_writer(const std::function<void(std::mt19937_64&)>& session);
   void edit(Edited& file, std::mt19937_64& generator);
   void save(Saved& file, std::mt19937_64& generator);
+  // The paths among which an old entry moves. It always has one of them at least.
+  [[nodiscard]] std::vector<Path> places_of(const std::string& name) const;
+  void move(const std::string& name, std::mt19937_64& generator);
 
   const Path root_;
   std::mt19937_64 generator_;

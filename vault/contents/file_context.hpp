@@ -30,6 +30,7 @@ struct FileContext {
   bool strict;
   const Lists* lists;
   mutable std::atomic<uint64_t> failed_changes = 0;
+  mutable std::atomic<bool> has_lost_writeback = false;
 };
 
 }  // namespace gpucryptfs

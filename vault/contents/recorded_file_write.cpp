@@ -59,6 +59,7 @@ void RecordedFile::note_failure(const std::exception_ptr& error) noexcept {
     context_.markers.leave(*marker_);
     std::rethrow_exception(error);
   } catch (const LostWriteback&) {
+    context_.has_lost_writeback = true;
     // Only the pages can tell which changes are left, as after a power cut.
     const std::exception_ptr second = thrown_by([this] {
       is_dirty_ = true;

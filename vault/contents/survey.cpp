@@ -8,13 +8,15 @@ namespace {
 // Reads stored pages in rising order. Most surveys need only two, so its reads start small.
 class PageScanner {
  public:
-  PageScanner(StoredFile& store, Layout layout) : store_(store), layout_(layout) {}
+  // From `may_be_lost_from` on, a page that the store cannot read counts as blank.
+  PageScanner(StoredFile& store, Layout layout, PageNumber may_be_lost_from = kNoPage)
+      : store_(store), layout_(layout), may_be_lost_from_(may_be_lost_from) {}
 
   // Null if the store lacks the page. It lives until the next call.
   const uint8_t* at(PageNumber page) {
     if (!held_.contains(page)) {
       buffer_.resize(std::clamp(2 * buffer_.size(), 2 * kPageSize, kMiB));
-      held_ = {page, page + store_.read(Layout::page_start(page), buffer_) / kPageSize};
+      held_ = {page, page + read_from(page) / kPageSize};
     }
     return held_.contains(page) ? &buffer_[(page - held_.first) * kPageSize] : nullptr;
   }
@@ -32,11 +34,30 @@ class PageScanner {
   }
 
  private:
+  size_t read_from(PageNumber page) {
+    if (may_be_lost_from_ == kNoPage) return store_.read(Layout::page_start(page), buffer_);
+    const MutableBytes one_page = MutableBytes(buffer_).first(kPageSize);
+    try {
+      return store_.read(Layout::page_start(page), one_page);
+    } catch (const Error& error) {
+      if (error.error_number() != EIO || page < may_be_lost_from_) throw;
+      std::ranges::fill(one_page, 0);
+      return kPageSize;
+    }
+  }
+
   StoredFile& store_;
   const Layout layout_;
+  const PageNumber may_be_lost_from_;
   Bytes buffer_;
   PageRange held_;
 };
+
+// ext4 answers EIO for the pages that a failed writeback has lost. Without such a failure, EIO may be a passing fault
+// that hides intact pages.
+PageNumber first_page_that_may_be_lost(const FileContext& context, PageNumber first_unsynced) {
+  return context.has_lost_writeback ? first_unsynced : kNoPage;
+}
 
 struct PageForm {
   Stamp stamp;
@@ -112,7 +133,7 @@ Survey survey_pages(const PageIo& io, FileRecord& record, PlainOffset synced_siz
                     PageNumber first) {
   const Layout& layout = io.context().layout;
   const PlainOffset recorded_size = record.header.state.size;
-  PageScanner scanner(io.store(), layout);
+  PageScanner scanner(io.store(), layout, first_page_that_may_be_lost(io.context(), layout.page_after(synced_size)));
   Survey survey{recorded_size};
   for (PageNumber page = first;; ++page) {
     const Expectation expected = expectation_for(layout, record, page, synced_size);
@@ -183,7 +204,7 @@ PlainOffset rebuild_map(const PageIo& io, FileRecord& record) {
 bool has_intact_page_from(const PageIo& io, const FileRecord& record, PageNumber first) {
   const Layout& layout = io.context().layout;
   const PageNumber end = Layout::page_of(record.stored_size);
-  PageScanner scanner(io.store(), layout);
+  PageScanner scanner(io.store(), layout, first_page_that_may_be_lost(io.context(), first));
   for (PageNumber page = first; page < end;) {
     if (const PageNumber blank_end = scanner.end_of_blank(page, end); blank_end > page) {
       page = blank_end;

@@ -31,7 +31,7 @@ class RecoveryWalk {
       const std::string name = std::move(open_.back().names.back().name);
       open_.back().names.pop_back();
       attempt(directory, name, [&] {
-        const std::optional<Entry> entry = tree_.lookup(directory, name);
+        const std::optional<Entry> entry = tree_.lookup_as_stored(directory, name);
         if (entry && entry->node->directory) enter(entry->node);
         if (entry && entry->node->type == S_IFREG) files_.push_back(entry->node);
       });

@@ -28,12 +28,15 @@ Attributes Tree::Parts::to_plain(struct stat status, const std::optional<Pending
 }
 
 Attributes Tree::attributes(const NodePtr& node) {
+  const std::optional<uint64_t> size = parts_->size_after_crash(node);
   const Location location = parts_->directories.locate(node);
   node->mutex.is_held();
   if (!location && node->last_status) return *node->last_status;
   const auto pending = pending_attributes_of(*node);
   const DescriptorPtr symlink = node->type == S_IFLNK ? location.hold_open() : nullptr;
-  return parts_->to_plain(location.status(), pending, symlink ? symlink->get() : -1, "");
+  Attributes plain = parts_->to_plain(location.status(), pending, symlink ? symlink->get() : -1, "");
+  if (size && !(node->file && node->file->is_being_written())) plain.st_size = static_cast<off_t>(*size);
+  return plain;
 }
 
 Location Tree::Parts::locate_and_note(const NodePtr& node) {

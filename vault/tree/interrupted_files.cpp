@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "common/log.hpp"
+#include "common/text.hpp"
 #include "vault/contents/file_record.hpp"
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
@@ -15,13 +17,34 @@
 namespace gpucryptfs {
 namespace {
 
-// Nothing if the header is there but is damaged.
-std::optional<FileRecord> record_of_inode(const FileContext& context, int path_fd) {
+std::unique_ptr<StoredFile> open_stored_inode(const FileContext& context, int path_fd) {
   Descriptor opened =
       with_permission(path_fd, S_IRUSR, context.writable, [&] { return open_regular(path_fd, O_RDONLY | O_NOATIME); });
-  if (!opened) return std::nullopt;
-  const auto store = stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened)));
-  return unless_damaged([&] { return read_file_record(context, *store, ""); });
+  return opened ? stored_file_on_disk(std::make_shared<Descriptor>(std::move(opened))) : nullptr;
+}
+
+// Nothing if the header is there but is damaged.
+std::optional<FileRecord> record_of_inode(const FileContext& context, int path_fd) {
+  const std::unique_ptr<StoredFile> store = open_stored_inode(context, path_fd);
+  return store ? unless_damaged([&] { return read_file_record(context, *store, ""); }) : std::nullopt;
+}
+
+// It reads only the header, and so spares most files the unwrapping of their keys.
+bool shows_signs_of_crash(const FileContext& context, int path_fd) {
+  const std::unique_ptr<StoredFile> store = open_stored_inode(context, path_fd);
+  if (!store) return false;
+  Bytes stored(context.layout.header_size());
+  if (store->size() < StoredOffset(kPageSize) || store->read(StoredOffset(0), stored) < stored.size() ||
+      is_all_zero(stored))
+    return true;
+  const Header header = decode_header(stored, context.keys, "");
+  return context.markers.state_of(header.marker) == MarkerState::leftover ||
+         store->size() != context.layout.stored_size(header.state.size);
+}
+
+void remember(Node& file, const SurveyedSize& surveyed) LOCKS_UNCHECKED {
+  const Lock lock(file.mutex);
+  file.surveyed = std::make_unique<SurveyedSize>(surveyed);
 }
 
 bool has_no_header(const FileContext& context, int path_fd) {
@@ -43,6 +66,44 @@ bool Tree::Parts::was_made_during_crash(int path_fd, bool trusts_times) const {
          });
 }
 
+std::optional<uint64_t> Tree::Parts::size_after_crash(const NodePtr& file) {
+  if (file->type != S_IFREG || markers().others() != MarkerState::leftover) return std::nullopt;
+  try {
+    SurveyedSize surveyed;
+    {
+      const Location location = directories.locate(file);
+      file->mutex.is_held();
+      if (!location || (file->file && file->file->is_being_written())) return std::nullopt;
+      const struct stat status = location.status();
+      surveyed.stored = {status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+      if (file->surveyed && file->surveyed->stored == surveyed.stored) return file->surveyed->size;
+      if (!file->file && !shows_signs_of_crash(contents.context(), location.hold_open()->get())) return std::nullopt;
+    }
+    surveyed.size = open(file, Access::read, Purpose::upkeep)->size();
+    remember(*file, surveyed);
+    return surveyed.size;
+  } catch (const Error&) {
+    return std::nullopt;  // Whoever opens the file gets the error.
+  }
+}
+
+bool Tree::Parts::set_aside_if_unfinished(const NodePtr& file) {
+  if (!writable || file->type != S_IFREG || markers().others() != MarkerState::leftover) return false;
+  try {
+    if (const Location location = directories.locate(file);
+        !location || !shows_signs_of_crash(contents.context(), location.hold_open()->get())) {
+      return false;
+    }
+    if (!is_unfinished(file, false)) return false;
+    const std::string path = label_of(file);
+    const std::optional<std::string> done = set_aside(file);
+    if (done) log_note(quote(path) + ": " + *done);
+    return done.has_value();
+  } catch (const Error&) {
+    return false;  // Whoever opens the file gets the error.
+  }
+}
+
 bool Tree::Parts::is_unfinished(const NodePtr& file, bool trusts_times) {
   if (markers().leftover_count() == 0) return false;
   {
@@ -52,8 +113,8 @@ bool Tree::Parts::is_unfinished(const NodePtr& file, bool trusts_times) {
     if (has_no_header(contents.context(), path_fd->get())) return true;
   }
   // The tag from a rename can reach the disk without the rename.
-  const auto crash = unless_damaged([&] { return open(file, Access::read, Purpose::upkeep)->crash(); });
-  return crash == Crash::before_first_sync && !is_proved(file);
+  return !is_proved(file) &&
+         unless_damaged([&] { return open(file, Access::read, Purpose::upkeep)->crash(); }) == Crash::before_first_sync;
 }
 
 bool Tree::is_unfinished(const NodePtr& file, bool trusts_times) { return parts_->is_unfinished(file, trusts_times); }

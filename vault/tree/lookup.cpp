@@ -172,6 +172,13 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
 }
 
 std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view name) {
+  std::optional<Entry> entry = lookup_as_stored(directory, name);
+  if (!entry || parts_->set_aside_if_unfinished(entry->node)) return std::nullopt;
+  if (const auto size = parts_->size_after_crash(entry->node)) entry->attributes.st_size = static_cast<off_t>(*size);
+  return entry;
+}
+
+std::optional<Entry> Tree::lookup_as_stored(const NodePtr& directory, std::string_view name) {
   if (directory->directory && (name == "." || name == "..")) {
     const auto link = name == "." ? std::nullopt : any_link(*directory);
     const NodePtr& node = link ? link->parent : directory;
@@ -220,6 +227,13 @@ DirectoryContents Tree::list_all(const NodePtr& directory) {
 
 std::vector<ListedName> Tree::list(const NodePtr& directory) {
   DirectoryContents found = list_all(directory);
+  if (parts_->writable && parts_->markers().others() == MarkerState::leftover) {
+    std::erase_if(found.entries, [&](const ListedName& listed) {
+      std::optional<Entry> entry;
+      std::ignore = thrown_by([&] { entry = lookup_as_stored(directory, listed.name); });
+      return entry && parts_->set_aside_if_unfinished(entry->node);
+    });
+  }
   if (found.misplaced.empty()) return std::move(found.entries);
   if (found.entries.empty()) throw misplaced_error(path_of(directory));
   log_warning(

@@ -11,6 +11,7 @@
 // Getting a directory's descriptor may take its ancestors' locks of rank 2, so that comes before any of rank 2.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <unordered_map>
 
@@ -65,6 +66,12 @@ struct Directory {
   NodePtr take_child(const std::string& name);
 };
 
+// The size that a file's pages gave it after a crash.
+struct SurveyedSize {
+  std::array<int64_t, 3> stored{};  // The stored size and the time of change, in two parts, for which it holds.
+  uint64_t size = 0;
+};
+
 // Stands for one stored inode, whatever its names, for as long as somebody holds it. It costs no descriptor.
 struct Node : PlainNode {
   Node(uint64_t node_id, const struct stat& status);
@@ -98,6 +105,7 @@ struct Node : PlainNode {
   std::unique_ptr<File> file GUARDED_BY(mutex);  // From which the handles stem, while there are any.
   size_t handle_count GUARDED_BY(mutex) = 0;
   std::unique_ptr<Attributes> last_status GUARDED_BY(mutex);  // Of an inode that is gone.
+  std::unique_ptr<SurveyedSize> surveyed GUARDED_BY(mutex);
   std::optional<bool> has_default_acl GUARDED_BY(mutex);
   std::unique_ptr<Claim> partial_claim GUARDED_BY(mutex);  // Of a partial file that this tree has made.
   uint32_t xattr_list_bound GUARDED_BY(mutex) = 0;  // The plain names take no more bytes than this. 0 if unknown.

@@ -81,8 +81,8 @@ class Tree {
   std::string stored_path_of(const NodePtr& node);
 
   // The entries as they are now, without "." and "..", so an index into it serves as an offset to resume from. To list
-  // with attributes, look each name up: neither call opens an entry or does any RSA. Inode numbers are the store's own.
-  // Throws damage if the directory holds only what was written to another one.
+  // with attributes, look each name up: neither call opens an entry or does any RSA, except after a crash. Inode
+  // numbers are the store's own. Throws damage if the directory holds only what was written to another one.
   std::vector<ListedName> list(const NodePtr& directory);
   // The same with all else that the stored directory holds, and with no such error.
   DirectoryContents list_all(const NodePtr& directory);
@@ -148,6 +148,9 @@ class Tree {
   std::vector<PlainXattr> all_xattrs(const NodePtr& node, std::vector<std::string>& damaged);
 
   // The rest is for checking, repair and recovery.
+
+  // As `lookup`, but it sets no file aside, and a file's size is the one that its stored size gives.
+  std::optional<Entry> lookup_as_stored(const NodePtr& directory, std::string_view name);
 
   // Whether a file is proved under the name by which it was last looked up. One with no header makes no claim, and is.
   bool is_proved(const NodePtr& file);
