@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/error.hpp"
@@ -161,6 +162,16 @@ class DiskFile final : public StoredFile {
 };
 
 }  // namespace
+
+std::optional<size_t> read_unless_lost(StoredFile& store, StoredOffset offset, MutableBytes buffer) {
+  try {
+    return store.read(offset, buffer);
+  } catch (const Error& error) {
+    if (error.error_number() != EIO) throw;
+    std::ranges::fill(buffer, 0);
+    return std::nullopt;
+  }
+}
 
 std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file) {
   return std::make_unique<DiskFile>(std::move(file));

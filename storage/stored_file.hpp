@@ -77,6 +77,10 @@ inline void overwrite(StoredFile& store, StoredOffset offset, ByteView data) {
   store.write(offset, data);
 }
 
+// ext4 answers EIO for the pages that a failed writeback has lost. This then fills `buffer` with zeros and gives
+// nothing.
+std::optional<size_t> read_unless_lost(StoredFile& store, StoredOffset offset, MutableBytes buffer);
+
 // `file` is a regular file, open for reading, and for writing too if it is to be changed. It may be shared, so that
 // the caller can still reach the attributes of a file that has lost its name.
 std::unique_ptr<StoredFile> stored_file_on_disk(std::shared_ptr<const Descriptor> file);

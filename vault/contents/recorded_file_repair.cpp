@@ -20,7 +20,7 @@ bool RecordedFile::needs_recovery() const {
   // A page that a crash has left just past the end must not share its stamp with a later one.
   if (size() == PlainOffset(0)) return !record_.first_page_is_blank;
   std::array<uint8_t, kPageIvSize> iv{};
-  store_->read(Layout::page_start(layout_.page_after(size())), iv);
+  if (!read_unless_lost(*store_, Layout::page_start(layout_.page_after(size())), iv)) return true;
   const Stamp found = record_.counter.with_iv_part(load_big_endian<uint32_t>(&iv[kPageIvSize - sizeof(uint32_t)]));
   return !is_all_zero(iv) && (found == record_.counter || found.follows(record_.counter));
 }
@@ -30,7 +30,8 @@ std::string RecordedFile::record_as_found() {
   store_->sync();  // A killed writer's pages may not be on the disk.
   std::string outcome = "it now has " + counted(size().value(), "byte", "bytes");
   if (const PageNumber end = layout_.page_after(size()); has_intact_page_from(*pages(), record_, end)) {
-    outcome += "; the intact pages past that were saved as " + set_pages_aside(context_.vault_directory, *store_, end);
+    outcome += "; the intact pages past that were saved as " +
+               set_pages_aside(context_.vault_directory, *store_, end, context_.has_lost_writeback);
   }
   jump();
   // A sync tool would miss a change that keeps both the size and the time.

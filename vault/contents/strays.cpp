@@ -28,21 +28,23 @@ StrayFolder make_stray_folder(int vault_directory) {
           join_path(kStraysDirectory, name)};
 }
 
-std::string set_pages_aside(int vault_directory, StoredFile& store, PageNumber first) {
+std::string set_pages_aside(int vault_directory, StoredFile& store, PageNumber first, bool some_may_be_lost) {
   const std::string name = "pages-" + new_stray_name();
   const std::string what = "a copy of a file's pages";
   const Descriptor strays = open_strays(vault_directory);
   PendingFile copy(strays.get(), name + ".partial", 0600, what);
   share_like(copy.descriptor(), status_of(strays.get()), 0600);
-  Bytes chunk(kMiB);
+  Bytes chunk(some_may_be_lost ? kPageSize : kMiB);
   const auto copy_from = [&](StoredOffset start, size_t length) {
-    const ByteView data = ByteView(chunk).first(store.read(start, MutableBytes(chunk).first(length)));
+    const MutableBytes buffer = MutableBytes(chunk).first(length);
+    const ByteView data =
+        buffer.first(some_may_be_lost ? read_unless_lost(store, start, buffer).value_or(0) : store.read(start, buffer));
     if (!is_all_zero(data)) write_fully_at(copy.descriptor(), start.value(), data, what);
   };
   copy_from(StoredOffset(0), kPageSize);
   for (auto at = store.next_data(Layout::page_start(first)); at && *at < store.size();
-       at = store.next_data(*at + kMiB)) {
-    copy_from(*at, kMiB);
+       at = store.next_data(*at + chunk.size())) {
+    copy_from(*at, chunk.size());
   }
   check_os(ftruncate(copy.descriptor(), store.size().value()), "cannot write " + what);
   copy.sync();

@@ -19,6 +19,6 @@ struct StrayFolder {
 StrayFolder make_stray_folder(int vault_directory);
 
 // Makes a durable copy of a stored file that has only page 0 and the pages from `first` on. Returns its stored path.
-std::string set_pages_aside(int vault_directory, StoredFile& store, PageNumber first);
+std::string set_pages_aside(int vault_directory, StoredFile& store, PageNumber first, bool some_may_be_lost);
 
 }  // namespace gpucryptfs

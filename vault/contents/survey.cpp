@@ -37,13 +37,8 @@ class PageScanner {
   size_t read_from(PageNumber page) {
     if (may_be_lost_from_ == kNoPage) return store_.read(Layout::page_start(page), buffer_);
     const MutableBytes one_page = MutableBytes(buffer_).first(kPageSize);
-    try {
-      return store_.read(Layout::page_start(page), one_page);
-    } catch (const Error& error) {
-      if (error.error_number() != EIO || page < may_be_lost_from_) throw;
-      std::ranges::fill(one_page, 0);
-      return kPageSize;
-    }
+    if (page < may_be_lost_from_) return store_.read(Layout::page_start(page), one_page);
+    return read_unless_lost(store_, Layout::page_start(page), one_page).value_or(kPageSize);
   }
 
   StoredFile& store_;
@@ -53,8 +48,7 @@ class PageScanner {
   PageRange held_;
 };
 
-// ext4 answers EIO for the pages that a failed writeback has lost. Without such a failure, EIO may be a passing fault
-// that hides intact pages.
+// Without a failed writeback, EIO may be a passing fault that hides intact pages.
 PageNumber first_page_that_may_be_lost(const FileContext& context, PageNumber first_unsynced) {
   return context.has_lost_writeback ? first_unsynced : kNoPage;
 }
