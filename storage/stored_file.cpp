@@ -65,6 +65,8 @@ class DiskFile final : public StoredFile {
     StoreSpace space;
     if (struct statfs store{}; fstatfs(number(), &store) == 0) {
       if (store.f_blocks > 0) space.free = store.f_bavail * store.f_frsize;
+      constexpr uint64_t kFewInodes = 4;
+      space.lacks_inodes = store.f_files > 0 && store.f_ffree < kFewInodes;
       space.writes_in_place = store.f_type == EXT4_SUPER_MAGIC || store.f_type == TMPFS_MAGIC;
       // A file on XFS may share blocks with its copies.
       space.keeps_reservations = space.writes_in_place || store.f_type == XFS_SUPER_MAGIC;
@@ -122,6 +124,12 @@ class DiskFile final : public StoredFile {
 
   // Some stores count no links at all.
   bool has_name() override { return status_of(number()).st_nlink > 0 || !has_unique_numbers(number()); }
+
+  Whereabouts whereabouts() override {
+    std::error_code failure;
+    std::filesystem::path path = std::filesystem::read_symlink(path_through(number()), failure);
+    return {status_of(number()).st_ino, failure ? std::nullopt : std::optional(std::move(path))};
+  }
 
   bool try_lock() override {
     struct flock whole{.l_type = F_WRLCK};

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <ctime>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,6 +18,7 @@ namespace gpucryptfs {
 
 struct StoreSpace {
   uint64_t free = UINT64_MAX;
+  bool lacks_inodes = false;
   // What the file takes beyond its size.
   uint64_t taken_past_end = 0;
   // Writing a reserved page needs no further space, and nor does making a hole.
@@ -25,6 +27,12 @@ struct StoreSpace {
   bool writes_in_place = false;
   // This process has a limit on file sizes, and passing it raises a signal.
   bool limits_size = false;
+};
+
+struct Whereabouts {
+  uint64_t inode_number = 0;
+  std::optional<std::filesystem::path>
+      path{};  // Nothing if the system cannot tell, and empty if it is in no directory.
 };
 
 // The disk has failed a write that had seemed to succeed, so the file may lack any of its changes since the last sync.
@@ -64,6 +72,7 @@ class StoredFile {
   virtual void keeping_attributes(const std::function<void()>& change, std::chrono::seconds time_shift) = 0;
   // Whether any directory still leads to it.
   virtual bool has_name() = 0;
+  virtual Whereabouts whereabouts() = 0;
 
   // The lock of the file's one writer. On a store that has no locks, taking it always succeeds.
   virtual bool try_lock() = 0;

@@ -117,7 +117,7 @@ Vault::Vault(const std::filesystem::path& path, Engine& engine, const Unlock& un
 
   time_for_recovery_ = options.time_for_recovery_at_close;
   if (!options.repairing && !options.upgrading && !options.strict)
-    recovery_ = std::make_unique<Recovery>(contents_->context().markers, *tree_);
+    recovery_ = std::make_unique<Recovery>(contents_->context().markers, *keys_, *tree_);
   contents_->after_each_marker([this] {
     tree_->remove_spent_vouchers();
     if (recovery_) recovery_->start_if_needed();

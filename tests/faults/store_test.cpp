@@ -83,6 +83,78 @@ TEST_P(FullDiskTest, AVaultOnAFullDiskMountsAndCanBeReadEmptiedAndDeleted) {
   EXPECT_TRUE(std::ranges::equal(read_file(plain_ / "cut"), ByteView(contents).first(10'000)));
 }
 
+TEST_P(FullDiskTest, FilesThatNeedMapFilesCanBeCutAndPunched) {
+  Bytes contents = seeded_bytes(4 * kMiB, 5);
+  const Path path = plain_ / "file";
+  write_synced(path, contents);
+  // The first holes make a map file necessary, and the rest make it outgrow its first block.
+  for (size_t round = 0; round < 150 && !HasFailure(); ++round) {
+    SCOPED_TRACE(round);
+    if (round == 20) remount();
+    Descriptor file = open_file(path, O_WRONLY);
+    fill_up_with(filler_);
+    const size_t hole = 1000 + round * 20'000;
+    ASSERT_EQ(errno_of(fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, hole, 10'000)), 0);
+    std::fill_n(&contents[hole], 10'000, 0);
+    fill_up_with(filler_);
+    contents.resize(contents.size() - 5000);
+    ASSERT_EQ(errno_of(ftruncate(file.get(), contents.size())), 0);
+    fill_up_with(filler_);
+    EXPECT_EQ(errno_of(close(file.release())), 0);
+  }
+  remount();
+  EXPECT_EQ(status().left_markers, 0);
+  EXPECT_TRUE(read_file(path) == contents);
+}
+
+TEST_P(FullDiskTest, AnOverwriteIsKeptOrRefusedAtOnceAndNeverPreventsACut) {
+  Bytes contents = seeded_bytes(400'000, 5);
+  constexpr int kFiles = 40;  // Their map files take more than overwrites may have of the reserve.
+  for (int number = 0; number < kFiles; ++number) write_synced(plain_ / std::to_string(number), contents);
+  std::vector<Bytes> expected(kFiles, contents);
+  int refusals = 0;
+  for (int number = 0; number < kFiles; ++number) {
+    SCOPED_TRACE(number);
+    Descriptor file = open_file(plain_ / std::to_string(number), O_WRONLY);
+    fill_up_with(filler_);
+    for (size_t offset = 5000; offset < 200'000; offset += 20'000) {
+      const int error = errno_of(pwrite(file.get(), "x", 1, offset));
+      if (error == 0) expected[number][offset] = 'x';
+      ASSERT_TRUE(error == 0 || (error == ENOSPC && number > 0)) << error;
+      refusals += error == 0 ? 0 : 1;
+    }
+    EXPECT_EQ(errno_of(fsync(file.get())), 0);
+    EXPECT_EQ(errno_of(close(file.release())), 0);
+  }
+  EXPECT_GT(refusals, 0);
+  for (const int number : {0, kFiles - 1}) {
+    fill_up_with(filler_);
+    fs::resize_file(plain_ / std::to_string(number), 300'000);
+    expected[number].resize(300'000);
+  }
+  remount();
+  EXPECT_EQ(status().left_markers, 0);
+  for (int number = 0; number < kFiles; ++number)
+    EXPECT_TRUE(read_file(plain_ / std::to_string(number)) == expected[number]) << number;
+}
+
+TEST_P(FullDiskTest, WithNoInodeForAMapFileAnOverwriteIsRefusedAtOnce) {
+  Bytes contents = seeded_bytes(400'000, 5);
+  write_synced(plain_ / "file", contents);
+  if (tmpfs_) Program({"mount", "-o", "remount,nr_inodes=100", vault_}).expect_success(std::chrono::minutes(1));
+  for (int filler = 0; mknod((vault_ / std::to_string(filler)).c_str(), S_IFREG | 0600, 0) == 0;) ++filler;
+  Descriptor file = open_file(plain_ / "file", O_WRONLY);
+  int error = 0;
+  for (size_t offset = 5000; offset < contents.size() && error == 0; offset += 20'000) {
+    error = errno_of(pwrite(file.get(), "x", 1, offset));
+    if (error == 0) contents[offset] = 'x';
+  }
+  EXPECT_EQ(error, ENOSPC);
+  EXPECT_EQ(errno_of(close(file.release())), 0);
+  remount();
+  EXPECT_TRUE(read_file(plain_ / "file") == contents);
+}
+
 TEST_P(FullDiskTest, FilesCanBeEmptiedWithNoInodeLeft) {
   const Bytes contents = seeded_bytes(30'000, 5);
   for (const char* name : {"replaced", "emptied", "cut"}) write_file(plain_ / name, contents);

@@ -115,6 +115,7 @@ bool Contents::keep_house() noexcept {
     if (markers_.age() >= marker_lifetime_) {
       markers_.retire(is_writing ? Markers::Successor::fresh : Markers::Successor::none, [this] { flush_files(); });
       maps_.remove_released();
+      maps_.refill_reserve();
       if (const auto chore = after_marker_.load()) (*chore)();
     }
   } catch (const std::exception& error) {

@@ -22,6 +22,7 @@ void File::begin_writing(std::chrono::milliseconds patience) {
 
 bool File::is_being_written() const { return file_->is_being_written(); }
 bool File::needs_recovery() { return file_->needs_recovery(); }
+void File::keep_markers() const { file_->keep_markers(); }
 bool File::has_unsynced_record() const { return file_->has_unsynced_record(); }
 Crash File::crash() const { return file_->crash(); }
 FileIdentity File::identity() const { return file_->identity(); }

@@ -63,8 +63,11 @@ class File final : public PlainFile {
   [[nodiscard]] const std::optional<std::string>& last_recovery() const { return recovery_; }
   // Through any handle.
   [[nodiscard]] bool is_being_written() const;
-  // It may read the whole file.
+  // It may read the whole file. It says no while this process writes the file, but then keeps any leftover markers that
+  // the file needs from the recovery under way.
   [[nodiscard]] bool needs_recovery();
+  // Does that for a file which needs recovery while another process writes it.
+  void keep_markers() const;
   // Whether a sync would have to write the header, which only a writer does.
   [[nodiscard]] bool has_unsynced_record() const;
   [[nodiscard]] Crash crash() const;
@@ -96,8 +99,8 @@ class File final : public PlainFile {
   // Sets space aside for the range, keeping the size.
   void reserve(uint64_t offset, uint64_t length);
 
-  // With these two the plain data is never in main memory. Reading shortens the ranges that pass the end of the file.
-  // If it throws, any part of the memory may have been filled, with checked bytes or with zeros.
+  // With these two the plain data does not pass through main memory. Reading shortens the ranges that pass the end of
+  // the file. If it throws, any part of the memory may have been filled, with checked bytes or with zeros.
   void read_to_card(Card& card, std::span<CardRange> ranges);
   void write_from_card(Card& card, const CardRange& range);
 

@@ -81,6 +81,7 @@ FileRecord read_file_record(const FileContext& context, StoredFile& store, std::
   record.header = decode_header(stored, context.keys, label);
   record.stored_header.assign(stored.begin(), stored.end());
   record.fault = complete_record(context, record);
+  if (record.log) context.maps.note_user(record.header.identity.id, store, record.log->name);
   return record;
 }
 

@@ -44,16 +44,18 @@ FileView view_of_file(const FileContext& context, FileRecord& record, Search sea
   const MarkerState own = header.is_format_1 ? MarkerState::gone : context.markers.state_of(header.marker);
   FileView view{.size = recorded, .tolerance = {record.counter, true, own >= MarkerState::live}};
   const bool has_other_size = !as_recorded.damage.empty();
-  if (others == MarkerState::live && !has_other_size && search != Search::unsynced && earlier == nullptr) return view;
+  if (others == MarkerState::live && !has_other_size && search == Search::quick && earlier == nullptr) return view;
+  view.was_interrupted =
+      own == MarkerState::leftover || (own == MarkerState::live && search == Search::whole &&
+                                       !context.markers.is_live_with_no_flag(header.marker, header.identity.id));
 
   const PlainOffset synced = view.tolerance.is_open_to_change ? recorded - header.state.unsynced_bytes : recorded;
   PlainOffset from = recorded;
   if (earlier != nullptr) {
     from = earlier->size;
-  } else if (own == MarkerState::leftover && search == Search::whole) {
+  } else if (view.was_interrupted && search == Search::whole) {
     from = PlainOffset(0);
-  } else if (own == MarkerState::leftover || search == Search::unsynced ||
-             record.stored_size < layout.stored_size(recorded)) {
+  } else if (view.was_interrupted || search == Search::unsynced || record.stored_size < layout.stored_size(recorded)) {
     from = synced;
   }
   const Survey survey = survey_pages(pages(), record, synced, view.tolerance, layout.page_of(from));

@@ -14,7 +14,7 @@ namespace gpucryptfs {
 enum class Search : uint8_t {
   quick,     // Beside a live writer only at the end. A read still takes the later pages that it meets.
   unsynced,  // All that a crash or a writer may have cut short.
-  whole,     // So that the map has every page's true stamp.
+  whole,     // So that the map has every page's true stamp, whatever has become of its last writer.
 };
 
 struct FileView {
@@ -23,6 +23,8 @@ struct FileView {
   bool differs = false;  // From what the header records, or in its stored size.
   // How it differs in a way that no marker explains. It then has its recorded size.
   std::string damage{};
+  // Its header's writer may have stopped halfway. Of one that still looks live, only a whole search tells.
+  bool was_interrupted = false;
 };
 
 // Brings the record's map into line with the result. `pages` is called only if some must be read. `earlier` may be the

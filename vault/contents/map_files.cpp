@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "common/locked_memory.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
-#include "storage/stored_file.hpp"
+#include "vault/format/stored_name.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -40,6 +41,49 @@ std::vector<PageRange> joined_in_order(std::vector<PageRange> ranges) {
   return joined;
 }
 
+// Each name is higher than those before it, so the map file in use comes first, and the old ones need not be read.
+std::vector<std::string> names_from_newest(int folder) {
+  std::vector<std::string> names = list_directory(folder, "a file's maps");
+  std::ranges::sort(names, std::greater());
+  return names;
+}
+
+std::string next_map_name(int folder) {
+  constexpr size_t kDigitsOfNumber = 2 * sizeof(uint32_t);
+  uint32_t number = 0;
+  for (const std::string& name : list_directory(folder, "a file's maps")) {
+    uint32_t found = 0;
+    std::from_chars(name.data(), name.data() + std::min(name.size(), kDigitsOfNumber), found, 16);
+    if (name.size() >= 2 * kDigitsOfNumber) number = std::max(number, found == UINT32_MAX ? found : found + 1);
+  }
+  auto bytes = kernel_random<std::array<uint8_t, 8>>();
+  store_big_endian(bytes.data(), number);
+  return to_hex(bytes);
+}
+
+// Whether any entry but `file` has the name at `place`, with or without a conflict suffix. True if in doubt.
+bool may_have_namesake(const std::filesystem::path& place, const std::filesystem::path& file) {
+  if (place.empty()) return false;
+  const std::string wanted = place.filename();
+  const std::optional<StoredNameParts> parts = split_stored_name(wanted);
+  bool is_found = true;
+  std::ignore = thrown_by([&] {
+    const Descriptor directory(open(place.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (!directory || !parts) return;
+    is_found = std::ranges::any_of(list_directory(directory.get(), "a directory"), [&](const std::string& name) {
+      const std::optional<StoredNameParts> other = split_stored_name(name);
+      return other && other->spelling == parts->spelling && place.parent_path() / name != file;
+    });
+  });
+  return is_found;
+}
+
+// A sync tool puts a copy beside a file, or gives the file a suffix and puts the copy in its place.
+bool may_have_conflict_copy(const Whereabouts& then, const Whereabouts& now) {
+  if (!then.path || !now.path) return true;
+  return may_have_namesake(*now.path, *now.path) || (then.path != now.path && may_have_namesake(*then.path, *now.path));
+}
+
 }  // namespace
 
 MapFiles::MapFiles(int vault_directory, const KeySet& keys, const Markers& markers)
@@ -58,7 +102,7 @@ std::optional<MapFiles::Found> MapFiles::find(const FileId& file, uint64_t page_
                                               const std::function<bool(const FrameName&)>& is_wanted) const {
   const Descriptor folder = folder_of(file, IfMissing::leave);
   if (!folder) return std::nullopt;
-  for (const std::string& name : list_directory(folder.get(), "a file's maps")) {
+  for (const std::string& name : names_from_newest(folder.get())) {
     const Descriptor opened = open_map_file(folder.get(), name, O_RDONLY);
     if (!opened && (errno == ENOENT || errno == EIO)) continue;
     const uint64_t size = status_of(check_os(opened.get(), "cannot open a map file")).st_size;
@@ -85,13 +129,14 @@ std::optional<MapFiles::Found> MapFiles::find(const FileId& file, uint64_t page_
 }
 
 std::optional<MapLog> MapFiles::append(const FileId& file, const MapLog& log, const PageMap& map, Stamp counter,
-                                       std::vector<PageRange> changed) const {
+                                       std::span<const PageRange> all_changed, uint64_t most_bytes) const {
   const PageNumber covered = map.end_of_others(counter);
+  std::vector changed(all_changed.begin(), all_changed.end());
   std::erase_if(changed, [&](PageRange range) { return range.first >= covered; });
   if (changed.empty() && covered == log.covered && counter.version() == log.version) return log;
   if (covered > log.covered) changed.push_back({log.covered, covered});
   const Bytes frame = encode_frame(map, counter, joined_in_order(std::move(changed)));
-  if (log.size + frame.size() > std::max(kSmallLogSize, kLogBytesForEachRun * map.run_count())) return std::nullopt;
+  if (log.size + frame.size() > most_bytes) return std::nullopt;
 
   const Descriptor folder = folder_of(file, IfMissing::leave);
   const auto opened =
@@ -100,21 +145,25 @@ std::optional<MapLog> MapFiles::append(const FileId& file, const MapLog& log, co
   // A copy of the stored file may have another writer, which adds to the same log.
   const std::unique_ptr<StoredFile> store = stored_file_on_disk(opened);
   if (!store->try_lock() || store->size() != StoredOffset(log.size)) return std::nullopt;
-  overwrite(*store, StoredOffset(log.size), frame);
+  const std::exception_ptr error = thrown_by([&] { overwrite(*store, StoredOffset(log.size), frame); });
+  // A part of a frame would end the log's use.
+  if (error) std::ignore = thrown_by([&] { store->set_size(StoredOffset(log.size)); });
   store->unlock();
+  if (error) std::rethrow_exception(error);
   check_os(fdatasync(opened->get()), kCannotWriteMap);
   return MapLog{log.name, log.size + frame.size(), chain_value(*key_, log.chain, frame), covered, counter.version()};
 }
 
-MapLog MapFiles::start(const FileId& file, const PageMap& map, Stamp counter) {
+MapLog MapFiles::start(const FileId& file, const PageMap& map, Stamp counter) const {
   const Bytes frame = encode_frame(map, counter, std::array{kAllPages});
   if (frame.size() > UINT32_MAX) throw os_error("cannot record so many separate changes to one file", EFBIG);
-  const std::string name = to_hex(kernel_random<std::array<uint8_t, 8>>());
+  std::string name;
   Descriptor folder;
   Descriptor made;
   // The folder goes with its last map file, which may be just now.
   for (int attempt = 1; !made; ++attempt) {
     folder = folder_of(file, IfMissing::make);
+    name = next_map_name(folder.get());
     made = Descriptor(openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
     if (!made && (errno != ENOENT || attempt == 3)) throw os_error(kCannotWriteMap);
   }
@@ -127,9 +176,46 @@ MapLog MapFiles::start(const FileId& file, const PageMap& map, Stamp counter) {
     remove(file, name);
     throw;
   }
-  const Lock lock(mutex_);
-  own_.emplace(file, name);
   return {name, frame.size(), chain_value(*key_, file, frame), map.end_of_others(counter), counter.version()};
+}
+
+MapLog MapFiles::store(const FileId& file, StoredFile& owner, const MapLog* log, const PageMap& map, Stamp counter,
+                       std::span<const PageRange> changed) {
+  const auto attempt = [&](uint64_t most_bytes) {
+    std::optional<MapLog> longer =
+        log != nullptr ? append(file, *log, map, counter, changed, most_bytes) : std::nullopt;
+    if (longer) return std::move(*longer);
+    Whereabouts whereabouts = owner.whereabouts();
+    MapLog started = start(file, map, counter);
+    const Lock lock(mutex_);
+    own_.emplace(file, Own{started.name, std::move(whereabouts)});
+    return started;
+  };
+  try {
+    return attempt(std::max(kSmallLogSize, kLogBytesForEachRun * map.run_count()));
+  } catch (const Error& error) {
+    if (!is_lack_of_room(error.error_number())) throw;
+  }
+  const Lock lock(reserve_mutex_);
+  has_used_reserve_ = true;
+  give_up_reserved_space(vault_directory_.get());
+  MapLog stored;
+  // The reserve may be too small for the whole map, so the log goes on as far as a reader would follow it.
+  const std::exception_ptr error = thrown_by([&] { stored = attempt(most_log_bytes(map.end().value())); });
+  fill_reserve(vault_directory_.get());
+  if (error) std::rethrow_exception(error);
+  return stored;
+}
+
+void MapFiles::refill_reserve() {
+  if (!has_used_reserve_) return;
+  const Lock lock(reserve_mutex_);
+  has_used_reserve_ = fill_reserve(vault_directory_.get()) < kReserveSpace;
+}
+
+bool MapFiles::has_space_to_spare() {
+  const Lock lock(reserve_mutex_);
+  return fill_reserve(vault_directory_.get()) > kReserveSpace / 2;
 }
 
 MapLog MapFiles::find_or_start(const FileId& file, const PageMap& map, Stamp counter) {
@@ -143,15 +229,43 @@ bool MapFiles::has_own() const {
   return !own_.empty();
 }
 
-void MapFiles::release(const FileId& file, const std::string& kept) {
+bool MapFiles::has_own(const FileId& file) const {
   const Lock lock(mutex_);
-  for (auto [own, end] = own_.equal_range(file); own != end;) {
-    if (own->second == kept) {
-      ++own;
-      continue;
+  return own_.contains(file);
+}
+
+void MapFiles::note_user(const FileId& file, StoredFile& user, const std::string& name) {
+  if (!has_own(file)) return;
+  const uint64_t inode_number = user.whereabouts().inode_number;
+  const Lock lock(mutex_);
+  for (auto [item, end] = own_.equal_range(file); item != end;) {
+    const Own& own = item->second;
+    const bool is_shared = own.name == name && (own.owner.inode_number != inode_number || own.store_syncs_at_release);
+    item = is_shared ? own_.erase(item) : std::next(item);
+  }
+}
+
+void MapFiles::release(const FileId& file, StoredFile& owner, const std::string& kept) {
+  Lock lock(mutex_);
+  const auto [first, end] = own_.equal_range(file);
+  if (std::all_of(first, end, [&](const auto& item) { return item.second.name == kept; })) return;
+  lock.unlock();
+  // The header has been written, and a failure leaves only an unused file.
+  std::ignore = thrown_by([&] { release(file, owner.whereabouts(), kept); });
+}
+
+void MapFiles::release(const FileId& file, const Whereabouts& owner, const std::string& kept) {
+  const Lock lock(mutex_);
+  for (auto [item, end] = own_.equal_range(file); item != end;) {
+    Own& own = item->second;
+    if (own.name == kept || own.owner.inode_number != owner.inode_number || own.store_syncs_at_release) {
+      ++item;
+    } else if (may_have_conflict_copy(own.owner, owner)) {
+      item = own_.erase(item);
+    } else {
+      own.store_syncs_at_release = markers_.store_syncs_begun();
+      ++item;
     }
-    released_.emplace(file, Released{own->second, markers_.store_syncs_begun()});
-    own = own_.erase(own);
   }
 }
 
@@ -164,18 +278,20 @@ void MapFiles::remove(const FileId& file, const std::string& name) const {
 
 void MapFiles::remove_released() {
   const Lock lock(mutex_);
-  std::erase_if(released_, [this](const auto& item) {
-    const bool is_due = item.second.store_syncs_begun < markers_.last_store_sync_done();
-
+  std::erase_if(own_, [this](const auto& item) {
+    const bool is_due = item.second.store_syncs_at_release.value_or(UINT64_MAX) < markers_.last_store_sync_done();
     if (is_due) remove(item.first, item.second.name);
     return is_due;
   });
 }
 
-void MapFiles::remove_released(const FileId& file) {
+void MapFiles::remove_released(const FileId& file, StoredFile& owner) {
   const Lock lock(mutex_);
-  for (auto [item, end] = released_.equal_range(file); item != end; item = released_.erase(item)) {
-    remove(file, item->second.name);
+  for (auto [item, end] = own_.equal_range(file); item != end;) {
+    const Own& own = item->second;
+    const bool is_due = own.store_syncs_at_release && own.owner.inode_number == owner.whereabouts().inode_number;
+    if (is_due) remove(file, own.name);
+    item = is_due ? own_.erase(item) : std::next(item);
   }
 }
 

@@ -17,11 +17,20 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr const char* kReserveFromVault = "reserve";
 constexpr const char* kReserveFromMarkers = "../reserve";
 constexpr std::string_view kCannotRemoveMarker = "cannot remove a marker from the vault";
-// A marker's writer locks the first of these bytes, and whoever recovers its files locks the second.
-enum MarkerByte : uint8_t { kWritersByte, kRecoveryByte };
+// A marker's writer locks the first of these bytes, and whoever recovers its files locks the second. The rest are
+// flags.
+enum MarkerByte : uint8_t { kWritersByte, kRecoveryByte, kFirstFlagByte };
+
+// Files that share a flag cost each other only a search.
+off_t flag_byte_of(const FileId& file) { return kFirstFlagByte + load_big_endian<uint32_t>(file.data()) / 4; }
+
+// A count of 0 stands for all from that byte on.
+bool set_flags(int marker, off_t first, off_t count, int16_t type) {
+  struct flock range{.l_type = type, .l_start = first, .l_len = count};
+  return marker < 0 || fcntl(marker, F_OFD_SETLK, &range) == 0;
+}
 
 Descriptor make_empty_file(int directory, const char* name) {
   return Descriptor(openat(directory, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
@@ -51,7 +60,10 @@ int64_t nanoseconds_of(const timespec& time) { return time.tv_sec * 1'000'000'00
 
 }  // namespace
 
-void make_marker_reserve(int vault_directory) { make_empty_file(vault_directory, kReserveFromVault); }
+void Markers::InUse::fail() {
+  has_failed = true;
+  set_flags(locked, kFirstFlagByte, 0, F_RDLCK);
+}
 
 struct Markers::Own {
   ~Own() { released.set_value(); }
@@ -114,7 +126,7 @@ void Markers::sum_up() {
   for (const ListedMarker& marker : listed_) {
     if (!marker.name.is_format_1) highest = std::max(highest, marker.state);
   }
-  const bool has_failed = std::ranges::any_of(in_use_, [](const auto& marker) { return marker.second; });
+  const bool has_failed = std::ranges::any_of(in_use_, [](const auto& marker) { return marker.second.has_failed; });
   others_ = has_failed ? MarkerState::leftover : highest;
 }
 
@@ -152,8 +164,10 @@ std::shared_ptr<Markers::Own> Markers::take_over_leftover() {
     marker->id = listed->name.id;
     marker->name = listed->stored_name;
     marker->locked = open_marker(marker->name, O_RDONLY);
+    InUse use{marker->locked.get()};
+    use.fail();  // First, since the marker is about to look live.
     if (!lock_marker(marker->locked, kWritersByte, F_RDLCK) || !status_at(directory_.get(), marker->name)) continue;
-    in_use_[marker->id] = true;
+    in_use_[marker->id] = std::move(use);
     listed_.erase(listed);
     return marker;
   }
@@ -166,7 +180,7 @@ Markers::Hold Markers::hold() {
   if (!own_) {
     try {
       own_ = write_marker();
-      in_use_[own_->id] = false;
+      in_use_[own_->id] = {own_->locked.get()};
     } catch (const Error&) {
       own_ = take_over_leftover();
       if (!own_) throw;
@@ -177,14 +191,45 @@ Markers::Hold Markers::hold() {
 
 void Markers::leave(MarkerId id) {
   const Lock lock(mutex_);
-  if (const auto found = in_use_.find(id); found != in_use_.end()) found->second = true;
+  if (const auto found = in_use_.find(id); found != in_use_.end()) found->second.fail();
   sum_up();
+}
+
+void Markers::flag(MarkerId id, const FileId& file) {
+  const Lock lock(mutex_);
+  InUse& use = in_use_.at(id);
+  // On a store where no lock works, the marker does not look live either.
+  if (!set_flags(use.locked, flag_byte_of(file), 1, F_RDLCK)) {
+    const int error_number = errno;
+    if (has_live_writer(reopen(use.locked, O_RDONLY))) throw os_error("cannot take a lock in the vault", error_number);
+  }
+  use.flags.insert(flag_byte_of(file));
+}
+
+void Markers::unflag(MarkerId id, const FileId& file) noexcept {
+  const Lock lock(mutex_);
+  const auto found = in_use_.find(id);
+  if (found == in_use_.end()) return;
+  InUse& use = found->second;
+  const off_t byte = flag_byte_of(file);
+  use.flags.extract(byte);
+  if (!use.has_failed && !use.flags.contains(byte)) set_flags(use.locked, byte, 1, F_UNLCK);
+}
+
+bool Markers::is_live_with_no_flag(MarkerId id, const FileId& file) const {
+  const Lock lock(mutex_);
+  const auto listed = std::ranges::find(listed_, id, [](const ListedMarker& marker) { return marker.name.id; });
+  if (listed == listed_.end()) return false;
+  const Descriptor marker = open_marker(listed->stored_name, O_RDONLY);
+  struct flock flag{.l_type = F_WRLCK, .l_start = flag_byte_of(file), .l_len = 1};
+  // In this order, since the flags also go when the writer ends.
+  return fcntl(marker.get(), F_OFD_GETLK, &flag) == 0 && flag.l_type == F_UNLCK && has_live_writer(marker);
 }
 
 MarkerState Markers::state_of(MarkerId id) const {
   const Lock lock(mutex_);
   if (const auto found = in_use_.find(id); found != in_use_.end()) {
-    return found->second ? MarkerState::leftover : MarkerState::own;
+    return found->second.has_failed ? MarkerState::leftover : MarkerState::own;
   }
   for (const ListedMarker& marker : listed_) {
     if (marker.name.id == id && !marker.name.is_format_1) return marker.state;
@@ -200,10 +245,15 @@ bool Markers::has_format_1(std::optional<MarkerId> id) const {
   });
 }
 
+bool Markers::has_live() const {
+  const Lock lock(mutex_);
+  return std::ranges::count(listed_, MarkerState::live, &ListedMarker::state) > 0;
+}
+
 size_t Markers::leftover_count() const {
   const Lock lock(mutex_);
   return std::ranges::count(listed_, MarkerState::leftover, &ListedMarker::state) +
-         std::ranges::count_if(in_use_, [](const auto& marker) { return marker.second; });
+         std::ranges::count_if(in_use_, [](const auto& marker) { return marker.second.has_failed; });
 }
 
 std::vector<ListedMarker> Markers::leftovers() const {
@@ -236,8 +286,24 @@ std::optional<Descriptor> Markers::lock_for_recovery(const ListedMarker& marker)
   return file;
 }
 
+void Markers::keep(MarkerId id) {
+  const Lock lock(mutex_);
+  kept_.insert(id);
+}
+
+void Markers::keep_any() {
+  const std::vector<ListedMarker> found = leftovers();
+  const auto rank = [](const ListedMarker& marker) {
+    return std::pair(!marker.name.is_format_1, nanoseconds_of(marker.made));
+  };
+  if (!found.empty()) keep(std::ranges::max(found, {}, rank).name.id);
+}
+
 bool Markers::remove_leftovers(const std::vector<ListedMarker>& leftovers) {
   sync_store();
+  Lock kept_lock(mutex_);
+  const std::set<MarkerId> kept = std::exchange(kept_, {});
+  kept_lock.unlock();
   bool are_gone = true;
   for (const ListedMarker& marker : leftovers) {
     const Descriptor file = open_marker(marker.stored_name, O_RDWR);
@@ -246,7 +312,7 @@ bool Markers::remove_leftovers(const std::vector<ListedMarker>& leftovers) {
     if (!now) continue;
     const Lock lock(mutex_);
     if (!is_free || now->state == MarkerState::live || in_use_.contains(marker.name.id) ||
-        nanoseconds_of(now->touched) != nanoseconds_of(marker.touched)) {
+        kept.contains(marker.name.id) || nanoseconds_of(now->touched) != nanoseconds_of(marker.touched)) {
       are_gone = false;
     } else if (unlinkat(directory_.get(), marker.stored_name.c_str(), 0) < 0 && errno != ENOENT) {
       throw os_error(kCannotRemoveMarker);
@@ -292,7 +358,7 @@ void Markers::sync_store_again() {
     store_sync_has_failed_ = true;
     const Lock lock(mutex_);
     // A loss is reported to one sync only, so it may be under any of them.
-    for (auto& [id, has_failed] : in_use_) has_failed = true;
+    for (auto& [id, use] : in_use_) use.fail();
     sum_up();
     throw;
   }
@@ -308,7 +374,7 @@ void Markers::retire(Successor successor, const std::function<void()>& release_h
   // Written ahead, so that no writer has to wait for it behind the sync below.
   std::shared_ptr<Own> marker = successor == Successor::fresh ? write_marker() : nullptr;
   Lock lock(mutex_);
-  if (marker) in_use_[marker->id] = false;
+  if (marker) in_use_[marker->id] = {marker->locked.get()};
   own_.swap(marker);
   lock.unlock();
   if (!marker) return release_holds();
@@ -330,11 +396,11 @@ void Markers::retire(Successor successor, const std::function<void()>& release_h
     fsync(directory_.get());  // A marker that comes back costs a recovery, no data.
   });
   lock_marker(locked, kWritersByte, F_UNLCK);  // A forked child may hold a copy of the descriptor.
-  locked = {};
 
   lock.lock();
+  locked = {};
   // It must explain its files with no pause until the listing below has it.
-  if (in_use_.extract(id).mapped() || error) listed_.push_back({name, {id, origin_}});
+  if (in_use_.extract(id).mapped().has_failed || error) listed_.push_back({name, {id, origin_}});
   lock.unlock();
   list_again();
   if (error) std::rethrow_exception(error);

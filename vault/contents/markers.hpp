@@ -7,22 +7,20 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "common/descriptor.hpp"
 #include "common/mutex.hpp"
 #include "keywrap/key_set.hpp"
+#include "vault/contents/reserve.hpp"
+#include "vault/format/header.hpp"
 #include "vault/format/marker_name.hpp"
 
 namespace gpucryptfs {
 
 inline constexpr const char* kMarkersDirectory = "markers";
-
-// The reserve is an empty file beside the markers' directory, which becomes the marker on a store that has no inode
-// left. Without a marker no file could be emptied. It is renamed, never removed, so that no other program can take its
-// inode. This does nothing if it exists or cannot be made.
-void make_marker_reserve(int vault_directory);
 
 // In rising order of what they explain.
 enum class MarkerState : uint8_t {
@@ -55,12 +53,20 @@ class Markers {
   // A write has failed: this marker will stay, and counts as a leftover from now on.
   void leave(MarkerId id);
 
+  // A file is flagged while it may have pages that only a search of all of them would find. The flag is a lock on the
+  // marker, so it lasts exactly as long as the marker looks live, however its writer ends. The caller holds the marker.
+  void flag(MarkerId id, const FileId& file);
+  void unflag(MarkerId id, const FileId& file) noexcept;
+  // Whether another writer's marker is live at this moment, and has no flag for the file.
+  [[nodiscard]] bool is_live_with_no_flag(MarkerId id, const FileId& file) const;
+
   // These tell what the last listing found.
   [[nodiscard]] MarkerState state_of(MarkerId id) const;
   // The highest state of any marker of format 2, but never `own`.
   [[nodiscard]] MarkerState others() const { return others_; }
   [[nodiscard]] bool has_format_1(std::optional<MarkerId> id = std::nullopt) const;
   [[nodiscard]] bool has_others() const { return others() != MarkerState::gone || has_format_1(); }
+  [[nodiscard]] bool has_live() const;
   [[nodiscard]] size_t leftover_count() const;
   [[nodiscard]] std::vector<ListedMarker> leftovers() const;
   void list_again();
@@ -76,8 +82,12 @@ class Markers {
   void touch_leftovers();
   // The lock of the one process that recovers the marker's files, or nothing if another has it.
   [[nodiscard]] std::optional<Descriptor> lock_for_recovery(const ListedMarker& marker) const;
-  // Waits for the disk, and then removes those that have not been touched or taken since they were listed. No file may
-  // need them. Returns whether all are gone.
+  // For a file that needs this marker, and cannot be recovered now: the next `remove_leftovers` passes over it.
+  void keep(MarkerId id);
+  // The same for a file that needs only some marker to exist.
+  void keep_any();
+  // Waits for the disk, and then removes those that have not been kept, or been touched or taken since they were
+  // listed. No other file may need them. Returns whether all are gone.
   bool remove_leftovers(const std::vector<ListedMarker>& leftovers);
   // Puts each leftover marker under the newest generation, with the same id, and waits for the disk.
   void renew_leftovers();
@@ -102,6 +112,13 @@ class Markers {
 
  private:
   struct Own;
+  struct InUse {
+    int locked = -1;          // The marker's descriptor, if it has locks. It is open while anyone holds the marker.
+    bool has_failed = false;  // All files then count as flagged.
+    std::multiset<off_t> flags{};
+
+    void fail();
+  };
 
   // Nothing if it has gone.
   [[nodiscard]] std::optional<ListedMarker> examine(const std::string& stored_name, const MarkerName& name) const;
@@ -131,8 +148,9 @@ class Markers {
 
   mutable Mutex mutex_;  // Taken after a file's lock.
   std::shared_ptr<Own> own_ GUARDED_BY(mutex_);
-  // Also those that are being retired, and whether a write under each has failed.
-  std::map<MarkerId, bool> in_use_ GUARDED_BY(mutex_);
+  // Also those that are being retired.
+  std::map<MarkerId, InUse> in_use_ GUARDED_BY(mutex_);
+  std::set<MarkerId> kept_ GUARDED_BY(mutex_);
   std::vector<ListedMarker> listed_ GUARDED_BY(mutex_);
   bool was_held_ GUARDED_BY(mutex_) = false;
 };

@@ -27,7 +27,7 @@ class OpenFile {
   OpenFile(const FileContext& context, std::shared_ptr<StoredFile> store, std::string label);
 
   // One of these two comes first. The second also counts as `add_writer`.
-  void load(Search search = Search::quick);
+  void load();
   void create(const FileIdentity& identity);
 
   // A file has writers only while this process holds the lock on its stored file.
@@ -39,6 +39,7 @@ class OpenFile {
   [[nodiscard]] FileIdentity identity() const;
   void set_tag(const PlaceTag& tag, bool syncs);
   [[nodiscard]] bool needs_recovery();
+  void keep_markers() const;
   [[nodiscard]] bool has_unsynced_record() const;
   [[nodiscard]] Crash crash() const;
 
@@ -72,6 +73,8 @@ class OpenFile {
 
  private:
   struct Pieces;
+  // Reads a page, with zeros in place of all from `end` on.
+  using PageLoader = std::function<LastPage(PageNumber page, PlainOffset end)>;
 
   // Only for its label, its store and whether it is changing, which need no lock.
   [[nodiscard]] const RecordedFile& unlocked() const LOCKS_UNCHECKED { return file_; }
@@ -100,12 +103,17 @@ class OpenFile {
   std::optional<std::string> take_over() REQUIRES(mutex_);
   void prepare_counter(bool moves) REQUIRES(mutex_);
   WriteSpace::Way secure_space(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
+  // For a write over these pages. Returns whether the map has to be stored before the write returns, or throws if there
+  // is no space for it.
+  bool secure_space_for_map(PageRange pages) REQUIRES(mutex_);
   // Its result goes to `finish_write`.
-  WriteSpace::Way prepare_to_write(PlainOffset offset, uint64_t length) REQUIRES(mutex_);
+  WriteSpace::Way prepare_to_write(PlainOffset offset, uint64_t length, const PageLoader& load = {}) REQUIRES(mutex_);
   void finish_write(WriteSpace::Way way) REQUIRES(mutex_);
   void buffer(PlainOffset offset, ByteView data) REQUIRES(mutex_);
   void buffer_in_place(PlainOffset offset, ByteView data, PageBuffer holder) REQUIRES(mutex_);
-  void change_size(PlainOffset size) REQUIRES(mutex_);
+  // With no `load`, the last page passes through main memory.
+  void change_size(PlainOffset size, const PageLoader& load = {}) REQUIRES(mutex_);
+  LastPage load_on_host(PageNumber page, PlainOffset end) REQUIRES(mutex_);
   void flush_now() REQUIRES(mutex_);
   // Lets go of the lock meanwhile.
   void sync_unlocked(Lock<Turnstile>& lock, void (StoredFile::*sync)()) REQUIRES(mutex_);

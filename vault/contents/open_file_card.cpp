@@ -97,9 +97,8 @@ void read_ranges(const RecordedFile& recorded, Card& card, std::span<CardRange> 
   });
 }
 
-// Puts the piece's pages together in the channel's scratch: what the file has in them, and then the new bytes.
-void merge_in_scratch(const RecordedFile& recorded, CardChannel& channel, const CardPiece& piece) {
-  const PageRange pages = piece.pages;
+// Puts what the file has in these pages into the channel's scratch, with zeros past its end.
+void load_into_scratch(const RecordedFile& recorded, CardChannel& channel, PageRange pages) {
   channel.copy(std::array{CardCopy{channel.scratch(), nullptr, pages.count() * kPageDataSize}});
   const PageRange existing{pages.first, std::min(pages.end, recorded.layout().page_after(recorded.size()))};
   if (!existing.empty()) {
@@ -113,6 +112,11 @@ void merge_in_scratch(const RecordedFile& recorded, CardChannel& channel, const 
       channel.copy(std::array{CardCopy{channel.scratch() + (recorded.size() - start), nullptr, end - recorded.size()}});
     }
   }
+}
+
+// Puts the piece's pages together in the channel's scratch: what the file has in them, and then the new bytes.
+void merge_in_scratch(const RecordedFile& recorded, CardChannel& channel, const CardPiece& piece) {
+  load_into_scratch(recorded, channel, piece.pages);
   uint8_t* place = channel.scratch() + recorded.layout().offset_in_page(PlainOffset(piece.range.offset));
   channel.copy(std::array{CardCopy{place, piece.range.memory, piece.range.length}});
 }
@@ -136,7 +140,15 @@ void OpenFile::write_from_card(Card& card, const CardRange& range) {
   std::shared_ptr<CardChannel> channel = card.channel();
   std::shared_ptr<CardChannel> channel_ahead = card.spare_channel();
   const Lock lock(mutex_);
-  const WriteSpace::Way way = prepare_to_write(PlainOffset(range.offset), range.length);
+  // A write only ever grows the file, so `end` is where it ends now.
+  const auto load_last_page = [&](PageNumber page, PlainOffset /*end*/) REQUIRES(mutex_) {
+    load_into_scratch(file_, *channel, {page, page + 1});
+    return LastPage{page, [&](const PageWrite& write) {
+                      channel->encrypt(write.runs(channel->stored(), channel->scratch()), write.fresh_ivs());
+                      return channel->stored();
+                    }};
+  };
+  const WriteSpace::Way way = prepare_to_write(PlainOffset(range.offset), range.length, load_last_page);
   drain_or_throw();
 
   CardPlan plan(layout_, {&range, 1});

@@ -60,7 +60,7 @@ std::optional<std::string> OpenFile::take_over() {
     if (error) std::rethrow_exception(error);
     return "it was being written during a crash; " + outcome;
   }
-  if (context_.markers.state_of(file_.header().marker) == MarkerState::leftover) {
+  if (file_.was_interrupted() || context_.markers.state_of(file_.header().marker) == MarkerState::leftover) {
     file_.store().sync_data();  // Its writer may have been killed before it had synced this header.
   }
   return std::nullopt;
@@ -94,9 +94,26 @@ void OpenFile::remove_writer() noexcept {
 }
 
 bool OpenFile::needs_recovery() {
-  load(Search::whole);
+  if (!context_.is_alone && context_.markers.has_others()) context_.markers.list_again();
+  return read_beside_writer(context_, unlocked().store(), [&](bool /*has_failed*/) {
+    const Lock lock(mutex_);
+    if (!is_locked_) {
+      load_once(Search::whole);
+      return file_.needs_recovery();
+    }
+    // Its writer recovered it at the start, but may have failed since.
+    if (file_.lags_after_failure()) {
+      context_.markers.keep(file_.header().marker);
+      context_.markers.keep_any();
+    }
+    return false;
+  });
+}
+
+void OpenFile::keep_markers() const {
   const SharedLock lock(mutex_);
-  return !is_locked_ && file_.needs_recovery();
+  context_.markers.keep(file_.header().marker);
+  if (!context_.markers.has_live()) context_.markers.keep_any();
 }
 
 bool OpenFile::has_unsynced_record() const {
@@ -126,21 +143,21 @@ void OpenFile::set_tag(const PlaceTag& tag, bool syncs) {
 }
 
 void OpenFile::flush_now() {
-  constexpr std::chrono::milliseconds kMomentAgo{100};
   const std::optional<PendingAttributes> pending = pending_attributes();
-  const bool has_waited = pending && file_.has_replaced_pages() && age_of(pending->modification_time) > kMomentAgo;
   // What did reach the store is recorded even when the rest was lost.
   std::exception_ptr error = drain();
   space_.release(file_.store());
   flush_has_failed_ = false;
   try {
+    // A sync tool may have copied the pages without this header, and would miss it if size and time stayed.
+    StoredFile& store = file_.store();
     if (pending) {
-      // A sync tool may have copied the pages without this header, and would miss it if size and time stayed.
-      const bool needs_new_time = has_waited && file_.store().size() == layout_.stored_size(file_.size());
       file_.flush();
-      if (!needs_new_time) file_.store().set_modification_time(pending->modification_time);
+      store.set_modification_time(file_.take_lateness() ? timespec{.tv_sec = 0, .tv_nsec = UTIME_NOW}
+                                                        : pending->modification_time);
     } else {
-      file_.store().keeping_attributes([this]() REQUIRES(mutex_) { file_.flush(); }, {});
+      store.keeping_attributes([this]() REQUIRES(mutex_) { file_.flush(); }, {});
+      if (file_.take_lateness()) store.keeping_attributes([] {}, std::chrono::seconds(2));
     }
   } catch (...) {
     if (!error) error = std::current_exception();

@@ -29,15 +29,35 @@ void OpenFile::write(PlainOffset offset, ByteView data, PageBuffer holder) {
   finish_write(way);
 }
 
-WriteSpace::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length) {
+WriteSpace::Way OpenFile::prepare_to_write(PlainOffset offset, uint64_t length, const PageLoader& load) {
   check_size(offset, length);
   if (write_behind_.has_failed()) drain_or_throw();
   begin_change();
   // A hole is made at once, so that a store's limit on file size is this call's error.
   const PageNumber first_page = layout_.page_of(offset);
-  if (first_page > layout_.page_of(size_.load())) change_size(layout_.plain_start(first_page));
-  prepare_counter(offset < size_);
-  return secure_space(offset, length);
+  if (first_page > layout_.page_of(size_.load())) change_size(layout_.plain_start(first_page), load);
+  const bool overwrites = offset < size_;
+  const bool stores_map = overwrites && secure_space_for_map(layout_.pages_touching(offset, offset + length));
+  prepare_counter(overwrites);
+  const WriteSpace::Way way = secure_space(offset, length);
+  return stores_map ? WriteSpace::Way::record_length_now : way;
+}
+
+bool OpenFile::secure_space_for_map(PageRange pages) {
+  // Far more than the maps of the writes between two flushes take, and enough for one write's.
+  constexpr uint64_t kAmpleForMaps = kMiB;
+  constexpr uint64_t kEnoughForFrame = 64 * kKiB;
+  if (!context_.secures_space) return false;
+  const StoreSpace space = space_.of_store(file_.store());
+  if (space.free >= kAmpleForMaps + file_.bytes_in_map() && !space.lacks_inodes) return false;
+  drain_or_throw();
+  if (file_.map_fits_header_after(pages)) return false;
+  if ((space.lacks_inodes && !file_.has_map_file()) ||
+      (space.free < kEnoughForFrame && !context_.maps.has_space_to_spare())) {
+    ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
+    throw os_error("cannot record a change to " + quote(label()), ENOSPC);
+  }
+  return true;
 }
 
 void OpenFile::prepare_counter(bool moves) {
@@ -139,10 +159,25 @@ void OpenFile::begin_change() {
   changed_at_ = now;
 }
 
-void OpenFile::change_size(PlainOffset size) {
+LastPage OpenFile::load_on_host(PageNumber page, PlainOffset end) {
+  const PageBuffer buffer = context_.pipeline.buffer_for(1);
+  const MutableBytes plain(buffer.plain, layout_.capacity(page));
+  file_.read_page(page, plain);
+  std::ranges::fill(plain.subspan(layout_.offset_in_page(end)), 0);
+  return {page, [buffer](const PageWrite& write) {
+            write.encrypt(buffer);
+            return buffer.stored;
+          }};
+}
+
+void OpenFile::change_size(PlainOffset size, const PageLoader& load) {
   drain_or_throw();
   // These two come first, so that damage or a store's limit is not taken for a lost write.
-  const std::optional<PageBatch> last_page = file_.page_to_rewrite(size);
+  std::optional<LastPage> last_page;
+  if (const std::optional<PageNumber> page = file_.page_to_rewrite(size)) {
+    const PlainOffset end = std::min(size, file_.size());
+    last_page = load ? load(*page, end) : load_on_host(*page, end);
+  }
   if (size > size_) {
     space_.release(file_.store());
     file_.store().set_size(layout_.stored_size(size));

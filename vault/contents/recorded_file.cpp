@@ -17,7 +17,8 @@ void RecordedFile::take_record(FileRecord record) {
     pages_.reset();
   record_ = std::move(record);
   view_ = {.size = header().state.size};
-  is_committed_ = must_commit_ = is_dirty_ = has_moved_ = has_filled_hole_ = has_replaced_pages_ = false;
+  is_committed_ = must_commit_ = is_dirty_ = has_moved_ = has_filled_hole_ = has_failed_ = header_came_late_ = false;
+  store_changed_at_.reset();
   changed_.emplace();
 }
 

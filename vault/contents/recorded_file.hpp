@@ -3,6 +3,8 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,6 +20,12 @@ namespace gpucryptfs {
 struct StampedWrite : PageWrite {
   std::vector<StampedPages> old_runs;
   PlainOffset old_size;
+};
+
+// A last page that has to be written again. The function encrypts it, and returns its stored form.
+struct LastPage {
+  PageNumber page;
+  std::function<const uint8_t*(const PageWrite& write)> encrypt;
 };
 
 // The caller holds the file's lock: exclusively, but for the const members. To change the file it must also be its one
@@ -56,6 +64,8 @@ class RecordedFile {
   void end_change();
   // After a change has thrown. Its marker stays.
   void note_failure(const std::exception_ptr& error) noexcept;
+  // Whether a failure has left the stored header behind, so that the file needs markers that it no longer holds.
+  [[nodiscard]] bool lags_after_failure() const { return has_failed_ && is_dirty_; }
 
   // Makes the store an empty file with this identity and a new key, whatever it held.
   void create(const FileIdentity& identity);
@@ -71,15 +81,21 @@ class RecordedFile {
   void take_back(std::span<const StampedWrite> writes) noexcept;
 
   // The page in which a file of this size ends, if that has to be written again for it to get that size.
-  [[nodiscard]] std::optional<PageBatch> page_to_rewrite(PlainOffset size) const;
+  [[nodiscard]] std::optional<PageNumber> page_to_rewrite(PlainOffset size) const;
   // To one byte at least. To grow, set the stored size first.
-  void resize(PlainOffset size, const std::optional<PageBatch>& last_page);
+  void resize(PlainOffset size, const std::optional<LastPage>& last_page);
   void punch(PageRange range);
 
   // Whether the next header has to wait for a sync, and loses nothing by waiting longer.
   [[nodiscard]] bool can_put_off_flush() const { return must_sync_first_ && !has_filled_hole_; }
-  // Whether the store has pages that replace those in its header's map.
-  [[nodiscard]] bool has_replaced_pages() const { return has_replaced_pages_; }
+  // Whether the header came so long after the last change that a sync tool may have copied the file without it, in its
+  // present size and with its present time. It tells that once.
+  [[nodiscard]] bool take_lateness() { return std::exchange(header_came_late_, false); }
+  // At most, were the map written whole.
+  [[nodiscard]] uint64_t bytes_in_map() const;
+  // Whether the map would still fit into the header after a write to these pages.
+  [[nodiscard]] bool map_fits_header_after(PageRange pages) const;
+  [[nodiscard]] bool has_map_file() const { return record_.log.has_value(); }
   void set_stored_size();
   // Brings the stored size and the header up to date.
   void flush();
@@ -89,7 +105,7 @@ class RecordedFile {
   void note_all_synced();
   // The header that had this count is on the disk.
   [[nodiscard]] uint64_t headers_written() const { return headers_written_; }
-  void note_header_synced(uint64_t count) { is_committed_ |= count == headers_written_; }
+  void note_header_synced(uint64_t count);
 
   // The caller puts the file's time back. With `syncs`, the tag reaches the disk after the name, and before this
   // returns.
@@ -97,11 +113,11 @@ class RecordedFile {
 
   // After `load(Search::whole)`.
   [[nodiscard]] bool needs_recovery() const;
+  [[nodiscard]] bool was_interrupted() const { return view_.was_interrupted; }
   // Makes the file read with no marker as it does now, and syncs it. Returns what that came to, in words.
   std::string recover();
   // In place of `load`, for a file whose header is authentic, whatever else is wrong with it: takes the size and the
-  // map
-  // from the pages. If that makes a difference, `accept` records it.
+  // map from the pages. If that makes a difference, `accept` records it.
   [[nodiscard]] bool differs_from_pages();
   void accept() { record_as_found(); }
 
@@ -112,6 +128,9 @@ class RecordedFile {
   void set_stamp(PageRange pages, Stamp stamp);
   void move_counter_for(PageRange pages);
   void jump();
+  void flag();
+  void note_store_changed();
+  void change_size(PlainOffset size, const std::optional<LastPage>& last_page);
   void commit();
   void sync();
   void write_header();
@@ -136,17 +155,20 @@ class RecordedFile {
   Markers::Hold marker_;
   EpochPtr epoch_;
   std::atomic<bool> is_changing_ = false;  // Whether there is a marker_.
+  std::optional<FileId> flagged_;          // On that marker.
   PlainOffset synced_size_;
   // This writer has synced a header that has its present marker and the counter's window.
   bool is_committed_ = false;
   bool must_commit_ = false;  // The header on the disk may lack the counter's window, or a lower synced size.
   bool must_sync_first_ = false;
+  bool header_came_late_ = false;
 
   // Since the header was last written.
   bool is_dirty_ = false;
   bool has_moved_ = false;
   bool has_filled_hole_ = false;
-  bool has_replaced_pages_ = false;
+  bool has_failed_ = false;
+  std::optional<std::chrono::steady_clock::time_point> store_changed_at_;
   std::optional<std::vector<PageRange>> changed_{std::in_place};  // Nothing if it could be any page.
 
   mutable std::atomic<bool> has_warned_ = false;

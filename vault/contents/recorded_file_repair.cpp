@@ -49,6 +49,7 @@ std::string RecordedFile::record_as_found() {
         set_stored_size();
       },
       time_shift);
+  header_came_late_ = false;
   return outcome;
 }
 

@@ -44,10 +44,14 @@ void RecordedFile::begin_change() {
   }
   synced_size_ = std::min(state.size, size());
   is_committed_ = false;
+  // A failure has left the counter ahead of the header, which only the old marker explains.
+  must_commit_ |= is_dirty_;
   must_sync_first_ |= state.unsynced_bytes > 0 && context_.markers.state_of(header().marker) != MarkerState::gone;
 }
 
 void RecordedFile::end_change() {
+  if (const std::optional<FileId> flagged = std::exchange(flagged_, {}); flagged && !is_dirty_)
+    context_.markers.unflag(*marker_, *flagged);
   is_changing_ = false;
   marker_.reset();
   epoch_.reset();
@@ -71,6 +75,7 @@ void RecordedFile::note_failure(const std::exception_ptr& error) noexcept {
     if (second) log_error(fmt::format("{} may be damaged, since its disk has failed a write", quote(label_)));
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller reports it
   }
+  has_failed_ = true;
 }
 
 void RecordedFile::create(const FileIdentity& identity) {
@@ -107,7 +112,7 @@ void RecordedFile::write_empty_file(const FileIdentity& identity, FreshSecret fr
   pages_ = PageIo::make(context_, store_, fresh.secret, identity.id);
   ++headers_written_;
   is_detached_ = must_sync_first_ = false;
-  if (had_map_file) context_.maps.release(old_id);
+  if (had_map_file) context_.maps.release(old_id, *store_);
   if (had_synced_bytes) {
     must_commit_ = true;
     sync();
@@ -122,7 +127,19 @@ bool RecordedFile::needs_new_counter(bool moves) const {
          ((synced_size_ > PlainOffset(0) && !is_committed_) || record_.counter.left_in_window() < kMovesInOneChange);
 }
 
+void RecordedFile::flag() {
+  if (flagged_) return;
+  context_.markers.flag(*marker_, header().identity.id);
+  flagged_ = header().identity.id;
+}
+
+void RecordedFile::note_store_changed() {
+  store_changed_at_ = std::chrono::steady_clock::now();
+  header_came_late_ = false;
+}
+
 void RecordedFile::jump() {
+  flag();
   const auto random = load_big_endian<uint64_t>(kernel_random<std::array<uint8_t, sizeof(uint64_t)>>().data());
   const uint64_t window = record_.counter.version() / Stamp::kWindowSize + 1 + random % kWindowsInJump;
   const uint64_t version = window * Stamp::kWindowSize + random / kWindowsInJump % (Stamp::kWindowSize / 4);
@@ -152,7 +169,7 @@ void RecordedFile::commit() {
 void RecordedFile::sync() {
   store_->sync_data();
   must_sync_first_ = false;
-  context_.maps.remove_released(header().identity.id);
+  context_.maps.remove_released(header().identity.id, *store_);
 }
 
 void RecordedFile::move_counter_for(PageRange pages) {
@@ -160,6 +177,7 @@ void RecordedFile::move_counter_for(PageRange pages) {
   record_.map.visit(pages, [&](const StampedPages& run) { must_move |= run.stamp == record_.counter; });
   if (!must_move) return;
   if (record_.counter.left_in_window() == 0) throw std::logic_error("a counter would leave its window");
+  flag();
   record_.counter = Stamp(record_.counter.epoch(), record_.counter.version() + 1);
   has_moved_ = is_dirty_ = true;
 }
@@ -188,8 +206,8 @@ StampedWrite RecordedFile::stamp(PlainOffset begin, PlainOffset end) {
     if (old_stamp == write.stamp) continue;
     must_sync_first_ |= layout_.plain_start(old_pages.first) < synced_size_;
     has_filled_hole_ |= old_stamp.is_hole();
-    has_replaced_pages_ = true;
   }
+  note_store_changed();
   set_stamp(touched, write.stamp);
   view_.size = write.file_size;
   return write;
@@ -218,18 +236,27 @@ void RecordedFile::take_back(std::span<const StampedWrite> writes) noexcept {
   if (error) log_error(fmt::format("cannot tell how much of a failed write to {} was stored", quote(label_)));
 }
 
-std::optional<PageBatch> RecordedFile::page_to_rewrite(PlainOffset new_size) const {
+std::optional<PageNumber> RecordedFile::page_to_rewrite(PlainOffset new_size) const {
   const PlainOffset end = std::min(size(), new_size);
   const PageNumber page = layout_.page_of(end);
   if (layout_.offset_in_page(end) == 0 || record_.map.at(page).is_hole()) return std::nullopt;
-  PageBatch batch{{page, page + 1}, context_.pipeline.buffer_for(1)};
-  const MutableBytes plain(batch.buffer.plain, layout_.capacity(page));
-  read_page(page, plain);
-  std::ranges::fill(plain.subspan(layout_.offset_in_page(end)), 0);
-  return batch;
+  return page;
 }
 
-void RecordedFile::resize(PlainOffset new_size, const std::optional<PageBatch>& last_page) {
+void RecordedFile::resize(PlainOffset new_size, const std::optional<LastPage>& last_page) {
+  const PlainOffset synced_before = synced_size_;
+  try {
+    change_size(new_size, last_page);
+  } catch (...) {
+    // The bytes that are still there stay synced, whatever a header has said meanwhile.
+    const PlainOffset synced = std::min(synced_before, size());
+    is_dirty_ |= std::exchange(synced_size_, synced) != synced;
+    throw;
+  }
+  context_.maps.refill_reserve();
+}
+
+void RecordedFile::change_size(PlainOffset new_size, const std::optional<LastPage>& last_page) {
   const bool shrinks = new_size < size();
   const bool loses_synced_bytes = new_size < synced_size_;
   if (needs_new_counter(shrinks)) jump();
@@ -242,10 +269,9 @@ void RecordedFile::resize(PlainOffset new_size, const std::optional<PageBatch>& 
   }
 
   if (last_page) {
-    const PageNumber page = last_page->pages.first;
-    const PageWrite write{pages(), last_page->pages, record_.counter, new_size};
-    write.encrypt(last_page->buffer);
-    write.write(last_page->buffer.stored);
+    const PageNumber page = last_page->page;
+    const PageWrite write{pages(), {page, page + 1}, record_.counter, new_size};
+    write.write(last_page->encrypt(write));
     must_sync_first_ |= record_.map.at(page) != write.stamp && layout_.plain_start(page) < synced_size_;
     set_stamp(write.pages, write.stamp);
   }
@@ -254,6 +280,7 @@ void RecordedFile::resize(PlainOffset new_size, const std::optional<PageBatch>& 
   if (changed_ && record_.log && end < record_.log->covered) changed_->push_back({end, record_.log->covered});
   set_stamp({record_.map.end(), end}, Stamp::hole());
   view_.size = new_size;
+  note_store_changed();
   // The tail would keep the start of that page.
   if (has_data_past_end) overwrite(*store_, Layout::page_start(end), kZeroPage);
   set_stored_size();
@@ -272,10 +299,14 @@ void RecordedFile::punch(PageRange range) {
   if (range.empty()) return;
   store_->wait_for_writeback(Layout::page_start(range.first), range.count() * kPageSize);
   store_->punch(Layout::page_start(range.first), range.count() * kPageSize);
+  context_.maps.refill_reserve();
 }
 
 void RecordedFile::set_stored_size() {
-  if (const StoredOffset wanted = layout_.stored_size(size()); store_->size() != wanted) store_->set_size(wanted);
+  const StoredOffset wanted = layout_.stored_size(size());
+  if (store_->size() == wanted) return;
+  store_->set_size(wanted);
+  note_store_changed();
 }
 
 void RecordedFile::flush() {
@@ -297,6 +328,28 @@ void RecordedFile::note_all_synced() {
   synced_size_ = size();
 }
 
+void RecordedFile::note_header_synced(uint64_t count) {
+  // Another thread may have begun a change under a new marker, which that header does not name.
+  is_committed_ |= count == headers_written_ && (!marker_ || *marker_ == header().marker);
+}
+
+uint64_t RecordedFile::bytes_in_map() const {
+  constexpr uint64_t kMostBytesInRun = 24;
+  return kMostBytesInRun * record_.map.run_count();
+}
+
+bool RecordedFile::map_fits_header_after(PageRange pages) const {
+  if (record_.map.run_count() > kMostRunsInHeader) return false;
+  // The numbers are as long as a jump can make them.
+  const uint64_t version =
+      std::min(record_.counter.version() + (kWindowsInJump + 1) * Stamp::kWindowSize, Stamp::kVersionLimit - 1);
+  const Stamp counter(record_.counter.epoch(), version);
+  PageMap map = record_.map;
+  if (pages.first <= map.end()) map.set(pages, Stamp(counter.epoch(), version - 1));
+  const PlainOffset end = std::max(size(), layout_.plain_start(pages.end));
+  return encode_state({end, end - synced_size_, {}, counter, map.runs_in(kAllPages)}).has_value();
+}
+
 bool RecordedFile::store_map(RecordedState& state) {
   const PageMap& map = record_.map;
   const FileId& id = header().identity.id;
@@ -309,9 +362,8 @@ bool RecordedFile::store_map(RecordedState& state) {
     state.runs.clear();
   }
   if (!store_->has_name()) return false;
-  std::optional<MapLog> log = std::exchange(record_.log, {});
-  if (log) log = changed_ ? context_.maps.append(id, *log, map, state.counter, std::move(*changed_)) : std::nullopt;
-  record_.log = log ? std::move(*log) : context_.maps.start(id, map, state.counter);
+  record_.log = record_.log && changed_ ? context_.maps.store(id, *store_, &*record_.log, map, state.counter, *changed_)
+                                        : context_.maps.store(id, *store_, nullptr, map, state.counter, {});
   state.frame = name_of_frame(record_.log->chain);
   return true;
 }
@@ -332,12 +384,15 @@ void RecordedFile::write_header() {
     encode_header(fresh, context_.keys, stored);
     overwrite(*store_, StoredOffset(0), stored);
     record_.stored_header = std::move(stored);
-    if (had_map_file) context_.maps.release(fresh.identity.id, record_.log ? record_.log->name : "");
+    if (had_map_file) context_.maps.release(fresh.identity.id, *store_, record_.log ? record_.log->name : "");
   }
   record_.header = std::move(fresh);
   view_ = {.size = size()};
   ++headers_written_;
-  is_dirty_ = has_moved_ = has_filled_hole_ = has_replaced_pages_ = false;
+  is_dirty_ = has_moved_ = has_filled_hole_ = has_failed_ = false;
+  constexpr std::chrono::milliseconds kMomentAgo{100};
+  if (const auto changed_at = std::exchange(store_changed_at_, {}))
+    header_came_late_ = std::chrono::steady_clock::now() - *changed_at > kMomentAgo;
 }
 
 void RecordedFile::set_tag(const PlaceTag& tag, bool syncs) {

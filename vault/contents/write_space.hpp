@@ -23,6 +23,11 @@ class WriteSpace {
   // Says what must become of a write to these pages before it returns, or throws if there is no space for it. So far
   // the file uses the pages before `first_unused`.
   Way secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes);
+  // As it was a moment ago.
+  const StoreSpace& of_store(StoredFile& store) {
+    look_at_store(store);
+    return space_;
+  }
   // The user's own reservation, which is never given back.
   void reserve(StoredFile& store, PageRange pages);
 

@@ -132,6 +132,10 @@ bool Recovery::try_once() {
     taken.push_back(std::move(marker));
   }
   if (taken.empty()) return true;
+  // What an unknown epoch has written would pass for damage, or not be seen at all. This throws if there is one that
+  // this process cannot follow.
+  keys_.look_for_new_epochs();
+  const EpochId epoch = keys_.hold_newest_epoch()->id;
 
   TreeReport report;
   report.never_stop();
@@ -140,7 +144,8 @@ bool Recovery::try_once() {
     const std::string line = fmt::format("{}: {}", quote(finding.path), finding.message);
     finding.kind == Finding::Kind::repaired ? log_note(line) : log_warning(line);
   }
-  if (is_complete) return markers_.remove_leftovers(taken);
+  // Under a new epoch, a file may have got a name that the walk could not read.
+  if (is_complete) return keys_.hold_newest_epoch()->id == epoch && markers_.remove_leftovers(taken);
   if (!stop_) log_warning("the recovery from a crash could not reach every file, so the next writer will try again");
   const Lock lock(mutex_);
   for (const ListedMarker& marker : taken) given_up_.insert(marker.name.id);

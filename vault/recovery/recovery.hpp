@@ -22,7 +22,9 @@ bool recover_files(Tree& tree, TreeReport& report, bool trusts_times, const std:
 class Recovery {
  public:
   // Starts at once, if there is anything to do.
-  Recovery(Markers& markers, Tree& tree) : markers_(markers), tree_(tree) { start_if_needed(); }
+  Recovery(Markers& markers, KeySet& keys, Tree& tree) : markers_(markers), keys_(keys), tree_(tree) {
+    start_if_needed();
+  }
   Recovery(const Recovery&) = delete;
   Recovery& operator=(const Recovery&) = delete;
   ~Recovery() { finish(std::chrono::seconds()); }
@@ -39,6 +41,7 @@ class Recovery {
   [[nodiscard]] std::vector<ListedMarker> markers_to_recover() const;
 
   Markers& markers_;
+  KeySet& keys_;
   Tree& tree_;
   std::atomic<bool> stop_ = false;
 

@@ -150,15 +150,18 @@ std::optional<std::string> Tree::Parts::set_aside(const NodePtr& file) {
 
 std::optional<std::string> Tree::Parts::recover(const NodePtr& file, bool trusts_times) {
   if (is_unfinished(file, trusts_times)) return set_aside(file);
+  FileHandle reader;
   try {
-    const FileHandle reader = open(file, Access::read, Purpose::upkeep);
+    reader = open(file, Access::read, Purpose::upkeep);
     // What a killed writer has left in the store's cache must be on the disk before its marker goes.
     if (reader->crash() != Crash::none) std::ignore = locate_and_note(file);
     if (!reader->needs_recovery()) return std::nullopt;
     return open(file, Access::write, Purpose::upkeep)->last_recovery();
   } catch (const Error& error) {
-    // A writer recovers each file that it opens.
-    if (error.failure() != Failure::damage && error.error_number() != EBUSY) throw;
+    if (error.failure() == Failure::damage) return std::nullopt;
+    if (error.error_number() != EBUSY || !reader) throw;
+    // Another process has it, and may yet fail to record it.
+    reader->keep_markers();
     return std::nullopt;
   }
 }

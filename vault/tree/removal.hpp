@@ -21,11 +21,7 @@ class Tree::Parts::Removal {
           const struct stat& status, Cause cause)
       : parts_(parts), directory_(directory), name_(name), status_(status), node_(directory->child(name)) {
     if (S_ISREG(status.st_mode) && !has_other_names() && parts.contents.context().maps.has_own()) {
-      std::ignore = thrown_by(
-          [&] { identity_ = identity_of_file(open_path_at(directory.get(), slot.stored_name).get(), false); });
-      // A conflict copy may use the same map files.
-      directory->entries.is_held();
-      if (identity_ && directory->index.is_shared(directory.get(), slot)) identity_.reset();
+      std::ignore = thrown_by([&] { note_owner_of_maps(slot); });
     }
     if (!node_) return;
     // A FUSE store may know the file only by the name that is about to go.
@@ -37,7 +33,7 @@ class Tree::Parts::Removal {
   }
 
   void finish() {
-    if (identity_) parts_.contents.context().maps.release(identity_->id);
+    if (identity_) parts_.contents.context().maps.release(identity_->id, whereabouts_);
     if (node_) {
       node_->is_removed = !has_other_names();
       if (node_->is_removed) parts_.unsynced_nodes.forget(*node_);
@@ -58,6 +54,19 @@ class Tree::Parts::Removal {
   [[nodiscard]] bool has_other_names() const { return !S_ISDIR(status_.st_mode) && status_.st_nlink > 1; }
 
  private:
+  void note_owner_of_maps(const NameSlot& slot) {
+    // Releasing a map file takes a listing of the directory. In a large one that is left to fsck.
+    constexpr off_t kLargestListed = 256 * kKiB;
+    const auto path_fd = std::make_shared<Descriptor>(open_path_at(directory_.get(), slot.stored_name));
+    const std::optional<FileIdentity> identity = identity_of_file(path_fd->get(), false);
+    if (!identity || !parts_.contents.context().maps.has_own(identity->id) ||
+        status_of(directory_.get()).st_size > kLargestListed) {
+      return;
+    }
+    whereabouts_ = stored_file_on_disk(path_fd)->whereabouts();
+    identity_ = identity;
+  }
+
   Parts& parts_;
   const Entered& directory_;
   const std::string& name_;
@@ -65,6 +74,7 @@ class Tree::Parts::Removal {
   NodePtr node_;
   Descriptor path_fd_;
   std::optional<FileIdentity> identity_;  // Of a file whose map files may go with it.
+  Whereabouts whereabouts_;
 };
 
 }  // namespace gpucryptfs

@@ -172,6 +172,17 @@ TEST_P(CardTest, WritesMixWithOtherChanges) {
   EXPECT_EQ(disk.unguarded_rewrites(), 0U);
 }
 
+TEST_P(CardTest, AWritePastTheLastPageDecryptsNothingOnTheHost) {
+  Bytes model = seeded_bytes(5000, 1);
+  SimulatedDisk disk(store(model));
+  const uint64_t before = engine.report().on_cpu.bytes_decrypted;
+  start_writer()->open(disk.open(), "file")->write_from_card(*card, {20'000, 10, memory.get()});
+  EXPECT_EQ(engine.report().on_cpu.bytes_decrypted, before);
+  model.resize(20'000);
+  model.resize(20'010, kUntouched);
+  EXPECT_TRUE(read_stored(disk.contents()) == model);
+}
+
 TEST_P(CardTest, LargeCallsNeedNoSpareChannel) {
   std::vector<std::shared_ptr<CardChannel>> held(kMostSpareCardChannels);
   for (auto& channel : held) ASSERT_TRUE(channel = card->spare_channel());

@@ -1,4 +1,6 @@
 // Power cuts and failing stores, at the storage interface.
+#include <thread>
+
 #include "tests/vault/contents/fixture.hpp"
 #include "vault/contents/strays.hpp"
 
@@ -288,6 +290,93 @@ TEST_F(CrashTest, ALossThatNobodyKnowsOfIsReportedToALaterSync) {
   disk.set_hook({});
   EXPECT_EQ(error_from([&] { file->duplicate()->sync(); }).error_number(), ENOSPC);
   file->duplicate()->sync();
+}
+
+TEST_F(CrashTest, ACutThatFailsLeavesTheSyncedBytesSynced) {
+  const Bytes plain = seeded_bytes(20'000, 1);
+  // The header, its sync, and the new last page.
+  for (int failing = 0; failing < 3; ++failing) {
+    remove_markers();
+    SimulatedDisk disk(store(plain));
+    const auto writer = start_writer();
+    auto file = writer->open(disk.open(), "file");
+    int calls = 0;
+    disk.set_hook([&](SimulatedDisk::Call call) {
+      if (call != SimulatedDisk::Call::read && calls++ == failing) throw os_error("simulated", ENOSPC);
+    });
+    EXPECT_THROW(file->resize(5000), Error);
+    file.reset();
+    writer->close();
+    Bytes stored = disk.contents();
+    EXPECT_TRUE(read_stored(stored) == plain);
+    stored.resize(3 * kPageSize);
+    EXPECT_EQ(error_from([&] { read_stored(stored); }).failure(), Failure::damage) << failing;
+  }
+}
+
+TEST_F(CrashTest, AnOverwriteSurvivesAKillAfterTheMarkerHasChangedDuringASync) {
+  Bytes plain = seeded_bytes(20'000, 1);
+  SimulatedDisk disk(store(plain));
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  const auto append = [&] {
+    file->write(plain.size(), Bytes{7});
+    plain.push_back(7);
+  };
+  append();
+  int syncs = 0;
+  disk.set_hook([&](SimulatedDisk::Call call) {
+    if (call != SimulatedDisk::Call::sync || ++syncs != 2) return;
+    writer->context().markers.retire(Markers::Successor::fresh, [&] { writer->flush_files(); });
+    append();
+  });
+  file->sync();
+  file->write(0, Bytes{++plain[0]});
+  EXPECT_TRUE(read_all(*file) == plain);
+  EXPECT_TRUE(keeps(*start_after_crash()->contents, disk.contents(), Promise(plain)));
+  disk.set_hook({});
+}
+
+TEST_F(CrashTest, AnAppendAfterAFailedFlushDoesNotNeedTheOldMarker) {
+  Bytes plain = seeded_bytes(20'000, 1);
+  SimulatedDisk disk(store(plain));
+  const auto writer = start_writer();
+  const auto file = writer->open(disk.open(), "file");
+  file->write(0, Bytes{1});
+  disk.set_hook([](SimulatedDisk::Call call) {
+    if (call == SimulatedDisk::Call::write) throw os_error("simulated", ENOSPC);
+  });
+  EXPECT_THROW(file->flush(), Error);
+  disk.set_hook({});
+  Markers& own = writer->context().markers;
+  own.retire(Markers::Successor::fresh, [] {});
+  ASSERT_TRUE(own.remove_leftovers(own.leftovers()));
+  file->write(plain.size(), Bytes{7});
+  plain.push_back(7);
+  EXPECT_TRUE(read_all(*file) == plain);
+  EXPECT_TRUE(keeps(*start_after_crash()->contents, disk.contents(), Promise(plain)));
+}
+
+// A sync tool that has copied the pages in between must see a reason to copy again.
+TEST_F(CrashTest, AHeaderThatComesLongAfterItsPagesMovesTheTimeOn) {
+  const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(120)); };
+  const auto writer = start_writer();
+  for (const Change& change : {Change{Kind::write, 0, 10}, Change{Kind::resize, 5000}}) {
+    for (const bool fails : {false, true}) {
+      SimulatedDisk disk(store(seeded_bytes(20'000, 1)));
+      auto file = writer->open(disk.open(), "file");
+      change.apply(*file);
+      disk.set_hook([&](SimulatedDisk::Call call) {
+        if (call != SimulatedDisk::Call::sync) return;
+        pause();
+        if (fails) throw os_error("simulated", ENOSPC);
+      });
+      EXPECT_EQ(thrown_by([&] { file->flush(); }) != nullptr, fails);
+      disk.set_hook({});
+      file.reset();
+      EXPECT_TRUE(disk.time_moved_on) << change << fails;
+    }
+  }
 }
 
 TEST_F(CrashTest, EmptyingAFileWritesOnlyItsFirstPage) {

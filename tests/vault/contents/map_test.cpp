@@ -1,6 +1,8 @@
 // Maps that are too large for a header, and files that several writers share.
 
 #include <gtest/gtest.h>
+#include <sys/inotify.h>
+#include <unistd.h>
 
 #include "tests/support/test_data.hpp"
 #include "tests/vault/contents/fixture.hpp"
@@ -47,6 +49,121 @@ TEST_F(MapTest, EachWriterAddsToOneMapFileInWhichOlderHeadersStillFindTheirMaps)
   EXPECT_EQ(map_files().size(), 2U);
   EXPECT_TRUE(read_stored(disk.contents()) == model);
   EXPECT_TRUE(text_of(read_stored(copy.contents())).starts_with("apart"));
+}
+
+TEST_F(MapTest, EmptyingACopyOrItsOriginalLeavesTheOtherItsMap) {
+  for (const bool empties_copy : {true, false}) {
+    SimulatedDisk original(store(model));
+    const auto writer = start_writer();
+    const auto file = writer->open(original.open(), "file");
+    scatter(*file, 1);
+    file->sync();
+    SimulatedDisk copy(original.contents());
+    const auto other = writer->open(copy.open(), "copy");
+    (empties_copy ? other : file)->resize(0);
+    writer->close();
+    EXPECT_TRUE(read_stored((empties_copy ? original : copy).contents()) == model) << empties_copy;
+  }
+}
+
+TEST_F(MapTest, ACopyWithAMapOfItsOwnRemovesOnlyThat) {
+  SimulatedDisk copy(disk.contents());
+  const auto writer = start_writer();
+  for (SimulatedDisk* changed : {&copy, &disk, &copy}) scatter(*writer->open(changed->open(), "file"), 1);
+  writer->open(copy.open(), "copy")->resize(0);
+  writer->close();
+  EXPECT_EQ(map_files().size(), 1U);
+  EXPECT_TRUE(read_stored(disk.contents()) == model);
+}
+
+TEST_F(MapTest, ACopysSyncDoesNotRemoveAMapThatTheDiskStillNeeds) {
+  SimulatedDisk copy(disk.contents());
+  const auto writer = start_writer();
+  const auto file = writer->create(disk.open(), "file", writer->open(copy.open(), "copy")->identity());
+  file->write(0, model);
+  file->flush();
+  scatter(*file, 1);
+  file->flush();
+  file->resize(1);
+  file->flush();
+  writer->open(copy.open(), "copy")->resize(0);
+  EXPECT_EQ(map_files().size(), 1U);
+}
+
+TEST_F(MapTest, OpeningReadsNoOldMapFile) {
+  constexpr uint8_t kRounds = 12;
+  scatter(*start_writer()->open(disk.open(), "file"), 0);
+  const Descriptor watcher(inotify_init1(IN_NONBLOCK));
+  ASSERT_GE(inotify_add_watch(watcher.get(), map_files().at(0).parent_path().c_str(), IN_ACCESS), 0);
+  const auto files_read = [&] {
+    std::set<std::string> names;
+    alignas(inotify_event) std::array<char, 64 * kKiB> events{};
+    const ssize_t size = read(watcher.get(), events.data(), events.size());
+    for (ssize_t at = 0; at < size;) {
+      const auto* event = reinterpret_cast<const inotify_event*>(&events[at]);
+      if (event->len > 0) names.insert(event->name);
+      at += static_cast<ssize_t>(sizeof(inotify_event) + event->len);
+    }
+    return names.size();
+  };
+  for (uint8_t round = 1; round < kRounds; ++round) {
+    // A log that goes on past the header's frame is replaced. Times tell nothing, as in a copy of the vault.
+    for (const auto& path : map_files()) std::filesystem::resize_file(path, std::filesystem::file_size(path) + 1);
+    scatter(*start_writer()->open(disk.open(), "file"), round);
+    for (const auto& path : map_files()) std::filesystem::last_write_time(path, {});
+    files_read();
+    EXPECT_TRUE(read_stored(disk.contents()) == model);
+    EXPECT_EQ(files_read(), 1U);
+  }
+  EXPECT_EQ(map_files().size(), kRounds);
+}
+
+TEST_F(MapTest, ASecondWriterKeepsWhatAWriterThatStillLooksLiveHasNotRecorded) {
+  model.resize(model.size() - 100);
+  for (const bool appends : {false, true}) {
+    SimulatedDisk original(store(model));
+    const auto first = start_writer();
+    auto file = first->open(original.open(), "file");
+    if (appends) {
+      file->write(model.size(), Bytes{7});
+      model.push_back(7);
+    } else {
+      scatter(*file, 1);
+    }
+    EXPECT_TRUE(read_all(*file) == model);
+    // As if the first had been killed, and a child of it kept the marker open.
+    SimulatedDisk left(original.contents());
+    start_writer()->open(left.open(), "file")->write(0, Bytes{++model[0]});
+    file.reset();
+    first->close();
+    EXPECT_TRUE(read_stored(left.contents()) == model) << appends;
+  }
+}
+
+TEST_F(MapTest, ASecondWriterKeepsWhatALiveWriterHasFailedToRecord) {
+  const auto first = start_writer();
+  auto file = first->open(disk.open(), "file");
+  write_file(vault / kMapsDirectory, {});
+  scatter(*file, 1);
+  EXPECT_THROW(file->sync(), Error);
+  file.reset();
+  std::filesystem::remove(vault / kMapsDirectory);
+  start_writer()->open(disk.open(), "file")->write(model.size(), Bytes{7});
+  model.push_back(7);
+  first->close();
+  remove_markers();
+  EXPECT_TRUE(read_stored(disk.contents()) == model);
+}
+
+TEST_F(MapTest, ASecondWriterReadsLittleOfAFileThatALiveWriterHasClosed) {
+  SimulatedDisk other(store(model));
+  const auto first = start_writer();
+  scatter(*first->open(disk.open(), "file"), 1);
+  const auto busy = first->open(other.open(), "other");
+  scatter(*busy, 1);
+  const uint64_t before = disk.bytes_read();
+  start_writer()->open(disk.open(), "file")->begin_writing();
+  EXPECT_LE(disk.bytes_read() - before, 4 * kPageSize);
 }
 
 TEST_F(MapTest, EveryByteOfAMapFileIsCheckedAndALostOneCanBeRebuilt) {

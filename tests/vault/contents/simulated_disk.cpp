@@ -76,11 +76,13 @@ class SimulatedDisk::Handle final : public StoredFile {
   StoreSpace space() override { return {.free = 0, .keeps_reservations = disk_.interrupts_reservations}; }
   std::optional<StoredOffset> next_data(StoredOffset offset) override { return offset; }
   StoredOffset next_hole(StoredOffset /*offset*/) override { return size(); }
-  void set_modification_time(timespec /*time*/) override {}
-  void keeping_attributes(const std::function<void()>& change, std::chrono::seconds /*time_shift*/) override {
+  void set_modification_time(timespec time) override { disk_.time_moved_on = time.tv_nsec == UTIME_NOW; }
+  void keeping_attributes(const std::function<void()>& change, std::chrono::seconds time_shift) override {
     change();
+    if (time_shift.count() > 0) disk_.time_moved_on = true;
   }
   bool has_name() override { return true; }
+  Whereabouts whereabouts() override { return {disk_.inode_number_, ""}; }
 
   bool try_lock() override {
     const void* holder = nullptr;

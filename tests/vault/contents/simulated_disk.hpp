@@ -36,6 +36,8 @@ class SimulatedDisk {
 
   // As tmpfs may when signals come.
   bool interrupts_reservations = false;
+  // Whether the file's time was last set to one after that of its last write.
+  std::atomic<bool> time_moved_on = false;
 
  private:
   class Handle;
@@ -46,6 +48,8 @@ class SimulatedDisk {
   void store(uint64_t offset, ByteView data);
   void resize(uint64_t size);
 
+  static inline std::atomic<uint64_t> disks_made_ = 0;
+  const uint64_t inode_number_ = ++disks_made_;
   mutable std::recursive_mutex mutex_;
   std::atomic<const void*> locked_by_ = nullptr;
   Hook hook_;

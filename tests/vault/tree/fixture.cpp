@@ -34,11 +34,16 @@ class TestEpochs final : public EpochSource {
   explicit TestEpochs(std::shared_ptr<const Epochs> first) : all(std::move(first)) {}
   [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return all; }
   bool look_for_new_epochs() override { return false; }
-  EpochPtr hold_newest_epoch() override { return epochs()->back(); }
+  EpochPtr hold_newest_epoch() override {
+ if (refuses) throw os_error("cannot change the vault", EROFS);
+ return epochs()->back(); }
   void end_holds_by(std::function<void()> /*flush*/) override {}
 
   std::atomic<std::shared_ptr<const Epochs>> all;
+  std::atomic<bool> refuses = false;
 };
+
+void TreeTest::refuse_changes(bool refuses) { epochs->refuses = refuses; }
 
 void TreeTest::start_epoch() {
   Epochs longer = *epochs->epochs();

@@ -27,6 +27,8 @@ class TreeTest : public testing::Test {
   std::unique_ptr<Vault> open_vault(const std::filesystem::path& path, const VaultOptions& options);
   // As a change of password does, for every vault that is open or will be.
   void start_epoch();
+  // As if there were an epoch that no open vault can follow.
+  void refuse_changes(bool refuses);
   // Ends the vault's writer as a kill would, and opens the vault again.
   void crash_and_reopen(const VaultOptions& options = {.writable = true});
   // Closes the vault and opens it again, with nothing remembered.

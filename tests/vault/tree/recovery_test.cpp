@@ -5,6 +5,7 @@
 #include <thread>
 #include "tests/support/test_data.hpp"
 #include "tests/vault/tree/fixture.hpp"
+#include "vault/recovery/recovery.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -22,9 +23,20 @@ class RecoveryTest : public TreeTest {
     write_file(stored(path), after);
   }
 
+  // Overwrites so many places that the file needs a map file.
+  void scatter(File& file) {
+    for (size_t at = 5000; at < text.size(); at += 10'000) file.write(at, Bytes(1, text[at] = 'x'));
+  }
+
+  static void recover_in(Vault& writer) {
+    Recovery(writer.contents().context().markers, writer.keys(), writer.tree()).finish(std::nullopt);
+  }
+
   [[nodiscard]] size_t marker_count() const { return names_in(vault_path / kMarkersDirectory).size(); }
   // A time on the store that is later than any that it has given so far.
   static void pass_a_tick() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
+
+  std::string text = std::string(200'000, 'a');
 };
 
 TEST_F(RecoveryTest, TheNextWriterKeepsWhatReadersSawAndRemovesTheMarkers) {
@@ -99,6 +111,117 @@ TEST_F(RecoveryTest, ARenameRecoversItsFileAndOneOfADirectoryKeepsTheMarkers) {
   EXPECT_FALSE(markers.remove_leftovers(leftovers));
   EXPECT_TRUE(markers.remove_leftovers(markers.leftovers()));
   EXPECT_EQ(get("e/log"), "oldnew");
+}
+
+TEST_F(RecoveryTest, AMarkerStaysWhileAnOpenFileThatCannotBeFlushedNeedsIt) {
+  put("db", text);
+  reopen();
+  std::unique_ptr<Vault> other = open_vault(vault_path, {.writable = true});
+  {
+    const FileHandle file = tree().open(node("db"), Access::write);
+    write_file(vault_path / kMapsDirectory, {});
+    scatter(*file);
+    EXPECT_THROW(file->sync(), Error);
+    Markers& markers = vault->contents().context().markers;
+    for (Vault* recovering : {vault.get(), other.get(), vault.get(), other.get()}) {
+      markers.retire(Markers::Successor::none, [&] { vault->contents().flush_files(); });
+      recovering->contents().context().markers.list_again();
+      recover_in(*recovering);
+      EXPECT_LE(marker_count(), 3U);
+    }
+  }
+  other.reset();
+  std::filesystem::remove(vault_path / kMapsDirectory);
+  reopen();
+  reopen({});
+  EXPECT_EQ(marker_count(), 0U);
+  EXPECT_TRUE(get("db") == text);
+}
+
+TEST_F(RecoveryTest, AnOpenFileThatIsWholeKeepsNoMarker) {
+  put("db", text);
+  crash_and_reopen({.writable = true, .repairing = true});
+  const FileHandle file = tree().open(node("db"), Access::write);
+  recover_in(*vault);
+  EXPECT_EQ(marker_count(), 0U);
+}
+
+TEST_F(RecoveryTest, AWriterThatCannotFollowTheNewestEpochRemovesNoMarker) {
+  put("file", "text");
+  crash_and_reopen({.writable = true, .repairing = true});
+  for (const bool refuses : {true, false}) {
+    refuse_changes(refuses);
+    recover_in(*vault);
+    EXPECT_EQ(marker_count(), refuses ? 1U : 0U);
+  }
+}
+
+// Which map files a writer removes, where a sync tool makes conflict copies.
+class SharedMapTest : public RecoveryTest {
+ protected:
+  SharedMapTest() {
+    put("db", text);
+    const FileHandle file = tree().open(node("db"), Access::write);
+    scatter(*file);
+    file->sync();
+    original = stored("db");
+    copy = original.string() + ".sync-conflict-1";
+  }
+
+  void remove(const std::string& name) { tree().unlink(tree().root(), name); }
+  void expect_intact(const std::string& name) {
+    reopen({});
+    EXPECT_TRUE(get(name) == text);
+  }
+
+  std::filesystem::path original;
+  std::filesystem::path copy;
+};
+
+TEST_F(SharedMapTest, AMapGoesWithAFileThatHasNoCopy) {
+  EXPECT_EQ(names_in(vault_path / kMapsDirectory).size(), 1U);
+  move("db", "moved");
+  remove("moved");
+  reopen();
+  EXPECT_TRUE(names_in(vault_path / kMapsDirectory).empty());
+}
+
+TEST_F(SharedMapTest, ACopyThatNobodyHasSeenOutlivesTheEmptyingOfItsOriginal) {
+  std::filesystem::copy(original, copy);
+  tree().truncate(node("db"), 0);
+  expect_intact("db.sync-conflict-1");
+}
+
+TEST_F(SharedMapTest, ACopyThatNobodyHasSeenOutlivesItsRenamedOriginal) {
+  std::filesystem::copy(original, copy);
+  move("db", "mine");
+  remove("mine");
+  expect_intact("db.sync-conflict-1");
+}
+
+TEST_F(SharedMapTest, AnOriginalOutlivesItsRenamedCopy) {
+  std::filesystem::copy(original, copy);
+  list(".");
+  move("db.sync-conflict-1", "theirs");
+  remove("theirs");
+  expect_intact("db");
+}
+
+TEST_F(SharedMapTest, ARenamedCopyOutlivesItsOriginal) {
+  std::filesystem::copy(original, copy);
+  list(".");
+  move("db.sync-conflict-1", "theirs");
+  remove("db");
+  expect_intact("theirs");
+}
+
+TEST_F(SharedMapTest, ACopyInTheOriginalsPlaceOutlivesIt) {
+  std::filesystem::rename(original, copy);
+  std::filesystem::copy(copy, original);
+  list(".");
+  move("db.sync-conflict-1", "mine");
+  remove("mine");
+  expect_intact("db");
 }
 
 TEST_F(RecoveryTest, AnotherMachinesMarkerIsLeftForAMonth) {
