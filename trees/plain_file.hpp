@@ -27,6 +27,8 @@ class PlainFile {
   virtual std::optional<uint64_t> next_data(uint64_t offset) = 0;
   virtual std::optional<uint64_t> next_hole(uint64_t offset) = 0;
 
+  // This differs once any of the bytes that the file had have been replaced, whatever became of its time.
+  [[nodiscard]] virtual uint64_t edition() const { return 0; }
   // How many writes had been lost before this was opened, while the file was open elsewhere.
   [[nodiscard]] virtual uint64_t losses_before_opening() const { return 0; }
   // In all files of its tree, so that the count outlasts the closing of a file. Once it has grown, a copy of what was

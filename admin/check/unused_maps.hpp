@@ -11,9 +11,6 @@
 
 namespace gpucryptfs {
 
-// Until then, a sync tool may still be bringing the file that a map file or a voucher is for.
-inline constexpr std::chrono::days kTimeUntilUnused{30};
-
 // Thread-safe.
 class UnusedMaps {
  public:

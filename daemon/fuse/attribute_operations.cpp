@@ -32,6 +32,7 @@ void on_setattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, struct st
                 fuse_file_info* info) {
   fs.note_use();
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  if (!fs.is_snapshot()) std::ignore = fs.current_node_at(number);
   const Lock no_open(inode->opening);
   const auto has = [fields](int field) { return (fields & field) != 0; };
   const auto time = [&](int given, int now, timespec value) {
@@ -104,12 +105,12 @@ void on_setxattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const ch
                  size_t size, int flags) {
   if (name == kFileCapabilities) throw os_error("cannot store file capabilities", EOPNOTSUPP);
   if (std::string_view(name) == kAccessAclName) clear_foreign_set_group_id(fs, request, fs.live_node_at(number));
-  fs.live().set_xattr(fs.live_node_at(number), name, bytes_of({value, size}), flags);
+  fs.live().set_xattr(fs.current_node_at(number), name, bytes_of({value, size}), flags);
   reply_done(request);
 }
 
 void on_removexattr(Filesystem& fs, fuse_req_t request, fuse_ino_t number, const char* name) {
-  fs.live().remove_xattr(fs.live_node_at(number), name);
+  fs.live().remove_xattr(fs.current_node_at(number), name);
   reply_done(request);
 }
 

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <optional>
+#include <vector>
 
 #include "common/mutex.hpp"
 #include "trees/plain_tree.hpp"
@@ -28,17 +29,18 @@ class CachePolicy {
   explicit CachePolicy(bool others_write) : others_write_(others_write) {}
 
   // Pair each call with `closed`. A failed change can leave the size and time as they were, so it counts apart.
-  CacheUse opened(bool writes, bool prefer_direct, const Attributes& attributes, uint64_t failed_changes);
+  CacheUse opened(bool writes, bool prefer_direct, const Attributes& attributes, const PlainFile& file);
   void closed(bool writes, uint64_t size);
   // Whether the file is still as it was at the last open through the cache.
-  bool cache_matches(const Attributes& attributes);
+  bool cache_matches(const Attributes& attributes, const PlainFile& file);
   // Cached handles have brought the file to this state, so the cache agrees with it.
-  void written_through_cache(const Attributes& attributes);
+  void written_through_cache(const Attributes& attributes, const PlainFile& file);
 
   void reported(uint64_t size) { size_known_to_kernel_ = size; }
-  // Whether another process has changed the size of a file that no handle writes, or one has lost more writes. Never
-  // true twice running, since the kernel tries a refused open only once more.
-  bool is_news_to_kernel(uint64_t size, uint64_t losses);
+  // Whether another process has changed the size of a file that no handle writes, or one has lost more writes. It is
+  // `again` if that was also so at this thread's last open, which the kernel is now trying for the last time.
+  enum class News : uint8_t { none, first, again };
+  News news_for_kernel(uint64_t size, uint64_t losses, pid_t thread);
 
  private:
   // Reveals a change that a sync tool or another mount has made.
@@ -46,9 +48,10 @@ class CachePolicy {
     bool operator==(const Version&) const = default;
 
     int64_t size, seconds, nanoseconds, change_seconds, change_nanoseconds;
+    uint64_t edition;
   };
 
-  [[nodiscard]] Version version_of(const Attributes& attributes) const;
+  [[nodiscard]] Version version_of(const Attributes& attributes, uint64_t edition) const;
 
   const bool others_write_;
   Mutex mutex_;
@@ -56,7 +59,7 @@ class CachePolicy {
   uint32_t writers_ GUARDED_BY(mutex_) = 0;       // Among those.
   bool cache_in_use_ GUARDED_BY(mutex_) = false;  // Until every handle is closed, since cached pages outlast one.
   bool was_opened_ GUARDED_BY(mutex_) = false;
-  bool had_news_ GUARDED_BY(mutex_) = false;
+  std::vector<pid_t> told_threads_ GUARDED_BY(mutex_);
   uint64_t losses_told_ GUARDED_BY(mutex_) = 0;
   std::optional<Version> cached_version_ GUARDED_BY(mutex_);
   uint64_t failed_changes_ GUARDED_BY(mutex_) = 0;  // At the last open through the cache.

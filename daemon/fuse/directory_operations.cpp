@@ -80,7 +80,8 @@ std::vector<ListedName> list_with_dots(PlainTree& tree, const PlainNodePtr& dire
   return names;
 }
 
-void on_opendir(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
+void on_opendir(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
+  fs.check_path(fs.node(number));
   info->fh = fs.directories.add(std::make_shared<OpenedDirectory>());
   if (fuse_reply_open(request, info) != 0) fs.directories.remove(info->fh);
 }

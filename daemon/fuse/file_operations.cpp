@@ -28,7 +28,7 @@ CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, std::shared_pt
                     const Attributes& attributes, fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   const bool prefer_direct = fs.options.direct_io || (access == O_WRONLY && fs.options.direct_writes);
-  const CacheUse use = inode->cache.opened(access != O_RDONLY, prefer_direct, attributes, file->failed_changes());
+  const CacheUse use = inode->cache.opened(access != O_RDONLY, prefer_direct, attributes, *file);
   info.direct_io = use.direct;
   info.keep_cache = use.keep_pages;
   info.noflush = access == O_RDONLY;
@@ -58,7 +58,7 @@ bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
       is_sent = fuse_lowlevel_notify_store(fs.session, inode.node->id, 0, &contents, FUSE_BUF_NO_SPLICE) == 0;
     });
     // Beside a writer in another process, the kernel may have heard of a newer version first.
-    if (inode.cache.cache_matches(fs.tree.attributes(inode.node))) return is_sent;
+    if (inode.cache.cache_matches(fs.tree.attributes(inode.node), file)) return is_sent;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads the file gets the error
   }
   fs.expire_attributes(inode);
@@ -77,18 +77,30 @@ Access access_for(int flags) {
   return (flags & O_ACCMODE) == O_RDONLY ? Access::read : Access::write;
 }
 
+// With an old size the kernel would cut reads short and append in the middle.
+void check_kernels_size(Filesystem& fs, fuse_req_t request, Inode& inode, const PlainFile& file,
+                        const Attributes& attributes, Access access) {
+  switch (inode.cache.news_for_kernel(attributes.st_size, file.losses_before_opening(), fuse_req_ctx(request)->pid)) {
+    case CachePolicy::News::none:
+      return;
+    case CachePolicy::News::first:
+      throw os_error("cannot open a file that has changed", ESTALE);  // The kernel looks it up, and tries once more.
+    case CachePolicy::News::again:
+      fs.expire_attributes(inode);
+      if (access != Access::read) throw os_error("cannot write a file that another process is changing", EBUSY);
+  }
+}
+
 void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   fs.note_use();
   const std::shared_ptr<Inode> inode = fs.inodes.at(number);
   const Access access = access_for(info->flags);
+  fs.check_path(inode->node);
   Lock opening(inode->opening);
   std::shared_ptr<PlainFile> file =
       access == Access::read ? fs.tree.open(inode->node) : shared_file(fs.live().open(live_node(inode->node), access));
   const Attributes attributes = fs.tree.attributes(inode->node);
-  // With an old size the kernel would cut reads short and append in the middle. This makes it look the file up again.
-  if (access != Access::replace && inode->cache.is_news_to_kernel(attributes.st_size, file->losses_before_opening())) {
-    throw os_error("cannot open a file that has changed", ESTALE);
-  }
+  if (access != Access::replace) check_kernels_size(fs, request, *inode, *file, attributes, access);
   inode->note_mode(attributes.st_mode);
   if (access == Access::replace && inode->set_id && (Request::current().must_clear_set_id() || !is_root(request))) {
     fs.clear_set_id_bits(*inode);
@@ -110,7 +122,7 @@ void on_create(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char
   fs.note_use();
   CreatedFile created;
   try {
-    created = fs.live().create(fs.live_node_at(parent), name, creation_by(request, mode));
+    created = fs.live().create(fs.current_node_at(parent), name, creation_by(request, mode));
   } catch (const Error& error) {
     // Another writer has made it since the kernel last looked. This makes the kernel look again, and open it.
     if (error.error_number() == EEXIST && (info->flags & O_EXCL) == 0) throw os_error("cannot create a file", ESTALE);
@@ -189,7 +201,8 @@ void on_flush(Filesystem& fs, fuse_req_t request, fuse_ino_t /*number*/, fuse_fi
   const std::shared_ptr<OpenedFile> opened = fs.files.at(info->fh);
   if (opened->writable) {
     expiring_on_failure(fs, *opened, [&] { opened->live_file().flush(); });
-    if (!opened->direct) opened->inode->cache.written_through_cache(fs.tree.attributes(opened->inode->node));
+    if (!opened->direct)
+      opened->inode->cache.written_through_cache(fs.tree.attributes(opened->inode->node), *opened->file);
   }
   reply_done(request);
 }

@@ -8,6 +8,14 @@
 
 namespace gpucryptfs {
 
+NodePtr Filesystem::current_node_at(fuse_ino_t number) const {
+  Tree& changed = live();
+  NodePtr found = live_node_at(number);
+  // The call may have come through the open file, which outlasts any rename.
+  if (!Tree::is_open(found)) changed.check_path(found);
+  return found;
+}
+
 fuse_entry_param Filesystem::describe(Inode& inode, const Attributes& attributes) const {
   return {.ino = inode.node->id,
           .attr = inode.report(attributes),

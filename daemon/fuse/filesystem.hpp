@@ -27,8 +27,15 @@ struct Filesystem {
   [[nodiscard]] Tree& live() const { return is_snapshot() ? throw os_error("cannot write", EROFS) : *live_tree; }
   [[nodiscard]] NodePtr live_node_at(fuse_ino_t number) const { return live_node(inodes.at(number)->node); }
 
+  // The kernel may have reached an inode by a path that another writer has since changed. These answer that with
+  // ESTALE, which makes it walk the path again.
+  void check_path(const PlainNodePtr& its_node) const {
+    if (!is_snapshot()) live_tree->check_path(live_node(its_node));
+  }
+  [[nodiscard]] NodePtr current_node_at(fuse_ino_t number) const;
+
   // How long the kernel may trust a name or attributes. Changes through this mount update its caches at once, so this
-  // only delays others' changes. Opening a file always finds them.
+  // only delays what `stat` shows of others' changes. Opening or changing an entry always finds them.
   [[nodiscard]] double cache_seconds() const { return is_snapshot() ? 24 * 60 * 60 : options.read_only ? 1 : 10; }
   [[nodiscard]] fuse_entry_param describe(Inode& inode, const Attributes& attributes) const;
 

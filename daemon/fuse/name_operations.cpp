@@ -12,6 +12,7 @@ void on_lookup(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char
   if (const std::optional<PlainEntry> entry = fs.tree.lookup(fs.node(parent), name)) {
     fs.reply_entry(request, *entry);
   } else {
+    fs.check_path(fs.node(parent));
     const fuse_entry_param missing{.entry_timeout = fs.is_snapshot() ? fs.cache_seconds() : kMissingNameSeconds};
     fuse_reply_entry(request, &missing);
   }
@@ -28,40 +29,42 @@ void on_forget_multi(Filesystem& fs, fuse_req_t request, size_t count, fuse_forg
 }
 
 void on_mknod(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, dev_t device) {
-  fs.reply_entry(request, fs.live().make_node(fs.live_node_at(parent), name, creation_by(request, mode), device));
+  fs.reply_entry(request, fs.live().make_node(fs.current_node_at(parent), name, creation_by(request, mode), device));
 }
 
 void on_mkdir(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
-  fs.reply_entry(request, fs.live().make_directory(fs.live_node_at(parent), name, creation_by(request, mode)));
+  fs.reply_entry(request, fs.live().make_directory(fs.current_node_at(parent), name, creation_by(request, mode)));
 }
 
 void on_symlink(Filesystem& fs, fuse_req_t request, const char* target, fuse_ino_t parent, const char* name) {
-  fs.reply_entry(request, fs.live().make_symlink(fs.live_node_at(parent), name, target, creation_by(request, 0).owner));
+  fs.reply_entry(request,
+                 fs.live().make_symlink(fs.current_node_at(parent), name, target, creation_by(request, 0).owner));
 }
 
 void on_readlink(Filesystem& fs, fuse_req_t request, fuse_ino_t number) {
+  fs.check_path(fs.node(number));
   fuse_reply_readlink(request, fs.tree.read_symlink(fs.node(number)).c_str());
 }
 
 void on_link(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_ino_t parent, const char* name) {
-  fs.reply_entry(request, fs.live().link(fs.live_node_at(number), fs.live_node_at(parent), name));
+  fs.reply_entry(request, fs.live().link(fs.current_node_at(number), fs.current_node_at(parent), name));
 }
 
 void on_unlink(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name) {
   fs.note_use();
-  fs.live().unlink(fs.live_node_at(parent), name);
+  fs.live().unlink(fs.current_node_at(parent), name);
   reply_done(request);
 }
 
 void on_rmdir(Filesystem& fs, fuse_req_t request, fuse_ino_t parent, const char* name) {
   fs.note_use();
-  fs.live().remove_directory(fs.live_node_at(parent), name);
+  fs.live().remove_directory(fs.current_node_at(parent), name);
   reply_done(request);
 }
 
 void on_rename(Filesystem& fs, fuse_req_t request, fuse_ino_t from_parent, const char* from_name, fuse_ino_t to_parent,
                const char* to_name, unsigned flags) {
-  fs.live().rename(fs.live_node_at(from_parent), from_name, fs.live_node_at(to_parent), to_name, flags);
+  fs.live().rename(fs.current_node_at(from_parent), from_name, fs.current_node_at(to_parent), to_name, flags);
   reply_done(request);
 }
 

@@ -34,8 +34,9 @@ constexpr uint32_t kMoreFlags = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2;
 void negotiate(void* filesystem, fuse_conn_info* connection) {
   const Filesystem& fs = *static_cast<Filesystem*>(filesystem);
   const MountOptions& options = fs.options;
-  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_CACHE_SYMLINKS;
-  if (!fs.is_snapshot()) wanted |= FUSE_CAP_READDIRPLUS;
+  unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR;
+  // In the live tree, another writer can replace a symlink, even by one with the same inode number.
+  wanted |= fs.is_snapshot() ? FUSE_CAP_CACHE_SYMLINKS : FUSE_CAP_READDIRPLUS;
   // So that a damaged file, which cannot be opened, can still be replaced.
   wanted |= FUSE_CAP_ATOMIC_O_TRUNC;
   // A default ACL overrides the umask, so the tree applies that.

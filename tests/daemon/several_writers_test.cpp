@@ -57,6 +57,76 @@ TEST_F(SeveralWritersTest, AppendsInTurnAllCount) {
   EXPECT_EQ(read_text(second_ / "log"), expected);
 }
 
+TEST_F(SeveralWritersTest, AppendsAtOnceCountOrFail) {
+  const auto append_all = [](const Path& path) {
+    size_t count = 0;
+    while (count < 150) {
+      try {
+        append_to(path, "line\n");
+        ++count;
+      } catch (const Error& error) {
+        if (error.error_number() != EBUSY) throw;
+      }
+    }
+    return count;
+  };
+  write_file(plain_ / "log", {});
+  std::array writers{std::async(std::launch::async, append_all, plain_ / "log"),
+                     std::async(std::launch::async, append_all, second_ / "log")};
+  const size_t count = writers[0].get() + writers[1].get();
+  EXPECT_EQ(std::ranges::count(read_text(plain_ / "log"), '\n'), count);
+}
+
+TEST_F(SeveralWritersTest, APathLeadsToWhatTheOtherHasPutThere) {
+  const auto replace_latest = [&](const std::string& old_name, std::string_view text) {
+    if (!old_name.empty()) fs::rename(second_ / "latest", second_ / old_name);
+    fs::create_directories(second_ / "latest/inner");
+    write_file(second_ / "latest/inner/file", bytes_of(text));
+  };
+  const Path inner = plain_ / "latest/inner";
+  replace_latest("", "0");
+  EXPECT_EQ(read_text(inner / "file"), "0");
+  const Descriptor held = open_file(inner / "file", O_RDONLY);
+  replace_latest("first", "1");
+  EXPECT_EQ(read_text(inner / "file"), "1");
+  EXPECT_EQ(errno_of(fchmod(held.get(), 0600)), 0);
+  replace_latest("second", "2");
+  write_file(inner / "new", {});
+  EXPECT_EQ(names_in(second_ / "latest/inner"), (std::set<std::string>{"file", "new"}));
+  replace_latest("third", "3");
+  EXPECT_EQ(names_in(inner), std::set<std::string>{"file"});
+  replace_latest("fourth", "4");
+  check_os(unlink((inner / "file").c_str()), "unlink");
+  EXPECT_EQ(read_text(second_ / "fourth/inner/file"), "3");
+  EXPECT_TRUE(names_in(second_ / "latest/inner").empty());
+}
+
+TEST_F(SeveralWritersTest, AnEmptyDirectoryThatTheOtherHasMovedAndFilledIsNoDamage) {
+  fs::create_directory(plain_ / "old");
+  EXPECT_TRUE(names_in(plain_ / "old").empty());
+  fs::rename(second_ / "old", second_ / "new");
+  write_file(second_ / "new/file", {});
+  EXPECT_EQ(error_from([&] { open_file(plain_ / "old", O_RDONLY); }).error_number(), ENOENT);
+}
+
+TEST_F(SeveralWritersTest, AReplacedSymlinkShowsAtOnce) {
+  for (int step = 100; step < 110; ++step) {
+    fs::remove(second_ / "latest");
+    fs::create_symlink(std::to_string(step), second_ / "latest");
+    EXPECT_EQ(fs::read_symlink(plain_ / "latest"), std::to_string(step));
+  }
+}
+
+TEST_F(SeveralWritersTest, NewBytesShowUnderTheSameSizeAndTime) {
+  write_file(second_ / "file", bytes_of("0"));
+  const fs::file_time_type time = fs::last_write_time(second_ / "file");
+  for (const std::string text : {"1", "2", "3", "4"}) {
+    write_at(open_file(second_ / "file", text < "3" ? O_WRONLY : O_WRONLY | O_TRUNC), 0, bytes_of(text));
+    fs::last_write_time(second_ / "file", time);
+    EXPECT_EQ(read_text(plain_ / "file"), text);
+  }
+}
+
 TEST_F(SeveralWritersTest, RanksSaveIntoNewDirectoriesAtOnce) {
   constexpr int kSteps = 10;
   const auto name_of = [](int step, int rank) { return Path("step" + std::to_string(step)) / std::to_string(rank); };

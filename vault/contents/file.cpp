@@ -31,6 +31,16 @@ void File::set_tag(const PlaceTag& tag, bool syncs) {
   file_->set_tag(tag, syncs);
 }
 
+void File::before_next_change(std::function<void()> step) { file_->next_change.set(std::move(step)); }
+
+void File::begin_change() {
+  begin_writing();
+  file_->next_change.run();
+}
+
+bool File::has_synced_bytes() const { return file_->has_synced_bytes(); }
+uint64_t File::edition() const { return file_->edition(); }
+
 std::unique_ptr<File> File::duplicate() const { return std::make_unique<File>(file_); }
 
 void File::reload() { file_->load(); }
@@ -80,7 +90,7 @@ void File::throw_unknown_loss() const {
 }
 
 void File::write(uint64_t offset, ByteView data, PageBuffer holder) {
-  begin_writing();
+  begin_change();
   reporting_losses([&] {
     throw_unknown_loss();
     file_->write(PlainOffset(offset), data, std::move(holder));
@@ -90,7 +100,7 @@ void File::write(uint64_t offset, ByteView data, PageBuffer holder) {
 void File::read_to_card(Card& card, std::span<CardRange> ranges) { file_->read_to_card(card, ranges); }
 
 void File::write_from_card(Card& card, const CardRange& range) {
-  begin_writing();
+  begin_change();
   reporting_losses([&] {
     throw_unknown_loss();
     file_->write_from_card(card, range);
@@ -98,11 +108,11 @@ void File::write_from_card(Card& card, const CardRange& range) {
 }
 
 void File::resize(uint64_t size) {
-  begin_writing();
+  begin_change();
   file_->resize(PlainOffset(size));
 }
 void File::punch(uint64_t offset, uint64_t length) {
-  begin_writing();
+  begin_change();
   file_->punch(PlainOffset(offset), length);
 }
 void File::reserve(uint64_t offset, uint64_t length) {

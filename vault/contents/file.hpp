@@ -72,11 +72,15 @@ class File final : public PlainFile {
   [[nodiscard]] FileIdentity identity() const;
   // Keeps the file's time. With `syncs`, the tag reaches the disk after the file's name, and before this returns.
   void set_tag(const PlaceTag& tag, bool syncs);
+  [[nodiscard]] bool has_synced_bytes() const;
+  // Has `step` run once, before the next change to the contents through any handle. If it throws, so does that change.
+  void before_next_change(std::function<void()> step);
 
   [[nodiscard]] uint64_t size() const override;
   // Nothing when the stored file's own size and time are up to date. Ask before reading those.
   [[nodiscard]] std::optional<PendingAttributes> pending_attributes() const;
 
+  [[nodiscard]] uint64_t edition() const override;
   [[nodiscard]] uint64_t losses_before_opening() const override { return losses_before_opening_; }
   [[nodiscard]] uint64_t failed_changes() const override;
 
@@ -110,6 +114,7 @@ class File final : public PlainFile {
   template <typename Action>
   void reporting_losses(Action action);
   void throw_unknown_loss() const;
+  void begin_change();
 
   const std::shared_ptr<OpenFile> file_;
   const uint64_t losses_before_opening_;

@@ -3,6 +3,7 @@
 
 #include "common/mutex.hpp"
 #include "vault/contents/beside_writer.hpp"
+#include "vault/contents/deferred_step.hpp"
 #include "vault/contents/file.hpp"
 #include "vault/contents/kept_error.hpp"
 #include "vault/contents/read_ahead.hpp"
@@ -38,6 +39,8 @@ class OpenFile {
 
   [[nodiscard]] FileIdentity identity() const;
   void set_tag(const PlaceTag& tag, bool syncs);
+  [[nodiscard]] bool has_synced_bytes() const;
+  [[nodiscard]] uint64_t edition() const;
   [[nodiscard]] bool needs_recovery();
   [[nodiscard]] bool has_unsynced_record() const;
   [[nodiscard]] Crash crash() const;
@@ -69,6 +72,8 @@ class OpenFile {
   // Returns whether it worked.
   bool flush_or_log(Flush when = Flush::always) noexcept;
   void sync();
+
+  DeferredStep next_change;
 
  private:
   struct Pieces;

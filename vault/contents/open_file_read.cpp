@@ -42,6 +42,19 @@ FileIdentity OpenFile::identity() const {
   return file_.header().identity;
 }
 
+bool OpenFile::has_synced_bytes() const {
+  const SharedLock lock(mutex_);
+  const RecordedState& state = file_.header().state;
+  return state.size.value() > state.unsynced_bytes;
+}
+
+uint64_t OpenFile::edition() const {
+  const SharedLock lock(mutex_);
+  // A file that is emptied gets a new key, and any other replacing of bytes moves its counter.
+  const Bytes& key = file_.header().secret.bytes;
+  return load_big_endian<uint64_t>(&key[key.size() - sizeof(uint64_t)]) + file_.counter().version();
+}
+
 void OpenFile::follow_writer(PlainOffset begin, PlainOffset end) {
   if (!may_have_other_writer()) return;
   {

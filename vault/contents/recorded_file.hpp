@@ -38,6 +38,7 @@ class RecordedFile {
   // With the writes that have been stamped.
   [[nodiscard]] PlainOffset size() const { return view_.size; }
   [[nodiscard]] const Header& header() const { return record_.header; }
+  [[nodiscard]] Stamp counter() const { return record_.counter; }
   [[nodiscard]] PageNumber next_data(PageNumber page) const;
   [[nodiscard]] PageNumber next_hole(PageNumber page) const;
   [[nodiscard]] bool has_hole_in(PageRange pages) const;

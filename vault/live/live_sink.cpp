@@ -82,9 +82,13 @@ class LiveDirectorySink final : public DirectorySink {
       if (!run || runs.is_taken(kFirstImportByte + *run)) continue;
       try {
         const std::optional<Entry> entry = tree.lookup(node, listed.name);
-        if (entry && S_ISREG(entry->attributes.st_mode)) tree.unlink(node, listed.name);
+        if (!entry || !S_ISREG(entry->attributes.st_mode)) continue;
+        // A copy into a mount holds no lock of the vault's.
+        constexpr time_t kDay = time_t{24} * 60 * 60;
+        if (entry->attributes.st_ctime < time(nullptr) - kDay || tree.was_made_for_other_name(entry->node))
+          tree.unlink(node, listed.name);
       } catch (const Error& error) {
-        if (error.error_number() != ENOENT) throw;  // Else another run was quicker.
+        if (error.error_number() != ENOENT && error.error_number() != ESTALE) throw;  // Else another run was quicker.
       }
     }
     const auto directory = std::make_shared<LiveDirectorySink>(tree, runs, node);

@@ -66,6 +66,14 @@ std::vector<Claim> Tree::Parts::proved_claims(int directory, const NameSlot& slo
   return claims;
 }
 
+bool Tree::was_made_for_other_name(const NodePtr& file) {
+  const Location location = parts_->directories.locate(file, DirectoryCache::Route::by_name);
+  file->mutex.is_held();
+  const std::optional<FileIdentity> identity = parts_->identity_of(*file, location.hold_open()->get());
+  return !identity || location.link() == nullptr ||
+         !parts_->proofs.is_proved(location.link()->place(), identity->claim(), location.base());
+}
+
 bool Tree::is_proved(const NodePtr& file) { return parts_->is_proved(file); }
 
 bool Tree::Parts::is_proved(const NodePtr& file) {

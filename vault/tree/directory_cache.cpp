@@ -1,8 +1,17 @@
 #include "vault/tree/directory_cache.hpp"
 
 #include <fcntl.h>
+#include <ranges>
 
 namespace gpucryptfs {
+namespace {
+
+// So that a check costs little at any depth, and its path stays below PATH_MAX.
+constexpr size_t kMostCheckedLevels = 24;
+
+Error moved_directory_error() { return os_error("cannot use a directory that another process has moved", ESTALE); }
+
+}  // namespace
 
 Error Location::gone() const { return os_error("cannot reach an entry", node_->directory ? ENOENT : ESTALE); }
 
@@ -11,10 +20,10 @@ int Location::base() const {
   return base_->get();
 }
 
-// A directory can be in use for long with no descriptor, so one whose number a store has changed must still be reached.
 void Location::check_same_inode(const struct stat& status) const {
   node_->mutex.is_held();
   if (node_->directory ? !S_ISDIR(status.st_mode) : !node_->is_inode_of(status)) throw gone();
+  if (node_->directory && compares_numbers_ && !node_->matches(status)) throw moved_directory_error();
 }
 
 struct stat Location::status() const {
@@ -70,6 +79,7 @@ DescriptorPtr DirectoryCache::open_child(const NodePtr& parent, int parent_descr
   if (child->links.empty() || child->links[0].parent != parent) return nullptr;
   Descriptor path_fd = open_path_at(parent_descriptor, child->links[0].stored_name, O_DIRECTORY);
   check_os(path_fd.get(), "cannot enter a directory");
+  if (compares_numbers_ && !child->matches(status_of(path_fd.get()))) throw moved_directory_error();
   return descriptors_.add(child, std::make_shared<Descriptor>(std::move(path_fd)));
 }
 
@@ -77,6 +87,7 @@ Location DirectoryCache::locate(const NodePtr& node, Route route) {
   while (true) {
     Location location;
     location.node_ = node.get();
+    location.compares_numbers_ = compares_numbers_;
     location.node_lock_ = std::unique_lock<std::mutex>(node->mutex);
     node->mutex.is_held();
     location.base_ = node->directory ? find(node) : node->descriptor;
@@ -93,6 +104,33 @@ Location DirectoryCache::locate(const NodePtr& node, Route route) {
       location.link_ = &*link;
       return location;
     }
+  }
+}
+
+void DirectoryCache::check_path(const NodePtr& directory) {
+  if (!compares_numbers_ || directory->id == kRootId) return;
+  std::vector<NodePtr> levels;
+  std::string path;
+  NodePtr top = directory;
+  while (levels.size() < kMostCheckedLevels) {
+    levels.push_back(top);
+    const Lock lock(levels.back()->mutex);
+    if (levels.back()->links.empty()) break;
+    const Link& link = levels.back()->links.back();
+    path.insert(0, path.empty() ? link.stored_name : link.stored_name + '/');
+    top = link.parent;
+  }
+  const DescriptorPtr base = descriptor_of(top);
+  struct stat status{};
+  if (!base || path.empty()) return;  // It is gone, as its user will find.
+  if (fstatat(base->get(), path.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 && directory->matches(status)) return;
+
+  // This process may be in the midst of a rename, or may lack the right to look.
+  for (const NodePtr& level : levels | std::views::reverse) {
+    const Location location = locate(level, Route::by_name);
+    if (!location || location.link() == nullptr) continue;
+    const bool is_there = fstatat(location.base(), location.stored_name_.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+    if (is_there ? !level->matches(status) : errno == ENOENT) throw moved_directory_error();
   }
 }
 

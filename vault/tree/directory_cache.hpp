@@ -36,6 +36,7 @@ class Location {
   void check_same_inode(const struct stat& status) const;
 
   const Node* node_ = nullptr;
+  bool compares_numbers_ = false;
   DescriptorPtr base_;       // The inode's own descriptor, or else its parent's,
   std::string stored_name_;  // with its name there.
   const Link* link_ = nullptr;
@@ -47,7 +48,10 @@ class Location {
 // Thread-safe. It keeps the cached directories' nodes alive, and so what they have learned.
 class DirectoryCache {
  public:
-  explicit DirectoryCache(size_t capacity) : descriptors_(std::max<size_t>(capacity, 1)) {}
+  // A directory can be in use for long with no descriptor. Unless `compares_numbers`, it is still reached once its
+  // store has changed its inode number.
+  DirectoryCache(size_t capacity, bool compares_numbers)
+      : compares_numbers_(compares_numbers), descriptors_(std::max<size_t>(capacity, 1)) {}
 
   // Both need their caller to hold no lock of rank 2 or later.
   // An O_PATH descriptor, or null if the directory is gone. No path is built, so any depth works.
@@ -56,6 +60,9 @@ class DirectoryCache {
   enum class Route : uint8_t { shortest, by_name };
   Location locate(const NodePtr& node, Route route = Route::shortest);
 
+  // Throws ESTALE if another process has moved or replaced this directory, or one of those above it.
+  void check_path(const NodePtr& directory);
+
   // For a directory that has lost its name.
   void drop(const NodePtr& directory) { descriptors_.erase(directory); }
 
@@ -63,6 +70,7 @@ class DirectoryCache {
   DescriptorPtr find(const NodePtr& directory);
   DescriptorPtr open_child(const NodePtr& parent, int parent_descriptor, const NodePtr& child);
 
+  const bool compares_numbers_;
   BoundedCache<NodePtr, DescriptorPtr> descriptors_;
 };
 

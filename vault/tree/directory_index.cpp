@@ -95,7 +95,7 @@ DirectoryContents DirectoryIndex::scan(const NameCiphers& ciphers, int directory
   changed_at_ = changed_at;
   scanned_at_ = std::chrono::steady_clock::now();
   entry_count_ = found.size();
-  first_unseen_epoch_ = known_epochs - 1;
+  first_unseen_epoch_ = first_epoch_in_force(known_epochs);
   has_nameless_entries_ = std::ranges::any_of(contents.others, has_side_file);
   is_misplaced_ = found.empty() && !contents.misplaced.empty();
   vouchers = std::move(found_vouchers);
@@ -186,6 +186,11 @@ bool DirectoryIndex::is_stale(int directory) const {
   return now.tv_sec != changed_at_.tv_sec || now.tv_nsec != changed_at_.tv_nsec;
 }
 
+bool DirectoryIndex::can_afford_scan() const {
+  return entry_count_ <= kEntriesInQuickScan ||
+         std::chrono::steady_clock::now() - scanned_at_ > entry_count_ * kPauseForEachEntry;
+}
+
 auto DirectoryIndex::try_epochs(const NameCiphers& ciphers, const auto& attempt) const {
   const NameCiphers::All& all = ciphers.all();
   const auto unseen = std::span(all).subspan(first_unseen_epoch_);
@@ -204,8 +209,7 @@ auto DirectoryIndex::try_epochs(const NameCiphers& ciphers, const auto& attempt)
 
 bool DirectoryIndex::scan_may_find(const NameCiphers& ciphers, int directory, std::string_view name) const {
   if (!is_stale(directory)) return false;
-  if (entry_count_ <= kEntriesInQuickScan || !has_id()) return true;
-  if (std::chrono::steady_clock::now() - scanned_at_ > entry_count_ * kPauseForEachEntry) return true;
+  if (!has_id() || can_afford_scan()) return true;
   return may_be_under_other_id(ciphers, directory, name) || has_conflict_copy(ciphers, directory, name);
 }
 

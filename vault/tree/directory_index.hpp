@@ -37,6 +37,8 @@ class DirectoryIndex {
   DirectoryContents scan(const NameCiphers& ciphers, int directory, const std::function<bool(DirectoryId)>& is_proved);
   // Whether another scan could learn something, for a directory that others may be changing.
   [[nodiscard]] bool is_stale(int directory) const;
+  // Whether it is small, or so much time has passed since the last scan that another takes little of it.
+  [[nodiscard]] bool can_afford_scan() const;
   // For a reader that has missed this name. An entry under the main id needs no scan to be found, so a large directory
   // is scanned only on a sign of another kind of entry, or once enough time has passed to make that cheap.
   [[nodiscard]] bool scan_may_find(const NameCiphers& ciphers, int directory, std::string_view name) const;
@@ -64,7 +66,7 @@ class DirectoryIndex {
   // A directory has no id until it has an entry.
   [[nodiscard]] bool has_id() const { return main_id_.has_value(); }
   // In place of the scan of a directory that has just been made.
-  void start_empty(const NameCiphers& ciphers) { first_unseen_epoch_ = ciphers.all().size() - 1; }
+  void start_empty(const NameCiphers& ciphers) { first_unseen_epoch_ = first_epoch_in_force(ciphers.all().size()); }
   void set_id(DirectoryId id);
   void fix_id(DirectoryId id);
   // The main one first.
@@ -92,6 +94,8 @@ class DirectoryIndex {
     Place place;
   };
 
+  // Another writer or machine may not have learned of the newest epoch yet.
+  static size_t first_epoch_in_force(size_t epoch_count) { return epoch_count - std::min<size_t>(epoch_count, 2); }
   // Returns the first result of `attempt` that is not empty, for the epochs that an entry may be in.
   auto try_epochs(const NameCiphers& ciphers, const auto& attempt) const;
   void set_irregular_aside(std::vector<Found>& found);

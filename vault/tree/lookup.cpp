@@ -212,7 +212,10 @@ std::optional<Entry> Tree::lookup_as_stored(const NodePtr& directory, std::strin
     parts_->scan(entered);
     const bool is_misplaced = entered->index.is_misplaced();
     lock.unlock();
-    if (is_misplaced) throw misplaced_error(path_of(directory));
+    if (is_misplaced) {
+      check_path(directory);
+      throw misplaced_error(path_of(directory));
+    }
     return parts_->find(entered, key);
   }
   return std::nullopt;
@@ -235,6 +238,7 @@ std::vector<ListedName> Tree::list(const NodePtr& directory) {
     });
   }
   if (found.misplaced.empty()) return std::move(found.entries);
+  check_path(directory);
   if (found.entries.empty()) throw misplaced_error(path_of(directory));
   log_warning(
       fmt::format("the directory {} holds {} that were written to another one, and do not show; run 'gpucryptfs fsck'",

@@ -49,6 +49,7 @@ struct Directory {
   // Shared to use a stored name, exclusive to change one or to scan.
   SharedMutex entries;
   DirectoryIndex index GUARDED_BY(entries);
+  size_t vouchers_at_last_expiry GUARDED_BY(entries) = 0;
   std::atomic<bool> is_scanned = false;
 
   // Lets only one of the look-ups that share `entries` make the node for a name.
@@ -106,7 +107,7 @@ struct Node : PlainNode {
   size_t handle_count GUARDED_BY(mutex) = 0;
   std::unique_ptr<Attributes> last_status GUARDED_BY(mutex);  // Of an inode that is gone.
   std::unique_ptr<SurveyedSize> surveyed GUARDED_BY(mutex);
-  std::optional<bool> has_default_acl GUARDED_BY(mutex);
+  std::chrono::steady_clock::time_point lacks_default_acl_until GUARDED_BY(mutex);
   std::unique_ptr<Claim> partial_claim GUARDED_BY(mutex);  // Of a partial file that this tree has made.
   uint32_t xattr_list_bound GUARDED_BY(mutex) = 0;  // The plain names take no more bytes than this. 0 if unknown.
 };

@@ -95,8 +95,8 @@ FileHandle Tree::Parts::open(const NodePtr& file, Access access, Purpose purpose
   if (!writing) return handle;
   handle->begin_writing(purpose == Purpose::use ? kTimeToCloseFile : std::chrono::milliseconds());
   if (purpose == Purpose::use && handle->last_recovery()) log_note(quote(path) + ": " + *handle->last_recovery());
+  if (lacks_tag) retag_at_next_change(file, *handle);
   if (access == Access::replace && !is_emptied) handle->resize(0);
-  if (lacks_tag) retag(handle, true);
   return handle;
 }
 
@@ -111,6 +111,24 @@ bool Tree::Parts::retag(const FileHandle& file, bool syncs) {
   const Lock lock(file.node()->mutex);  // It puts the time and the mode back.
   file->set_tag(tag, syncs);
   return true;
+}
+
+// A sync tool would miss the new tag of a file that keeps its size and time.
+void Tree::Parts::retag_at_next_change(const NodePtr& node, File& file) {
+  file.before_next_change([this, weak = std::weak_ptr(node)] {
+    const NodePtr changed = weak.lock();
+    if (!changed) return;
+    FileHandle handle;  // First, since it takes the node's mutex when it is dropped.
+    Lock lock(changed->mutex);
+    handle = FileHandle(changed);
+    const DescriptorPtr descriptor = changed->descriptor;
+    const bool has_other_names = status_of(descriptor->get()).st_nlink != 1;
+    lock.unlock();
+    if (has_other_names) return;
+    // So that the syncs under the directory's lock are short.
+    if (handle->has_unsynced_record()) handle->sync();
+    retag(handle, true);
+  });
 }
 
 FileHandle Tree::open(const NodePtr& file, Access access) { return parts_->open(file, access, Parts::Purpose::use); }

@@ -36,7 +36,7 @@ bool Tree::Parts::try_remove(const Entered& directory, const std::string& name, 
   removal.finish();
   directory->index.vacate(directory.get(), name, *slot);
   directory->new_files.remove(markers(), slot->stored_name);
-  drop_vouchers(directory, *slot);
+  S_ISDIR(status->st_mode) ? keep_vouchers(directory, *slot) : drop_vouchers(directory, *slot);
   unsynced_nodes.note(directory.node, directory.descriptor);
   return true;
 }
@@ -92,9 +92,11 @@ void Tree::unlink(const NodePtr& directory, std::string_view name) {
 void Tree::remove_directory(const NodePtr& directory, std::string_view name) {
   const Entered entered = parts_->enter_to_change(directory, name);
   const std::string key(name);
-  if (parts_->try_remove(entered, key, AT_REMOVEDIR)) return;
-  parts_->clear_strays(entered, key);
-  if (!parts_->try_remove(entered, key, AT_REMOVEDIR)) throw entry_error("remove", name, ENOTEMPTY);
+  if (!parts_->try_remove(entered, key, AT_REMOVEDIR)) {
+    parts_->clear_strays(entered, key);
+    if (!parts_->try_remove(entered, key, AT_REMOVEDIR)) throw entry_error("remove", name, ENOTEMPTY);
+  }
+  parts_->expire_vouchers(entered);
 }
 
 }  // namespace gpucryptfs

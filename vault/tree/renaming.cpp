@@ -7,6 +7,7 @@
 
 #include "common/log.hpp"
 #include "common/text.hpp"
+#include "trees/partial_name.hpp"
 #include "vault/tree/removal.hpp"
 
 namespace gpucryptfs {
@@ -55,7 +56,13 @@ void Tree::Parts::prepare_to_move(const NodePtr& node) {
   if (!is_alone) markers().list_if_changed();
   if (node->directory) {
     // Its ids are found without this too, though only the main one if it has been merged.
-    std::ignore = thrown_by([&] { enter(node); });
+    std::ignore = thrown_by([&] {
+      const Entered entered = reach(node);
+      if (!entered.descriptor) return;
+      const Lock lock(entered->entries);
+      entered->index.follow_own_changes();
+      if (!entered->is_scanned || entered->index.is_stale(entered.get())) scan(entered);
+    });
     markers().touch_leftovers();
   } else if (node->type == S_IFREG && markers().others() == MarkerState::leftover && !contents.context().strict) {
     // A recovery that is under way may have passed its new place, and not yet reached the old one.
@@ -65,10 +72,23 @@ void Tree::Parts::prepare_to_move(const NodePtr& node) {
   }
 }
 
+// A partial file reads under its own name, but proves only the one that it was to get.
+void Tree::Parts::check_finished(const Entered& directory, const NameSlot& source, const NameSlot& target) const {
+  const Descriptor path_fd = open_path_at(directory.get(), source.stored_name);
+  if (!S_ISREG(status_of(path_fd.get()).st_mode)) return;
+  for (const Claim& claim : claims_of(path_fd.get(), nullptr)) {
+    if (proofs.tags(target.place).proves_itself(target.place, claim)) continue;
+    throw Error(quote(source.place.name) + " is an unfinished copy, and cannot be renamed; copy it instead",
+                Failure::failed, EPERM);
+  }
+}
+
 void Tree::Parts::move_stored(Move& move, const NameSlot& source, const NameSlot& target, unsigned flags) {
   const Entered& from = move.from;
   const Entered& to = move.to;
   const std::vector<Claim> claims = proved_claims(from.get(), source, move.moved);
+  if (claims.empty() && is_partial_name(move.from_name) && !is_partial_name(move.to_name))
+    check_finished(from, source, target);
   const std::vector<Claim> other_claims =
       move.swapped ? proved_claims(to.get(), target, move.swapped) : std::vector<Claim>();
   const auto rename = [&] { rename_stored(from.get(), source, to.get(), target, flags, move.from_name); };
@@ -123,7 +143,9 @@ Tree::Parts::Renamed Tree::Parts::try_rename(Move& move, unsigned flags) {
   if (moving_lock && (is_within(to.node, move.moved) || (exchange && is_within(from.node, displaced)))) {
     throw entry_error("rename", move.from_name, EINVAL);
   }
-  if (from.node == to.node && move.from_name == move.to_name) return Renamed::done;
+  // Another process's rename can leave two nodes for one directory.
+  if (from.node->inode_number == to.node->inode_number && source->stored_name == target.stored_name)
+    return Renamed::done;
   move.was_just_changed = time(nullptr) - status->st_ctime <= 2;
 
   const DirectoryIndex::OwnChange from_change(from->index, from.get());
@@ -154,9 +176,11 @@ Tree::Parts::Renamed Tree::Parts::try_rename(Move& move, unsigned flags) {
   }
   if (from->new_files.remove(markers(), source->stored_name)) to->new_files.add(markers(), target.stored_name);
   if (exchange && !is_directory_node(displaced)) from->new_files.add(markers(), source->stored_name);
-  // A directory's old vouchers stay, in case another machine adds to it under its old name.
-  if (!move.moved->directory) drop_vouchers(from, *source, move.source_vouchers);
-  if (in_the_way && !is_directory_node(move.swapped)) drop_vouchers(to, target, move.target_vouchers);
+
+  move.moved->directory ? keep_vouchers(from, *source) : drop_vouchers(from, *source, move.source_vouchers);
+  if (in_the_way) {
+    S_ISDIR(in_the_way->st_mode) ? keep_vouchers(to, target) : drop_vouchers(to, target, move.target_vouchers);
+  }
   return Renamed::done;
 }
 
@@ -166,15 +190,16 @@ void Tree::Parts::retag_after_rename(const Move& move) {
   if (file->type != S_IFREG || move.target_vouchers.empty()) return;
   Lock lock(file->mutex);
   const bool is_being_written = file->file && file->file->is_being_written();
+  if (is_being_written) retag_at_next_change(file, *file->file);
   lock.unlock();
   // Nothing is promised of a new file, so its tag needs no sync. If a sync tool has had time to copy it under its old
   // name, that may only rename its copy.
-  const bool is_quick = unsynced_names.is_new(*file) && (is_being_written || move.was_just_changed);
-  if (!is_quick && !is_being_written) return;
+  if (!unsynced_names.is_new(*file) || (!is_being_written && !move.was_just_changed)) return;
   std::ignore = thrown_by([&] {
-    if (retag(open(file, Access::write, Purpose::upkeep), !is_quick) && is_quick) {
-      drop_after_sync(move.to.node, move.target, move.target_vouchers);
-    }
+    const FileHandle writer = open(file, Access::write, Purpose::upkeep);
+    if (writer->has_synced_bytes() || !retag(writer, false)) return;  // Another process may have synced it.
+    writer->before_next_change([] {});
+    drop_after_sync(move.to.node, move.target, move.target_vouchers);
   });
 }
 
@@ -199,7 +224,10 @@ void Tree::rename(const NodePtr& from_directory, std::string_view from_name, con
     if (std::exchange(has_cleared, true)) throw entry_error("replace", to_name, ENOTEMPTY);
     parts_->clear_strays(move.to, move.to_name);
   }
-  if (is_directory_node(move.moved) || is_directory_node(move.swapped)) parts_->markers().touch_leftovers();
+  if (is_directory_node(move.moved) || is_directory_node(move.swapped)) {
+    parts_->markers().touch_leftovers();
+    parts_->expire_vouchers(move.from);
+  }
   parts_->retag_after_rename(move);
 }
 

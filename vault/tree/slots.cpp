@@ -6,7 +6,9 @@
 namespace gpucryptfs {
 
 void Tree::Parts::catch_up(const Entered& directory, std::string_view name) const {
-  if (!is_alone && directory->index.may_be_under_other_id(ciphers, directory.get(), name)) scan(directory);
+  if (is_alone) return;
+  ciphers.look_for_new();
+  if (directory->index.may_be_under_other_id(ciphers, directory.get(), name)) scan(directory);
 }
 
 // The id proves the place that the directory has now. So no rename may come between choosing it and making it known.
@@ -71,7 +73,8 @@ std::optional<NameSlot> Tree::Parts::slot_to_vacate(const Entered& directory, st
 
 bool Tree::Parts::look_for_conflict_copies(const Entered& directory) const {
   directory->index.follow_own_changes();
-  if (!directory->index.is_stale(directory.get())) return false;
+  // Two writers keep each other's index stale. A copy that is missed so is no worse off than one that arrives later.
+  if (!directory->index.can_afford_scan() || !directory->index.is_stale(directory.get())) return false;
   scan(directory);
   return true;
 }

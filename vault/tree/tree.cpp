@@ -45,7 +45,8 @@ Tree::Parts::Parts(Contents& file_contents, Descriptor root_directory, Descripto
       is_alone(contents.context().is_alone),
       names_keep_order(keeps_names_in_order(vault_directory.get())),
       may_defer_names(has_unique_numbers(vault_directory.get())),
-      directories(std::min(options.cached_directories, descriptor_share(4))),
+      directories(std::min(options.cached_directories, descriptor_share(4)),
+                  !is_alone && (writable || may_defer_names)),
       unsynced_names(contents.context().markers),
       unsynced_nodes(contents.context().markers, vault_directory.get(),
                      std::min(kMostUnsyncedNodes, descriptor_share(16))),
@@ -77,6 +78,19 @@ const Proofs& Tree::proofs() const { return parts_->proofs; }
 
 Entry Tree::resolve(std::string_view path, LastLink last_link) {
   return resolve_path(*this, Entry{root(), attributes(root())}, path, last_link);
+}
+
+void Tree::check_path(const NodePtr& node) {
+  if (node->directory) return parts_->directories.check_path(node);
+  Lock lock(node->mutex);
+  const NodePtr parent = node->links.empty() ? nullptr : node->links.back().parent;
+  lock.unlock();
+  if (parent) parts_->directories.check_path(parent);
+}
+
+bool Tree::is_open(const NodePtr& node) {
+  const Lock lock(node->mutex);
+  return node->handle_count > 0;
 }
 
 std::string Tree::path_of(const NodePtr& node) { return join_names(node, &Link::name); }

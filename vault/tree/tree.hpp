@@ -17,6 +17,9 @@
 
 namespace gpucryptfs {
 
+// Until then, a sync tool may still be bringing the file that a map file or a voucher is for.
+inline constexpr std::chrono::days kTimeUntilUnused{30};
+
 // The attributes are the stored entry's, but for the plain size and an inode number that tells the vault's filesystems
 // apart.
 struct Entry {
@@ -76,6 +79,10 @@ class Tree {
   // Nothing if there is no such entry. "." and ".." work.
   std::optional<Entry> lookup(const NodePtr& directory, std::string_view name);
   Entry resolve(std::string_view path, LastLink last_link = LastLink::follow);
+  // For a caller that remembers where paths lead. Throws ESTALE if another process has moved or replaced this
+  // directory, or one above this entry.
+  void check_path(const NodePtr& node);
+  static bool is_open(const NodePtr& node);
   // One of the node's paths, from the root. In the stored one, each name is the stored name.
   std::string path_of(const NodePtr& node);
   std::string stored_path_of(const NodePtr& node);
@@ -104,6 +111,8 @@ class Tree {
   // For a partial file, which will be renamed to `final_name`.
   CreatedFile create(const NodePtr& directory, std::string_view name, const Creation& creation,
                      std::string_view final_name);
+  // Whether a file with a partial file's name was made so, and not by a program that copies into a mount.
+  bool was_made_for_other_name(const NodePtr& file);
   // To write, it gives EBUSY if another process has the file open for writing.
   FileHandle open(const NodePtr& file, Access access);
   Entry make_directory(const NodePtr& directory, std::string_view name, const Creation& creation);

@@ -101,6 +101,11 @@ struct Tree::Parts {
   // For a slot whose entry has gone or has been replaced.
   void drop_vouchers(const Entered& directory, const NameSlot& slot, std::span<const Voucher> kept = {})
       REQUIRES(directory->entries);
+  // The same for a directory. Its vouchers stay for a time, in case another machine adds to it under that name.
+  void keep_vouchers(const Entered& directory, const NameSlot& slot) const REQUIRES(directory->entries);
+  // Looks for those whose time is up, but only whenever their number has doubled.
+  void expire_vouchers(const Entered& directory);
+  size_t remove_unused_vouchers(const Entered& entered, std::chrono::seconds age);
   void drop_after_sync(const NodePtr& directory, const NameSlot& slot, std::span<const Voucher> vouchers);
   void remove_if_unneeded(const SpentVoucher& spent);
   void remove_spent_vouchers();
@@ -113,6 +118,7 @@ struct Tree::Parts {
   FileIdentity identity_to_replace(const Location& location, int path_fd) const;
   // Gives a file that has one name that name's tag. Returns whether it did.
   bool retag(const FileHandle& file, bool syncs);
+  void retag_at_next_change(const NodePtr& node, File& file);
 
   // interrupted_files.cpp
   bool was_made_during_crash(int path_fd, bool trusts_times) const;
@@ -149,6 +155,7 @@ struct Tree::Parts {
   // Which locks it takes depends on its arguments.
   Renamed try_rename(Move& move, unsigned flags) LOCKS_UNCHECKED;
   void move_stored(Move& move, const NameSlot& source, const NameSlot& target, unsigned flags) LOCKS_UNCHECKED;
+  void check_finished(const Entered& directory, const NameSlot& source, const NameSlot& target) const;
   // Comes before an entry gets another name.
   void prepare_to_move(const NodePtr& node);
   void retag_after_rename(const Move& move);

@@ -71,6 +71,26 @@ void Tree::Parts::drop_vouchers(const Entered& directory, const NameSlot& slot, 
   for (const Voucher& voucher : spent) unlink_voucher(directory, voucher);
 }
 
+void Tree::Parts::keep_vouchers(const Entered& directory, const NameSlot& slot) const {
+  // This moves their time of change, from which their age is counted, and not the time that sync tools compare.
+  const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_NOW}, timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}};
+  for (const Voucher& voucher : vouchers_at(directory, slot)) {
+    utimensat(directory.get(), name_of_voucher(voucher).c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+  }
+}
+
+void Tree::Parts::expire_vouchers(const Entered& directory) {
+  constexpr size_t kFewVouchers = 64;
+  {
+    const Lock lock(directory->entries);
+    const size_t count = directory->index.vouchers.size();
+    if (count < 2 * directory->vouchers_at_last_expiry + kFewVouchers) return;
+    directory->vouchers_at_last_expiry = count;
+  }
+  // A failure leaves only empty files.
+  std::ignore = thrown_by([&] { remove_unused_vouchers(directory, kTimeUntilUnused); });
+}
+
 void Tree::Parts::drop_after_sync(const NodePtr& directory, const NameSlot& slot, std::span<const Voucher> vouchers) {
   // The store is synced when the marker is retired. With no room for one, it is synced when the vault is closed.
   std::ignore = thrown_by([this] { std::ignore = contents.begin_change(); });
@@ -125,25 +145,28 @@ void Tree::Parts::remove_spent_vouchers() {
 void Tree::remove_spent_vouchers() { parts_->remove_spent_vouchers(); }
 
 size_t Tree::remove_unused_vouchers(const NodePtr& directory, std::chrono::seconds age) {
-  const Entered entered = parts_->reach(directory);
+  return parts_->remove_unused_vouchers(parts_->reach(directory), age);
+}
+
+size_t Tree::Parts::remove_unused_vouchers(const Entered& entered, std::chrono::seconds age) {
   if (!entered.descriptor) return 0;
   const Lock lock(entered->entries);
   if (entered->index.vouchers.empty()) return 0;
-  const DirectoryLocks::Held held = parts_->directory_locks.lock({directory->inode_number});
-  const DirectoryContents found = parts_->scan(entered);
+  const DirectoryLocks::Held held = directory_locks.lock({entered.node->inode_number});
+  const DirectoryContents found = scan(entered);
   // An entry that does not show may need any of them.
   if (!found.misplaced.empty() || entered->index.has_nameless_entries()) return 0;
   std::set<Voucher> unused = entered->index.vouchers;
   for (const ListedName& listed : found.entries) {
-    const NameSlot slot = entered->index.slot_for(parts_->ciphers, entered.get(), listed.name);
-    for (const Voucher& voucher : parts_->vouchers_at(entered, slot)) unused.erase(voucher);
+    const NameSlot slot = entered->index.slot_for(ciphers, entered.get(), listed.name);
+    for (const Voucher& voucher : vouchers_at(entered, slot)) unused.erase(voucher);
   }
   std::erase_if(unused, [&](const Voucher& voucher) {
     const std::optional<struct stat> status = status_at(entered.get(), name_of_voucher(voucher));
     return !status || status->st_ctime > time(nullptr) - age.count();
   });
   if (unused.empty()) return 0;
-  parts_->tidy_directory(entered, [&]() REQUIRES(entered->entries) {
+  tidy_directory(entered, [&]() REQUIRES(entered->entries) {
     for (const Voucher& voucher : unused) unlink_voucher(entered, voucher);
   });
   return unused.size();

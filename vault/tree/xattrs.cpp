@@ -20,11 +20,13 @@ void check_xattr_name(std::string_view name) {
 
 }  // namespace
 
+// Another writer may change the answer. Only a "no" is kept, and briefly, since that errs toward a stricter mode.
 bool has_default_acl(Node& directory, int descriptor) {
-  if (!directory.has_default_acl) {
-    directory.has_default_acl = getxattr(path_through(descriptor).c_str(), kDefaultAclName, nullptr, 0) > 0;
-  }
-  return *directory.has_default_acl;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < directory.lacks_default_acl_until) return false;
+  if (getxattr(path_through(descriptor).c_str(), kDefaultAclName, nullptr, 0) > 0) return true;
+  directory.lacks_default_acl_until = now + std::chrono::milliseconds(100);
+  return false;
 }
 
 // Tells whether attributes are those of one entry. It holds the entry's location.
@@ -165,7 +167,7 @@ void Tree::set_xattr(const NodePtr& node, std::string_view name, ByteView value,
   const std::string path = path_through(path_fd->get());
   if ((flags & XATTR_REPLACE) == 0) parts_->check_room_in_xattr_list(*node, path_fd->get(), name, stored_name);
   if (name == kCapability) node->lacks_capability = false;
-  node->has_default_acl.reset();
+  node->lacks_default_acl_until = {};
   if (setxattr(path.c_str(), stored_name.c_str(), stored.data(), stored.size(), flags) < 0) {
     // The store takes user attributes only on files and directories, so the others have no space for any.
     const bool has_no_room = errno == EPERM && node->type != S_IFREG && !node->directory && !name.starts_with("user.");
@@ -181,7 +183,7 @@ void Tree::remove_xattr(const NodePtr& node, std::string_view name) {
   node->mutex.is_held();
   const DescriptorPtr path_fd = location.hold_open();
   const std::string path = path_through(path_fd->get());
-  node->has_default_acl.reset();
+  node->lacks_default_acl_until = {};
   std::vector<std::string> forms = parts_->stored_forms(path_fd->get(), name);
   if (forms.empty()) forms = {parts_->ciphers.first().stored_xattr_name(name)};  // The store then chooses the error.
   for (const std::string& form : forms) {

@@ -8,6 +8,7 @@
 #include <thread>
 #include "tests/support/test_data.hpp"
 #include "tests/vault/tree/fixture.hpp"
+#include "trees/partial_name.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -126,6 +127,60 @@ TEST_F(PlacesTest, WhatIsWrittenAfterARenameCannotBePutUnderTheOldName) {
   EXPECT_EQ(get("new"), "afterwards");
 }
 
+TEST_F(PlacesTest, OpeningARenamedFileForWritingChangesNoStoredByte) {
+  put("old", "text");
+  reopen();
+  move("old", "new");
+  const Bytes before = read_file(stored("new"));
+  {
+    const FileHandle file = tree().open(node("new"), Access::write);
+    move("new", "newer");
+  }
+  EXPECT_TRUE(read_file(stored("newer")) == before);
+}
+
+TEST_F(PlacesTest, WhatIsWrittenAfterTheRenameOfAnOpenFileCannotBePutUnderTheOldName) {
+  put("old", "before");
+  const fs::path old_place = stored("old");
+  reopen();
+  {
+    const FileHandle file = tree().open(node("old"), Access::write);
+    move("old", "new");
+    file->write(0, bytes_of("afterwards"));
+  }
+  fs::copy_file(stored("new"), old_place);
+  reopen();
+  EXPECT_TRUE(is_refused("old"));
+}
+
+TEST_F(PlacesTest, AnAdditionToADirectoryThatWasRemovedElsewhereShows) {
+  make_directory("old");
+  put("old/file", "text");
+  move("old", "new");
+  const fs::path directory = stored("new");
+  const fs::path file = stored("new/file");
+  const Bytes contents = read_file(file);
+  tree().unlink(node("new"), "file");
+  tree().remove_directory(tree().root(), "new");
+  fs::create_directory(directory);
+  write_file(file, contents);
+  reopen();
+  EXPECT_EQ(get("new/file"), "text");
+}
+
+TEST_F(PlacesTest, APartialFileTakesOnlyTheNameThatItWasMadeFor) {
+  const std::string name = partial_name();
+  tree().create(tree().root(), name, {.mode = 0600}, "final").file->write(0, bytes_of("text"));
+  put(partial_name(), "");
+  reopen();
+  for (const ListedName& listed : tree().list(tree().root())) {
+    EXPECT_EQ(tree().was_made_for_other_name(node(listed.name)), listed.name == name);
+  }
+  EXPECT_EQ(error_from([&] { move(name, "other"); }).error_number(), EPERM);
+  move(name, "final");
+  EXPECT_EQ(get("final"), "text");
+}
+
 TEST_F(PlacesTest, VouchersGoWithTheirEntriesAndANewFileSoonNeedsNone) {
   make_directory("d");
   {
@@ -180,6 +235,45 @@ TEST_F(PlacesTest, AMergedDirectoryKeepsAllItsEntriesThroughARename) {
   EXPECT_EQ(list("e"), (Names{"here", "there", "both", "both (merged 2)"}));
   EXPECT_EQ((Names{get("e/here"), get("e/there"), get("e/both"), get("e/both (merged 2)")}),
             (Names{"here", "there", "first", "second"}));
+}
+
+TEST_F(PlacesTest, EntriesThatASyncToolHasJustBroughtOutlastARename) {
+  const fs::path elsewhere = scratch / "elsewhere";
+  const NodePtr held = make_directory("d");
+  fs::copy(vault_path, elsewhere, fs::copy_options::recursive);
+  std::unique_ptr<Vault> own = std::exchange(vault, open_vault(elsewhere, {.writable = true}));
+  put("d/there", "there");
+  vault = std::move(own);
+  for (int i = 0; i < 20; ++i) put("d/" + std::to_string(i), "");
+  EXPECT_EQ(list("d").size(), 20U);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // A tick of the store's clock.
+  fs::copy(elsewhere / kTreeDirectory, vault_path / kTreeDirectory, fs::copy_options::recursive);
+  move("d", "e");
+  EXPECT_EQ(open_vault(vault_path, {})->tree().resolve("e/there").attributes.st_size, 5);
+}
+
+TEST_F(PlacesTest, ANameFromAMachineThatLacksTheNewestEpochIsFound) {
+  const fs::path elsewhere = scratch / "elsewhere";
+  fs::copy(vault_path, elsewhere, fs::copy_options::recursive);
+  std::unique_ptr<Vault> own = std::exchange(vault, open_vault(elsewhere, {.writable = true}));
+  put("late", "late");
+  vault = std::move(own);
+  start_epoch();
+  reopen();
+  EXPECT_TRUE(list("").empty());
+  fs::copy(elsewhere / kTreeDirectory, vault_path / kTreeDirectory, fs::copy_options::recursive);
+  EXPECT_EQ(errno_from([&] { tree().create(tree().root(), "late", {.mode = 0600}); }), EEXIST);
+}
+
+TEST_F(PlacesTest, ADirectorysNodeNeverLeadsToTheOneThatTookItsName) {
+  make_directory("d");
+  reopen();
+  const NodePtr old = tree().lookup(tree().root(), "d").value().node;
+  const std::unique_ptr<Vault> other = open_vault(vault_path, {.writable = true});
+  other->tree().rename(other->tree().root(), "d", other->tree().root(), "moved");
+  other->tree().make_directory(other->tree().root(), "d", {.mode = 0755});
+  EXPECT_EQ(errno_from([&] { tree().list(old); }), ESTALE);
+  EXPECT_EQ(errno_from([&] { tree().set_mode(old, 0700); }), ESTALE);
 }
 
 TEST_F(PlacesTest, WritersThatRaceForOneDirectoryLoseAndDoubleNoName) {

@@ -237,6 +237,8 @@ TEST_F(XattrTest, ADefaultAclTakesThePlaceOfTheUmask) {
   }
   EXPECT_EQ(mode_of_new("after"), 0664U);
   EXPECT_EQ(tree().list_xattrs(directory), std::vector<std::string>{"system.posix_acl_default"});
+  ASSERT_EQ(removexattr(stored("d").c_str(), "system.posix_acl_default"), 0);  // As another writer may.
+  EXPECT_EQ(mode_of_new("later"), 0600U);
 }
 
 TEST_F(TreeTest, RootGivesNewEntriesToTheCaller) {
