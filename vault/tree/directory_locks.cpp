@@ -1,7 +1,6 @@
 #include "vault/tree/directory_locks.hpp"
 
 #include <algorithm>
-#include <span>
 
 #include "common/error.hpp"
 
@@ -9,8 +8,9 @@ namespace gpucryptfs {
 
 DirectoryLocks::Held DirectoryLocks::lock(std::initializer_list<ino_t> directories) {
   constexpr std::chrono::minutes kPatience{1};
-  std::array<size_t, kMostAtOnce> room{};
-  const std::span indexes = std::span(room).first(directories.size());
+  // Repeats are passed over, so the unused places get the first directory.
+  std::array<size_t, kMostAtOnce> indexes{};
+  indexes.fill(*directories.begin() % mutexes_.size());
   std::ranges::transform(directories, indexes.begin(), [this](ino_t inode) { return inode % mutexes_.size(); });
   std::ranges::sort(indexes);
   Held held;
