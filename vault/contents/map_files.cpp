@@ -61,7 +61,8 @@ std::string next_map_name(int folder) {
   return to_hex(bytes);
 }
 
-// Whether any entry but `file` has the name at `place`, with or without a conflict suffix. True if in doubt.
+// Whether any entry but `file` has the name at `place`, with or without a conflict suffix. True if in doubt, as
+// it is of a name with a suffix, whose namesake may have been renamed.
 bool may_have_namesake(const std::filesystem::path& place, const std::filesystem::path& file) {
   if (place.empty()) return false;
   const std::string wanted = place.filename();
@@ -69,7 +70,7 @@ bool may_have_namesake(const std::filesystem::path& place, const std::filesystem
   bool is_found = true;
   std::ignore = thrown_by([&] {
     const Descriptor directory(open(place.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-    if (!directory || !parts) return;
+    if (!directory || !parts || !parts->suffix.empty()) return;
     is_found = std::ranges::any_of(list_directory(directory.get(), "a directory"), [&](const std::string& name) {
       const std::optional<StoredNameParts> other = split_stored_name(name);
       return other && other->spelling == parts->spelling && place.parent_path() / name != file;
@@ -157,6 +158,17 @@ std::optional<MapLog> MapFiles::append(const FileId& file, const MapLog& log, co
 MapLog MapFiles::start(const FileId& file, const PageMap& map, Stamp counter) const {
   const Bytes frame = encode_frame(map, counter, std::array{kAllPages});
   if (frame.size() > UINT32_MAX) throw os_error("cannot record so many separate changes to one file", EFBIG);
+  return {write_new(file, frame), frame.size(), chain_value(*key_, file, frame), map.end_of_others(counter),
+          counter.version()};
+}
+
+void MapFiles::duplicate(const FileId& file, const MapLog& log) const {
+  const Descriptor opened = open_map_file(folder_of(file, IfMissing::leave).get(), log.name, O_RDONLY);
+  std::ignore =
+      write_new(file, read_at_most<Bytes>(check_os(opened.get(), "cannot open a map file"), log.size, kMapLabel));
+}
+
+std::string MapFiles::write_new(const FileId& file, ByteView frames) const {
   std::string name;
   Descriptor folder;
   Descriptor made;
@@ -169,14 +181,14 @@ MapLog MapFiles::start(const FileId& file, const PageMap& map, Stamp counter) co
   }
   try {
     share_like(made.get(), status_of(folder.get()), 0644);
-    write_fully(made.get(), frame, kMapLabel);
+    write_fully(made.get(), frames, kMapLabel);
     check_os(fsync(made.get()), kCannotWriteMap);
     sync_open_directory(folder.get());
   } catch (const Error&) {
     remove(file, name);
     throw;
   }
-  return {name, frame.size(), chain_value(*key_, file, frame), map.end_of_others(counter), counter.version()};
+  return name;
 }
 
 MapLog MapFiles::store(const FileId& file, StoredFile& owner, const MapLog* log, const PageMap& map, Stamp counter,

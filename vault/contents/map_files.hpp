@@ -51,6 +51,8 @@ class MapFiles {
   void refill_reserve();
   // Whether the reserve has more than the part that is left for making space.
   bool has_space_to_spare();
+  // Makes a copy of a map file, which no writer takes for its own. Returns once that is on the disk.
+  void duplicate(const FileId& file, const MapLog& log) const;
   // For a job that may have been interrupted after it had made this very map file.
   MapLog find_or_start(const FileId& file, const PageMap& map, Stamp counter);
 
@@ -78,6 +80,8 @@ class MapFiles {
   // Nothing if the log cannot take the frame, or would pass `most_bytes`.
   [[nodiscard]] std::optional<MapLog> append(const FileId& file, const MapLog& log, const PageMap& map, Stamp counter,
                                              std::span<const PageRange> changed, uint64_t most_bytes) const;
+  // Returns its name.
+  [[nodiscard]] std::string write_new(const FileId& file, ByteView frames) const;
   [[nodiscard]] MapLog start(const FileId& file, const PageMap& map, Stamp counter) const;
   [[nodiscard]] Descriptor folder_of(const FileId& file, IfMissing if_missing) const;
   void remove(const FileId& file, const std::string& name) const;

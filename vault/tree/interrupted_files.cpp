@@ -170,6 +170,18 @@ std::optional<std::string> Tree::recover(const NodePtr& file, bool trusts_times)
   return parts_->recover(file, trusts_times);
 }
 
+// Under another name, the writer that made its map file could no longer see that a copy shares it.
+void Tree::Parts::secure_map_of_conflict_copy(const NodePtr& file) {
+  const std::optional<Link> link = file->type == S_IFREG ? any_link(*file) : std::nullopt;
+  if (!link || conflict_suffix_of(link->name).empty()) return;
+  const FileContext& context = contents.context();
+  // A full store is no reason to refuse the rename. Reading the record has told this process, at least.
+  std::ignore = thrown_by([&] {
+    const std::optional<FileRecord> record = record_of_inode(context, directories.locate(file).hold_open()->get());
+    if (record && record->log) context.maps.duplicate(record->header.identity.id, *record->log);
+  });
+}
+
 bool Tree::crash_explains_lost_name(const NodePtr& directory, const std::string& stored_name) {
   const Entered entered = parts_->reach(directory);
   if (!entered.descriptor || !is_long_form(stored_name) || !side_file_is_blank(entered.get(), stored_name))

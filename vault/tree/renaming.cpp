@@ -54,6 +54,7 @@ struct Tree::Parts::Move {
 
 void Tree::Parts::prepare_to_move(const NodePtr& node) {
   if (!is_alone) markers().list_if_changed();
+  secure_map_of_conflict_copy(node);
   if (node->directory) {
     // Its ids are found without this too, though only the main one if it has been merged.
     std::ignore = thrown_by([&] {

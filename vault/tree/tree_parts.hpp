@@ -158,6 +158,7 @@ struct Tree::Parts {
   void check_finished(const Entered& directory, const NameSlot& source, const NameSlot& target) const;
   // Comes before an entry gets another name.
   void prepare_to_move(const NodePtr& node);
+  void secure_map_of_conflict_copy(const NodePtr& file);
   void retag_after_rename(const Move& move);
 
   // symlinks.cpp. A stored target is what the store's own symlink holds.

@@ -35,8 +35,9 @@ class TestEpochs final : public EpochSource {
   [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return all; }
   bool look_for_new_epochs() override { return false; }
   EpochPtr hold_newest_epoch() override {
- if (refuses) throw os_error("cannot change the vault", EROFS);
- return epochs()->back(); }
+    if (refuses) throw os_error("cannot change the vault", EROFS);
+    return epochs()->back();
+  }
   void end_holds_by(std::function<void()> /*flush*/) override {}
 
   std::atomic<std::shared_ptr<const Epochs>> all;

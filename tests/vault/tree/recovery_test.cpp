@@ -209,8 +209,10 @@ TEST_F(SharedMapTest, AnOriginalOutlivesItsRenamedCopy) {
 
 TEST_F(SharedMapTest, ARenamedCopyOutlivesItsOriginal) {
   std::filesystem::copy(original, copy);
-  list(".");
-  move("db.sync-conflict-1", "theirs");
+  {
+    const std::unique_ptr<Vault> other = open_vault(vault_path, {.writable = true});
+    other->tree().rename(other->tree().root(), "db.sync-conflict-1", other->tree().root(), "theirs", 0);
+  }
   remove("db");
   expect_intact("theirs");
 }
@@ -222,6 +224,15 @@ TEST_F(SharedMapTest, ACopyInTheOriginalsPlaceOutlivesIt) {
   move("db.sync-conflict-1", "mine");
   remove("mine");
   expect_intact("db");
+}
+
+TEST_F(SharedMapTest, ACopyThatHasLeftTheOriginalsPlaceOutlivesIt) {
+  std::filesystem::rename(original, copy);
+  std::filesystem::copy(copy, original);
+  list(".");
+  move("db", "theirs");
+  remove("db.sync-conflict-1");
+  expect_intact("theirs");
 }
 
 TEST_F(RecoveryTest, AnotherMachinesMarkerIsLeftForAMonth) {
