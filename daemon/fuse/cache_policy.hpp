@@ -36,7 +36,11 @@ class CachePolicy {
   // Cached handles have brought the file to this state, so the cache agrees with it.
   void written_through_cache(const Attributes& attributes, const PlainFile& file);
 
-  void reported(uint64_t size) { size_known_to_kernel_ = size; }
+  void reported(uint64_t size) {
+    size_known_to_kernel_ = size;
+    ++reports_;
+  }
+  [[nodiscard]] uint64_t report_count() const { return reports_; }
   // Whether another process has changed the size of a file that no handle writes, or one has lost more writes. It is
   // `again` if that was also so at this thread's last open, which the kernel is now trying for the last time.
   enum class News : uint8_t { none, first, again };
@@ -64,6 +68,7 @@ class CachePolicy {
   std::optional<Version> cached_version_ GUARDED_BY(mutex_);
   uint64_t failed_changes_ GUARDED_BY(mutex_) = 0;  // At the last open through the cache.
   std::atomic<uint64_t> size_known_to_kernel_ = 0;
+  std::atomic<uint64_t> reports_ = 0;
 };
 
 }  // namespace gpucryptfs

@@ -46,7 +46,7 @@ CacheUse add_handle(Filesystem& fs, std::shared_ptr<Inode> inode, std::shared_pt
 // Puts a small file into the kernel's cache as it is opened, which spares its reader a request. Returns whether the
 // kernel may keep what it has got. The kernel locks each page meanwhile. That would deadlock beside a read that waits
 // for us, but the kernel has no open file yet through which it could read.
-bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
+bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size, uint64_t reports_before) {
   bool is_sent = false;
   try {
     file.read_alone(0, size, [&](std::span<const ByteView> pieces) {
@@ -58,7 +58,8 @@ bool send_contents(Filesystem& fs, Inode& inode, PlainFile& file, size_t size) {
       is_sent = fuse_lowlevel_notify_store(fs.session, inode.node->id, 0, &contents, FUSE_BUF_NO_SPLICE) == 0;
     });
     // Beside a writer in another process, the kernel may have heard of a newer version first.
-    if (inode.cache.cache_matches(fs.tree.attributes(inode.node), file)) return is_sent;
+    if (inode.cache.report_count() == reports_before || inode.cache.cache_matches(fs.tree.attributes(inode.node), file))
+      return is_sent;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads the file gets the error
   }
   fs.expire_attributes(inode);
@@ -97,6 +98,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   const Access access = access_for(info->flags);
   fs.check_path(inode->node);
   Lock opening(inode->opening);
+  const uint64_t reports = inode->cache.report_count();
   std::shared_ptr<PlainFile> file =
       access == Access::read ? fs.tree.open(inode->node) : shared_file(fs.live().open(live_node(inode->node), access));
   const Attributes attributes = fs.tree.attributes(inode->node);
@@ -111,7 +113,7 @@ void on_open(Filesystem& fs, fuse_req_t request, fuse_ino_t number, fuse_file_in
   const CacheUse use = add_handle(fs, inode, std::move(file), attributes, *info);
   if (key_is_cheap && use.is_first && attributes.st_size > 0 && attributes.st_size <= kLargestFileSentAtOpen &&
       (info->flags & O_DIRECT) == 0) {
-    info->keep_cache = send_contents(fs, *inode, *fs.files.at(info->fh)->file, attributes.st_size);
+    info->keep_cache = send_contents(fs, *inode, *fs.files.at(info->fh)->file, attributes.st_size, reports);
   }
   opening.unlock();
   if (fuse_reply_open(request, info) != 0) remove_handle(fs, *info);

@@ -1,12 +1,15 @@
 #include "vault/tree/directory_cache.hpp"
 
 #include <fcntl.h>
+#include <array>
+#include <climits>
 #include <ranges>
+#include <utility>
 
 namespace gpucryptfs {
 namespace {
 
-// So that a check costs little at any depth, and its path stays below PATH_MAX.
+// So that a check costs little at any depth.
 constexpr size_t kMostCheckedLevels = 24;
 
 Error moved_directory_error() { return os_error("cannot use a directory that another process has moved", ESTALE); }
@@ -109,24 +112,30 @@ Location DirectoryCache::locate(const NodePtr& node, Route route) {
 
 void DirectoryCache::check_path(const NodePtr& directory) {
   if (!compares_numbers_ || directory->id == kRootId) return;
-  std::vector<NodePtr> levels;
-  std::string path;
+  std::array<NodePtr, kMostCheckedLevels> levels;
+  std::array<char, PATH_MAX> path;  // It is filled from its end.
+  char* start = path.end();
   NodePtr top = directory;
-  while (levels.size() < kMostCheckedLevels) {
-    levels.push_back(top);
-    const Lock lock(levels.back()->mutex);
-    if (levels.back()->links.empty()) break;
-    const Link& link = levels.back()->links.back();
-    path.insert(0, path.empty() ? link.stored_name : link.stored_name + '/');
+  for (NodePtr& level : levels) {
+    if (top->id == kRootId) break;
+    level = top;
+    const Lock lock(level->mutex);
+    if (level->links.empty()) return;  // It is gone, as its user will find.
+    const Link& link = level->links.back();
+    if (std::cmp_greater_equal(link.stored_name.size(), start - path.begin())) break;
+    --start;
+    *start = top == directory ? '\0' : '/';
+    start = std::ranges::copy_backward(link.stored_name, start).out;
     top = link.parent;
   }
   const DescriptorPtr base = descriptor_of(top);
   struct stat status{};
-  if (!base || path.empty()) return;  // It is gone, as its user will find.
-  if (fstatat(base->get(), path.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 && directory->matches(status)) return;
+  if (!base) return;
+  if (fstatat(base->get(), start, &status, AT_SYMLINK_NOFOLLOW) == 0 && directory->matches(status)) return;
 
   // This process may be in the midst of a rename, or may lack the right to look.
   for (const NodePtr& level : levels | std::views::reverse) {
+    if (!level) continue;
     const Location location = locate(level, Route::by_name);
     if (!location || location.link() == nullptr) continue;
     const bool is_there = fstatat(location.base(), location.stored_name_.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
