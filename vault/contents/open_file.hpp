@@ -121,7 +121,7 @@ class OpenFile {
   LastPage load_on_host(PageNumber page, PlainOffset end) REQUIRES(mutex_);
   void flush_now() REQUIRES(mutex_);
   // Lets go of the lock meanwhile.
-  void sync_unlocked(Lock<Turnstile>& lock, void (StoredFile::*sync)()) REQUIRES(mutex_);
+  void sync_unlocked(Lock<Turnstile>& lock, void (StoredFile::*wait)()) REQUIRES(mutex_);
   // Hands the writes that are buffered to the store. Returns the error, which is also on record, if some were lost.
   std::exception_ptr drain() REQUIRES(mutex_);
   void drain_or_throw() REQUIRES(mutex_);

@@ -196,10 +196,10 @@ bool OpenFile::flush_or_log(Flush when) noexcept {
   }
 }
 
-void OpenFile::sync_unlocked(Lock<Turnstile>& lock, void (StoredFile::*sync)()) LOCKS_UNCHECKED {
+void OpenFile::sync_unlocked(Lock<Turnstile>& lock, void (StoredFile::*wait)()) LOCKS_UNCHECKED {
   StoredFile& store = file_.store();
   lock.unlock();
-  const std::exception_ptr error = thrown_by([&] { (store.*sync)(); });
+  const std::exception_ptr error = thrown_by([&] { (store.*wait)(); });
   lock.lock();
   // The store may instead have reported the failure to a change, or to a write in the background.
   if (!error) return drain_or_throw();
