@@ -35,10 +35,11 @@ void OpenFile::create(const FileIdentity& identity) {
   const Lock writers_lock(writers_mutex_);
   lock_store(kTimeToCloseFile);
   const Lock lock(mutex_);
+  const StoredOffset stored_size = file_.store().size();
   // A new file that fails is unlinked by the caller, and needs no marker to stay.
-  const bool is_new = file_.store().size() == StoredOffset(0);
+  const bool is_new = stored_size == StoredOffset(0);
   if (!is_new && !context_.is_alone) context_.markers.list_if_changed();
-  const std::exception_ptr error = thrown_by([&]() REQUIRES(mutex_) { file_.create(identity); });
+  const std::exception_ptr error = thrown_by([&]() REQUIRES(mutex_) { file_.create(identity, stored_size); });
   if (error && !is_new) file_.note_failure(error);
   file_.end_change();
   if (error) {

@@ -69,7 +69,7 @@ class RecordedFile {
   [[nodiscard]] bool lags_after_failure() const { return has_failed_ && is_dirty_; }
 
   // Makes the store an empty file with this identity and a new key, whatever it held.
-  void create(const FileIdentity& identity);
+  void create(const FileIdentity& identity, StoredOffset old_stored_size);
   // The same for a file that has been loaded.
   void restart();
 
@@ -125,7 +125,7 @@ class RecordedFile {
  private:
   [[nodiscard]] std::shared_ptr<const PageIo> pages() const;
   void take_record(FileRecord record);
-  void write_empty_file(const FileIdentity& identity, FreshSecret fresh);
+  void write_empty_file(const FileIdentity& identity, FreshSecret fresh, StoredOffset old_stored_size);
   void set_stamp(PageRange pages, Stamp stamp);
   void move_counter_for(PageRange pages);
   void jump();

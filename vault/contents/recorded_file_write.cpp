@@ -78,21 +78,21 @@ void RecordedFile::note_failure(const std::exception_ptr& error) noexcept {
   has_failed_ = true;
 }
 
-void RecordedFile::create(const FileIdentity& identity) {
+void RecordedFile::create(const FileIdentity& identity, StoredOffset old_stored_size) {
   FreshSecret fresh = context_.keys.take_fresh_secret();  // First, so that a failing GPU costs no contents.
   Bytes stored(layout_.header_size());
-  if (store_->size() > StoredOffset(0) && store_->read(StoredOffset(0), stored) == stored.size()) {
+  if (old_stored_size > StoredOffset(0) && store_->read(StoredOffset(0), stored) == stored.size()) {
     // That header tells whether there are synced bytes.
     record_.header = unless_damaged([&] { return decode_header(stored, context_.keys, label_); }).value_or(Header());
     view_.size = header().state.size;
   }
   begin_change();
-  write_empty_file(identity, std::move(fresh));
+  write_empty_file(identity, std::move(fresh), old_stored_size);
 }
 
-void RecordedFile::restart() { write_empty_file(header().identity, context_.keys.take_fresh_secret()); }
+void RecordedFile::restart() { write_empty_file(header().identity, context_.keys.take_fresh_secret(), store_->size()); }
 
-void RecordedFile::write_empty_file(const FileIdentity& identity, FreshSecret fresh) {
+void RecordedFile::write_empty_file(const FileIdentity& identity, FreshSecret fresh, StoredOffset old_stored_size) {
   const bool had_map_file = header().state.frame.has_value() || record_.log;
   const FileId old_id = header().identity.id;
   const Stamp counter(epoch_->id, 1);
@@ -103,7 +103,7 @@ void RecordedFile::write_empty_file(const FileIdentity& identity, FreshSecret fr
   const MutableBytes stored = MutableBytes(first_page).first(layout_.header_size());
   encode_header(record.header, context_.keys, stored);
   record.stored_header.assign(stored.begin(), stored.end());
-  const StoredOffset old_stored_size = store_->size();
+
   if (old_stored_size > StoredOffset(0)) store_->wait_for_writeback(StoredOffset(0), kPageSize);
   store_->write(StoredOffset(0), first_page);
 

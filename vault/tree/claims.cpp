@@ -70,8 +70,9 @@ bool Tree::was_made_for_other_name(const NodePtr& file) {
   const Location location = parts_->directories.locate(file, DirectoryCache::Route::by_name);
   file->mutex.is_held();
   const std::optional<FileIdentity> identity = parts_->identity_of(*file, location.hold_open()->get());
-  return !identity || location.link() == nullptr ||
-         !parts_->proofs.is_proved(location.link()->place(), identity->claim(), location.base());
+  if (!identity || location.link() == nullptr) return true;
+  const Place place = location.link()->place();
+  return !parts_->proofs.tags(place).proves_itself(place, identity->claim());
 }
 
 bool Tree::is_proved(const NodePtr& file) { return parts_->is_proved(file); }

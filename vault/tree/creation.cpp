@@ -18,8 +18,8 @@ mode_t mode_for(const Entered& directory, const Creation& creation) {
 }
 
 // Gives a new entry to the caller, and returns its status.
-struct stat hand_over(const Entered& directory, const std::string& stored_name, const std::optional<Owner>& owner) {
-  const auto status = status_at(directory.get(), stored_name);
+struct stat hand_over(const Entered& directory, const std::string& stored_name,
+                      const std::optional<struct stat>& status, const std::optional<Owner>& owner) {
   if (!status) throw os_error("cannot find a new entry", ENOENT);
   if (!owner || (owner->user == status->st_uid && owner->group == status->st_gid) || geteuid() != 0) return *status;
 
@@ -167,7 +167,7 @@ Entry Tree::Parts::make_entry(const NodePtr& directory, std::string_view name, c
   fill_slot(entered, name, slot, nullptr, [&] {
     make_or_clear(entered, name, slot, mode & S_IFMT, [&] { return call(entered.get(), slot, mode); });
     finish_or_remove(entered, slot, mode, [&] {
-      status = hand_over(entered, slot.stored_name, creation.owner);
+      status = hand_over(entered, slot.stored_name, status_at(entered.get(), slot.stored_name), creation.owner);
       attributes = to_plain(status, std::nullopt, entered.get(), slot.stored_name);
     });
   });
@@ -201,7 +201,10 @@ CreatedFile Tree::create(const NodePtr& directory, std::string_view name, const 
     descriptor = std::make_shared<Descriptor>(create_or_clear(entered, name, slot, mode));
     finish_or_remove(entered, slot, mode, [&] {
       file = parts_->contents.create(stored_file_on_disk(descriptor), label, identity);
-      status = hand_over(entered, slot.stored_name, creation.owner);
+      // Some stores give an open file another inode number than its name has.
+      const auto made =
+          parts_->may_defer_names ? status_of(descriptor->get()) : status_at(entered.get(), slot.stored_name);
+      status = hand_over(entered, slot.stored_name, made, creation.owner);
       if (period != 0 && !slot.side_bytes.empty()) parts_->unsynced_names.add(status.st_ino, {directory, slot});
     });
   });

@@ -6,9 +6,10 @@
 #include <set>
 
 #include <functional>
+#include "trees/plain_tree.hpp"
 #include "vault/format/name_cipher.hpp"
+#include "vault/format/place.hpp"
 #include "vault/tree/name_ciphers.hpp"
-#include "vault/tree/tree.hpp"
 
 namespace gpucryptfs {
 

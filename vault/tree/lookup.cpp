@@ -171,6 +171,10 @@ std::optional<Entry> Tree::Parts::find(const Entered& directory, const std::stri
   }
 }
 
+bool Tree::is_being_filled(const NodePtr& directory) {
+  return std::chrono::steady_clock::now() - directory->directory->caught_up_at.load() < std::chrono::microseconds(500);
+}
+
 std::optional<Entry> Tree::lookup(const NodePtr& directory, std::string_view name) {
   std::optional<Entry> entry = lookup_as_stored(directory, name);
   if (!entry || parts_->set_aside_if_unfinished(entry->node)) return std::nullopt;
@@ -191,7 +195,8 @@ std::optional<Entry> Tree::lookup_as_stored(const NodePtr& directory, std::strin
   if (auto entry = parts_->find(entered, key)) return entry;
 
   const size_t known_epochs = parts_->ciphers.all().size();
-  if (!parts_->is_alone) parts_->ciphers.look_for_new();
+  const bool looks_for_others = !parts_->is_alone && !is_being_filled(directory);
+  if (looks_for_others) parts_->ciphers.look_for_new();
   const bool has_new_epochs = parts_->ciphers.all().size() > known_epochs;
   bool must_scan = false;
   {
@@ -204,7 +209,7 @@ std::optional<Entry> Tree::lookup_as_stored(const NodePtr& directory, std::strin
     } else {
       // A writer misses a name before each that it makes, so this must cost little.
       must_scan = entered->index.has_conflict_copy(parts_->ciphers, entered.get(), name) ||
-                  (!parts_->is_alone && entered->index.may_be_under_other_id(parts_->ciphers, entered.get(), name));
+                  (looks_for_others && entered->index.may_be_under_other_id(parts_->ciphers, entered.get(), name));
     }
   }
   if (must_scan || has_new_epochs) {

@@ -51,6 +51,8 @@ struct Directory {
   DirectoryIndex index GUARDED_BY(entries);
   size_t vouchers_at_last_expiry GUARDED_BY(entries) = 0;
   std::atomic<bool> is_scanned = false;
+  // When this process last made sure, for a change, that it knew of all that other writers had done here.
+  std::atomic<std::chrono::steady_clock::time_point> caught_up_at{};
 
   // Lets only one of the look-ups that share `entries` make the node for a name.
   Mutex adoption;

@@ -9,6 +9,7 @@ void Tree::Parts::catch_up(const Entered& directory, std::string_view name) cons
   if (is_alone) return;
   ciphers.look_for_new();
   if (directory->index.may_be_under_other_id(ciphers, directory.get(), name)) scan(directory);
+  directory->caught_up_at = std::chrono::steady_clock::now();
 }
 
 // The id proves the place that the directory has now. So no rename may come between choosing it and making it known.

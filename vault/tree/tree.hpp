@@ -83,6 +83,9 @@ class Tree {
   // directory, or one above this entry.
   void check_path(const NodePtr& node);
   static bool is_open(const NodePtr& node);
+  // Whether this tree has changed the directory an instant ago. A name that is missed then is most likely about to be
+  // made, and that looks for other writers' changes anyway.
+  static bool is_being_filled(const NodePtr& directory);
   // One of the node's paths, from the root. In the stored one, each name is the stored name.
   std::string path_of(const NodePtr& node);
   std::string stored_path_of(const NodePtr& node);
