@@ -65,8 +65,8 @@ class KeySet {
   [[nodiscard]] EpochPtr first_epoch() const { return epochs()->front(); }
   // Null if it is unknown, even after `look_for_new_epochs`.
   [[nodiscard]] EpochPtr epoch(EpochId id);
-  // For whoever meets something that may be of an unknown epoch. Returns whether there are new ones. It costs one
-  // system call if the config has not changed.
+  // For whoever meets something that may be of an unknown epoch. Returns whether there are new ones. It costs two
+  // system calls if the config has not changed.
   virtual bool look_for_new_epochs() { return false; }
   // The epoch for a change. Keep the result until the change has reached the store, and no longer: a command that
   // starts another epoch waits for it. Throws if there is a newer epoch that this process cannot open.

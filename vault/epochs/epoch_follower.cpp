@@ -19,6 +19,7 @@ constexpr std::string_view kWentBack =
     "its config has gone back to older keys; put the newest config back, or run 'gpucryptfs key accept'";
 constexpr std::string_view kCannotOpen =
     "its keys were changed, and this process cannot open the new ones; mount or open it again";
+constexpr std::string_view kInConflict = "a conflict copy of its config has other keys; run 'gpucryptfs key accept'";
 constexpr std::string_view kWasRotated = "its keys were rotated; mount or open it again";
 
 // A key command hands the keys over once its config is on the disk, which takes a while if that disk is busy.
@@ -40,6 +41,22 @@ std::optional<Epochs> extend_epochs(const Epochs& own, Epochs opened) {
   return missing.empty() && opened.front() == own.front() ? std::optional(std::move(opened)) : std::nullopt;
 }
 
+std::optional<std::array<int64_t, 6>> version_of_entry(int directory, const char* name) {
+  struct stat status{};
+  if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0) return std::nullopt;
+  return {{static_cast<int64_t>(status.st_ino), status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+           status.st_ctim.tv_nsec, status.st_ctim.tv_sec}};
+}
+
+NamedConfig read_main_or_spare(int directory) {
+  try {
+    return {kConfigName, read_config_copy(directory, kConfigName)};
+  } catch (const Error& error) {
+    if (error.error_number() == ENOTSUP) throw;
+    return {kSpareConfigName, read_config_copy(directory, kSpareConfigName)};
+  }
+}
+
 }  // namespace
 
 EpochFollower::EpochFollower(int vault_directory, std::string vault_name, const Config& config, Epochs epochs,
@@ -55,14 +72,8 @@ EpochFollower::EpochFollower(int vault_directory, std::string vault_name, const 
 
 EpochFollower::FileVersion EpochFollower::config_version() const {
   for (const char* name : {kConfigName, kSpareConfigName}) {
-    struct stat status{};
-    if (fstatat(directory_.get(), name, &status, AT_SYMLINK_NOFOLLOW) < 0) continue;
-    return {static_cast<int64_t>(status.st_ino),
-            status.st_size,
-            status.st_mtim.tv_sec,
-            status.st_mtim.tv_nsec,
-            status.st_ctim.tv_nsec,
-            status.st_ctim.tv_sec};
+    if (const auto config = version_of_entry(directory_.get(), name))
+      return {*config, version_of_entry(directory_.get(), "").value_or(*config)};
   }
   return {};
 }
@@ -72,13 +83,15 @@ void EpochFollower::ask_server() const {
   if (const Descriptor path_fd = open_path_at(directory_.get(), kConfigName)) open_regular(path_fd.get(), O_RDONLY);
 }
 
-Config EpochFollower::read_present_config() const {
-  try {
-    return read_config_copy(directory_.get(), kConfigName);
-  } catch (const Error& error) {
-    if (error.error_number() == ENOTSUP) throw;
-    return read_config_copy(directory_.get(), kSpareConfigName);
+EpochFollower::PresentConfig EpochFollower::read_present_config() const {
+  NamedConfig newest = read_main_or_spare(directory_.get());
+  const std::vector<NamedConfig> copies = configs_beyond(directory_.get(), newest.config);
+  const auto has_other_keys = [&](const NamedConfig& copy) { return !has_keys_of(newest.config, copy.config); };
+  for (const NamedConfig& copy : copies) {
+    if (has_other_keys(copy) && has_keys_of(copy.config, newest.config)) newest = copy;
   }
+  const bool is_in_conflict = std::ranges::any_of(copies, has_other_keys);
+  return {std::move(newest), is_in_conflict};
 }
 
 void EpochFollower::refuse(std::string_view cause) {
@@ -112,21 +125,25 @@ void EpochFollower::look() {
   if (version == seen_version_) return;
   seen_version_ = version;
   handed_keys_due_ = {};
-  Config config;
+  PresentConfig present;
   try {
-    config = read_present_config();
+    present = read_present_config();
   } catch (const Error& error) {
     if (error.failure() != Failure::damage) seen_version_.reset();  // It may pass, as a lack of descriptors does.
     return refuse(fmt::format("its config cannot be read ({}); run 'gpucryptfs fsck'", error.what()));
   }
-  if (master_key_mark_of(config) == master_key_mark_) return check_generation(config);
+  const Config& config = present.config;
+  if (master_key_mark_of(config) == master_key_mark_)
+    return present.is_in_conflict ? refuse(kInConflict) : check_generation(config);
   try {
     adopt(config, open_(config));
+    if (present.is_in_conflict) refuse(kInConflict);
   } catch (const Error& error) {
     const bool went_back = error.error_number() == ESTALE;
     refuse(went_back ? kWentBack : kCannotOpen);
     if (expects_handed_keys_ && !went_back) {
-      const int64_t age = std::time(nullptr) - version.back();
+      const int64_t age =
+          std::time(nullptr) - version_of_entry(directory_.get(), present.name.c_str()).value_or(version[0]).back();
       handed_keys_due_ =
           Clock::now() + std::chrono::seconds(std::clamp<int64_t>(kSecondsToHandOver - age, 1, kSecondsToHandOver));
     }
@@ -196,7 +213,7 @@ void EpochFollower::expect_handed_keys() {
 void EpochFollower::follow_by(const Open& open, const std::function<void()>& on_success) {
   {
     const Lock lock(mutex_);
-    const Config config = read_present_config();
+    const Config config = read_present_config().config;
     adopt(config, open(config));
     on_success();
     seen_version_.reset();

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "common/housekeeper.hpp"
-#include "keywrap/config.hpp"
+#include "keywrap/config_copies.hpp"
 #include "keywrap/key_set.hpp"
 #include "storage/byte_locks.hpp"
 
@@ -32,6 +32,7 @@ class EpochFollower final : public EpochSource {
   [[nodiscard]] std::shared_ptr<const Epochs> epochs() const override { return epochs_; }
   bool look_for_new_epochs() override;
   // The error has EROFS if the config cannot be opened, has gone back to older keys, or has a newer generation.
+  // So it has if a conflict copy has keys that the config lacks.
   EpochPtr hold_newest_epoch() override;
   void end_holds_by(std::function<void()> flush) override;
 
@@ -43,8 +44,11 @@ class EpochFollower final : public EpochSource {
 
  private:
   using Clock = std::chrono::steady_clock;
-  // What `stat` shows of the config: its inode, its size, and its two times.
-  using FileVersion = std::array<int64_t, 6>;
+  // What `stat` shows of the config, and of the directory that holds its copies: the inode, the size and two times.
+  using FileVersion = std::array<std::array<int64_t, 6>, 2>;
+  struct PresentConfig : NamedConfig {
+    bool is_in_conflict = false;  // Another copy has keys that this one lacks.
+  };
   struct Holding {
     ByteLocks::Held lock;
     EpochPtr shared;  // All holds are copies of it.
@@ -53,7 +57,8 @@ class EpochFollower final : public EpochSource {
   [[nodiscard]] FileVersion config_version() const;
   // A network filesystem shows a file as it last saw it, until the file is opened.
   void ask_server() const;
-  [[nodiscard]] Config read_present_config() const;
+  // A copy takes the config's place if it has more keys, as when a sync tool has brought only that one so far.
+  [[nodiscard]] PresentConfig read_present_config() const;
   // Adopts the present config, or sets `refusal_`.
   void look() REQUIRES(mutex_);
   void look_and_wait(Lock<std::mutex>& lock) REQUIRES(mutex_);
