@@ -11,6 +11,9 @@
 namespace gpucryptfs {
 namespace {
 
+// A sync tool notices this much, even on FAT.
+constexpr std::chrono::seconds kNoticeableTimeShift{2};
+
 std::optional<Place> place_of_directory(Tree& tree, const NodePtr& directory) {
   if (directory == tree.root()) return tree.ciphers().first().root_place();
   const DescriptorPtr parent = tree.hold_open(tree.lookup(directory, "..").value().node);
@@ -29,7 +32,7 @@ void accept_entry(Vault& vault, const std::string& path, TreeReport& report) {
     std::ignore = unless_damaged([&] {
       if (!RecordedFile(context, stored_file_on_disk(file.open(O_RDONLY)), entry.name).differs_from_pages())
         return false;
-      file.write_journal();
+      file.write_journal(kNoticeableTimeShift);
       const DescriptorPtr opened = file.open(O_RDWR);
       RecordedFile recorded(context, stored_file_on_disk(opened), entry.name);
       if (!recorded.differs_from_pages()) return false;

@@ -58,7 +58,7 @@ void check_config(VaultAccess& access, bool repair, TreeReport& report) {
   const std::filesystem::path& vault = access.path();
   const Key256& master_key = access.unlock();
   const Descriptor directory = open_vault_directory(vault);
-  if (repair) flock(directory.get(), LOCK_EX);  // Against a change of keys, where the store has locks.
+  flock(directory.get(), repair ? LOCK_EX : LOCK_SH);  // Against a change of keys, where the store has locks.
   ConfigCopy good = examine(directory.get(), kConfigName, master_key);
   ConfigCopy other = examine(directory.get(), kSpareConfigName, master_key);
   if (!good.is_valid) std::swap(good, other);

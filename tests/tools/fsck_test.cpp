@@ -271,6 +271,29 @@ TEST_F(Fsck, RepairCanBeKilled) {
   for (int i = 0; i < 100; ++i) EXPECT_TRUE(text(read_file(home / "out" / std::to_string(i))) == expected) << i;
 }
 
+TEST_F(Fsck, AMirrorFollowsARepairThatIsKilledAtAnyStage) {
+  if (!can_trace()) GTEST_SKIP() << "strace is missing, or may not trace";
+  store("zeroed", data);
+  with_crashing_writer([&](Vault& vault) { put(vault, "interrupted", data); });
+  overwrite_bytes(stored("interrupted"), 3 * kPageSize, zero_page);
+  overwrite_bytes(stored("zeroed"), 2 * kPageSize, zero_page);
+  succeed("touch -d @86400 vault/tree/* && cp -a vault start");
+  const std::string interrupted = cat("interrupted");
+  const std::string repair = command("fsck vault --repair --accept zeroed");
+  const auto attempt = [&](const char* call, int count) {
+    succeed("rm -rf vault early late && for copy in vault early late; do cp -a start $copy; done");
+    const bool was_killed = kill_at_call(repair, call, count);
+    // One mirror is brought up to date at once, and the other only after the next repair.
+    EXPECT_TRUE(succeed("rsync -a --delete vault/ early && " + command("cat early interrupted")) == interrupted);
+    succeed(repair);
+    for (const char* mirror : {"early", "late"})
+      succeed(std::string("rsync -a --delete vault/ ") + mirror + " && " + command(std::string("fsck ") + mirror));
+    return was_killed;
+  };
+  for_each_call({"utimensat", "unlinkat"}, attempt, true);
+  for_each_call({"pwrite64", "fsync"}, attempt);
+}
+
 TEST_F(Fsck, AnOrdinaryUserRepairsFilesOfAnyMode) {
   with_crashing_writer([&](Vault& vault) { put(vault, "file", data); });
   succeed("truncate -s 12388 vault/tree/* && chmod 0 vault/tree/*");

@@ -57,9 +57,10 @@ bool HeldFile::may_have_header() const {
   return S_ISREG(status_.st_mode) && static_cast<uint64_t>(status_.st_size) >= kPageSize;
 }
 
-void HeldFile::write_journal() {
-  if (is_in_journal_) return;
-  const std::array entries{journal_entry(entry_.path(), status_)};
+void HeldFile::write_journal(std::chrono::seconds time_shift) {
+  if (is_in_journal_ && time_shift.count() == 0) return;
+  std::array entries{journal_entry(entry_.path(), status_)};
+  entries[0].modified.tv_sec += time_shift.count();
   journal_.emplace(context_.vault_directory, context_.tree_keys, entries);
   is_in_journal_ = true;
 }

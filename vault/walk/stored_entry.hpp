@@ -1,6 +1,7 @@
 // How a job that has the vault to itself reaches stored entries, whatever their modes.
 #pragma once
 
+#include <chrono>
 #include <mutex>
 
 #include "storage/host_directory.hpp"
@@ -70,8 +71,9 @@ class HeldFile {
   [[nodiscard]] const struct stat& status() const { return status_; }
   [[nodiscard]] bool may_have_header() const;
 
-  // Saves the file's time and mode for as long as this lives.
-  void write_journal();
+  // Saves the file's time and mode for as long as this lives. A change that a sync tool must notice gives the shift
+  // that it will add to the time, so that a crash does not hide the change.
+  void write_journal(std::chrono::seconds time_shift = {});
   // For a caller that has saved them in a journal of its own.
   void rely_on_other_journal() { is_in_journal_ = true; }
 
