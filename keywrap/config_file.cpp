@@ -41,21 +41,34 @@ Error cannot_open(std::string_view vault_name, const std::string& cause, const E
   return like.reworded(fmt::format("cannot open the vault {}: {}", quote(vault_name), cause));
 }
 
+// The intact one with the latest revision. Empty if there is none.
+std::string newest_key_copy(int directory) {
+  std::pair<uint32_t, std::string> newest;
+  for (const std::string& name : list_directory(directory, "the vault")) {
+    if (!is_key_copy_name(name)) continue;
+    std::ignore =
+        thrown_by([&] { newest = std::max(newest, {read_config_copy(directory, name.c_str()).revision, name}); });
+  }
+  return newest.second;
+}
+
 Error no_valid_copy(int directory, std::string_view vault_name, const Error& main, const Error& spare) {
+  const std::string third = newest_key_copy(directory);
+  const std::string source =
+      third.empty() ? "an exported key file" : "its intact copy " + quote(fmt::format("{}/{}", vault_name, third));
   if (is_missing(main) && is_missing(spare)) {
-    const char* verdict =
-        has_vault_data(directory)
-            ? "looks like a vault that has lost its config; put that back with 'gpucryptfs key import', from an "
-              "exported key file or from the vault's own file whose name starts with 'keys-'"
+    const std::string verdict =
+        has_vault_data(directory) || !third.empty()
+            ? "looks like a vault that has lost its config; put that back with 'gpucryptfs key import', from " + source
             : "is not a vault: it has no config; give the vault as the first argument, or make one with 'gpucryptfs "
               "init'";
     return Error(fmt::format("{} {}", quote(vault_name), verdict), Failure::failed, ENOENT);
   }
   if (is_too_new(spare)) return cannot_open(vault_name, spare.what(), spare);
   const Error& worst = is_missing(main) ? spare : main;
-  const char* advice = worst.failure() == Failure::damage
-                           ? "restore either from a backup, or with 'gpucryptfs key import'"
-                           : "check its permissions";
+  const std::string advice = worst.failure() == Failure::damage
+                                 ? "restore either from a backup, or with 'gpucryptfs key import', from " + source
+                                 : "check its permissions";
   return cannot_open(
       vault_name, fmt::format("{}, and {}; {}", describe(kConfigName, main), describe(kSpareConfigName, spare), advice),
       worst);
