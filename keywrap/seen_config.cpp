@@ -71,12 +71,11 @@ SeenConfig parse_seen_config(std::string_view text) {
   return seen;
 }
 
-ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Epochs& epochs)
-    : present_{config.revision, !needs_upgrade(config), to_hex(fingerprint_of(*epochs.back()))} {
-  for (const EpochPtr& epoch : epochs) epochs_.insert(to_hex(fingerprint_of(*epoch)));
+ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Epochs& epochs) {
+  take_epochs(config, epochs);
   const fs::path state = state_directory();
   if (state.empty()) return;
-  // The vault is known by its first epoch, which a forger cannot change without losing every file.
+  // The vault is known by its first epoch, which a forger cannot change unnoticed: see `check_first_epoch`.
   std::error_code ignored;
   const std::string path =
       to_hex(sha256({bytes_of(fs::weakly_canonical(fs::absolute(vault, ignored), ignored).native())}));
@@ -87,6 +86,15 @@ ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Ep
 
 ConfigMemory::ConfigMemory(const fs::path& vault, const Config& config, const Key256& master_key)
     : ConfigMemory(vault, config, epochs_of(config, master_key)) {
+  take_slots(config, master_key);
+}
+
+void ConfigMemory::take_epochs(const Config& config, const Epochs& epochs) {
+  present_ = {config.revision, !needs_upgrade(config), to_hex(fingerprint_of(*epochs.back()))};
+  for (const EpochPtr& epoch : epochs) epochs_.insert(to_hex(fingerprint_of(*epoch)));
+}
+
+void ConfigMemory::take_slots(const Config& config, const Key256& master_key) {
   for (const Slot& slot : config.slots) {
     if (slot.has_key_pair()) present_.slots.insert(fingerprint_of(public_keys_of(slot, master_key)));
   }
@@ -105,6 +113,35 @@ bool ConfigMemory::is_behind_another_copy() const {
     if (seen && !epochs_.contains(seen->newest_epoch)) return true;
   }
   return false;
+}
+
+// A new vault's slots have new salts, and so other keys, even for the same password.
+void ConfigMemory::check_first_epoch(const HpkePublicKeys& unlocked_slot) const {
+  if (file_.empty() || last_seen_) return;
+  std::error_code failure;
+  for (fs::directory_iterator vault(file_.parent_path().parent_path(), failure), end; !failure && vault != end;
+       vault.increment(failure)) {
+    if (vault->path() == file_.parent_path()) continue;
+    const std::optional<SeenConfig> seen = read_seen_config(vault->path() / file_.filename());
+    if (!seen || !seen->slots.contains(fingerprint_of(unlocked_slot))) continue;
+    throw damage_error(
+        "the vault's config has been forged, since it has none of the keys that this machine has seen for this "
+        "password; put the real config back with 'gpucryptfs key import --force'");
+  }
+}
+
+void ConfigMemory::move_on_to(const Config& config, const Key256& master_key) {
+  const Epochs epochs = epochs_of(config, master_key);
+  const auto is_own = [&](const EpochPtr& epoch) { return to_hex(fingerprint_of(*epoch)) == present_.newest_epoch; };
+  if (std::ranges::none_of(epochs, is_own)) return;
+  take_epochs(config, epochs);
+  take_slots(config, master_key);
+}
+
+void ConfigMemory::remember_unless_behind() {
+  if (file_.empty()) return;
+  last_seen_ = read_seen_config(file_);
+  if (!is_behind()) remember();
 }
 
 void ConfigMemory::remember() const {

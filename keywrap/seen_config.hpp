@@ -38,10 +38,22 @@ class ConfigMemory {
   // Whether this machine has seen newer keys of the same vault at another path.
   [[nodiscard]] bool is_behind_another_copy() const;
 
+  // Throws a damage error if this machine has seen the slot at this path under another first epoch. Whoever has an old
+  // password can make a config that the slot opens, and that would otherwise pass for a new vault's.
+  void check_first_epoch(const HpkePublicKeys& unlocked_slot) const;
+
+  // Takes a later config in this one's place, unless it lacks this one's newest epoch. It touches no file.
+  void move_on_to(const Config& config, const Key256& master_key);
+  // The same as `remember`, unless another process has seen a newer config by now.
+  void remember_unless_behind();
+
   // Makes this the config that was last seen. A failure is ignored, since a vault must open with no home directory too.
   void remember() const;
 
  private:
+  void take_epochs(const Config& config, const Epochs& epochs);
+  void take_slots(const Config& config, const Key256& master_key);
+
   std::filesystem::path file_;  // Empty if the user has no place for it.
   SeenConfig present_;
   std::set<std::string> epochs_;

@@ -22,10 +22,36 @@ namespace {
 constexpr size_t kMostCopiesTried = 8;
 constexpr int kMostAttempts = 4;
 
+// Opens the configs that follow the one that was unlocked. It writes this machine's record only when it ends, since
+// until then the record's path may lead through this very process's mount. Thread-safe.
+class LaterConfigs {
+ public:
+  LaterConfigs(const std::filesystem::path& vault, const Config& config, const Key256& master_key)
+      : memory_(vault, config, master_key) {}
+  LaterConfigs(const LaterConfigs&) = delete;
+  LaterConfigs& operator=(const LaterConfigs&) = delete;
+  ~LaterConfigs() {
+    if (has_opened_any_) std::ignore = thrown_by([this] { memory_.remember_unless_behind(); });
+  }
+
+  Epochs open(const Config& config, const Unlocked& earlier) {
+    const Key256 master_key = unlock_again(config, earlier).master_key;
+    const Lock lock(mutex_);
+    memory_.move_on_to(config, master_key);
+    has_opened_any_ = true;
+    return epochs_of(config, master_key);
+  }
+
+ private:
+  Mutex mutex_;  // Guards the rest.
+  ConfigMemory memory_;
+  bool has_opened_any_ = false;
+};
+
 // It keeps no master key. A mount's inbox may replace the slot's keys, but never while this runs.
-EpochFollower::Open opener_for(std::shared_ptr<std::optional<SlotKeys>> slot) {
-  return [slot = std::move(slot)](const Config& config) {
-    return epochs_of(config, unlock_again(config, {.slot = *slot}).master_key);
+EpochFollower::Open opener_for(std::shared_ptr<LaterConfigs> later, std::shared_ptr<std::optional<SlotKeys>> slot) {
+  return [later = std::move(later), slot = std::move(slot)](const Config& config) {
+    return later->open(config, {.slot = *slot});
   };
 }
 
@@ -75,6 +101,10 @@ void VaultAccess::judge_config(int directory) {
         quote(copy.name));
   }
   const ConfigMemory memory(path_, *config_, unlocked_->master_key);
+  if (const auto error = slot() ? thrown_by([&] { memory.check_first_epoch(slot()->keys.public_keys()); }) : nullptr) {
+    unlocked_.reset();
+    std::rethrow_exception(error);
+  }
   was_upgraded |= memory.last_seen() && memory.last_seen()->is_upgraded;
   if (memory.is_behind() && standing_.why_behind.empty()) {
     standing_.why_behind =
@@ -175,7 +205,9 @@ void VaultAccess::commit(const Key256& master_key) {
   ConfigMemory(path_, *config_, unlock()).remember();
 }
 
-EpochFollower::Open VaultAccess::opener() const { return opener_for(locked_slot(slot())); }
+EpochFollower::Open VaultAccess::opener() const {
+  return opener_for(std::make_shared<LaterConfigs>(path_, *config_, unlocked_->master_key), locked_slot(slot()));
+}
 
 std::shared_ptr<KeySet> VaultAccess::followed_keys(Engine& engine, int directory, bool takes_handed_keys) {
   struct Followed {
@@ -185,15 +217,14 @@ std::shared_ptr<KeySet> VaultAccess::followed_keys(Engine& engine, int directory
   const auto followed = std::make_shared<Followed>();
   followed->keys = open_key_set(engine, *config_, unlock());
   const auto own_slot = locked_slot(slot());
+  const auto later = std::make_shared<LaterConfigs>(path_, *config_, unlock());
   const auto follower = std::make_shared<EpochFollower>(directory, path_.native(), *config_, *followed->keys->epochs(),
-                                                        opener_for(own_slot));
+                                                        opener_for(later, own_slot));
   followed->keys->follow(follower);
   if (takes_handed_keys) {
     follower->expect_handed_keys();
-    followed->inbox.emplace(directory, followed->keys->first_epoch(), [follower, own_slot](const HandedKeys& handed) {
-      const auto open = [&](const Config& config) {
-        return epochs_of(config, unlock_again(config, {handed.master_key}).master_key);
-      };
+    followed->inbox.emplace(directory, followed->keys->first_epoch(), [=](const HandedKeys& handed) {
+      const auto open = [&](const Config& config) { return later->open(config, {handed.master_key}); };
       follower->follow_by(open, [&] {
         if (*own_slot && handed.changed_slot && handed.changed_slot->id == (*own_slot)->id)
           *own_slot = handed.changed_slot;

@@ -56,6 +56,7 @@ class ConfigMerge {
   [[nodiscard]] const Candidate& base() const { return candidates_.front(); }
   [[nodiscard]] const Key256& master_key() const { return *base().master_key; }
   [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
+  [[nodiscard]] const std::map<Bytes, HpkePublicKeys>& given() const { return given_; }
   [[nodiscard]] Config& merged() { return merged_; }
 
   // Returns those that are dropped. `unready` receives those that only lack a key pair.
@@ -246,6 +247,10 @@ Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memo
     if (seen && memory.lacks_epoch() && !seen->slots.contains(fingerprint_of(public_keys_of(slot, merge.master_key()))))
       accepted.revived_slots.push_back(slot.id);
   }
+  // The record does not say which keys the newer config had revoked.
+  for (const WriteOnlyEntry& entry : config.write_only_keys.entries) {
+    if (memory.is_behind() && entry.revoked_under == 0) accepted.doubtful_write_only_keys.push_back(entry.id);
+  }
   Key256 master_key = begin_epoch(engine, config, merge.master_key());
   config.revision = std::max(config.revision, seen ? seen->revision : 0) + 1;
   authenticate_config(config, master_key);
@@ -275,6 +280,7 @@ Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::
   ConfigMerge merge(directory.get(), main, credentials);
   Config& config = merge.merged();
   const ConfigMemory memory(vault, config, merge.master_key());
+  for (const auto& [salt, keys] : merge.given()) memory.check_first_epoch(keys);
   if (merge.candidates().size() == 1 && !memory.is_behind()) return {};
 
   Accepted accepted{.was_needed = true, .lacks_keys = memory.lacks_epoch()};

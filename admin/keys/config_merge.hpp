@@ -26,6 +26,8 @@ struct Accepted {
   // Kept because their secrets were given, although the newer config that this machine has seen did not have them.
   std::vector<uint32_t> revived_slots{};
   std::vector<uint32_t> dropped_write_only_keys{};
+  // They work, but the newer config that this machine has seen may have revoked them.
+  std::vector<uint32_t> doubtful_write_only_keys{};
   std::vector<std::string> set_aside{};  // The names of the copies that are now in the strays.
   bool lacks_keys = false;               // What was written under some epoch will not open.
 };

@@ -1,6 +1,10 @@
 // What an old password still reads, and what becomes of a config that was rolled back or changed on two machines.
 #include <fmt/format.h>
 
+#include <thread>
+
+#include "keywrap/config_file.hpp"
+#include "keywrap/epochs.hpp"
 #include "tests/tools/offline_test.hpp"
 #include "vault/vault_access.hpp"
 
@@ -44,11 +48,17 @@ class NewEpoch : public OfflineTest {
     }
     EXPECT_EQ(describe_directory("vault"), before);
   }
+  std::unique_ptr<Vault> open_with(std::string_view password) {
+    return VaultAccess(home / "vault", [&] { return parse_password(bytes_of(password)); })
+        .open_tree(engine, {.writable = true});
+  }
   // As a sync tool does, with this vault's config as the winner.
   void merge_replica() {
     succeed(
         "rsync -a --ignore-existing replica/ vault && cp replica/gpucryptfs.conf 'vault/gpucryptfs (conflict).conf'");
   }
+
+  Engine engine{{EngineChoice::cpu}};
 };
 
 class EachNewEpoch : public NewEpoch, public testing::WithParamInterface<const char*> {};
@@ -95,11 +105,6 @@ INSTANTIATE_TEST_SUITE_P(, EachNewEpoch,
                                          "gpucryptfs key remove vault 2 --passfile pw"));
 
 TEST_F(NewEpoch, ARunningWriterFollowsUnlessItsOwnPasswordHasGone) {
-  Engine engine({EngineChoice::cpu});
-  const auto open_with = [&](std::string_view password) {
-    return VaultAccess(home / "vault", [&] { return parse_password(bytes_of(password)); })
-        .open_tree(engine, {.writable = true});
-  };
   const std::unique_ptr<Vault> staying = open_with(kPassword);
   const std::unique_ptr<Vault> going = open_with(kOldPassword);
   {
@@ -118,6 +123,80 @@ TEST_F(NewEpoch, ARunningWriterFollowsUnlessItsOwnPasswordHasGone) {
   succeed(command("fsck vault"));
   roll_back();
   EXPECT_EQ(status_with("old", "cat vault staying"), 4);
+}
+
+TEST_F(NewEpoch, ARunningWriterTakesNewKeysThatOnlyACopyHas) {
+  const std::unique_ptr<Vault> staying = open_with(kPassword);
+  const std::unique_ptr<Vault> going = open_with(kOldPassword);
+  succeed("cp -a vault replica && " + command("key remove replica 2") + " && cp replica/keys-* vault/");
+  put(*staying, "later", bytes_of("later"));
+  EXPECT_EQ(error_from([&] { put(*going, "refused", {}); }).error_number(), EROFS);
+  staying->close();
+  EXPECT_EQ(succeed(command("ls vault")), "later\n");
+  roll_back();
+  EXPECT_EQ(run("gpucryptfs ls vault --passfile old").output, "");
+}
+
+TEST_F(NewEpoch, ARunningWriterStopsAtAConflictCopyUntilThatIsMerged) {
+  const std::unique_ptr<Vault> vault = open_with(kPassword);
+  succeed("cp -a vault replica && " + command("key remove vault 1") + " && " + command("key remove replica 2"));
+  put(*vault, "before", {});
+  merge_replica();
+  std::this_thread::sleep_for(kConfigLookInterval);
+  const Error refusal = error_from([&] { put(*vault, "refused", {}); });
+  EXPECT_EQ(refusal.error_number(), EROFS);
+  EXPECT_PRED_FORMAT2(IsSubstring, "key accept", refusal.what());
+  succeed(command("key accept vault"));
+  put(*vault, "after", {});
+  vault->close();
+  EXPECT_EQ(succeed(command("ls vault")), "after\nbefore\n");
+}
+
+// The commands have another record than this process, as if they ran on another machine.
+TEST_F(NewEpoch, ARollbackIsNoticedByAMachineThatHasOnlyFollowedTheChange) {
+  {
+    const std::unique_ptr<Vault> vault = open_with(kPassword);
+    succeed(kChange);
+    put(*vault, "later", {});
+  }
+  roll_back();
+  EXPECT_EQ(error_from([&] { open_with(kPassword); }).error_number(), EROFS);
+}
+
+TEST_F(NewEpoch, AConfigThatAnOldPasswordHasForgedDoesNotPassForANewVault) {
+  const Descriptor directory = open_vault_directory(home / "vault");
+  Config forged = read_config(directory.get(), "vault");
+  const Key256 old_master_key = unlock_master_key(forged, parse_password(bytes_of(kOldPassword)));
+  forged.epochs.clear();
+  add_epoch(engine, forged, old_master_key);
+  authenticate_config(forged, old_master_key);
+  succeed(command("key remove vault 2") + " && " + command("key export vault --out real") + " && rm vault/keys-*");
+  write_config(directory.get(), "vault", forged);
+  for (const char* arguments : {"backup vault pw --no-cache", "import vault pw", "key accept vault"})
+    expect_refusal(command(arguments), 4, "has been forged");
+  succeed(command("key import vault real --force") + " && " + command("import vault pw"));
+
+  succeed("rm -r vault");
+  make_vault();
+  succeed(command("import vault pw"));
+}
+
+TEST_F(NewEpoch, AcceptingARollbackNamesTheWriteOnlyKeysThatMayHaveBeenRevoked) {
+  const std::string key = report("key write-only vault --out sole.key", 0)["key"];
+  succeed("cp vault/gpucryptfs.conf* vault/keys-* configs/ && " + command("key revoke vault " + key));
+  roll_back();
+  EXPECT_PRED_FORMAT2(IsSubstring, key + " works under this config", succeed(command("key accept vault 2>&1")));
+}
+
+TEST_F(NewEpoch, TheErrorForALostConfigNamesTheThirdCopy) {
+  succeed(std::string(kChange) + " && " + command("import vault pw later"));
+  const std::string third = succeed("printf %s vault/keys-*");
+  succeed("cp configs/keys-* vault/");
+  for (const auto& [loss, status] : {std::pair{"rm", 1}, {"truncate -s 100", 4}}) {
+    succeed(std::string(loss) + " vault/gpucryptfs.conf*");
+    expect_refusal(command("ls vault"), status, "'gpucryptfs key import', from its intact copy '" + third + "'");
+    EXPECT_EQ(succeed(command("key import vault " + third) + " >&2 && " + command("ls vault")), "later\n");
+  }
 }
 
 TEST_F(NewEpoch, ARollbackIsNoticedByTheCopyOfTheKeysAndLosesNothing) {

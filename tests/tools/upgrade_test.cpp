@@ -143,6 +143,17 @@ TEST_F(Upgrade, NoSlotOrWriteOnlyKeyGoesInSilenceAtTheFirstNewEpoch) {
   expect_whole();
 }
 
+TEST_F(Upgrade, AcceptingAConfigStopsAnOldWriteOnlyKeyAndKeepsItsBackups) {
+  unpack("v1_shared");
+  succeed(command("upgrade vault --other-secret-file recovery") + " && cp -a vault rolled");
+  succeed(command("key add vault --new-recovery-key") + " && rm -r vault && mv rolled vault");
+  const json stopped = report("key accept vault --drop-old-slots", 0)["retired_write_only_keys"];
+  ASSERT_EQ(stopped.size(), 1);
+  expect_refusal(kOldKeysBackup, 12, "retired");
+  report("key revoke vault " + stopped[0]["id"].get<std::string>(), 0);
+  expect_whole();
+}
+
 TEST_F(Upgrade, ADroppedRecoveryKeyIsReplaced) {
   unpack("v1_cbc_fast_open");
   save("replacement", report("key rotate vault --drop-old-slots", 0)["recovery_key"].get<std::string>());

@@ -38,6 +38,10 @@ class AcceptCommand final : public VaultCommand {
                       "remove it again",
                       id));
     }
+    for (const uint32_t id : accepted.doubtful_write_only_keys) {
+      log_warning(fmt::format("the write-only key {} works under this config; if you had revoked it, revoke it again",
+                              backup_key_name(id)));
+    }
 
     std::vector<Facts> dropped;
     std::vector<Facts> keys;
@@ -49,8 +53,10 @@ class AcceptCommand final : public VaultCommand {
     }
     for (const uint32_t id : accepted.dropped_write_only_keys) {
       keys.emplace_back().text("id", backup_key_name(id));
-      text += fmt::format("The write-only key {} no longer works; make another with 'gpucryptfs key write-only'.\n",
-                          backup_key_name(id));
+      text += fmt::format(
+          "The write-only key {} no longer works; make another with 'gpucryptfs key write-only'. "
+          "If it was stolen, also run 'gpucryptfs key revoke'.\n",
+          backup_key_name(id));
     }
     for (const std::string& path : accepted.set_aside)
       text += fmt::format("An old config is now {} in the vault.\n", quote(path));
