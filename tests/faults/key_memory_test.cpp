@@ -136,21 +136,28 @@ TEST_F(LockedMemoryTest, ADaemonHoldsItsKeysInLockedMemoryAndDropsThePassword) {
   mount();
   write_file(plain_ / "file", bytes_of("contents"));
   remount();  // So that the private key is needed.
-  const Descriptor file = open_file(plain_ / "file", O_RDONLY);
+  Descriptor file = open_file(plain_ / "file", O_RDONLY);
   EXPECT_EQ(text_of(read_at(file, 0, 8)), "contents");
 
   const Memory memory = memory_of(static_cast<pid_t>(status().process_id));
   ASSERT_FALSE(memory.heap.empty());
   const bool unsealed_on_card = status().engine.on_gpu.rsa_private_operations > 0;
-  for (const auto& [name, key] : working_keys(stored_path_of(plain_ / "file"))) {
-    // The cache holds a file's secret only under a key wrap.
-    EXPECT_EQ(holds(memory.locked, key), name != "file secret" && (name != "prime" || !unsealed_on_card)) << name;
+  const std::map<std::string, Bytes> keys = working_keys(stored_path_of(plain_ / "file"));
+  for (const auto& [name, key] : keys) {
+    EXPECT_EQ(holds(memory.locked, key), name != "prime" || !unsealed_on_card) << name;
     EXPECT_FALSE(holds(memory.heap, key)) << name;
     // As OpenSSL holds a number.
     EXPECT_FALSE(holds(memory.heap, Bytes(key.rbegin(), key.rend()))) << name;
   }
   EXPECT_FALSE(holds(memory.locked + memory.heap, password().bytes));
   EXPECT_FALSE(holds(memory.locked + memory.heap, master_key()));
+
+  // Once the file is closed, the cache holds its secret only under a key wrap.
+  file = Descriptor();
+  EXPECT_TRUE(eventually([&] {
+    const Memory later = memory_of(static_cast<pid_t>(status().process_id));
+    return !holds(later.locked + later.heap, keys.at("file secret"));
+  }));
 }
 
 TEST_F(LockedMemoryTest, ADaemonKeepsNoMasterKeyThatItWasHanded) {

@@ -1,9 +1,11 @@
-// Changes of keys beside real mounts, and under power cuts.
+// Changes of keys beside real mounts, and those and upgrades under power cuts.
 #include <fmt/format.h>
 
+#include <csignal>
 #include <thread>
 
 #include "tests/faults/store_fixture.hpp"
+#include "tests/faults/workload.hpp"
 
 namespace gpucryptfs {
 namespace {
@@ -53,6 +55,57 @@ TEST_F(RotationOnDisk, APowerCutAtAnyStageLosesNothing) {
   for (int round = 0; round < 2; ++round) {  // It finishes, and then runs whole.
     EXPECT_EQ(run(rotation()).status, 0);
     expect_files_after_power_cut();
+  }
+}
+
+class UpgradeOnDisk : public StoreFixture {
+ protected:
+  // Runs a script in the test's directory. `$1` is the vault, and `g` is the program with the password.
+  [[nodiscard]] Finished shell(const std::string& script) const {
+    return run({"sh", "-ec",
+                R"(cd "$2"; export XDG_STATE_HOME="$2/state"; g() { "$0" "$@" --passfile old; }; )" + script,
+                program_path(), vault_, directory_.path()});
+  }
+  void succeed(const std::string& script) const {
+    const Finished finished = shell(script);
+    EXPECT_EQ(finished.status, 0) << script << "\n" << finished.output << finished.errors;
+  }
+
+  // Returns false if the upgrade had ended before that call.
+  bool cut_power_at(const char* call, int count) const {
+    SCOPED_TRACE(fmt::format("{} number {}", call, count));
+    succeed(R"(rm -rf state "$1"/*; cp -a vault/. "$1"; sync -f "$1")");
+    const int status = shell(fmt::format(R"(strace {0} -fo /dev/null -e trace={1} -e inject={1}:signal=KILL:when={2} \
+                                            "$0" upgrade "$1" --passfile old || exit)",
+                                         kNoLeakCheck, call, count))
+                           .status;
+    EXPECT_TRUE(status == 0 || status == 128 + SIGKILL) << status;
+    // A commit of the journal saves every name, and no data that was not synced. A finished upgrade gets none.
+    if (status != 0) check_os(fsync(open_file(vault_ / "another file", O_WRONLY | O_CREAT).get()), "fsync");
+    ext4_->cut_power();
+    ext4_->restart();
+    const std::string compare = fmt::format("{} | cmp - before; ", kDescribe);
+    succeed(compare + (status == 0 ? "" : R"(g upgrade "$1"; )" + compare) +
+            R"("$0" info "$1" --json | tr -d ' ' | grep '"upgrade_unfinished":false'; g fsck "$1")");
+    return status != 0;
+  }
+
+  static constexpr const char* kDescribe =
+      R"(rm -rf out; g export "$1" / out; )"
+      R"({ find out -printf '%p %y %m %l\n'; find out -type f -exec cksum {} +; } | sort)";
+};
+
+TEST_F(UpgradeOnDisk, APowerCutAtAnyStageLosesNothing) {
+  if (run({"sh", "-c", "strace -o /dev/null true"}).status != 0) GTEST_SKIP() << "strace is missing, or may not trace";
+  unmount();
+  // It has a file with holes, and one that a crash has interrupted.
+  succeed(fmt::format(R"(tar --xattrs -xpf '{}/v1_left_marker.tar.gz'; (umask 077; echo 'fixture, café' >old)
+                         set -- vault; {} >before)",
+                      FIXTURES_DIRECTORY, kDescribe));
+  for (const auto& [call, step] : {std::pair{"/^renameat", 1}, {"/sync", fault_rounds(1) > 1 ? 1 : 4}}) {
+    int count = 1;
+    while (!HasFailure() && cut_power_at(call, count)) count += step;
+    EXPECT_GT(count, 1) << call;
   }
 }
 
