@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
+#include "admin/check/check.hpp"
 #include "admin/check/parts.hpp"
+#include "admin/keys/stored_headers.hpp"
 #include "common/text.hpp"
 #include "vault/contents/recorded_file.hpp"
 #include "vault/walk/entry_records.hpp"
@@ -66,6 +68,24 @@ void accept_entry(Vault& vault, const std::string& path, TreeReport& report) {
   report.add({.kind = was_needed ? Finding::Kind::repaired : Finding::Kind::note,
               .path = path,
               .message = was_needed ? "taken as it is" : "there was nothing in it to accept"});
+}
+
+void accept_backups(Engine& engine, const Backups& backups, const std::string& key_name, TreeReport& report) {
+  const std::vector<uint32_t> ids = backups.key_ids();
+  const auto id = std::ranges::find(ids, to_lower_case(key_name), backup_key_name);
+  if (id == ids.end())
+    throw usage_error("the vault has no backups under a key with the id " + quote(key_name) +
+                      "; see its folder 'backups'");
+  BackupKey key = backups.key(*id);
+  key.retired.clear();
+  const BackupStore store(engine, backups.vault(), std::move(key));
+  const HeaderScope scope = scope_of_backups(store);
+  const Descriptor vault_directory = open_vault_directory(backups.vault());
+  StoredWalk walk(vault_directory.get(), scope.contexts.front()->keys, report);
+  store.key().lists->add(list_headers(walk, scope));
+  report.add({.kind = Finding::Kind::repaired,
+              .stored_path = scope.stored_path,
+              .message = "this key's backups were taken as they are"});
 }
 
 }  // namespace gpucryptfs

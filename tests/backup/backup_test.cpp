@@ -314,6 +314,21 @@ TEST_F(BackupTest, CutsAndIdsDependOnTheKeyAndPacksHideSmallDifferences) {
   EXPECT_EQ(fs::file_size(packs.at(0)), fs::file_size(packs.at(1)));
 }
 
+TEST_F(BackupTest, ARevokedKeysBackupsCanBeAcceptedOnceTheirListIsLost) {
+  ok("key write-only vault --out revoked");
+  const std::string id = backup_key_name(load_write_only_key(home / "revoked").key.id);
+  succeed("echo data >src/file && gpucryptfs backup vault src --no-cache --write-key revoked");
+  ok("key revoke vault " + id);
+  succeed("rm -r vault/lists");
+  EXPECT_EQ(status_of("fsck vault --repair --accept /"), 4);
+  EXPECT_EQ(status_of("fsck vault --repair --accept-backups 01234"), 2);
+  ok("fsck vault --repair --accept-backups " + id);
+  expect_latest_is_source();
+  expect_refusal("gpucryptfs backup vault src --no-cache --write-key revoked", 12, "retired");
+  ok("key rotate vault");
+  expect_latest_is_source();
+}
+
 TEST_F(BackupTest, ARevokedKeyStopsAloneAndItsSpaceCanStillBeFreed) {
   const auto issue = [&](const std::string& file) {
     ok("key write-only vault --out " + file);

@@ -14,14 +14,19 @@ class FsckCommand final : public VaultCommand {
     arguments.list(
         "--accept", "PATH", accepted_,
         "With --repair, take this file or directory as it is, as after you have put it back by hand; may be repeated");
+    arguments.list("--accept-backups", "ID", accepted_keys_,
+                   "With --repair, take the backups of the key with this id as they are, although it is revoked or "
+                   "they were written with retired keys; may be repeated");
     arguments.json_flag(json_);
   }
 
   void run() override {
     if (!accepted_.empty() && !repair_) throw usage_error("--accept needs --repair");
+    if (!accepted_keys_.empty() && !repair_) throw usage_error("--accept-backups needs --repair");
     Vault& vault = open_tree({.writable = repair_, .repairing = repair_});
     TreeJob job("checking");
     const auto check = [&](TreeReport& report) {
+      for (const std::string& name : accepted_keys_) accept_backups(engine(), open_backups(), name, report);
       check_vault(vault, access(), accepted_, report);
       CheckedBackups backups;
       if (std::error_code ignored; std::filesystem::exists(vault.path() / "backups", ignored)) {
@@ -41,6 +46,7 @@ class FsckCommand final : public VaultCommand {
  private:
   bool repair_ = false;
   std::vector<std::string> accepted_;
+  std::vector<std::string> accepted_keys_;
 };
 
 const Registered<FsckCommand> fsck_command(
