@@ -11,6 +11,7 @@
 // Getting a directory's descriptor may take its ancestors' locks of rank 2, so that comes before any of rank 2.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <unordered_map>
 
@@ -48,6 +49,7 @@ struct Directory {
   // Shared to use a stored name, exclusive to change one or to scan.
   SharedMutex entries;
   DirectoryIndex index GUARDED_BY(entries);
+  size_t vouchers_at_last_expiry GUARDED_BY(entries) = 0;
   std::atomic<bool> is_scanned = false;
 
   // Lets only one of the look-ups that share `entries` make the node for a name.
@@ -63,6 +65,12 @@ struct Directory {
   NodePtr child(const std::string& name);
   void set_child(const std::string& name, const NodePtr& node);
   NodePtr take_child(const std::string& name);
+};
+
+// The size that a file's pages gave it after a crash.
+struct SurveyedSize {
+  std::array<int64_t, 3> stored{};  // The stored size and the time of change, in two parts, for which it holds.
+  uint64_t size = 0;
 };
 
 // Stands for one stored inode, whatever its names, for as long as somebody holds it. It costs no descriptor.
@@ -98,7 +106,8 @@ struct Node : PlainNode {
   std::unique_ptr<File> file GUARDED_BY(mutex);  // From which the handles stem, while there are any.
   size_t handle_count GUARDED_BY(mutex) = 0;
   std::unique_ptr<Attributes> last_status GUARDED_BY(mutex);  // Of an inode that is gone.
-  std::optional<bool> has_default_acl GUARDED_BY(mutex);
+  std::unique_ptr<SurveyedSize> surveyed GUARDED_BY(mutex);
+  std::chrono::steady_clock::time_point lacks_default_acl_until GUARDED_BY(mutex);
   std::unique_ptr<Claim> partial_claim GUARDED_BY(mutex);  // Of a partial file that this tree has made.
   uint32_t xattr_list_bound GUARDED_BY(mutex) = 0;  // The plain names take no more bytes than this. 0 if unknown.
 };
