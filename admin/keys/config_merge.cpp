@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "admin/keys/stored_headers.hpp"
 #include "backup/repository/store.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_copies.hpp"
@@ -258,6 +259,22 @@ Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memo
   return master_key;
 }
 
+// A key that one config has revoked may have got a newer generation's secret from another, which was rotated.
+void extend_revocations(const Backups& backups, const ConfigMerge& merge, Config& config) {
+  std::set<uint32_t> ids;
+  for (const Candidate& candidate : merge.candidates()) {
+    for (const WriteOnlyEntry& entry : candidate.config.write_only_keys.entries) {
+      const WriteOnlyEntry* merged = config.write_only_keys.find(entry.id);
+      const uint32_t granted = entry.revoked_under == 0 ? candidate.config.generations.back().number : 0;
+      if (merged != nullptr && merged->revoked_under != 0 && merged->revoked_under < granted) ids.insert(entry.id);
+    }
+  }
+  for (const uint32_t id : ids) {
+    list_backups(backups.vault(), backups.open(id));
+    revoke_write_only_key(config, id);
+  }
+}
+
 // Those that have no entry in the new config, and so get no keys of its epoch.
 std::vector<uint32_t> lost_write_only_keys(const Backups& backups, const ConfigMerge& merge, const Config& config) {
   std::set<uint32_t> ids;
@@ -301,7 +318,10 @@ Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::
     accepted.dropped_slots = merge.slots_beyond_base();
   } else {
     master_key = finish_merge(engine, merge, memory, options, accepted);
-    accepted.dropped_write_only_keys = lost_write_only_keys({engine, vault, config, master_key}, merge, config);
+    const Backups backups(engine, vault, config, master_key);
+    accepted.dropped_write_only_keys = lost_write_only_keys(backups, merge, config);
+    extend_revocations(backups, merge, config);
+    authenticate_config(config, master_key);
   }
 
   if (merge.candidates().size() > 1) accepted.set_aside = set_configs_aside(directory.get(), merge.candidates());

@@ -62,22 +62,12 @@ void KeyChange::revoke(uint32_t id) {
 }
 
 void KeyChange::write(const Key256& master_key) {
-  const Descriptor directory = open_vault_directory(access_.path());
-  TreeReport report;
-  for (const BackupStore& store : revoked_) {
-    const HeaderScope scope = scope_of_backups(store);
-    StoredWalk walk(directory.get(), scope.contexts.front()->keys, report);
-    std::vector<ListRecord> records = list_headers(walk, scope);
-    if (const std::vector<Finding> findings = report.findings(); !findings.empty()) {
-      throw Error(fmt::format("no key was changed, since {} could not be read: {}", quote(findings[0].stored_path),
-                              findings[0].message));
-    }
-    store.key().lists->add(std::move(records));
-  }
+  for (const BackupStore& store : revoked_) list_backups(access_.path(), store);
   access_.commit(master_key);
   is_committed_ = true;
   stored_ = access_.config();
   const Backups all = backups();
+  TreeReport report;
   for (const BackupStore& store : revoked_) all.tell_if_retired(store.key().id, report);
   revoked_.clear();
 }

@@ -1,6 +1,7 @@
 #include "admin/keys/stored_headers.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "common/text.hpp"
@@ -165,6 +166,19 @@ std::vector<ListRecord> list_headers(StoredWalk& walk, const HeaderScope& scope,
   };
   walk.walk(scope.stored_path, {.take_batch = take_batch, .skipped = scope.skipped});
   return records;
+}
+
+void list_backups(const std::filesystem::path& vault, const BackupStore& store) {
+  const Descriptor directory = open_vault_directory(vault);
+  const HeaderScope scope = scope_of_backups(store);
+  TreeReport report;
+  StoredWalk walk(directory.get(), scope.contexts.front()->keys, report);
+  std::vector<ListRecord> records = list_headers(walk, scope);
+  if (const std::vector<Finding> findings = report.findings(); !findings.empty()) {
+    throw Error(fmt::format("no key was changed, since {} could not be read: {}", quote(findings[0].stored_path),
+                            findings[0].message));
+  }
+  store.key().lists->add(std::move(records));
 }
 
 void rewrap_headers(StoredWalk& walk, const HeaderScope& scope) {

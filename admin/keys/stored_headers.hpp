@@ -35,6 +35,10 @@ struct HeaderChoice {
 // The records of the headers that count.
 std::vector<ListRecord> list_headers(StoredWalk& walk, const HeaderScope& scope, const HeaderChoice& choice = {});
 
+// Writes a list of the headers that count in this store, so that they outlast a revocation. Throws, with nothing
+// written, if a file cannot be read.
+void list_backups(const std::filesystem::path& vault, const BackupStore& store);
+
 // Puts each header that counts under the newest generation. It counts the files that it rewrites, and reports those
 // that it cannot. It syncs a file only if syncfs cannot. A key that was revoked under that generation is left out.
 void rewrap_headers(StoredWalk& walk, const HeaderScope& scope);

@@ -262,6 +262,17 @@ TEST_F(NewEpoch, AWriteOnlyKeyFromAConflictCopyOfAnOlderEpochIsNamed) {
   EXPECT_EQ(report("key accept vault", 0)["retired_write_only_keys"].at(0)["id"], key);
 }
 
+TEST_F(NewEpoch, ARevocationThatIsMergedWithARotationStillHolds) {
+  const std::string key = report("key write-only vault --out sole.key", 0)["key"];
+  const std::string backup = "gpucryptfs backup replica pw --no-cache --write-key sole.key";
+  succeed("cp -a vault replica && " + command("key revoke vault " + key) + " && " + command("key rotate replica"));
+  succeed(backup);
+  merge_replica();
+  succeed(command("key accept vault") + " && " + command("fsck vault"));
+  succeed(backup + " && rsync -a replica/backups/ vault/backups");
+  EXPECT_EQ(report("snapshots vault", 4)["snapshots"].size(), 1);
+}
+
 TEST_F(NewEpoch, OrdinaryCopiesOfTheConfigRaiseNoAlarm) {
   succeed("cp -a vault replica && " + std::string(kChange) + " && " + command("key add vault --new-recovery-key"));
   merge_replica();
