@@ -26,6 +26,21 @@ void check_all_examined(const TreeReport& report) {
                   quote(failed->path.empty() ? failed->stored_path : failed->path), failed->message));
 }
 
+// A recovery goes by plain names, and cannot look them up in a directory whose mode keeps its own owner out.
+void recover_old_files(Vault& vault, int directory, TreeReport& report) {
+  StoredWalk walk(directory, vault.keys(), report);
+  Mutex mutex;  // Guards the directories.
+  std::vector<std::shared_ptr<const SearchedDirectory>> kept_open;
+  const auto take_batch = [&](std::span<const StoredEntry> batch) {
+    const Lock lock(mutex);
+    for (const StoredEntry& entry : batch) {
+      if (entry.name.empty() && entry.directory->has_added_permission()) kept_open.push_back(entry.directory);
+    }
+  };
+  walk.walk(kTreeDirectory, {.take_batch = take_batch, .wants_only_files = false});
+  recover_files(vault.tree(), report, true);
+}
+
 void list_old_entries(Vault& vault, int directory, TreeReport& report) {
   const FileContext& context = vault.contents().context();
   const auto take_file = [&](const StoredEntry& entry, HeldFile& file, std::vector<ListRecord>& records) {
@@ -88,7 +103,7 @@ bool upgrade_vault(Engine& engine, VaultAccess& access, TreeReport& report) {
   Vault vault(access.path(), engine, open_keys, {.writable = true, .upgrading = true});
   Markers& markers = vault.contents().context().markers;
   const std::vector<ListedMarker> leftovers = markers.leftovers();
-  if (!leftovers.empty()) recover_files(vault.tree(), report, true);
+  if (!leftovers.empty()) recover_old_files(vault, directory.get(), report);
   check_all_examined(report);
   list_old_entries(vault, directory.get(), report);
   vault.close();

@@ -1,5 +1,6 @@
 // Vaults of format 1, as a release stored them.
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "tests/tools/offline_test.hpp"
 
@@ -73,6 +74,17 @@ TEST_P(UpgradeKilled, StaysReadableAndResumes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, UpgradeKilled, testing::Values("v1_shared", "v1_left_marker"));
+
+TEST_F(Upgrade, AnOrdinaryUserUpgradesACrashedVaultWhateverItsModes) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can check files that their owner cannot read";
+  unpack("v1_left_marker");
+  const std::string user = ordinary_user();
+  succeed("find vault/tree -mindepth 1 ! -type l ! -name 'side-*' -exec chmod 0 {} +");
+  contents = exported("vault");
+  succeed(user + command("upgrade vault"));
+  expect_whole();
+  EXPECT_EQ(succeed("find vault/markers/ vault/rotation-* -type f; true"), "");
+}
 
 TEST_F(Upgrade, WritersThatStartAtOnceAllSucceed) {
   unpack("v1_shared");

@@ -35,6 +35,7 @@ class SearchedDirectory {
   [[nodiscard]] const SearchedDirectory* parent() const { return parent_.get(); }
   [[nodiscard]] const WalkPath& stored_path() const { return stored_path_; }
   [[nodiscard]] std::string path_of(std::string_view name) const { return join_path(stored_path_.text(), name); }
+  [[nodiscard]] bool has_added_permission() const { return permission_.has_value(); }
   // As it was before any permission was added.
   [[nodiscard]] const struct stat& status() const { return status_; }
 
