@@ -109,6 +109,18 @@ TEST_F(UpgradeOnDisk, APowerCutAtAnyStageLosesNothing) {
   }
 }
 
+TEST_F(UpgradeOnDisk, AReadOnlyMountFollowsTheUpgradeAndAChangeOfItsPassword) {
+  unmount();
+  succeed(fmt::format(R"(tar --xattrs -xpf '{}/v1_left_marker.tar.gz'; rm -rf "$1"/*; cp -a vault/. "$1"
+                         (umask 077; echo 'fixture, café' >old); cat old >password)",
+                      FIXTURES_DIRECTORY));
+  mount({"-o", "ro"});
+  succeed(R"(g cat "$1" grown >grown; g import "$1" old upgraded; g key passwd "$1" --new-passfile old --drop-old-slots
+             g import "$1" old changed)");
+  EXPECT_TRUE(read_file(plain_ / "grown") == read_file(directory_ / "grown"));
+  for (const char* name : {"upgraded", "changed"}) EXPECT_EQ(read_text(plain_ / name), "fixture, café\n") << name;
+}
+
 TEST_F(MountedFixture, RotationRefusesAMountedVault) {
   const Bytes config = read_file(vault_ / "gpucryptfs.conf");
   for (int round = 0; round < 2; ++round) {

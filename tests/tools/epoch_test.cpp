@@ -125,6 +125,27 @@ TEST_F(NewEpoch, ARunningWriterFollowsUnlessItsOwnPasswordHasGone) {
   EXPECT_EQ(status_with("old", "cat vault staying"), 4);
 }
 
+TEST_F(NewEpoch, ABackupThatIsRunningGivesTheOldPasswordNothingLater) {
+  succeed(command("key write-only vault --out sole.key") + " && cp vault/gpucryptfs.conf* vault/keys-* configs/");
+  // A pipe holds less than this, so each backup has its keys before the password changes.
+  const Outcome outcome = run(fmt::format(R"(
+      back_up() {{
+        {{ head -c 200000 /dev/urandom; touch ready$1; until [ -e changed ]; do sleep 0.05; done; echo SECRET; }} |
+          gpucryptfs backup vault --stdin --no-cache $2 >/dev/null
+        echo $? >status$1
+      }}
+      back_up 1 '--passfile pw' & back_up 2 '--write-key sole.key' & back_up 3 '--passfile old' &
+      until [ -e ready1 ] && [ -e ready2 ] && [ -e ready3 ]; do sleep 0.05; done
+      {} >&2; touch changed; wait; cat status*)",
+                                          kChange));
+  EXPECT_EQ(outcome.output, "0\n0\n1\n") << outcome.errors;
+  EXPECT_EQ(report("fsck vault", 0)["snapshots"], 2);
+  roll_back();
+  const json stolen = json::parse(run("gpucryptfs snapshots vault --json --passfile old").output);
+  EXPECT_EQ(stolen["snapshots"].size(), 0);
+  EXPECT_EQ(stolen["damaged"].size(), 2);
+}
+
 TEST_F(NewEpoch, ARunningWriterTakesNewKeysThatOnlyACopyHas) {
   const std::unique_ptr<Vault> staying = open_with(kPassword);
   const std::unique_ptr<Vault> going = open_with(kOldPassword);

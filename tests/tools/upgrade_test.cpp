@@ -62,7 +62,8 @@ TEST_P(UpgradeKilled, StaysReadableAndResumes) {
     forget_seen_configs();
     succeed("rm -rf vault && cp -a start vault");
     const bool was_killed = kill_at_call(command("upgrade vault"), call, count);
-    EXPECT_TRUE(exported("vault") == contents);
+    succeed("rm -rf early && cp -a start early && rsync -a --delete vault/ early");
+    for (const char* vault : {"vault", "early"}) EXPECT_TRUE(exported(vault) == contents) << vault;
     succeed(command("upgrade vault"));
     EXPECT_EQ(info()["upgrade_unfinished"], false);
     succeed("rm -rf mirror && cp -a start mirror && rsync -a --delete vault/ mirror");
