@@ -180,13 +180,20 @@ TEST_F(Importing, AKilledRunsPartialFilesAreNeverCopiedAndGoWithTheNextImportOrR
   store(users, {});
   succeed("mkdir src && echo 1 | tee src/f src/" + partial_name());
   for (const char* job : {"import vault src /", "fsck vault --repair"}) {
-    store(partial_name(), {});
+    // An import gives a partial file the tag of the name that it will get.
+    with_vault([](Vault& vault) { vault.tree().create(vault.tree().root(), partial_name(), {.mode = 0600}, "f"); });
     EXPECT_EQ(report("fsck vault", 0)["notes"].size(), 1);
     EXPECT_EQ(report("export vault / out", 0)["notes"].size(), 1);
     succeed("rm -r out");
     report(job, 0);
     EXPECT_EQ(listing(), "f " + users + "\n");
   }
+
+  // One with no such tag is from a copy into a mount, which may still be running.
+  const std::string copying = partial_name();
+  store(copying, {});
+  report("import vault pw", 0);
+  EXPECT_PRED_FORMAT2(IsSubstring, copying, listing());
 }
 
 }  // namespace
