@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "admin/keys/stored_headers.hpp"
 #include "backup/repository/store.hpp"
 #include "common/text.hpp"
 #include "keywrap/config_copies.hpp"
@@ -56,6 +57,7 @@ class ConfigMerge {
   [[nodiscard]] const Candidate& base() const { return candidates_.front(); }
   [[nodiscard]] const Key256& master_key() const { return *base().master_key; }
   [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
+  [[nodiscard]] const std::map<Bytes, HpkePublicKeys>& given() const { return given_; }
   [[nodiscard]] Config& merged() { return merged_; }
 
   // Returns those that are dropped. `unready` receives those that only lack a key pair.
@@ -246,11 +248,31 @@ Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memo
     if (seen && memory.lacks_epoch() && !seen->slots.contains(fingerprint_of(public_keys_of(slot, merge.master_key()))))
       accepted.revived_slots.push_back(slot.id);
   }
+  // The record does not say which keys the newer config had revoked.
+  for (const WriteOnlyEntry& entry : config.write_only_keys.entries) {
+    if (memory.is_behind() && entry.revoked_under == 0) accepted.doubtful_write_only_keys.push_back(entry.id);
+  }
   Key256 master_key = begin_epoch(engine, config, merge.master_key());
   config.revision = std::max(config.revision, seen ? seen->revision : 0) + 1;
   authenticate_config(config, master_key);
   accepted.has_new_epoch = true;
   return master_key;
+}
+
+// A key that one config has revoked may have got a newer generation's secret from another, which was rotated.
+void extend_revocations(const Backups& backups, const ConfigMerge& merge, Config& config) {
+  std::set<uint32_t> ids;
+  for (const Candidate& candidate : merge.candidates()) {
+    for (const WriteOnlyEntry& entry : candidate.config.write_only_keys.entries) {
+      const WriteOnlyEntry* merged = config.write_only_keys.find(entry.id);
+      const uint32_t granted = entry.revoked_under == 0 ? candidate.config.generations.back().number : 0;
+      if (merged != nullptr && merged->revoked_under != 0 && merged->revoked_under < granted) ids.insert(entry.id);
+    }
+  }
+  for (const uint32_t id : ids) {
+    list_backups(backups.vault(), backups.open(id));
+    revoke_write_only_key(config, id);
+  }
 }
 
 // Those that have no entry in the new config, and so get no keys of its epoch.
@@ -275,6 +297,7 @@ Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::
   ConfigMerge merge(directory.get(), main, credentials);
   Config& config = merge.merged();
   const ConfigMemory memory(vault, config, merge.master_key());
+  for (const auto& [salt, keys] : merge.given()) memory.check_first_epoch(keys);
   if (merge.candidates().size() == 1 && !memory.is_behind()) return {};
 
   Accepted accepted{.was_needed = true, .lacks_keys = memory.lacks_epoch()};
@@ -295,7 +318,10 @@ Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::
     accepted.dropped_slots = merge.slots_beyond_base();
   } else {
     master_key = finish_merge(engine, merge, memory, options, accepted);
-    accepted.dropped_write_only_keys = lost_write_only_keys({engine, vault, config, master_key}, merge, config);
+    const Backups backups(engine, vault, config, master_key);
+    accepted.dropped_write_only_keys = lost_write_only_keys(backups, merge, config);
+    extend_revocations(backups, merge, config);
+    authenticate_config(config, master_key);
   }
 
   if (merge.candidates().size() > 1) accepted.set_aside = set_configs_aside(directory.get(), merge.candidates());

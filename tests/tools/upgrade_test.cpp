@@ -1,5 +1,6 @@
 // Vaults of format 1, as a release stored them.
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "tests/tools/offline_test.hpp"
 
@@ -61,7 +62,8 @@ TEST_P(UpgradeKilled, StaysReadableAndResumes) {
     forget_seen_configs();
     succeed("rm -rf vault && cp -a start vault");
     const bool was_killed = kill_at_call(command("upgrade vault"), call, count);
-    EXPECT_TRUE(exported("vault") == contents);
+    succeed("rm -rf early && cp -a start early && rsync -a --delete vault/ early");
+    for (const char* vault : {"vault", "early"}) EXPECT_TRUE(exported(vault) == contents) << vault;
     succeed(command("upgrade vault"));
     EXPECT_EQ(info()["upgrade_unfinished"], false);
     succeed("rm -rf mirror && cp -a start mirror && rsync -a --delete vault/ mirror");
@@ -73,6 +75,17 @@ TEST_P(UpgradeKilled, StaysReadableAndResumes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, UpgradeKilled, testing::Values("v1_shared", "v1_left_marker"));
+
+TEST_F(Upgrade, AnOrdinaryUserUpgradesACrashedVaultWhateverItsModes) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can check files that their owner cannot read";
+  unpack("v1_left_marker");
+  const std::string user = ordinary_user();
+  succeed("find vault/tree -mindepth 1 ! -type l ! -name 'side-*' -exec chmod 0 {} +");
+  contents = exported("vault");
+  succeed(user + command("upgrade vault"));
+  expect_whole();
+  EXPECT_EQ(succeed("find vault/markers/ vault/rotation-* -type f; true"), "");
+}
 
 TEST_F(Upgrade, WritersThatStartAtOnceAllSucceed) {
   unpack("v1_shared");
@@ -140,6 +153,17 @@ TEST_F(Upgrade, NoSlotOrWriteOnlyKeyGoesInSilenceAtTheFirstNewEpoch) {
   }
   succeed("cp new pw");
   EXPECT_EQ(report("snapshots vault", 0)["snapshots"].size(), 4);
+  expect_whole();
+}
+
+TEST_F(Upgrade, AcceptingAConfigStopsAnOldWriteOnlyKeyAndKeepsItsBackups) {
+  unpack("v1_shared");
+  succeed(command("upgrade vault --other-secret-file recovery") + " && cp -a vault rolled");
+  succeed(command("key add vault --new-recovery-key") + " && rm -r vault && mv rolled vault");
+  const json stopped = report("key accept vault --drop-old-slots", 0)["retired_write_only_keys"];
+  ASSERT_EQ(stopped.size(), 1);
+  expect_refusal(kOldKeysBackup, 12, "retired");
+  report("key revoke vault " + stopped[0]["id"].get<std::string>(), 0);
   expect_whole();
 }
 

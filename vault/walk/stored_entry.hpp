@@ -1,6 +1,7 @@
 // How a job that has the vault to itself reaches stored entries, whatever their modes.
 #pragma once
 
+#include <chrono>
 #include <mutex>
 
 #include "storage/host_directory.hpp"
@@ -34,6 +35,7 @@ class SearchedDirectory {
   [[nodiscard]] const SearchedDirectory* parent() const { return parent_.get(); }
   [[nodiscard]] const WalkPath& stored_path() const { return stored_path_; }
   [[nodiscard]] std::string path_of(std::string_view name) const { return join_path(stored_path_.text(), name); }
+  [[nodiscard]] bool has_added_permission() const { return permission_.has_value(); }
   // As it was before any permission was added.
   [[nodiscard]] const struct stat& status() const { return status_; }
 
@@ -70,8 +72,9 @@ class HeldFile {
   [[nodiscard]] const struct stat& status() const { return status_; }
   [[nodiscard]] bool may_have_header() const;
 
-  // Saves the file's time and mode for as long as this lives.
-  void write_journal();
+  // Saves the file's time and mode for as long as this lives. A change that a sync tool must notice gives the shift
+  // that it will add to the time, so that a crash does not hide the change.
+  void write_journal(std::chrono::seconds time_shift = {});
   // For a caller that has saved them in a journal of its own.
   void rely_on_other_journal() { is_in_journal_ = true; }
 
