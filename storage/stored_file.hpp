@@ -80,6 +80,9 @@ class StoredFile {
   virtual bool is_locked_elsewhere() = 0;
 };
 
+// Sync tools compare times in whole seconds, or on FAT in pairs of them.
+inline constexpr std::chrono::seconds kNoticeableTimeShift{2};
+
 // A write that cannot tear a page which the disk is being sent.
 inline void overwrite(StoredFile& store, StoredOffset offset, ByteView data) {
   store.wait_for_writeback(offset, data.size());

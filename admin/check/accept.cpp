@@ -14,7 +14,6 @@ namespace gpucryptfs {
 namespace {
 
 // A sync tool notices this much, even on FAT.
-constexpr std::chrono::seconds kNoticeableTimeShift{2};
 
 std::optional<Place> place_of_directory(Tree& tree, const NodePtr& directory) {
   if (directory == tree.root()) return tree.ciphers().first().root_place();

@@ -123,19 +123,36 @@ void BackupStore::set_deletion_notice(const std::string& name, time_t deadline, 
   set_empty_file(kDeletionNoticesFolder, deletion_notice(name, deadline), is_present);
 }
 
-std::string BackupStore::source_record(const std::string& host, const std::string& source) const {
+// A later epoch's salt goes into it, so that an old password cannot confirm a guess at a new source.
+std::string BackupStore::source_record(const std::string& host, const std::string& source, const Epoch& epoch) const {
   Bytes subject;
   put_text(subject, host);
   put_text(subject, source);
-  return to_hex(hmac_sha256(derive_key(*key_.secret, "gpucryptfs 1 source marks"), {subject}));
+  const ByteView salt = epoch.id == kFirstEpoch ? ByteView() : ByteView(epoch.content_salt);
+  return to_hex(hmac_sha256(derive_key(*key_.secret, "gpucryptfs 1 source marks"), {subject, salt}));
+}
+
+std::vector<std::string> BackupStore::source_records(const std::string& host, const std::string& source) const {
+  const std::unique_ptr<ObjectStore> folder = top_->folder(kSourcesFolder, IfMissing::leave);
+  std::vector<std::string> found;
+  for (const EpochPtr& epoch : key_.epochs) {
+    std::string name = source_record(host, source, *epoch);
+    if (folder->has(name)) found.push_back(std::move(name));
+  }
+  return found;
 }
 
 bool BackupStore::has_had_data(const std::string& host, const std::string& source) const {
-  return top_->folder(kSourcesFolder, IfMissing::leave)->has(source_record(host, source));
+  return !source_records(host, source).empty();
 }
 
 void BackupStore::set_has_had_data(const std::string& host, const std::string& source, bool has_data) const {
-  if (has_data != has_had_data(host, source)) set_empty_file(kSourcesFolder, source_record(host, source), has_data);
+  const std::vector<std::string> records = source_records(host, source);
+  if (!has_data) {
+    for (const std::string& name : records) set_empty_file(kSourcesFolder, name, false);
+  } else if (records.empty()) {
+    set_empty_file(kSourcesFolder, source_record(host, source, *key_.epochs.back()), true);
+  }
 }
 
 // This needs no sync: a pack whose deletion notice is lost only waits again, and the next backup writes a source's

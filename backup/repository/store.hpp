@@ -52,7 +52,9 @@ class BackupStore {
   void set_has_had_data(const std::string& host, const std::string& source, bool has_data) const;
 
  private:
-  [[nodiscard]] std::string source_record(const std::string& host, const std::string& source) const;
+  [[nodiscard]] std::string source_record(const std::string& host, const std::string& source, const Epoch& epoch) const;
+  // Those that the store has, under any epoch.
+  [[nodiscard]] std::vector<std::string> source_records(const std::string& host, const std::string& source) const;
   void set_empty_file(const char* folder, const std::string& file_name, bool is_present) const;
   [[nodiscard]] ObjectStore& objects_in(BackupFolder folder) const { return *folders_[static_cast<size_t>(folder)]; }
   [[nodiscard]] Contents& contents_of(BackupFolder folder) const {

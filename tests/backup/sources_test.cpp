@@ -67,6 +67,17 @@ TEST_F(SourcesTest, ASourceThatHasTurnedEmptyFailsUntilThatIsAllowed) {
   ok("fsck vault");
 }
 
+TEST_F(SourcesTest, ASourcesRecordOutlastsAChangeOfKeysAndANewOneDependsOnIt) {
+  succeed("echo rows | tee old >new");
+  ok("backup vault old");
+  succeed("cp -a vault before");
+  ok("key rotate vault");
+  for (const std::string vault : {"vault", "before"}) ok("backup " + vault + " new --no-cache");
+  succeed("test $(find vault before -path '*/sources/*' -printf '%f\\n' | sort -u | wc -l) = 3");
+  succeed(": >old; : >new");
+  for (const std::string source : {"old", "new"}) EXPECT_EQ(status_of("backup vault " + source), 1);
+}
+
 TEST_F(SourcesTest, ANamedSymlinkIsFollowedAndAPipeOrDeviceIsRefused) {
   succeed("ln -s src link; ln -s src/a.txt '[1,2]'; ln -s nowhere broken; mkfifo pipe");
   for (const std::string source : {"broken", "pipe", "/dev/null"}) EXPECT_EQ(status_of("backup vault " + source), 1);

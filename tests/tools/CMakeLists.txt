@@ -3,5 +3,3 @@ gpucryptfs_test(tools gpucryptfs_admin nlohmann_json::nlohmann_json)
 add_dependencies(tools_test gpucryptfs)
 target_compile_definitions(tools_test PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:gpucryptfs>"
   FIXTURES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/fixtures")
-# The upgrade's tests under power cuts start from the same vaults.
-target_compile_definitions(faults_test PRIVATE FIXTURES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/fixtures")

@@ -19,6 +19,7 @@ class Place:
     name: bytes  # Empty for the root.
     key: bytes  # Of the stored name's epoch.
     vouchers: Collection[bytes] = ()
+    is_of_first_epoch: bool = True
 
     def __bytes__(self) -> bytes:
         return self.directory_id + bytes([len(self.name)]) + self.name
@@ -35,4 +36,4 @@ class Place:
                 return True
         elif claim == DIRECTORY_ID + self.directory_id:
             return True
-        return lists.have(CLAIM, bytes(self) + claim)
+        return lists.have(CLAIM, bytes(self) + claim + (b"" if self.is_of_first_epoch else self.tag(b"\0")[:10]))

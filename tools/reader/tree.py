@@ -54,7 +54,8 @@ class Tree:
         main_id = min((name.directory_id for name in names), default=b"") if prefix else self.names.root_id
         waiting = []
         for shown, name in self.names.shown(names, main_id).items():
-            own = Place(name.directory_id, name.plain, self.names.epochs[name.age].place_key, vouchers)
+            is_first = name.age == len(self.names.epochs) - 1
+            own = Place(name.directory_id, name.plain, self.names.epochs[name.age].place_key, vouchers, is_first)
             waiting.append(Waiting(prefix + shown, name.stored, own))
         return waiting
 

@@ -158,7 +158,7 @@ void OpenFile::flush_now() {
                                                         : pending->modification_time);
     } else {
       store.keeping_attributes([this]() REQUIRES(mutex_) { file_.flush(); }, {});
-      if (file_.take_lateness()) store.keeping_attributes([] {}, std::chrono::seconds(2));
+      if (file_.take_lateness()) store.keeping_attributes([] {}, kNoticeableTimeShift);
     }
   } catch (...) {
     if (!error) error = std::current_exception();

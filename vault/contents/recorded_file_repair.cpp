@@ -35,7 +35,7 @@ std::string RecordedFile::record_as_found() {
   }
   jump();
   // A sync tool would miss a change that keeps both the size and the time.
-  const std::chrono::seconds time_shift(store_->size() == layout_.stored_size(size()) ? 2 : 0);
+  const auto time_shift = store_->size() == layout_.stored_size(size()) ? kNoticeableTimeShift : std::chrono::seconds();
   synced_size_ = size();
   changed_.reset();
   store_->keeping_attributes(

@@ -66,7 +66,9 @@ bool Proofs::belongs_to_file(const Nonce& nonce, const FileId& file) const {
 }
 
 ListRecord Proofs::record_for_place(const Place& place, const Claim& claim) const {
-  return context_.lists->record_of(Listed::place, {place.bytes(), claim.bytes()});
+  if (place.epoch == kFirstEpoch) return context_.lists->record_of(Listed::place, {place.bytes(), claim.bytes()});
+  // An old password knows the key of the records, and must not confirm a guess at a later name.
+  return context_.lists->record_of(Listed::place, {place.bytes(), claim.bytes(), tags(place).voucher_place(place)});
 }
 
 ListRecord Proofs::record_for_attribute(const Nonce& nonce, const FileId& file) const {
