@@ -13,8 +13,6 @@
 namespace gpucryptfs {
 namespace {
 
-// A sync tool notices this much, even on FAT.
-
 std::optional<Place> place_of_directory(Tree& tree, const NodePtr& directory) {
   if (directory == tree.root()) return tree.ciphers().first().root_place();
   const DescriptorPtr parent = tree.hold_open(tree.lookup(directory, "..").value().node);
