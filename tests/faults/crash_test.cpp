@@ -22,6 +22,7 @@ void expect_success(const Words& arguments) {
 TEST_P(MountTest, KillsAtRandomMomentsAndDuringRecoveryLoseNothingSynced) {
   std::mt19937_64 generator(1);
   Workload workload(plain_, generator());
+  workload.expect_only_kills();
   unmount();
   for (int round = 0; round < fault_rounds(24) && !HasFailure(); ++round) {
     SCOPED_TRACE(round);

@@ -175,7 +175,12 @@ void Workload::run_unharmed(uint64_t steps) {
 void Workload::check() const {
   for (const auto& entry : fs::recursive_directory_iterator(root_)) {
     if (!entry.is_regular_file()) continue;
-    EXPECT_EQ(read_file(entry).size(), entry.file_size()) << entry;
+    const uint64_t shown_before = fs::file_size(entry);
+    const size_t size = read_file(entry).size();
+    EXPECT_EQ(size, fs::file_size(entry)) << entry;
+    // An appended page can reach the disk with no other trace, and is then found only when the file is opened.
+    EXPECT_TRUE(only_killed_ ? shown_before == size : shown_before <= size)
+        << entry << ": " << shown_before << ", not " << size;
   }
   for (const Edited& file : edited_) EXPECT_TRUE(file.history.explains(read_file(file.path))) << file.path;
   for (const Saved& file : saved_) {

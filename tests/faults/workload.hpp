@@ -28,6 +28,8 @@ class Workload {
   [[nodiscard]] bool is_unharmed() const { return running_ == threads_.size(); }
   // From now on no fsync counts: one that overlaps a power cut has nobody left to answer.
   void stop_trusting_syncs() { trusting_ = false; }
+  // For a test in which the store loses nothing.
+  void expect_only_kills() { only_killed_ = true; }
   // Returns the errno of each writer that met an error.
   std::vector<int> stop();
   std::vector<int> wait_for_errors();
@@ -61,6 +63,7 @@ class Workload {
   std::mt19937_64 generator_;
   std::vector<Edited> edited_;
   std::vector<Saved> saved_;
+  bool only_killed_ = false;
 
   std::atomic<bool> trusting_ = true;
   std::atomic<uint64_t> steps_ = 0;

@@ -99,6 +99,7 @@ struct Contest {
     }
     report.add_medians(rounds, [&](BenchReport& round) {
       for (const Contender& contender : contenders) {
+        if (contender.image && series.needed_program != nullptr) continue;  // Its mount has no path to give a program.
         for_each_store({contender}, series.prepare);
         workspace.settle();
         {

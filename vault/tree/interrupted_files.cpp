@@ -38,8 +38,14 @@ bool shows_signs_of_crash(const FileContext& context, int path_fd) {
       is_all_zero(stored))
     return true;
   const Header header = decode_header(stored, context.keys, "");
-  return context.markers.state_of(header.marker) == MarkerState::leftover ||
-         store->size() != context.layout.stored_size(header.state.size);
+  const MarkerState state = context.markers.state_of(header.marker);
+  if (state == MarkerState::leftover || store->size() != context.layout.stored_size(header.state.size)) return true;
+  // Bytes that were added to its last page show in nothing but its time.
+  const timespec changed = status_of(path_fd).st_mtim;
+  return state == MarkerState::gone &&
+         std::ranges::any_of(context.markers.leftovers(), [&](const ListedMarker& marker) {
+           return std::pair(changed.tv_sec, changed.tv_nsec) >= std::pair(marker.made.tv_sec, marker.made.tv_nsec);
+         });
 }
 
 void remember(Node& file, const SurveyedSize& surveyed) LOCKS_UNCHECKED {
