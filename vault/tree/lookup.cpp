@@ -234,14 +234,18 @@ DirectoryContents Tree::list_all(const NodePtr& directory) {
 }
 
 std::vector<ListedName> Tree::list(const NodePtr& directory) {
+  const bool is_recovering = parts_->writable && parts_->markers().others() == MarkerState::leftover;
   DirectoryContents found = list_all(directory);
-  if (parts_->writable && parts_->markers().others() == MarkerState::leftover) {
-    std::erase_if(found.entries, [&](const ListedName& listed) {
-      std::optional<Entry> entry;
-      std::ignore = thrown_by([&] { entry = lookup_as_stored(directory, listed.name); });
-      return entry && parts_->set_aside_if_unfinished(entry->node);
+  // A program would take it for an error if the recovery removed a name that it had just been given.
+  const auto has_gone = [&](const ListedName& listed) {
+    bool is_gone = false;
+    std::ignore = thrown_by([&] {
+      const std::optional<Entry> entry = lookup_as_stored(directory, listed.name);
+      is_gone = !entry || parts_->set_aside_if_unfinished(entry->node) || !any_link(*entry->node);
     });
-  }
+    return is_gone;
+  };
+  if (is_recovering) std::erase_if(found.entries, has_gone);
   if (found.misplaced.empty()) return std::move(found.entries);
   check_path(directory);
   if (found.entries.empty()) throw misplaced_error(path_of(directory));
