@@ -89,6 +89,11 @@ std::function<void()> prepare_live_tree(Filesystem& fs, Vault& vault) {
   };
 }
 
+std::string refusal_of(Vault& vault) {
+  auto* follower = dynamic_cast<EpochFollower*>(dynamic_cast<TreeKeySet&>(vault.keys()).epoch_source().get());
+  return follower != nullptr && vault.is_writable() ? follower->refusal().value_or("") : "";
+}
+
 }  // namespace
 
 void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
@@ -121,6 +126,7 @@ void serve_mount(const MountRequest& request, const ReadyCallback& ready) {
       MountStatus status = fixed_status;
       status.engine = engine.report();
       if (vault != nullptr) status.left_markers = vault->contents().leftover_marker_count();
+      if (vault != nullptr) status.refusal = refusal_of(*vault);
       status.cached_inodes = fs.inodes.size();
       status.peak_buffer_bytes = host_buffer_memory.peak();
       status.peak_gpu_bytes = card_memory.peak();

@@ -32,7 +32,8 @@ void TreeReport::add_error(const Error& error, std::string path, std::string sto
   add({.kind = error.failure() == Failure::damage ? Finding::Kind::damaged : Finding::Kind::failed,
        .path = std::move(path),
        .stored_path = std::move(stored_path),
-       .message = error.what()});
+       .message = error.what(),
+       .cause = cause_of(error)});
 }
 
 void TreeReport::count(mode_t type, uint64_t bytes) {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "common/bytes.hpp"
-#include "common/error.hpp"
+#include "common/damage_cause.hpp"
 #include "common/mutex.hpp"
 
 namespace gpucryptfs {
@@ -31,6 +31,7 @@ struct Finding {
   std::string stored_path;  // From the vault's directory. Empty for what is not stored.
   std::optional<ByteRange> bytes;
   std::string message;  // Any name in it is quoted already.
+  DamageCause cause = DamageCause::unknown;
 };
 
 struct EntryCounts {

@@ -95,10 +95,11 @@ void VaultAccess::judge_config(int directory) {
     standing_.conflicts.push_back(copy.name);
     was_upgraded |= !needs_upgrade(copy.config);
     if (!is_behind(*config_, copy.config) || !standing_.why_behind.empty()) continue;
-    standing_.why_behind = fmt::format(
-        "the vault's file {} has newer keys than its config, as after a rollback, a sync "
-        "conflict or an interrupted change of password",
-        quote(copy.name));
+    standing_.why_behind =
+        fmt::format("the vault's file {} {}", quote(copy.name),
+                    is_behind(copy.config, *config_) ? "has other keys than its config, as after a sync conflict"
+                                                     : "has newer keys than its config, as after a rollback, a sync "
+                                                       "conflict or an interrupted change of password");
   }
   const ConfigMemory memory(path_, *config_, unlocked_->master_key);
   if (const auto error = slot() ? thrown_by([&] { memory.check_first_epoch(slot()->keys.public_keys()); }) : nullptr) {
@@ -167,10 +168,12 @@ void VaultAccess::refresh() {
 void VaultAccess::check_writable() {
   unlock();
   if (!standing_.why_behind.empty()) {
-    throw Error(fmt::format("cannot write to the vault {}, since its keys may be retired ones; use the newest password "
-                            "or config, or run {}",
-                            quote(path_.native()), quote_command("key accept", path_)),
-                Failure::failed, EROFS);
+    throw Error(
+        fmt::format(
+            "cannot write to the vault {}, since its config is not the newest, and an old password might "
+            "read what you write; use the newest password or config, or run {}; to only read, mount it with '-o ro'",
+            quote(path_.native()), quote_command("key accept", path_)),
+        Failure::failed, EROFS);
   }
   if (!standing_.is_ahead_of_main) return;
   replace_config(

@@ -20,7 +20,7 @@ Error other_writer_error(const std::filesystem::path& path) {
   std::string cause = "is being written by another process; wait for that to finish";
   for (const VaultMount& mount : mounted_vaults()) {
     if (mount.vault != path) continue;
-    cause = fmt::format("is mounted at {}; use that mount, or unmount it first", quote(mount.mount_point.native()));
+    cause = fmt::format("is mounted at {}; unmount it first", quote(mount.mount_point.native()));
     break;
   }
   return Error(fmt::format("the vault {} {}", quote(path.native()), cause), Failure::failed, EBUSY);

@@ -100,7 +100,8 @@ class TreeCheck {
     report_.add({.kind = Finding::Kind::damaged,
                  .path = symlink.path.text(),
                  .stored_path = live_.stored_path_of(symlink.entry.node),
-                 .message = "the symlink's target fails its check, or was written under another name"});
+                 .message = "the symlink's target fails its check, or was written under another name",
+                 .cause = DamageCause::misplaced});
   }
 
   void check_regular(const WalkedEntry& file) {

@@ -37,7 +37,8 @@ void report_standing(const VaultAccess& access, TreeReport& report) {
   if (!standing.why_behind.empty()) {
     return report.add({.kind = Finding::Kind::damaged,
                        .stored_path = kConfigName,
-                       .message = standing.why_behind + "; use the newest password or config, or run " + accept});
+                       .message = standing.why_behind + "; use the newest password or config, or run " + accept,
+                       .cause = DamageCause::missing_keys});
   }
   for (const std::string& name : standing.conflicts) {
     report.add({.stored_path = name,
@@ -71,7 +72,8 @@ void check_config(VaultAccess& access, bool repair, TreeReport& report) {
     if (!status_at(directory.get(), key_copy)) other.kind = Finding::Kind::note;
   }
   if (other.is_valid && other.config->canonical_text == good.config->canonical_text) return;
-  Finding finding{.kind = other.kind, .stored_path = other.name, .message = other.fault};
+  Finding finding{
+      .kind = other.kind, .stored_path = other.name, .message = other.fault, .cause = DamageCause::bad_copy};
   // An unfinished sync can leave a copy of an older epoch, which has another master key.
   if (other.is_valid || (other.config && other.config->epochs.size() < good.config->epochs.size())) {
     finding.kind = Finding::Kind::note;
@@ -79,6 +81,7 @@ void check_config(VaultAccess& access, bool repair, TreeReport& report) {
   }
   if (other.config && is_behind(*good.config, *other.config)) {
     finding.message += "; it may have the only copy of some keys, so it was not replaced";
+    finding.cause = DamageCause::missing_keys;
   } else if (repair && finding.kind != Finding::Kind::failed) {
     try {
       write_config(directory.get(), vault.native(), *good.config);

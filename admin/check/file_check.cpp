@@ -17,7 +17,8 @@ void check_file(LiveTree& tree, const FileContext& context, const WalkedEntry& f
     report.add({.path = file.path.text(), .stored_path = stored_path(), .message = std::move(message)});
   };
   for (const Flaw& flaw : inspection.flaws) report.add(finding_for(flaw, file.path.text(), stored_path()));
-  if (inspection.has_key()) tree.check_place(file, report);
+  // What an older version has written has no proof of its place either, though it has not moved.
+  if (inspection.has_key() && !inspection.has_flaw(Flaw::Kind::unlisted)) tree.check_place(file, report);
   if (inspection.kept_changing) note("not checked, since a writer keeps replacing its contents");
   if (inspection.differs) {
     note("it is being written, or was during a crash, so this is not damage: it now has " +

@@ -8,7 +8,9 @@
 #include <cstdio>
 #include <map>
 #include <set>
+#include <span>
 
+#include "admin/keys/later_files.hpp"
 #include "admin/keys/stored_headers.hpp"
 #include "backup/repository/store.hpp"
 #include "common/text.hpp"
@@ -60,9 +62,10 @@ class ConfigMerge {
   [[nodiscard]] const std::map<Bytes, HpkePublicKeys>& given() const { return given_; }
   [[nodiscard]] Config& merged() { return merged_; }
 
-  // Returns those that are dropped. `unready` receives those that only lack a key pair.
-  std::vector<Slot> choose_slots(const std::optional<SeenConfig>& seen, std::vector<Slot>& unready) {
-    std::vector<Slot> dropped;
+  // Returns those that are dropped.
+  std::vector<DroppedSlot> choose_slots(const std::optional<SeenConfig>& seen) {
+    using enum DroppedSlot::Reason;
+    std::vector<DroppedSlot> dropped;
     merged_.slots.clear();
     std::set<Bytes> judged;
     for (const Candidate& candidate : candidates_) {
@@ -72,8 +75,8 @@ class ConfigMerge {
         if (keys) {
           add_slot(slot, *keys);
         } else {
-          dropped.push_back(slot);
-          if (is_in_all(slot) && !slot.has_key_pair()) unready.push_back(slot);
+          const bool is_old = is_in_all(slot) && !slot.has_key_pair();
+          dropped.push_back({slot, candidate.name, is_old ? old : is_replaced(slot) ? replaced : unconfirmed});
         }
       }
     }
@@ -87,15 +90,19 @@ class ConfigMerge {
                                [&](const Slot& slot) { return given_.empty() || given_.contains(slot.salt()); });
   }
 
-  [[nodiscard]] std::vector<Slot> slots_beyond_base() const {
-    std::vector<Slot> slots;
+  // In place of `choose_slots`, where the base has not been upgraded. That has only one epoch, so it stays as it is.
+  std::vector<DroppedSlot> keep_only_base() {
+    using enum DroppedSlot::Reason;
+    merged_ = base().config;
+    std::vector<DroppedSlot> dropped;
     std::set<Bytes> judged;
     for (const Candidate& candidate : candidates_) {
-      std::ranges::copy_if(candidate.config.slots, std::back_inserter(slots), [&](const Slot& slot) {
-        return judged.insert(slot.salt()).second && &candidate != &base();
-      });
+      for (const Slot& slot : candidate.config.slots) {
+        if (judged.insert(slot.salt()).second && &candidate != &base())
+          dropped.push_back({slot, candidate.name, is_replaced(slot) ? replaced : unmergeable});
+      }
     }
-    return slots;
+    return dropped;
   }
 
  private:
@@ -225,19 +232,89 @@ std::vector<std::string> set_configs_aside(int directory, const std::vector<Cand
   return names;
 }
 
+// What accepting would do, given these credentials. It writes nothing.
+struct AcceptPlan {
+  AcceptPlan(const std::filesystem::path& vault, int directory, const Config& main,
+             std::span<const Credential> credentials)
+      : merge(directory, main, credentials), memory(vault, merge.merged(), merge.master_key()) {
+    for (const auto& [salt, keys] : merge.given()) memory.check_first_epoch(keys);
+    if (!is_needed()) return;
+    dropped = needs_upgrade(merge.merged()) ? merge.keep_only_base() : merge.choose_slots(memory.last_seen());
+  }
+
+  [[nodiscard]] bool is_needed() const { return merge.candidates().size() > 1 || memory.is_behind(); }
+
+  // Those that have keys of their own, and that no credential opens.
+  [[nodiscard]] std::vector<std::string> lost_configs() {
+    std::vector<std::string> names;
+    for (const Candidate& candidate : merge.candidates()) {
+      if (!has_keys_of(merge.merged(), candidate.config)) names.push_back(candidate.name);
+    }
+    return names;
+  }
+
+  ConfigMerge merge;
+  const ConfigMemory memory;
+  std::vector<DroppedSlot> dropped;
+};
+
+bool needs_consent(const DroppedSlot& dropped, const AcceptOptions& options) {
+  if (dropped.reason == DroppedSlot::Reason::replaced) return false;
+  return dropped.reason == DroppedSlot::Reason::old ? !options.drops_old_slots : !options.is_forced;
+}
+
+std::optional<std::string> find_file_beyond(Engine& engine, const std::filesystem::path& vault, ConfigMerge& merge) {
+  Config config = merge.merged();
+  // The slots play no part, and may all have been dropped.
+  config.slots = merge.base().config.slots;
+  if (!needs_upgrade(config)) authenticate_config(config, merge.master_key());
+  return find_file_of_later_generation(engine, vault, config, merge.master_key());
+}
+
+// One --force overrides several objections, so the user must see them all at once.
+void check_consent(AcceptPlan& plan, const std::optional<std::string>& later_file, const AcceptOptions& options) {
+  std::string text;
+  const auto object = [&](const std::string& objection) { text += (text.empty() ? "" : "; also, ") + objection; };
+  if (later_file && !options.is_forced) {
+    object(fmt::format(
+        "stored files such as {} have keys from a later rotation than any config in the vault; put the newest config "
+        "back, or if you have brought back an older copy, do that again, into an empty directory or with 'rsync "
+        "--checksum'; or add --force to give those files up",
+        quote(*later_file)));
+  }
+  const bool lacks_password = !options.is_forced && !plan.lost_configs().empty();
+  if (lacks_password) {
+    object(
+        fmt::format("{} has keys that no other copy has, and needs another password; give that with "
+                    "--other-secret-file, or add --force to give up what was written under those keys",
+                    quote(plan.lost_configs().front())));
+  }
+  bool drops_password = false;
+  const auto object_to_slots = [&](DroppedSlot::Reason reason, std::string_view why, std::string_view cure) {
+    std::string names;
+    for (const DroppedSlot& dropped : plan.dropped) {
+      if (dropped.reason != reason || !needs_consent(dropped, options)) continue;
+      names += (names.empty() ? "" : ", ") + dropped.name();
+      drops_password |= dropped.slot.kind() == PasswordSlot::kKind;
+    }
+    if (!names.empty()) object(fmt::format("these would stop working, since {}: {}; {}", why, names, cure));
+  };
+  object_to_slots(DroppedSlot::Reason::unconfirmed, "another config that is in the vault or was seen there lacks them",
+                  "give each one that you want to keep with --other-secret-file, and add --force to drop any others");
+  object_to_slots(DroppedSlot::Reason::old, "they are from before the vault's upgrade",
+                  "give each with --other-secret-file, or add --drop-old-slots");
+  object_to_slots(DroppedSlot::Reason::unmergeable, "configs from before the vault's upgrade cannot be merged",
+                  "add --force, and then add them again");
+  if (drops_password && std::ranges::count(plan.merge.merged().slots, PasswordSlot::kKind, &Slot::kind) == 0)
+    text += "; if you keep none, the vault will have no password left";
+  if (text.empty()) return;
+  throw Error("nothing was changed: " + text, lacks_password ? Failure::wrong_key : Failure::failed, EACCES);
+}
+
 // Starts the epoch, and returns its master key.
-Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memory, const AcceptOptions& options,
-                    Accepted& accepted) {
+Key256 finish_merge(Engine& engine, ConfigMerge& merge, const ConfigMemory& memory, Accepted& accepted) {
   Config& config = merge.merged();
   const std::optional<SeenConfig>& seen = memory.last_seen();
-  std::vector<Slot> unready;
-  accepted.dropped_slots = merge.choose_slots(seen, unready);
-  if (!unready.empty() && !options.drops_old_slots) {
-    throw Error(
-        fmt::format("slot {} is from before the vault's upgrade; give its secret with --other-secret-file, or add "
-                    "--drop-old-slots",
-                    unready.front().id));
-  }
   if (!merge.keeps_given_slot()) {
     throw Error(
         "this password has been replaced in a newer copy of the config; give the new one or the recovery key, or if "
@@ -275,12 +352,17 @@ void extend_revocations(const Backups& backups, const ConfigMerge& merge, Config
   }
 }
 
+// Those that have a folder, and that no rotation has ended.
+std::vector<uint32_t> keys_of_newest_generation(const Backups& backups, const Config& config) {
+  std::vector<uint32_t> ids = backups.key_ids();
+  std::erase_if(ids, [&](uint32_t id) { return generation_of_key_id(id) != config.generations.back().number; });
+  return ids;
+}
+
 // Those that have no entry in the new config, and so get no keys of its epoch.
 std::vector<uint32_t> lost_write_only_keys(const Backups& backups, const ConfigMerge& merge, const Config& config) {
   std::set<uint32_t> ids;
-  for (const uint32_t id : backups.key_ids()) {
-    if (generation_of_key_id(id) == config.generations.back().number) ids.insert(id);
-  }
+  for (const uint32_t id : keys_of_newest_generation(backups, config)) ids.insert(id);
   for (const Candidate& candidate : merge.candidates()) {
     for (const WriteOnlyEntry& entry : candidate.config.write_only_keys.entries) ids.insert(entry.id);
   }
@@ -290,34 +372,38 @@ std::vector<uint32_t> lost_write_only_keys(const Backups& backups, const ConfigM
 
 }  // namespace
 
-Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::span<const Credential> credentials,
+std::string DroppedSlot::name() const {
+  return fmt::format("the {} in slot {} of {}", slot.kind() == PasswordSlot::kKind ? "password" : "recovery key",
+                     slot.id, quote(config_name));
+}
+
+Accepted accept_config(Engine& engine, const std::filesystem::path& vault, std::vector<Credential> credentials,
                        const AcceptOptions& options) {
   const Descriptor directory = open_vault_directory(vault);
   const Config main = read_config(directory.get(), vault.native());
-  ConfigMerge merge(directory.get(), main, credentials);
-  Config& config = merge.merged();
-  const ConfigMemory memory(vault, config, merge.master_key());
-  for (const auto& [salt, keys] : merge.given()) memory.check_first_epoch(keys);
-  if (merge.candidates().size() == 1 && !memory.is_behind()) return {};
-
-  Accepted accepted{.was_needed = true, .lacks_keys = memory.lacks_epoch()};
-  for (const Candidate& candidate : merge.candidates()) {
-    if (has_keys_of(config, candidate.config)) continue;
-    accepted.lacks_keys = true;
-    if (options.gives_up_keys) continue;
-    throw Error(fmt::format("{} has keys that no other copy has, and needs another password; give that with "
-                            "--other-secret-file, or add --force to give up what was written under those keys",
-                            quote(candidate.name)),
-                Failure::wrong_key, EACCES);
+  auto plan = std::make_unique<AcceptPlan>(vault, directory.get(), main, credentials);
+  const size_t given_count = credentials.size();
+  for (const DroppedSlot& dropped : plan->dropped) {
+    if (!options.ask || !needs_consent(dropped, options) || dropped.reason == DroppedSlot::Reason::unmergeable)
+      continue;
+    if (std::optional<Credential> secret = options.ask(dropped)) credentials.push_back(std::move(*secret));
   }
+  if (credentials.size() > given_count) plan = std::make_unique<AcceptPlan>(vault, directory.get(), main, credentials);
 
-  // A vault that has not been upgraded has only one epoch, so its config stays as it is.
+  ConfigMerge& merge = plan->merge;
+  Config& config = merge.merged();
+  const std::optional<std::string> later_file = find_file_beyond(engine, vault, merge);
+  check_consent(*plan, later_file, options);
+  Accepted accepted{.was_needed = plan->is_needed(),
+                    .dropped_slots = plan->dropped,
+                    .lacks_keys = later_file || plan->memory.lacks_epoch() || !plan->lost_configs().empty()};
+  if (!accepted.was_needed) return accepted;
+
   Key256 master_key = merge.master_key();
   if (needs_upgrade(config)) {
-    config = merge.base().config;
-    accepted.dropped_slots = merge.slots_beyond_base();
+    accepted.doubtful_write_only_keys = keys_of_newest_generation(Backups(engine, vault, config, master_key), config);
   } else {
-    master_key = finish_merge(engine, merge, memory, options, accepted);
+    master_key = finish_merge(engine, merge, plan->memory, accepted);
     const Backups backups(engine, vault, config, master_key);
     accepted.dropped_write_only_keys = lost_write_only_keys(backups, merge, config);
     extend_revocations(backups, merge, config);

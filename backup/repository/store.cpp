@@ -173,7 +173,8 @@ FieldReader fields_of(File& file) {
 }
 
 Error refused_write_only_key(bool was_known) {
-  return Error(std::string("this write-only key ") + (was_known ? "has been retired" : "is not known to this vault") +
+  return Error(std::string("this write-only key ") +
+                   (was_known ? "has been revoked, or stopped by a change of keys" : "is not known to this vault") +
                    "; make another with 'gpucryptfs key write-only'",
                Failure::wrong_key, EACCES);
 }

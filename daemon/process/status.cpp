@@ -14,9 +14,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WorkDone, bytes_encrypted, bytes
                                                 rsa_private_operations)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EngineReport, choice, gpu_name, reason_for_no_gpu, streams,
                                                 reason_for_streams, on_gpu, on_cpu)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MountStatus, process_id, read_only, direct_writes, cipher, rsa_bits,
-                                                key_generation, key_fingerprint, engine, left_markers, cached_inodes,
-                                                peak_buffer_bytes, peak_gpu_bytes, closing_address)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MountStatus, process_id, read_only, refusal, direct_writes, cipher,
+                                                rsa_bits, key_generation, key_fingerprint, engine, left_markers,
+                                                cached_inodes, peak_buffer_bytes, peak_gpu_bytes, closing_address)
 
 std::string encode_status(const MountStatus& status) {
   return nlohmann::json(status).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

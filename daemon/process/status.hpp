@@ -13,6 +13,7 @@ namespace gpucryptfs {
 struct MountStatus {
   uint32_t process_id = 0;
   bool read_only = false;
+  std::string refusal;  // Why a writable mount refuses changes at present, if it does.
   bool direct_writes = false;
   std::string cipher;
   uint32_t rsa_bits = 0;

@@ -197,7 +197,7 @@ TEST_F(BackupTest, WriteOnlyKeyAddsButCannotRead) {
   expect_refusal("gpucryptfs backup other src --write-key key", 12, "not known to this vault");
   expect_refusal("gpucryptfs backup vault src --write-key pw", 12, "not a write-only key");
   ok("key revoke vault " + backup_key_name(key.id));
-  expect_refusal(backup, 12, "retired");
+  expect_refusal(backup, 12, "has been revoked");
 }
 
 TEST_F(BackupTest, RestoreStaysInItsDestinationAndChecksChunks) {
@@ -324,7 +324,7 @@ TEST_F(BackupTest, ARevokedKeysBackupsCanBeAcceptedOnceTheirListIsLost) {
   EXPECT_EQ(status_of("fsck vault --repair --accept-backups 01234"), 2);
   ok("fsck vault --repair --accept-backups " + id);
   expect_latest_is_source();
-  expect_refusal("gpucryptfs backup vault src --no-cache --write-key revoked", 12, "retired");
+  expect_refusal("gpucryptfs backup vault src --no-cache --write-key revoked", 12, "has been revoked");
   ok("key rotate vault");
   expect_latest_is_source();
 }
@@ -340,7 +340,7 @@ TEST_F(BackupTest, ARevokedKeyStopsAloneAndItsSpaceCanStillBeFreed) {
   write_file(home / "src/old", seeded_bytes(200 * kKiB, 1));
   succeed(backup + "stolen && rm src/old && " + backup + "stolen && cp -a vault replica");
   ok("key revoke vault " + id);
-  expect_refusal(backup + "stolen", 12, "retired");
+  expect_refusal(backup + "stolen", 12, "has been revoked");
   expect_latest_is_source();
 
   // The pack is partly in use, and cannot be written again under this key before a rotation.

@@ -251,6 +251,17 @@ TEST_F(LifecycleTest, ClearsADeadMountAndKeepsWhatWasSynced) {
   EXPECT_EQ(read_text(plain_ / "file"), "synced");
 }
 
+TEST_F(LifecycleTest, StatusSaysWhyAMountRefusesChanges) {
+  mount();
+  EXPECT_EQ(status().refusal, "");
+  const std::array names{"gpucryptfs.conf", "gpucryptfs.conf.spare"};
+  for (const char* name : names) fs::rename(vault_ / name, directory_ / name);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "its config cannot be read", run_gpucryptfs({"status", plain_}).output);
+  for (const char* name : names) fs::rename(directory_ / name, vault_ / name);
+  EXPECT_EQ(status().refusal, "");
+  write_file(plain_ / "file", bytes_of("text"));
+}
+
 TEST_F(LifecycleTest, UnmountFailsIfTheVaultCannotBeClosed) {
   mount();
   write_file(plain_ / "file", bytes_of("text"));

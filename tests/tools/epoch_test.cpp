@@ -13,6 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
+using testing::IsNotSubstring;
 using testing::IsSubstring;
 
 // Slot 2 has the password `old`.
@@ -167,7 +168,7 @@ TEST_F(NewEpoch, ARunningWriterStopsAtAConflictCopyUntilThatIsMerged) {
   const Error refusal = error_from([&] { put(*vault, "refused", {}); });
   EXPECT_EQ(refusal.error_number(), EROFS);
   EXPECT_PRED_FORMAT2(IsSubstring, "key accept", refusal.what());
-  succeed(command("key accept vault"));
+  succeed(command("key accept vault --force"));
   put(*vault, "after", {});
   vault->close();
   EXPECT_EQ(succeed(command("ls vault")), "after\nbefore\n");
@@ -245,7 +246,8 @@ TEST_F(NewEpoch, ARollbackOfEveryCopyIsNoticedByAMachineThatHasSeenTheNewKeys) {
 
   // The retired slot goes, unless its own password is given.
   succeed("cp -a vault rolled && cp -a $XDG_STATE_HOME seen");
-  EXPECT_EQ(report("key accept vault", 0)["removed_slots"], json::parse(R"([{"id": 2, "kind": "password"}])"));
+  expect_refusal(command("key accept vault"), 1, "the password in slot 2 of 'gpucryptfs.conf'");
+  EXPECT_EQ(report("key accept vault --force", 0)["removed_slots"], json::parse(R"([{"id": 2, "kind": "password"}])"));
   EXPECT_EQ(status_with("old", "ls vault"), 12);
   succeed(command("import vault pw") + " && gpucryptfs ls vault --recovery-key-file init.txt");
   EXPECT_EQ(report("key accept vault", 0)["changed"], false);
@@ -264,7 +266,7 @@ TEST_F(NewEpoch, ConfigsThatWereChangedApartAreMergedWithAllTheirFiles) {
   expect_read_only("new");
   EXPECT_EQ(status_with("pw", "fsck vault"), 4);
 
-  const json accepted = report("key accept vault --other-secret-file new", 0);
+  const json accepted = report("key accept vault --other-secret-file new --force", 0);
   EXPECT_EQ(accepted["removed_slots"].size(), 3);
   const bool keeps_key = accepted["retired_write_only_keys"].empty();
   EXPECT_EQ(run("gpucryptfs backup vault pw --no-cache --write-key sole.key").status, keeps_key ? 0 : 12) << key;
@@ -275,12 +277,83 @@ TEST_F(NewEpoch, ConfigsThatWereChangedApartAreMergedWithAllTheirFiles) {
   EXPECT_EQ(run(command("fsck vault")).errors, "");
 }
 
+TEST_F(NewEpoch, APasswordThatOnlyOneConfigHasGoesOnlyWithConsent) {
+  succeed("cp -a vault replica && " + command("key add vault --new-passfile new --kdf-memory 8"));
+  succeed(command("key add replica --new-passfile other --kdf-memory 8"));
+  merge_replica();
+  const std::string theirs = "the password in slot 3 of 'gpucryptfs (conflict).conf'";
+  expect_refusal(command("key accept vault"), 1, "the password in slot 3 of 'gpucryptfs.conf', " + theirs);
+  expect_refusal(command("key accept vault --other-secret-file new"), 1, "lacks them: " + theirs);
+  EXPECT_PRED_FORMAT2(IsSubstring, "Dropped " + theirs,
+                      succeed(command("key accept vault --other-secret-file new --force")));
+  EXPECT_EQ(status_with("new", "ls vault"), 0);
+  EXPECT_EQ(status_with("other", "ls vault"), 12);
+}
+
+TEST_F(NewEpoch, AcceptingSaysWhenNoPasswordIsLeft) {
+  succeed(command("key remove vault 2") + " && cp -a vault replica");
+  succeed(command("key passwd vault --new-passfile new") + " && " + command("key passwd replica --new-passfile other"));
+  merge_replica();
+  for (const std::string passfile : {"new", "other"}) {
+    const std::string errors = run("gpucryptfs fsck vault --passfile " + passfile).errors;
+    for (const char* words : {"open it again", "newer keys", "--repair"})
+      EXPECT_PRED_FORMAT2(IsNotSubstring, words, errors);
+    EXPECT_PRED_FORMAT2(IsSubstring, "on purpose, run 'gpucryptfs key accept'", errors);
+  }
+  const std::string accept = "gpucryptfs key accept vault --recovery-key-file init.txt";
+  expect_refusal(accept, 1, "no password left");
+  EXPECT_PRED_FORMAT2(IsSubstring, "has no password now", succeed(accept + " --force 2>&1"));
+}
+
+TEST_F(NewEpoch, TheAdviceOnMissingKeysIsNotToRepair) {
+  store("file", bytes_of("early"));
+  succeed(kChange);
+  with_vault([](Vault& vault) {
+    vault.tree().open(vault.tree().resolve("file").node, Access::write)->write(0, bytes_of("later"));
+  });
+  succeed(command("backup vault pw --no-cache"));
+  roll_back();
+  forget_seen_configs();
+  for (const char* arguments : {"snapshots vault", "fsck vault", "export vault / out --salvage"}) {
+    const std::string errors = run(command(arguments)).errors;
+    EXPECT_PRED_FORMAT2(IsSubstring, "; the config lacks some keys; use the newest config", errors) << arguments;
+    EXPECT_PRED_FORMAT2(IsNotSubstring, "--repair", errors) << arguments;
+  }
+}
+
+TEST_F(NewEpoch, ACopyThatIsBroughtBackOverARotationBySizeAndTimeIsNotAccepted) {
+  store("file", bytes_of("contents"));
+  succeed(command("backup vault pw --no-cache") + " && cp -a vault copy && " + command("key rotate vault"));
+  succeed("rsync -a --delete copy/ vault && cp -a vault forced");
+  for (const char* arguments : {"cat vault file", "fsck vault", "snapshots vault", "export vault / out --salvage"}) {
+    const Outcome outcome = run(command(arguments));
+    EXPECT_EQ(outcome.status, 4) << arguments;
+    EXPECT_PRED_FORMAT2(IsSubstring, "rsync --checksum", outcome.errors);
+    for (const char* words : {"has been changed", "from a backup"})
+      EXPECT_PRED_FORMAT2(IsNotSubstring, words, outcome.output + outcome.errors);
+  }
+  expect_refusal(command("key accept vault"), 1, "such as 'tree/");
+  succeed("rsync -a --checksum copy/tree/ vault/tree");
+  expect_refusal(command("key accept vault"), 1, "such as 'backups/");
+  succeed("rsync -a --checksum --delete copy/ vault && " + command("key accept vault") + " && " +
+          command("fsck vault"));
+
+  // This machine has seen nothing at that path.
+  expect_refusal(command("key accept forced"), 1, "rsync --checksum");
+  EXPECT_PRED_FORMAT2(IsSubstring, "will not open", succeed(command("key accept forced --force 2>&1")));
+
+  // Damage to the generation's number is not taken for a rotation.
+  overwrite_bytes(stored("file"), 2, Bytes{2});
+  expect_refusal(command("cat vault file"), 4, "its header has been changed");
+  succeed(command("key accept vault"));
+}
+
 TEST_F(NewEpoch, AWriteOnlyKeyFromAConflictCopyOfAnOlderEpochIsNamed) {
   succeed("cp -a vault replica && " + std::string(kChange) + " && " + command("key remove vault 1"));
   const json key = report("key write-only replica --out sole.key", 0)["key"];
   merge_replica();
   EXPECT_PRED_FORMAT2(IsSubstring, "is in conflict", succeed(command("import vault pw 2>&1")));
-  EXPECT_EQ(report("key accept vault", 0)["retired_write_only_keys"].at(0)["id"], key);
+  EXPECT_EQ(report("key accept vault --force", 0)["retired_write_only_keys"].at(0)["id"], key);
 }
 
 TEST_F(NewEpoch, ARevocationThatIsMergedWithARotationStillHolds) {

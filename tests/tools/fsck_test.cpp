@@ -34,7 +34,10 @@ class Fsck : public OfflineTest {
   void expect_accepting(const std::string& accepted, const std::string& file, ByteView contents) {
     succeed("rsync -a --delete vault/ mirror");
     EXPECT_EQ(run(command("cat vault " + file)).status, 4);
-    report("fsck vault --repair", 4);
+    const Outcome repair = run(command("fsck vault --repair"));
+    EXPECT_EQ(repair.status, 4);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "--accept PATH", repair.errors);
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "from a backup", repair.errors);
     EXPECT_EQ(report("fsck vault --repair --accept " + accepted, 0)["repaired"].at(0)["path"], accepted);
     succeed("rsync -a --delete vault/ mirror");
     for (const char* vault : {"vault ", "mirror "}) {
@@ -228,6 +231,26 @@ TEST_F(Fsck, AcceptsAFileThatWasPutBackByHand) {
   with_vault([](Vault& vault) { vault.tree().truncate(vault.tree().resolve("first").node, 5); });
   succeed(command("key rotate vault") + " && touch -d @86400 saved && cp -p saved " + stored("first").native());
   expect_accepting("first", "first", data);
+}
+
+TEST_F(Fsck, TheLastLineFitsWhatWasFound) {
+  store("first", data);
+  store("second", data);
+  const auto expect_advice = [&](const std::string& arguments, const char* words, const char* not_words) {
+    const std::string errors = run(command(arguments)).errors;
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, words, errors);
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, not_words, errors);
+  };
+  const std::string swap = "mv " + stored("first").native() + " held && mv " + stored("second").native() + " " +
+                           stored("first").native() + " && mv held " + stored("second").native();
+  succeed(swap);
+  expect_advice("fsck vault", "put moved files back", "--salvage");
+  expect_advice("export vault first out --salvage", "put moved files back", "zeros");
+  succeed(swap + " && echo >vault/gpucryptfs.conf.spare");
+  expect_advice("fsck vault", "replaces a bad copy", "--salvage");
+  succeed(command("fsck vault --repair"));
+  flip_bit(stored("first"), 5000);
+  expect_advice("fsck vault", "--salvage", "--repair");
 }
 
 TEST_F(Fsck, AcceptsADirectoryThatWasMovedByHand) {

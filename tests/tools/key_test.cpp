@@ -321,7 +321,7 @@ TEST_F(Key, ImportTakesALaterEpochAndUndoesNoRevocation) {
       fmt::format("rm vault.key && {} && {} && rm vault/gpucryptfs.conf*", kExport, command("key revoke vault " + id)));
   expect_refusal(kImport, 1, "import that file instead");
   succeed(command("key import vault vault/keys-*"));
-  expect_refusal("gpucryptfs backup vault pw --write-key sole.key", 12, "retired");
+  expect_refusal("gpucryptfs backup vault pw --write-key sole.key", 12, "has been revoked");
 }
 
 }  // namespace

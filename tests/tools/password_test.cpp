@@ -129,6 +129,21 @@ class Prompt : public ShellTest {
   Terminal init{script_for(std::string("exec ") + kInit)};
 };
 
+class AcceptPrompt : public ShellTest {};
+
+TEST_F(AcceptPrompt, AsksForThePasswordThatOnlyAConflictCopyHas) {
+  make_vault();
+  save("other", "a password from elsewhere");
+  succeed("cp -a vault replica && gpucryptfs key add replica --passfile pw --new-passfile other --kdf-memory 8");
+  succeed("gpucryptfs key add vault --passfile pw --new-recovery-key >second.txt");
+  succeed("cp replica/gpucryptfs.conf vault/gpucryptfs-2.conf");
+  Terminal accept(script_for("gpucryptfs key accept vault --other-secret-file second.txt"));
+  accept.answer("Password: ", std::string(kPassword) + "\n");
+  accept.answer("the password in slot 2 of 'gpucryptfs-2.conf'", "a password from elsewhere\n");
+  EXPECT_EQ(accept.finish(), 0) << accept.screen;
+  succeed("gpucryptfs ls vault --passfile other && gpucryptfs ls vault --recovery-key-file second.txt");
+}
+
 TEST_F(Prompt, AsksTwiceForANewPasswordAndNeverShowsIt) {
   init.answer("New password: ", line);
   init.answer("Repeat the password: ", line);

@@ -313,7 +313,7 @@ TEST_F(Rotate, AStolenWriteOnlyKeyCannotHoldItUpAndCanBeRevoked) {
   expect_refusal(command("key rotate vault --revoke 00000001"), 2, "'00000001'; choose from " + key);
   EXPECT_EQ(report("key rotate vault --revoke " + key, 4)["finished"], true);
 
-  expect_refusal(kUnattended, 12, "retired");
+  expect_refusal(kUnattended, 12, "has been revoked");
   EXPECT_EQ(report("snapshots vault", 0)["snapshots"].size(), 2);
 }
 

@@ -109,6 +109,9 @@ TEST_F(Upgrade, AnOldFileOrConfigThatIsPlantedAfterwardsIsRefused) {
   report("upgrade vault", 0);
   fs::copy(stored_in("start", "left/one"), planted);
   expect_refusal(command("cat vault left/one"), 4, "left/one");
+  const Outcome checked = run(command("fsck vault"));
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "another name", checked.output);
+  EXPECT_PRED_FORMAT2(IsSubstring, "--accept PATH", checked.errors);
   report("fsck vault --repair --accept left/one", 0);
   EXPECT_EQ(succeed(command("cat vault left/one")), "left/one");
   fs::copy(planted, stored_in("vault", "left/two"), fs::copy_options::overwrite_existing);
@@ -120,7 +123,9 @@ TEST_F(Upgrade, AnOldFileOrConfigThatIsPlantedAfterwardsIsRefused) {
   succeed("rm vault/keys-*");
   for (const char* arguments : {"cat vault left/two", "import vault pw"})
     expect_refusal(command(arguments), 4, "it has been upgraded");
-  succeed("rm -r vault && cp -a start vault && " + command("key accept vault"));
+  const std::string warnings = succeed("rm -r vault && cp -a start vault && " + command("key accept vault 2>&1"));
+  for (const char* words : {"write-only keys work again", "slot 3 (password)", "works under this config"})
+    EXPECT_PRED_FORMAT2(IsSubstring, words, warnings);
   expect_whole();
 }
 
@@ -131,6 +136,7 @@ TEST_F(Upgrade, NoSlotOrWriteOnlyKeyGoesInSilenceAtTheFirstNewEpoch) {
   succeed(kOldKeysBackup);
   EXPECT_EQ(info()["format"], 1);
   EXPECT_EQ(report("upgrade vault", 0)["old_slots"].size(), 3);
+  EXPECT_PRED_FORMAT2(IsSubstring, "The write-only key 01", succeed(command("upgrade vault")));
   succeed(kOldKeysBackup);
 
   const std::string passwd = "key passwd vault --new-passfile new";
@@ -149,7 +155,7 @@ TEST_F(Upgrade, NoSlotOrWriteOnlyKeyGoesInSilenceAtTheFirstNewEpoch) {
   // A crash can leave out the record that tells the key.
   for (const char* change : {"true", "rm vault/backups/*/retired-*"}) {
     succeed(change);
-    expect_refusal(kOldKeysBackup, 12, "retired");
+    expect_refusal(kOldKeysBackup, 12, "has been revoked");
   }
   succeed("cp new pw");
   EXPECT_EQ(report("snapshots vault", 0)["snapshots"].size(), 4);
@@ -162,7 +168,7 @@ TEST_F(Upgrade, AcceptingAConfigStopsAnOldWriteOnlyKeyAndKeepsItsBackups) {
   succeed(command("key add vault --new-recovery-key") + " && rm -r vault && mv rolled vault");
   const json stopped = report("key accept vault --drop-old-slots", 0)["retired_write_only_keys"];
   ASSERT_EQ(stopped.size(), 1);
-  expect_refusal(kOldKeysBackup, 12, "retired");
+  expect_refusal(kOldKeysBackup, 12, "has been revoked");
   report("key revoke vault " + stopped[0]["id"].get<std::string>(), 0);
   expect_whole();
 }
@@ -191,7 +197,7 @@ TEST_F(Upgrade, AnOldWriteOnlyKeyNeedsNoConfigAndIsToldToStopIfItWasAway) {
   succeed(fmt::format("mkdir away && mv vault/gpucryptfs.conf* away && {} && mv away/* vault", kOldKeysBackup));
   succeed("mv vault/backups/01* away && " + command("key rotate vault --drop-old-slots") +
           " && mv away/* vault/backups");
-  expect_refusal(kOldKeysBackup, 12, "retired");
+  expect_refusal(kOldKeysBackup, 12, "has been revoked");
   EXPECT_PRED_FORMAT2(IsSubstring, "is now refused", run(command("fsck vault --repair")).output);
   report("key rotate vault --adopt", 0);
   EXPECT_EQ(report("snapshots vault", 0)["snapshots"].size(), 3);

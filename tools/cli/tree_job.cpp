@@ -47,10 +47,54 @@ std::string entries_with(const std::vector<Finding>& findings, Kind kind) {
   return entries.empty() ? "" : counted(entries.size(), "entry", "entries");
 }
 
+std::string_view advice_on(const Finding& finding, std::string_view on_damage, std::string_view on_backups) {
+  const bool is_backup = finding.stored_path.starts_with("backups/");
+  switch (finding.cause) {
+    case DamageCause::later_generation:
+      return "the config is older than the files' keys; put the newest config back, or if you have brought back an "
+             "older copy, do that again, into an empty directory or with 'rsync --checksum'";
+    case DamageCause::missing_keys:
+      return "the config lacks some keys; use the newest config and password, or if the vault has a conflict copy or "
+             "you have gone back on purpose, run 'gpucryptfs key accept'";
+    case DamageCause::unknown_name:
+      return "for a name that does not show, put back the stored file's old name, its side file or the newest config";
+    case DamageCause::misplaced:
+      return "put moved files back where they were stored, or if you can explain the move, take them as they are with "
+             "'gpucryptfs fsck --repair --accept PATH'";
+    case DamageCause::unlisted:
+      return is_backup ? "if you trust the backups that no list vouches for, take them with 'gpucryptfs fsck --repair "
+                         "--accept-backups ID'"
+                       : "if you can explain why a list or a map is missing, take those files as they are with "
+                         "'gpucryptfs fsck --repair --accept PATH'";
+    case DamageCause::bad_copy:
+      return "'gpucryptfs fsck --repair' replaces a bad copy of the config or of a list";
+    case DamageCause::unknown:
+      break;
+  }
+  return is_backup && !on_backups.empty() ? on_backups : on_damage;
+}
+
+std::string advice_on_all(const std::vector<Finding>& findings, std::string_view on_damage,
+                          std::string_view on_backups) {
+  // With keys missing, much else looks damaged too, and a repair or a backup would write under the old ones.
+  for (const DamageCause cause : {DamageCause::later_generation, DamageCause::missing_keys}) {
+    for (const Finding& finding : findings) {
+      if (finding.kind == Kind::damaged && finding.cause == cause) return std::string(advice_on(finding, {}, {}));
+    }
+  }
+  std::string all;
+  for (const Finding& finding : findings) {
+    const std::string_view advice = advice_on(finding, on_damage, on_backups);
+    if (finding.kind == Kind::damaged && all.find(advice) == std::string::npos)
+      all.append(all.empty() ? "" : "; also, ").append(advice);
+  }
+  return all;
+}
+
 }  // namespace
 
 void TreeJob::run(const std::function<void(TreeReport&)>& work, bool as_json, std::string_view done,
-                  std::string_view advice_on_damage) {
+                  std::string_view advice_on_damage, std::string_view advice_on_backups) {
   try {
     work(report_);
   } catch (const Error&) {
@@ -58,7 +102,7 @@ void TreeJob::run(const std::function<void(TreeReport&)>& work, bool as_json, st
     throw;
   }
   print_report(as_json, done);
-  throw_if_troubled(report_.findings(), advice_on_damage);
+  throw_if_troubled(report_.findings(), advice_on_damage, advice_on_backups);
 }
 
 void TreeJob::print_report(bool as_json, std::string_view done) {
@@ -128,9 +172,11 @@ void add_troubles(Facts& facts, const std::vector<Finding>& findings) {
   facts.list("damaged", facts_of(findings, Kind::damaged)).list("failed", facts_of(findings, Kind::failed));
 }
 
-void throw_if_troubled(const std::vector<Finding>& findings, std::string_view advice_on_damage) {
+void throw_if_troubled(const std::vector<Finding>& findings, std::string_view advice_on_damage,
+                       std::string_view advice_on_backups) {
   if (const std::string damaged = entries_with(findings, Kind::damaged); !damaged.empty()) {
-    throw damage_error(fmt::format("found damage in {}; {}", damaged, advice_on_damage));
+    throw damage_error(
+        fmt::format("found damage in {}; {}", damaged, advice_on_all(findings, advice_on_damage, advice_on_backups)));
   }
   if (const std::string failed = entries_with(findings, Kind::failed); !failed.empty()) {
     throw Error(fmt::format("done in part: {} failed; the report says why", failed), Failure::partial);

@@ -17,7 +17,7 @@ class TreeJob {
   // Prints the findings and the counts, where `done` is as "checked". Then throws as `throw_if_troubled`. If `work`
   // throws, what it has found until then is still printed.
   void run(const std::function<void(TreeReport&)>& work, bool as_json, std::string_view done,
-           std::string_view advice_on_damage);
+           std::string_view advice_on_damage, std::string_view advice_on_backups = {});
 
   // For a command with a summary of its own. `work` adds that to the facts, and returns the same as text. This logs the
   // findings, prints one of the two, and throws as `throw_if_troubled`.
@@ -44,7 +44,9 @@ class TreeJob {
 std::string describe(const Finding& finding);
 // Adds the lists `damaged` and `failed`.
 void add_troubles(Facts& facts, const std::vector<Finding>& findings);
-// Throws damage if there is any, and otherwise "done in part" if anything failed.
-void throw_if_troubled(const std::vector<Finding>& findings, std::string_view advice_on_damage);
+// Throws damage if there is any, and otherwise "done in part" if anything failed. The advice is for damage with no
+// known cause, and the second takes its place for a backup's stored files.
+void throw_if_troubled(const std::vector<Finding>& findings, std::string_view advice_on_damage,
+                       std::string_view advice_on_backups = {});
 
 }  // namespace gpucryptfs

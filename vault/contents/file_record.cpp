@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/damage_cause.hpp"
 #include "common/text.hpp"
 
 namespace gpucryptfs {
@@ -58,14 +59,17 @@ void FileRecord::check(const FileContext& context, std::string_view label) const
           fmt::format("{} has no header; either a crash came before this new file reached the disk, or it is damaged",
                       quote(label)));
     case Fault::unlisted:
-      throw damage_error(fmt::format("{} {}, and no list vouches for it; {}", quote(label),
-                                     context.keys.is_retired(header.secret.generation)
-                                         ? "was written with retired keys"
-                                         : "has the format from before the vault's upgrade",
-                                     kHowToAccept));
+      throw ExplainedDamage(fmt::format("{} {}, and no list vouches for it; {}", quote(label),
+                                        context.keys.is_retired(header.secret.generation)
+                                            ? "was written with retired keys"
+                                            : "has the format from before the vault's upgrade",
+                                        kHowToAccept),
+                            DamageCause::unlisted);
     case Fault::missing_map:
-      throw damage_error(fmt::format("the map of {} is missing or damaged; {}", quote(label),
-                                     "if no sync tool is still bringing it, rebuild it with 'fsck --repair --accept'"));
+      throw ExplainedDamage(
+          fmt::format("the map of {} is missing or damaged; {}", quote(label),
+                      "if no sync tool is still bringing it, rebuild it with 'fsck --repair --accept'"),
+          DamageCause::unlisted);
   }
 }
 

@@ -46,12 +46,18 @@ class Reading {
   // Returns whether there is a key to read pages with.
   bool open(std::string_view label) {
     using Fault = FileRecord::Fault;
-    std::optional<FileRecord> record = unless_damaged([&] { return read_file_record(context_, *store_, label); });
-    if (record) record_ = std::move(*record);
+    Flaw::Kind flaw_of_header = Flaw::Kind::missing_header;
+    try {
+      record_ = read_file_record(context_, *store_, label);
+    } catch (const Error& error) {
+      if (error.failure() != Failure::damage) throw;
+      flaw_of_header =
+          cause_of(error) == DamageCause::later_generation ? Flaw::Kind::later_generation : Flaw::Kind::bad_header;
+    }
     view_.size = layout_.plain_size(store_->size());
     const auto add_to_whole_file = [this](Flaw::Kind kind) { add_flaw(kind, PlainOffset(0), view_.size); };
     if (record_.fault == Fault::missing_header) {
-      add_to_whole_file(record ? Flaw::Kind::missing_header : Flaw::Kind::bad_header);
+      add_to_whole_file(flaw_of_header);
       return false;
     }
     const Header& header = record_.header;
@@ -61,7 +67,7 @@ class Reading {
                            return context_.keys.epoch(record_.counter.epoch()) != nullptr;
                          }).value_or(false);
     if (!has_key) {
-      add_to_whole_file(Flaw::Kind::bad_key);
+      add_to_whole_file(io_ ? Flaw::Kind::missing_epoch : Flaw::Kind::bad_key);
       io_.reset();
     } else if (record_.fault != Fault::none) {
       add_to_whole_file(record_.fault == Fault::unlisted ? Flaw::Kind::unlisted : Flaw::Kind::missing_map);
@@ -195,7 +201,11 @@ const char* words_for(const Flaw& flaw) {
     case Flaw::Kind::missing_map:
       return "the file's map is missing or damaged";
     case Flaw::Kind::bad_key:
-      return "the file's key cannot be unwrapped, or the config lacks the keys that it was written under";
+      return "the file's key cannot be unwrapped";
+    case Flaw::Kind::later_generation:
+      return "the file's keys are from a later rotation than the config";
+    case Flaw::Kind::missing_epoch:
+      return "the file was written under keys that this config lacks";
     case Flaw::Kind::bad_pages:
       return "the data fails its check";
     case Flaw::Kind::blank_pages:
@@ -210,10 +220,25 @@ const char* words_for(const Flaw& flaw) {
   return "the file is longer than its recorded length";
 }
 
+DamageCause cause_of_flaw(const Flaw& flaw) {
+  switch (flaw.kind) {
+    case Flaw::Kind::later_generation:
+      return DamageCause::later_generation;
+    case Flaw::Kind::missing_epoch:
+      return DamageCause::missing_keys;
+    case Flaw::Kind::unlisted:
+    case Flaw::Kind::missing_map:
+      return DamageCause::unlisted;
+    default:
+      return DamageCause::unknown;
+  }
+}
+
 }  // namespace
 
 Finding finding_for(const Flaw& flaw, std::string path, std::string stored_path) {
-  return {Finding::Kind::damaged, std::move(path), std::move(stored_path), flaw.bytes, words_for(flaw)};
+  return {Finding::Kind::damaged, std::move(path),    std::move(stored_path), flaw.bytes,
+          words_for(flaw),        cause_of_flaw(flaw)};
 }
 
 Inspection inspect_file(const FileContext& context, const std::shared_ptr<StoredFile>& store, std::string_view label,

@@ -12,6 +12,8 @@ struct Flaw {
   enum class Kind : uint8_t {
     bad_header,
     missing_header,
+    later_generation,  // The header has one that the config lacks.
+    missing_epoch,
     unlisted,  // The header has format 1 or retired keys.
     missing_map,
     bad_key,           // The header is valid, but its file key cannot be unwrapped.
@@ -41,7 +43,9 @@ struct Inspection {
   [[nodiscard]] bool has_flaw(Flaw::Kind kind) const { return std::ranges::count(flaws, kind, &Flaw::kind) > 0; }
   // Whether any of its pages could be decrypted at all.
   [[nodiscard]] bool has_key() const {
-    return !has_flaw(Flaw::Kind::missing_header) && !has_flaw(Flaw::Kind::bad_header) && !has_flaw(Flaw::Kind::bad_key);
+    using enum Flaw::Kind;
+    return !has_flaw(missing_header) && !has_flaw(bad_header) && !has_flaw(bad_key) && !has_flaw(later_generation) &&
+           !has_flaw(missing_epoch);
   }
 };
 

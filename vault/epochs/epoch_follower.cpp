@@ -20,6 +20,8 @@ constexpr std::string_view kWentBack =
 constexpr std::string_view kCannotOpen =
     "its keys were changed, and this process cannot open the new ones; mount or open it again";
 constexpr std::string_view kInConflict = "a conflict copy of its config has other keys; run 'gpucryptfs key accept'";
+constexpr std::string_view kCannotOpenConflict =
+    "its config is in conflict with a copy, and this process cannot open both; run 'gpucryptfs key accept'";
 constexpr std::string_view kWasRotated = "its keys were rotated; mount or open it again";
 
 // A key command hands the keys over once its config is on the disk, which takes a while if that disk is busy.
@@ -140,7 +142,7 @@ void EpochFollower::look() {
     if (present.is_in_conflict) refuse(kInConflict);
   } catch (const Error& error) {
     const bool went_back = error.error_number() == ESTALE;
-    refuse(went_back ? kWentBack : kCannotOpen);
+    refuse(went_back ? kWentBack : present.is_in_conflict ? kCannotOpenConflict : kCannotOpen);
     if (expects_handed_keys_ && !went_back) {
       const int64_t age =
           std::time(nullptr) - version_of_entry(directory_.get(), present.name.c_str()).value_or(version[0]).back();
@@ -163,7 +165,7 @@ bool EpochFollower::look_for_new_epochs() {
   const std::shared_ptr<const Epochs> before = epochs();
   Lock lock(mutex_);
   look_and_wait(lock);
-  if (refusal_ == kCannotOpen || refusal_ == kWasRotated) warn_of_refusal();
+  if (refusal_ == kCannotOpen || refusal_ == kCannotOpenConflict || refusal_ == kWasRotated) warn_of_refusal();
   return epochs() != before;
 }
 
@@ -203,6 +205,12 @@ EpochPtr EpochFollower::hold_newest_epoch() {
 void EpochFollower::end_holds_by(std::function<void()> flush) {
   const Lock lock(flush_mutex_);
   flush_ = std::move(flush);
+}
+
+std::optional<std::string> EpochFollower::refusal() {
+  const Lock lock(mutex_);
+  look();
+  return Clock::now() < handed_keys_due_ ? std::nullopt : refusal_;
 }
 
 void EpochFollower::expect_handed_keys() {

@@ -36,6 +36,9 @@ class EpochFollower final : public EpochSource {
   EpochPtr hold_newest_epoch() override;
   void end_holds_by(std::function<void()> flush) override;
 
+  // Why changes are refused at present, if they are.
+  std::optional<std::string> refusal();
+
   // From now on, a change that cannot be followed is first given a few seconds in which `follow_by` may be called.
   void expect_handed_keys();
   // Opens the present config with `open`, for this once. Throws, and changes nothing, unless that succeeds and the

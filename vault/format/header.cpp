@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/damage_cause.hpp"
 #include "common/digest.hpp"
 #include "common/format_version.hpp"
 #include "common/text.hpp"
@@ -50,6 +51,14 @@ bool has_right_mac(ByteView stored, const Header& header, const KeySet& keys) {
   }
   const Digest mac = header_mac(stored, *key, keys.id());
   return equal_in_constant_time(ByteView(mac).first(kMacSize), stored.last(kMacSize));
+}
+
+// Only the format and the generation.
+Header unchecked_start_of(ByteView stored) {
+  Header header{.is_format_1 = text_of(stored).starts_with(old_header::kMagic)};
+  header.secret.generation =
+      header.is_format_1 ? load_big_endian<uint32_t>(&stored[old_header::kGenerationAt]) : stored[kGenerationAt];
+  return header;
 }
 
 void decode_old_fields(ByteView stored, const KeySet& keys, std::string_view label, Header& header) {
@@ -105,16 +114,32 @@ void encode_header(const Header& header, const KeySet& keys, MutableBytes output
   std::copy_n(mac.begin(), kMacSize, output.last(kMacSize).begin());
 }
 
+bool is_of_later_generation(ByteView stored, const KeySet& keys) {
+  Header header = unchecked_start_of(stored);
+  uint32_t& generation = header.secret.generation;
+  if (generation <= keys.newest_generation() || generation > UINT8_MAX || !identity_in(stored)) return false;
+  Bytes mended(stored.begin(), stored.end());
+  for (generation = keys.newest_generation(); generation > 0; --generation) {
+    mended[header.is_format_1 ? old_header::kGenerationAt + sizeof(uint32_t) - 1 : kGenerationAt] =
+        static_cast<uint8_t>(generation);
+    if (has_right_mac(mended, header, keys)) return false;
+  }
+  return true;
+}
+
 Header decode_header(ByteView stored, const KeySet& keys, std::string_view label) {
   const std::optional<FileIdentity> identity = identity_in(stored);
   if (!identity) throw file_damage(label, "its header has been changed");
-  Header header{.identity = *identity, .is_format_1 = text_of(stored).starts_with(old_header::kMagic)};
-  header.secret.generation =
-      header.is_format_1 ? load_big_endian<uint32_t>(&stored[old_header::kGenerationAt]) : stored[kGenerationAt];
-  if (header.secret.generation > keys.newest_generation()) {
-    throw damage_error(fmt::format(
-        "cannot open {}: its header has been changed, or the vault's keys were rotated after this config was read",
-        quote(label)));
+  Header header = unchecked_start_of(stored);
+  header.identity = *identity;
+  if (is_of_later_generation(stored, keys)) {
+    throw ExplainedDamage(
+        fmt::format(
+            "cannot open {}: its keys are from a later rotation than the config, as when an older config or copy "
+            "was put back; put the newest config back, or bring the copy back again, into an empty directory or "
+            "with 'rsync --checksum'; if the keys were rotated just now, open the vault again",
+            quote(label)),
+        DamageCause::later_generation);
   }
   if (!has_right_mac(stored, header, keys))
     throw file_damage(label, "its header has been changed, or is another vault's");
@@ -140,9 +165,10 @@ std::optional<FileIdentity> identity_in(ByteView start) {
 PageKey derive_page_key(const Key256& file_secret, const FileId& file_id, Stamp stamp, KeySet& keys) {
   const EpochPtr epoch = stamp.has_version() ? keys.epoch(stamp.epoch()) : keys.first_epoch();
   if (!epoch) {
-    throw damage_error(
+    throw ExplainedDamage(
         "a file was written under keys that this config lacks, as after a change of password; use the vault's newest "
-        "config and password");
+        "config and password",
+        DamageCause::missing_keys);
   }
   std::string info = format_label(stamp.has_version() ? FormatVersion::v2 : FormatVersion::v1, "file");
   info += text_of(file_id);

@@ -43,6 +43,10 @@ size_t header_size(const KeySet& keys);
 void encode_header(const Header& header, const KeySet& keys, MutableBytes output);
 Header decode_header(ByteView stored, const KeySet& keys, std::string_view label);
 
+// Whether the header names a generation that is newer than these keys, and is not just one of theirs in which that
+// number was changed. Nothing can check the rest of such a header.
+bool is_of_later_generation(ByteView stored, const KeySet& keys);
+
 // What the start of a stored file says, unchecked. Nothing if it does not look like a header.
 inline constexpr size_t kIdentityEnd = 32;
 std::optional<FileIdentity> identity_in(ByteView start);

@@ -7,8 +7,9 @@
 namespace gpucryptfs {
 namespace {
 
-Finding about_list(Finding::Kind kind, const std::string& name, std::string message) {
-  return {.kind = kind, .stored_path = join_path(kListsDirectory, name), .message = std::move(message)};
+Finding about_list(Finding::Kind kind, const std::string& name, std::string message,
+                   DamageCause cause = DamageCause::bad_copy) {
+  return {.kind = kind, .stored_path = join_path(kListsDirectory, name), .message = std::move(message), .cause = cause};
 }
 
 }  // namespace
@@ -43,7 +44,8 @@ void Lists::check_list(int directory, const ListId& id, const ListCopies& copies
     findings.push_back(about_list(Finding::Kind::damaged, copies[copies[0].name.empty() ? 1 : 0].name,
                                   "no copy of this list is intact, so some entries from before an upgrade or a "
                                   "rotation may be refused; restore it from a copy of the vault, or accept those "
-                                  "entries and then run 'gpucryptfs key rotate', which replaces it"));
+                                  "entries and then run 'gpucryptfs key rotate', which replaces it",
+                                  DamageCause::unlisted));
     return;
   }
   for (size_t i = 0; i < kListCopies; ++i) {

@@ -55,11 +55,13 @@ void LiveTree::report_hidden(const WalkedEntry& directory, const std::string& st
       .kind = was_lost_in_crash ? Finding::Kind::note : Finding::Kind::damaged,
       .path = directory.path.text(),
       .stored_path = join_path(stored_path_of(directory.entry.node), stored_name),
-      .message = "an entry does not show, since its name has been changed, or needs keys that the config lacks"};
+      .message = "an entry does not show, since its name has been changed, or needs keys that the config lacks",
+      .cause = DamageCause::unknown_name};
   if (was_lost_in_crash) {
     finding.message = "a new file does not show, since its name was lost in a crash; the recovery gives it a new name";
   } else if (is_misplaced) {
     finding.message = "an entry does not show, since it was written to another directory";
+    finding.cause = DamageCause::misplaced;
   } else if (has_side_file(stored_name)) {
     finding.message = "an entry does not show, since the side file with its name is missing or damaged";
   }

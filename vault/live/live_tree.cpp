@@ -40,7 +40,8 @@ bool LiveTree::check_place(const WalkedEntry& walked, TreeReport& report) {
   report.add({.kind = Finding::Kind::damaged,
               .path = walked.path.text(),
               .stored_path = stored_path_of(walked.entry.node),
-              .message = "it holds what was written under another name"});
+              .message = "it holds what was written under another name",
+              .cause = DamageCause::misplaced});
   return false;
 }
 

@@ -77,8 +77,8 @@ ListRecord Proofs::record_for_attribute(const Nonce& nonce, const FileId& file) 
 
 Error misplaced_error(std::string_view path) {
   return damage_error(fmt::format(
-      "{} holds what was written under another name; restore it from a backup, or if you have moved its stored file "
-      "yourself, take it as it is with 'fsck --repair --accept'",
+      "{} holds what was written under another name; if you have moved its stored file yourself, put that back, or "
+      "take it as it is with 'fsck --repair --accept'; otherwise restore it from a backup",
       quote(path)));
 }
 

@@ -21,7 +21,7 @@ class ExportCommand final : public VaultCommand {
     Vault& vault = open_tree();
     TreeJob job("exporting");
     job.run([&](TreeReport& report) { export_tree(vault, path_, destination_, options_, report); }, json_, "exported",
-            options_.salvage ? "the report lists the parts that were replaced with zeros"
+            options_.salvage ? "the report says what was saved of each damaged file"
                              : "add --salvage to copy the intact parts of damaged files");
   }
 

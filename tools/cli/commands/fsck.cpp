@@ -37,10 +37,9 @@ class FsckCommand final : public VaultCommand {
       job.add_count({backups.packs, "pack", "packs"});
     };
     job.run(check, json_, "checked",
-            repair_ ? "--repair cannot fix this, so restore the data from a backup, or save its intact parts with "
-                      "'gpucryptfs export --salvage'"
-                    : "--repair can rebuild a copy of the config or a backup's index, and 'gpucryptfs export "
-                      "--salvage' saves the intact parts of damaged files");
+            "restore damaged files from a backup, or save their intact parts with 'gpucryptfs export --salvage'",
+            repair_ ? "back up again, which stores what the backups have lost if the source still has it"
+                    : kAdviceOnDamagedBackups);
   }
 
  private:

@@ -35,8 +35,13 @@ Facts facts_of(const VaultMount& mount, const MountStatus& status, bool json) {
   facts.text("vault", mount.vault.native())
       .text("mount_point", mount.mount_point.native())
       .number("pid", status.process_id)
-      .flag("read_only", status.read_only)
-      .text("writes", status.direct_writes ? "direct" : "cached")
+      .flag("read_only", status.read_only);
+  if (!status.refusal.empty()) {
+    facts.text("refuses_changes", status.refusal);
+  } else if (json) {
+    facts.none("refuses_changes");
+  }
+  facts.text("writes", status.direct_writes ? "direct" : "cached")
       .text("cipher", status.cipher)
       .number("rsa_bits", status.rsa_bits)
       .number("key_generation", status.key_generation)

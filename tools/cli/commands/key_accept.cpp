@@ -10,12 +10,29 @@
 namespace gpucryptfs {
 namespace {
 
+void warn_of_slots(const Config& config, const Accepted& accepted) {
+  if (!accepted.has_new_epoch) {
+    std::string slots;
+    for (const Slot& slot : config.slots)
+      slots += fmt::format("{}slot {} ({})", slots.empty() ? "" : ", ", slot.id, slot.kind());
+    return log_warning(fmt::format(
+        "this config is from before the vault's upgrade, so all its old passwords, recovery keys and write-only keys "
+        "work again; it has {}; if you had changed, removed or revoked any of them, do so again",
+        slots));
+  }
+  log_warning("any exported key file is now out of date; make a new one with 'gpucryptfs key export'");
+  if (std::ranges::count(config.slots, PasswordSlot::kKind, &Slot::kind) == 0)
+    log_warning("the vault has no password now, and only a recovery key opens it; 'gpucryptfs key add' adds one");
+  if (std::ranges::count(config.slots, RecoveryKeySlot::kKind, &Slot::kind) == 0)
+    log_warning("the vault has no recovery key now; 'gpucryptfs key add --new-recovery-key' makes one");
+}
+
 class AcceptCommand final : public VaultCommand {
  public:
   explicit AcceptCommand(Arguments& arguments) : VaultCommand(arguments, Uses::config), old_keys_(arguments) {
     arguments.flag("--force", force_,
-                   "Go on although a copy of the config has keys that your passwords do not open. What was written "
-                   "under them will not open");
+                   "Drop the slots whose secrets you do not give, and go on although some files need keys that are "
+                   "missing or that your passwords do not open. Those files will not open");
     arguments.json_flag(json_);
   }
 
@@ -23,20 +40,20 @@ class AcceptCommand final : public VaultCommand {
     check_changeable(access().config());
     std::vector<Credential> credentials = old_keys_.secrets();
     credentials.insert(credentials.begin(), read_credential());
-    const Accepted accepted = accept_config(engine(), vault_path_, credentials, {force_, old_keys_.drops_slots()});
+    AcceptOptions options{force_, old_keys_.drops_slots()};
+    if (unlock_.prompts()) {
+      options.ask = [](const DroppedSlot& dropped) {
+        return ask_for_either_secret(fmt::format("To keep {}, type it, or else press Enter: ", dropped.name()));
+      };
+    }
+    const Accepted accepted = accept_config(engine(), vault_path_, std::move(credentials), options);
     if (accepted.lacks_keys)
       log_warning("the vault once had newer keys, and what was written under them will not open");
-    if (accepted.has_new_epoch) {
-      log_warning("any exported key file is now out of date; make a new one with 'gpucryptfs key export'");
-      if (const Config config = read_config_of(vault_path_);
-          std::ranges::count(config.slots, RecoveryKeySlot::kKind, &Slot::kind) == 0)
-        log_warning("the vault has no recovery key now; 'gpucryptfs key add --new-recovery-key' makes one");
-    }
+    if (accepted.was_needed) warn_of_slots(read_config_of(vault_path_), accepted);
     for (const uint32_t id : accepted.revived_slots) {
-      log_warning(
-          fmt::format("slot {} has a secret that the newer config lacked; if you had retired that secret, change or "
-                      "remove it again",
-                      id));
+      log_warning(fmt::format(
+          "slot {} has a secret that the newer config lacked; if you had changed or removed that secret, do so again",
+          id));
     }
     for (const uint32_t id : accepted.doubtful_write_only_keys) {
       log_warning(fmt::format("the write-only key {} works under this config; if you had revoked it, revoke it again",
@@ -47,9 +64,12 @@ class AcceptCommand final : public VaultCommand {
     std::vector<Facts> keys;
     std::string text = accepted.was_needed ? "Accepted the config, so the vault can be written again.\n"
                                            : "The config is the newest one, and in conflict with none.\n";
-    for (const Slot& slot : accepted.dropped_slots) {
-      dropped.emplace_back().number("id", slot.id).text("kind", slot.kind());
-      text += fmt::format("Slot {} of one of the copies was not kept; it held {}.\n", slot.id, slot.description());
+    for (const DroppedSlot& gone : accepted.dropped_slots) {
+      dropped.emplace_back().number("id", gone.slot.id).text("kind", gone.slot.kind());
+      text += gone.reason == DroppedSlot::Reason::replaced
+                  ? fmt::format("Dropped {}, which had been replaced or removed.\n", gone.name())
+                  : fmt::format("Dropped {}, so it no longer opens the vault. You can add {} in its place.\n",
+                                gone.name(), gone.slot.description());
     }
     for (const uint32_t id : accepted.dropped_write_only_keys) {
       keys.emplace_back().text("id", backup_key_name(id));

@@ -43,6 +43,12 @@ class UpgradeCommand final : public VaultCommand {
                            "that with --other-secret-file.\n",
                            slot.id, slot.kind());
                      }
+                     for (const uint32_t id : change.old_write_only_keys()) {
+                       text += fmt::format(
+                           "The write-only key {} works until a password is next changed or removed, or the keys are "
+                           "rotated.\n",
+                           backup_key_name(id));
+                     }
                      facts.flag("upgraded", was_upgraded)
                          .number("format", number_of(kNewestFormat))
                          .number("files", report.counts().files);
