@@ -166,9 +166,13 @@ def test_beside_a_mount(directory, tmp_path):
             for contents in (b"first", DATA[:10000]):
                 (plain / "live").write_bytes(contents)
                 assert vault.open("live").read() == contents
-        with pytest.raises(OSError, match=f"mounted at '{plain}'") as failure:
-            gpucryptfs.Vault(directory, PASSWORD, writable=True)
-        assert failure.value.errno == errno.EBUSY
+        with gpucryptfs.Vault(directory, PASSWORD, writable=True) as vault, (plain / "live").open("ab"):
+            with vault.open("beside", "wb") as file:
+                file.write(b"second")
+            assert (plain / "beside").read_bytes() == b"second"
+            with pytest.raises(OSError, match="open for writing") as failure:
+                vault.open("live", "wb")
+            assert failure.value.errno == errno.EBUSY
     finally:
         run("gpucryptfs", "unmount", plain)
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <thread>
 
 #include "vault/format/stored_name.hpp"
 #include "vault/tree/side_file.hpp"
@@ -17,8 +18,20 @@ const NameCiphers::All& NameCiphers::all() const {
     if (std::ranges::count(extended, epoch->id, &NameCipher::epoch) > 0) continue;
     extended.push_back(&ciphers_.emplace_back(epoch->name_key, epoch->id, extended.size()));
   }
+  learned_at_ = std::chrono::steady_clock::now();
   latest_ = &versions_.emplace_back(std::move(extended));
   return versions_.back();
+}
+
+// Every writer lets this time pass before it makes a name in an epoch that it has just learned of. So a look that is
+// younger than that is as good as a new one.
+void NameCiphers::catch_up() const {
+  constexpr std::chrono::milliseconds kNotice{2};
+  if (const auto now = std::chrono::steady_clock::now(); now - looked_at_.load() >= kNotice) {
+    look_for_new();
+    looked_at_ = now;
+  }
+  if (all().size() > 1) std::this_thread::sleep_until(learned_at_.load() + kNotice);
 }
 
 const NameCipher& NameCiphers::of(EpochId epoch) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <deque>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ class NameCiphers {
   [[nodiscard]] const NameCipher& of(EpochId epoch) const;
   // Returns whether there are any.
   bool look_for_new() const { return keys_.look_for_new_epochs(); }
+  // Call under a directory's lock. Afterwards, every epoch in which another writer may have made a name there is known.
+  void catch_up() const;
 
   // Returns the first result of `attempt` that is not empty, from the newest epoch back.
   auto try_each(const auto& attempt) const -> decltype(attempt(first())) {
@@ -50,6 +53,8 @@ class NameCiphers {
  private:
   KeySet& keys_;
   mutable std::atomic<const All*> latest_ = nullptr;
+  mutable std::atomic<std::chrono::steady_clock::time_point> looked_at_{};
+  mutable std::atomic<std::chrono::steady_clock::time_point> learned_at_{};
   mutable Mutex mutex_;
   mutable std::deque<NameCipher> ciphers_ GUARDED_BY(mutex_);
   mutable std::deque<All> versions_ GUARDED_BY(mutex_);

@@ -7,7 +7,7 @@ namespace gpucryptfs {
 
 void Tree::Parts::catch_up(const Entered& directory, std::string_view name) const {
   if (is_alone) return;
-  ciphers.look_for_new();
+  ciphers.catch_up();
   if (directory->index.may_be_under_other_id(ciphers, directory.get(), name)) scan(directory);
   directory->caught_up_at = std::chrono::steady_clock::now();
 }
