@@ -143,7 +143,8 @@ const Key256& VaultAccess::unlock() {
   Unlocker unlocker(read_credential_());
   choose_config([&](const Config& candidate) { return unlocker.unlock(candidate); });
   if (!standing_.why_behind.empty()) {
-    log_warning(standing_.why_behind + "; the newest files may not show");
+    log_warning(fmt::format("{}; the newest files may not show until you use the newest password or config, or run {}",
+                            standing_.why_behind, quote_command("key accept", path_)));
   } else if (standing_.is_ahead_of_main) {
     log_warning(fmt::format(
         "{} is out of date, as after a rollback or an interrupted change of keys; using its newer copy", kConfigName));

@@ -90,6 +90,11 @@ class BackupCheck {
       intact_.insert(ids.begin(), ids.end());
     }
     if (failure && !store_.has(BackupFolder::packs, pack.name)) return;
+    // The newest config opens such a pack, so its index stays.
+    if (pack.error && (pack.cause == DamageCause::later_generation || pack.cause == DamageCause::missing_keys)) {
+      return report_.add_error(ExplainedDamage(pack.error->what(), pack.cause), "",
+                               store_.stored_path(BackupFolder::packs, pack.name));
+    }
     if (failure && (pack.error ? failure->failure() != Failure::damage : !is_lost(*failure))) {
       return report_.add_error(*failure, "", store_.stored_path(BackupFolder::packs, pack.name));
     }
@@ -100,7 +105,7 @@ class BackupCheck {
       if (read_index(store_, pack.name) == ids && !failure) return;
     } catch (const Error& error) {
       if (!store_.has(BackupFolder::index, pack.name)) return;
-      if (!is_lost(error)) {
+      if (!is_lost(error) || cause_of(error) == DamageCause::later_generation) {
         return report_.add_error(error, "", store_.stored_path(BackupFolder::index, pack.name));
       }
     }

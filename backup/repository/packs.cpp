@@ -69,6 +69,7 @@ PackReader::PackReader(const BackupStore& store, std::vector<std::string> names)
         throw;
       } catch (const Error& error) {
         pack.error = error;
+        pack.cause = cause_of(error);
       }
     });
   }

@@ -8,6 +8,7 @@
 #include "backup/repository/pack_codec.hpp"
 #include "backup/repository/store.hpp"
 #include "common/bounded_cache.hpp"
+#include "common/damage_cause.hpp"
 #include "common/mutex.hpp"
 
 namespace gpucryptfs {
@@ -54,6 +55,7 @@ class PackReader {
     std::string name;
     std::vector<PackedChunk> chunks;
     std::optional<Error> error;  // Why its table cannot be read.
+    DamageCause cause = DamageCause::unknown;
   };
 
   explicit PackReader(const BackupStore& store) : PackReader(store, store.list(BackupFolder::packs)) {}

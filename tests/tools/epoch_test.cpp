@@ -42,6 +42,7 @@ class NewEpoch : public OfflineTest {
     const Outcome reading = run("gpucryptfs cat vault early --passfile " + passfile);
     EXPECT_EQ(reading.output, "early");
     EXPECT_PRED_FORMAT2(IsSubstring, "warning: ", reading.errors);
+    EXPECT_PRED_FORMAT2(IsSubstring, "key accept", reading.errors);
     for (const char* writer : {"import vault pw again", "backup vault pw --no-cache"}) {
       const Outcome writing = run(fmt::format("gpucryptfs {} --passfile {}", writer, passfile));
       EXPECT_EQ(writing.status, 1);
@@ -172,6 +173,15 @@ TEST_F(NewEpoch, ARunningWriterStopsAtAConflictCopyUntilThatIsMerged) {
   put(*vault, "after", {});
   vault->close();
   EXPECT_EQ(succeed(command("ls vault")), "after\nbefore\n");
+}
+
+TEST_F(NewEpoch, ARunningWriterNamesARollbackToBeforeItsOwnPassword) {
+  succeed(command("key add vault --new-passfile other --kdf-memory 8") + " && " + kChange);
+  const std::unique_ptr<Vault> vault = open_with("a password from elsewhere");
+  roll_back();
+  std::this_thread::sleep_for(kConfigLookInterval);
+  EXPECT_PRED_FORMAT2(IsSubstring, "has gone back to older keys",
+                      error_from([&] { put(*vault, "refused", {}); }).what());
 }
 
 // The commands have another record than this process, as if they ran on another machine.
@@ -329,7 +339,7 @@ TEST_F(NewEpoch, ACopyThatIsBroughtBackOverARotationBySizeAndTimeIsNotAccepted) 
     const Outcome outcome = run(command(arguments));
     EXPECT_EQ(outcome.status, 4) << arguments;
     EXPECT_PRED_FORMAT2(IsSubstring, "rsync --checksum", outcome.errors);
-    for (const char* words : {"has been changed", "from a backup"})
+    for (const char* words : {"has been changed", "from a backup", "--repair"})
       EXPECT_PRED_FORMAT2(IsNotSubstring, words, outcome.output + outcome.errors);
   }
   expect_refusal(command("key accept vault"), 1, "such as 'tree/");

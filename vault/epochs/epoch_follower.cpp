@@ -141,8 +141,10 @@ void EpochFollower::look() {
     adopt(config, open_(config));
     if (present.is_in_conflict) refuse(kInConflict);
   } catch (const Error& error) {
-    const bool went_back = error.error_number() == ESTALE;
-    refuse(went_back ? kWentBack : present.is_in_conflict ? kCannotOpenConflict : kCannotOpen);
+    const bool is_stale = error.error_number() == ESTALE;
+    // An older config may not even open, since it can be from before this process's password.
+    const bool went_back = is_stale || std::ranges::count(config.epochs, epochs()->back()->id, &StoredEpoch::id) == 0;
+    refuse(present.is_in_conflict && !is_stale ? kCannotOpenConflict : went_back ? kWentBack : kCannotOpen);
     if (expects_handed_keys_ && !went_back) {
       const int64_t age =
           std::time(nullptr) - version_of_entry(directory_.get(), present.name.c_str()).value_or(version[0]).back();
