@@ -22,17 +22,17 @@ constexpr Alphabet kBase32{"abcdefghijklmnopqrstuvwxyz234567", 5};
 std::string encode(ByteView bytes, const Alphabet& alphabet) {
   const unsigned width = alphabet.bits_per_digit;
   const unsigned mask = (1U << width) - 1;
-  std::string text;
-  text.reserve(divide_rounding_up(bytes.size() * 8, width));
+  std::string text(divide_rounding_up(bytes.size() * 8, width), '\0');
+  char* next = text.data();
   unsigned pending = 0;
   unsigned pending_bits = 0;
   for (const uint8_t byte : bytes) {
     pending = pending << 8U | byte;
     for (pending_bits += 8; pending_bits >= width; pending_bits -= width) {
-      text += alphabet.digits[pending >> (pending_bits - width) & mask];
+      *next++ = alphabet.digits[pending >> (pending_bits - width) & mask];
     }
   }
-  if (pending_bits > 0) text += alphabet.digits[pending << (width - pending_bits) & mask];
+  if (pending_bits > 0) *next = alphabet.digits[pending << (width - pending_bits) & mask];
   return text;
 }
 

@@ -27,6 +27,13 @@ size_t SecretPool::next_batch_size() {
   return last_batch_size_ = std::clamp<size_t>(kGrowth * last_batch_size_, 1, largest);
 }
 
+std::vector<FreshSecret> SecretPool::make_batch(size_t count) {
+  std::vector<FreshSecret> batch = keys_.make_secrets(count);
+  if (cache_ == nullptr) return batch;
+  for (const FreshSecret& fresh : batch) cache_->add(fresh.wrapped, fresh.secret);
+  return batch;
+}
+
 void SecretPool::top_up() {
   Lock lock(mutex_);
   if (is_topping_up_ || 2 * ready_.size() > last_batch_size_) return;
@@ -35,7 +42,7 @@ void SecretPool::top_up() {
   lock.unlock();
   std::vector<FreshSecret> batch;
   try {
-    batch = keys_.make_secrets(count);
+    batch = make_batch(count);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `take` will meet the error, and report it
   }
   lock.lock();
@@ -49,7 +56,7 @@ FreshSecret SecretPool::take() {
     ready_.clear();
     forks_at_filling_ = forks;
   }
-  if (ready_.empty()) std::ranges::move(keys_.make_secrets(next_batch_size()), std::back_inserter(ready_));
+  if (ready_.empty()) std::ranges::move(make_batch(next_batch_size()), std::back_inserter(ready_));
   FreshSecret fresh = std::move(ready_.back());
   ready_.pop_back();
   return fresh;

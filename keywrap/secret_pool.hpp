@@ -4,13 +4,16 @@
 #include "common/locked_memory.hpp"
 #include "common/mutex.hpp"
 #include "keywrap/generation_keys.hpp"
+#include "keywrap/secret_cache.hpp"
 
 namespace gpucryptfs {
 
 // Thread-safe. A forked process drops what it has inherited.
 class SecretPool {
  public:
-  SecretPool(const Engine& engine, GenerationKeys& keys) : engine_(engine), keys_(keys) {}
+  // A new file is often opened again soon, so each secret also goes into `cache`, unless that is null.
+  SecretPool(const Engine& engine, GenerationKeys& keys, SecretCache* cache)
+      : engine_(engine), keys_(keys), cache_(cache) {}
 
   FreshSecret take();
   // Wraps the next batch if the pool runs low, while `take` continues. For a thread that nobody is waiting for.
@@ -18,9 +21,11 @@ class SecretPool {
 
  private:
   size_t next_batch_size() REQUIRES(mutex_);
+  std::vector<FreshSecret> make_batch(size_t count);
 
   const Engine& engine_;
   GenerationKeys& keys_;
+  SecretCache* const cache_;
 
   Mutex mutex_;
   std::vector<FreshSecret, LockedAllocator<FreshSecret>> ready_ GUARDED_BY(mutex_);

@@ -16,15 +16,10 @@ TreeKeySet::TreeKeySet(const Engine& engine, const VaultSettings& settings, Fixe
                        Generations generations)
     : RewrappingKeySet(std::move(fixed), std::move(epochs), std::move(generations)),
       settings_(settings),
-      pool_(engine, generations_.rbegin()->second),
-      cache_(kCachedSecrets) {}
+      cache_(kCachedSecrets),
+      pool_(engine, generations_.rbegin()->second, settings_.fast_open ? nullptr : &cache_) {}
 
-FreshSecret TreeKeySet::take_fresh_secret() {
-  FreshSecret fresh = pool_.take();
-  // A new file is often opened again soon.
-  if (!settings_.fast_open) cache_.add(fresh.wrapped, fresh.secret);
-  return fresh;
-}
+FreshSecret TreeKeySet::take_fresh_secret() { return pool_.take(); }
 
 Key256 TreeKeySet::unwrap(const WrappedSecret& wrapped) {
   if (!is_well_formed(wrapped)) throw unwrap_failure();

@@ -25,8 +25,8 @@ class TreeKeySet final : public RewrappingKeySet {
   [[nodiscard]] bool is_well_formed(const WrappedSecret& wrapped) const;
 
   const VaultSettings settings_;
-  SecretPool pool_;
   SecretCache cache_;
+  SecretPool pool_;
 };
 
 }  // namespace gpucryptfs

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 
 #include "common/housekeeper.hpp"
 #include "engine/engine.hpp"
@@ -31,6 +32,7 @@ struct FileContext {
   const Lists* lists;
   mutable std::atomic<uint64_t> failed_changes = 0;
   mutable std::atomic<bool> has_lost_writeback = false;
+  mutable std::atomic<std::chrono::steady_clock::time_point> space_is_ample_until{};
 };
 
 }  // namespace gpucryptfs

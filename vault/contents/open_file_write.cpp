@@ -68,7 +68,8 @@ WriteSpace::Way OpenFile::secure_space(PlainOffset offset, uint64_t length) {
   if (!context_.secures_space) return WriteSpace::Way::buffer;
   try {
     const PageRange pages = layout_.pages_touching(offset, offset + length);
-    return space_.secure(file_.store(), pages, layout_.page_after(size_), file_.has_hole_in(pages));
+    return space_.secure(file_.store(), pages, layout_.page_after(size_), file_.has_hole_in(pages),
+                         context_.space_is_ample_until);
   } catch (const Error&) {
     ++context_.failed_changes;  // The kernel keeps a mapped page that it could not write.
     throw;

@@ -35,15 +35,19 @@ void WriteSpace::look_at_store(StoredFile& store) {
   if (!has_users_reserve_) has_users_reserve_ = space_.taken_past_end > kMostOverhead;
 }
 
-WriteSpace::Way WriteSpace::secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes) {
-  look_at_store(store);
-  const bool is_ample = space_.free >= kAmpleSpace;
-  const bool is_early = ++write_count_ <= kFewWrites;
+WriteSpace::Way WriteSpace::secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes,
+                                   std::atomic<std::chrono::steady_clock::time_point>& ample_until) {
+  const bool is_few_and_small = ++write_count_ <= kFewWrites && pages.count() <= kSmallWritePages;
   // Page 0 holds the header.
   const bool is_stored = pages.end <= std::max(may_have_holes ? kFirstPage : first_unused, kFirstPage + 1);
   const bool is_reserved = reserved_.first <= pages.first && pages.end <= reserved_.end;
-  if (!is_stored && !is_reserved && can_reserve_) {
-    if (is_ample && is_early && pages.count() <= kSmallWritePages) return Way::write_now;
+  const bool needs_space = !is_stored && !is_reserved && can_reserve_;
+  if (needs_space && is_few_and_small && std::chrono::steady_clock::now() < ample_until.load()) return Way::write_now;
+  look_at_store(store);
+  const bool is_ample = space_.free >= kAmpleSpace;
+  if (is_ample && is_few_and_small) ample_until = next_look_;
+  if (needs_space) {
+    if (is_ample && is_few_and_small) return Way::write_now;
     try {
       reserve_for_write(store, pages, pages.end >= first_unused);
     } catch (const Error& error) {

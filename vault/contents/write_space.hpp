@@ -4,6 +4,7 @@
 // writes. What has no such cover goes to the store at once when the disk is nearly full.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 
 #include "storage/stored_file.hpp"
@@ -21,8 +22,10 @@ class WriteSpace {
   };
 
   // Says what must become of a write to these pages before it returns, or throws if there is no space for it. So far
-  // the file uses the pages before `first_unused`.
-  Way secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes);
+  // the file uses the pages before `first_unused`. All files share `ample_until`, so that a small one needs no look of
+  // its own.
+  Way secure(StoredFile& store, PageRange pages, PageNumber first_unused, bool may_have_holes,
+             std::atomic<std::chrono::steady_clock::time_point>& ample_until);
   // As it was a moment ago.
   const StoreSpace& of_store(StoredFile& store) {
     look_at_store(store);
