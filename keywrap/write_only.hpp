@@ -1,6 +1,11 @@
 // What a config holds for its write-only keys. docs/format.md gives the bytes. Nothing here touches a file.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+#include <vector>
+
+#include "common/bytes.hpp"
+
 namespace gpucryptfs {
 
 inline constexpr size_t kMaxWriteOnlyKeys = 1024;

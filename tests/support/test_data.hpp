@@ -22,7 +22,7 @@ Bytes hex(std::string_view digits);
 
 // The Error that `action` throws. Fails the test if it throws none.
 template <typename Action>
-Error error_from(Action action) {
+Error error_from(const Action& action) {
   try {
     action();
   } catch (const Error& error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "common/digest.hpp"
 #include "crypto/page_cipher.hpp"

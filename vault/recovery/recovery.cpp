@@ -8,6 +8,7 @@
 #include "common/log.hpp"
 #include "common/text.hpp"
 #include "trees/walk_path.hpp"
+#include "vault/tree/node.hpp"
 
 namespace gpucryptfs {
 namespace {

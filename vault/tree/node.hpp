@@ -19,6 +19,7 @@
 #include "storage/store_calls.hpp"
 #include "vault/tree/directory_index.hpp"
 #include "vault/tree/new_files.hpp"
+#include "vault/tree/tree.hpp"
 
 namespace gpucryptfs {
 

@@ -13,10 +13,10 @@ namespace {
 class RecoveryTest : public TreeTest {
  protected:
   // The file gets bytes that its header does not know of, as when its writer is killed.
-  void append_unrecorded(const std::string& path, std::string_view text) {
+  void append_unrecorded(const std::string& path, std::string_view added) {
     const FileHandle file = tree().open(node(path), Access::write);
     const Bytes header = read_file(stored(path));
-    file->write(file->size(), bytes_of(text));
+    file->write(file->size(), bytes_of(added));
     file->flush();
     Bytes after = read_file(stored(path));
     std::copy_n(header.begin(), vault->contents().context().layout.header_size(), after.begin());

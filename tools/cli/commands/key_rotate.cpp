@@ -30,6 +30,7 @@ class RotateCommand final : public VaultCommand {
     Rotation rotation(engine(), access(), adopt_ ? Rotation::Aim::adopt : Rotation::Aim::rotate);
     KeyChange& change = rotation.change();
     std::vector<uint32_t> ids;
+    ids.reserve(revoked_.size());
     for (const std::string& name : revoked_) ids.push_back(change.write_only_key(name));
     if (rotation.makes_new_keys()) {
       old_keys_.settle(change, access(), unlock_.prompts());
