@@ -92,13 +92,18 @@ void run_stored_file(ByteView input) {
   require(std::ranges::count(kSeedSizes, plain.size()) == 1 && plain == Bytes(plain.size(), kPlainByte));
 }
 
+const Bytes& sound_file() {
+  static const Bytes stored = stored_file_of(kSeedSizes.back());
+  return stored;
+}
+
 // The input is a header of either format, which is given its MAC, as by a writer with faults. It takes the place of a
 // sound file's, beside leftover markers.
 void run_header(ByteView input) {
   static Contents reader(fixture().engine, fixture().keys, descriptor_of(fixture().crashed), {.is_alone = true});
-  static const Bytes sound = stored_file_of(kSeedSizes.back());
+
   const size_t size = header_size(fixture().keys);
-  Bytes stored = sound;
+  Bytes stored = sound_file();
   // As a difference, so that zeros are a sound header, whichever secret this run has drawn.
   for (size_t i = 0; i < std::min(input.size(), size); ++i) stored[i] ^= input[i];
   const Key256 key = fixture().keys.header_key(1).value();
@@ -111,18 +116,19 @@ void run_header(ByteView input) {
   }
   const auto file = reader.open(stored_file_on_disk(std::make_shared<Descriptor>(file_in_memory(stored))), "input");
   static_cast<void>(file->next_hole(file->next_data(0).value_or(0)));
-  // Such a header may have holes, but no other bytes.
+  // Such a header may have holes, but no other bytes. One of format 1 fits none of these pages.
   Bytes plain(2 * kSeedSizes.back());
-  plain.resize(file->read(0, plain));
+  plain.resize(unless_damaged([&] { return file->read(0, plain); }).value_or(0));
   require(std::ranges::all_of(plain, [](uint8_t byte) { return byte == 0 || byte == kPlainByte; }));
 }
 
 std::vector<Bytes> header_seeds() {
-  // With these, the start is that of format 1.
-  Bytes old = stored_file_of(kSeedSizes.back());
+  // This turns the start into that of format 1, with the same file id and size.
+  Bytes old{'G', 'C', 'F', 'S', 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1};
+  old.insert(old.end(), &sound_file()[16], &sound_file()[32]);
   old.resize(48);
-  const Bytes wanted{'G', 'C', 'F', 'S', 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1};
-  for (size_t i = 0; i < wanted.size(); ++i) old[i] ^= wanted[i];
+  store_big_endian<uint64_t>(&old[32], kSeedSizes.back());
+  for (size_t i = 0; i < old.size(); ++i) old[i] ^= sound_file()[i];
   return {Bytes(48), Bytes(header_size(fixture().keys)), old};
 }
 
