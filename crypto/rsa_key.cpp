@@ -4,6 +4,7 @@
 
 #include "common/error.hpp"
 #include "common/random.hpp"
+#include "crypto/openssl_key.hpp"
 
 namespace gpucryptfs {
 
@@ -11,6 +12,17 @@ bool below_in_constant_time(ByteView number, ByteView limit) {
   uint32_t borrow = 0;
   for (size_t i = number.size(); i-- > 0;) borrow = (uint32_t{number[i]} - limit[i] - borrow) >> 31U;
   return borrow != 0;
+}
+
+Bytes power_of_two_modulo(const RsaPublicKey& key, unsigned exponent) {
+  constexpr std::string_view kAction = "cannot prepare an RSA key";
+  const OpenSslNumber power = number_of_word(0);
+  const auto scratch = own<BN_CTX_free>(BN_CTX_new(), kAction);
+  check_openssl(BN_set_bit(power.get(), static_cast<int>(exponent)), kAction);
+  check_openssl(BN_nnmod(power.get(), power.get(), number_of(key.modulus).get(), scratch.get()), kAction);
+  Bytes bytes(key.size());
+  check_openssl(BN_bn2binpad(power.get(), bytes.data(), static_cast<int>(bytes.size())), kAction);
+  return bytes;
 }
 
 void check_rsa_bits(size_t bits) {

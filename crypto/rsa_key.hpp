@@ -16,6 +16,9 @@ constexpr size_t offset_of(CrtValue value, size_t modulus_size) {
 // Of big-endian numbers of one width.
 bool below_in_constant_time(ByteView number, ByteView limit);
 
+// 2^exponent modulo the key's modulus, big-endian and as wide as that.
+Bytes power_of_two_modulo(const RsaPublicKey& key, unsigned exponent);
+
 // 2048 to 8192 bits, in steps of 1024. Anything else throws a usage error.
 void check_rsa_bits(size_t bits);
 // These also throw a damage error for what cannot be a key.

@@ -17,6 +17,8 @@ struct KernelTraits {
   RsaBackend backend = RsaBackend::automatic;
   size_t least_bits = 0;
   size_t bits = 0;  // The most.
+  // For RSA on limbs: Montgomery's radix modulo n is 2 to this power.
+  unsigned radix_bits = 0;
   unsigned threads_per_item = 0;
   size_t table_bytes_per_thread = 0;
   // A launch has a multiple of this many blocks.

@@ -8,6 +8,17 @@
 
 namespace gpucryptfs::bignum {
 
+// Makes a block's warps wait for each other before each multiplication. The loops are larger than the cache for
+// instructions, and warps that stay together share each fetch. At 3072 bits that gains up to a fifth.
+template <typename Reducer>
+struct InStep : Reducer {
+  template <typename Number>
+  [[nodiscard]] GPUCRYPTFS_DEVICE Number multiply(const Number& left, const Number& right) const {
+    lanes::sync_block();
+    return Reducer::multiply(left, right);
+  }
+};
+
 // The least work.
 template <unsigned WindowBits>
 struct FixedWindows {
@@ -18,7 +29,7 @@ struct FixedWindows {
   template <typename Reducer, typename Table>
   static GPUCRYPTFS_DEVICE auto raise(const Reducer& modular, const typename Reducer::Number& base,
                                       const Exponent& exponent, const Table& table, unsigned /*threads*/) {
-    return power<WindowBits>(modular, base, exponent, table);
+    return power<WindowBits>(InStep<Reducer>{modular}, base, exponent, table);
   }
 };
 
@@ -28,8 +39,9 @@ struct InlinedWindows : FixedWindows<WindowBits> {
   template <typename Arithmetic, typename Table>
   static GPUCRYPTFS_DEVICE auto raise(const Modular<Arithmetic>& modular, const typename Arithmetic::Number& base,
                                       const Exponent& exponent, const Table& table, unsigned /*threads*/) {
+    using Multiplier = typename Arithmetic::Multiplier;
     const auto first = Windows<WindowBits>::start(modular, base, exponent, table);
-    return Windows<WindowBits>::finish(typename Arithmetic::Multiplier(modular.prepared()), first, exponent, table);
+    return Windows<WindowBits>::finish(InStep<Multiplier>{Multiplier(modular.prepared())}, first, exponent, table);
   }
 };
 
@@ -45,7 +57,7 @@ struct MatrixWindows : FixedWindows<WindowBits> {
                                       const Exponent& exponent, const Table& table, unsigned threads) {
     Multiplier::make_matrix(modular, threads);
     const auto first = Windows<WindowBits>::start(modular, base, exponent, table);
-    const auto result = Windows<WindowBits>::finish(Multiplier(), first, exponent, table);
+    const auto result = Windows<WindowBits>::finish(InStep<Multiplier>(), first, exponent, table);
     Multiplier::wipe_matrix(threads);
     return result;
   }

@@ -3,6 +3,7 @@
 
 #include "common/random.hpp"
 #include "crypto/generator.hpp"
+#include "crypto/rsa_key.hpp"
 #include "gpu/bignum/workspace.hpp"
 
 namespace gpucryptfs {
@@ -15,14 +16,18 @@ struct RsaBatch {
   std::span<RsaOutcome> outcomes;
 };
 
-// A round takes the modulus, the inputs and the blinds, and gives the outputs and the outcomes.
+// A round takes the modulus, the squared radix, the inputs and the blinds, and gives the outputs and the outcomes.
 class StagedRsaBatch final : public StagedBatch {
  public:
   StagedRsaBatch(const RsaLauncher& launcher, const RsaBatch& batch)
-      : launcher_(launcher), batch_(batch), size_(batch.key.size()), is_private_(batch.crt_values != nullptr) {}
+      : launcher_(launcher),
+        batch_(batch),
+        size_(batch.key.size()),
+        is_private_(batch.crt_values != nullptr),
+        radix_squared_(power_of_two_modulo(batch.key, 2 * launcher.radix_bits)) {}
 
   [[nodiscard]] Sizes sizes() const override {
-    return {.shared = size_,
+    return {.shared = 2 * size_,
             .input = is_private_ ? size_ + size_ / 2 : size_,
             .output = size_ + sizeof(RsaOutcome),
             .scratch = is_private_ ? size_ : 0,
@@ -31,7 +36,8 @@ class StagedRsaBatch final : public StagedBatch {
 
   void fill(size_t first, size_t count, uint8_t* inputs) const override {
     std::ranges::copy(batch_.key.modulus, inputs);
-    uint8_t* blinds = std::copy_n(batch_.inputs.data() + first * size_, count * size_, inputs + size_);
+    std::ranges::copy(radix_squared_, inputs + size_);
+    uint8_t* blinds = std::copy_n(batch_.inputs.data() + first * size_, count * size_, inputs + 2 * size_);
     // Linux's generator would be too slow to keep up with the GPU.
     if (is_private_) rng::ctr_drbg_on_cpu(kernel_random<Secret<48>>(), rng::kRequestSize, {blinds, count * size_ / 2});
   }
@@ -40,11 +46,12 @@ class StagedRsaBatch final : public StagedBatch {
     launcher_.launch(stream, {.count = static_cast<uint32_t>(count),
                               .size = static_cast<uint32_t>(size_),
                               .modulus = places.inputs,
-                              .inputs = places.inputs + size_,
+                              .radix_squared = places.inputs + size_,
+                              .inputs = places.inputs + 2 * size_,
                               .outputs = places.outputs,
                               .outcomes = reinterpret_cast<RsaOutcome*>(places.outputs + count * size_),
                               .crt_values = batch_.crt_values,
-                              .blinds = places.inputs + (1 + count) * size_,
+                              .blinds = places.inputs + (2 + count) * size_,
                               .residues = places.scratch,
                               .tables = places.tables});
   }
@@ -59,6 +66,7 @@ class StagedRsaBatch final : public StagedBatch {
   RsaBatch batch_;
   size_t size_;
   bool is_private_;
+  Bytes radix_squared_;
 };
 
 }  // namespace gpucryptfs

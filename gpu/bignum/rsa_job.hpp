@@ -13,8 +13,9 @@ struct RsaJob {
   uint32_t count = 0;
   uint32_t size = 0;  // n
   const uint8_t* modulus = nullptr;
-  const uint8_t* inputs = nullptr;  // n
-  uint8_t* outputs = nullptr;       // n
+  const uint8_t* radix_squared = nullptr;  // n: modulo the modulus, for the radix in the kernel's traits.
+  const uint8_t* inputs = nullptr;         // n
+  uint8_t* outputs = nullptr;              // n
   RsaOutcome* outcomes = nullptr;
 
   // The rest is null for the public operation.

@@ -1,7 +1,7 @@
 // The bodies of the RSA kernels, over any arithmetic that modular.hpp accepts. A private operation is RsaHalves and
 // then RsaWhole, and a public one is RsaWhole alone. Each takes kThreadsPerItem threads for each item of its job.
 //
-// They keep nothing between launches: Montgomery's constants are worked out from the key each time, in registers.
+// They keep nothing between launches: Montgomery's constants for the primes are worked out each time, in registers.
 #pragma once
 
 #include <algorithm>
@@ -112,7 +112,7 @@ struct RsaWhole {
     const uint8_t* input_bytes = job.inputs + self.item * job.size;
     const Modular<Arithmetic> modular(job.modulus, job.size);
 
-    const Number radix_squared = modular.radix_squared();
+    const Number radix_squared = Arithmetic::load(job.radix_squared, job.size);
     const Number base = is_private ? join(modular, radix_squared, job, job.residues + self.item * job.size)
                                    : Arithmetic::load(input_bytes, job.size);
     const Number squared = modular.square(modular.multiply(base, radix_squared), kPublicSquarings);

@@ -19,6 +19,7 @@ struct RsaShape {
   static constexpr KernelTraits kTraits{.backend = Backend,
                                         .least_bits = Whole::kBits > 4096 ? 5120 : Whole::kBits,
                                         .bits = Whole::kBits,
+                                        .radix_bits = Whole::kRadixBits,
                                         .threads_per_item = Halves::kThreadsPerItem,
                                         .table_bytes_per_thread = Halves::kTableBytesPerThread,
                                         .blocks_together = Halves::kBlocksTogether,

@@ -39,8 +39,10 @@ class EmulatedKernels {
         std::tuple_cat(bignum::DoubleModularShapes{}, bignum::IntegerModularShapes{}, bignum::RnsModularShapes{}));
   }
 
-  void run(ShapeFor shape, const RsaJob& job) const {
-    const RsaLauncher& chosen = catalog_.for_rsa(size_t{8} * job.size, shape == ShapeFor::small_batches ? 1 : 1000);
+  void run(ShapeFor shape, const RsaPublicKey& key, RsaJob job) const {
+    const RsaLauncher& chosen = catalog_.for_rsa(key.bits(), shape == ShapeFor::small_batches ? 1 : 1000);
+    const Bytes radix_squared = power_of_two_modulo(key, 2 * chosen.radix_bits);
+    job.radix_squared = radix_squared.data();
     rsa_.at (&chosen - catalog_.rsa.data())({}, job);
   }
 
@@ -85,15 +87,16 @@ void run(KernelChoice choice, const RsaPublicKey& key, const uint8_t* crt_values
   fill_from_kernel(blinds);
   Bytes residues(inputs.size());
   EmulatedKernels(choice.backend)
-      .run(choice.shape, {.count = static_cast<uint32_t>(outcomes.size()),
-                          .size = static_cast<uint32_t>(key.size()),
-                          .modulus = key.modulus.data(),
-                          .inputs = inputs.data(),
-                          .outputs = outputs.data(),
-                          .outcomes = outcomes.data(),
-                          .crt_values = crt_values,
-                          .blinds = blinds.data(),
-                          .residues = residues.data()});
+      .run(choice.shape, key,
+           {.count = static_cast<uint32_t>(outcomes.size()),
+            .size = static_cast<uint32_t>(key.size()),
+            .modulus = key.modulus.data(),
+            .inputs = inputs.data(),
+            .outputs = outputs.data(),
+            .outcomes = outcomes.data(),
+            .crt_values = crt_values,
+            .blinds = blinds.data(),
+            .residues = residues.data()});
 }
 
 struct EmulatedPrivateKey final : RsaPrivateKey {
