@@ -12,7 +12,7 @@
 namespace gpucryptfs {
 namespace {
 
-constexpr std::array<std::string_view, 6> kBackendNames{"auto", "double52", "tensor", "double23", "int32", "rns"};
+constexpr std::array<std::string_view, 6> kBackendNames{"auto", "tensor", "double52", "double23", "int32", "rns"};
 
 }  // namespace
 

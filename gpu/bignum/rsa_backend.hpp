@@ -9,8 +9,8 @@ namespace gpucryptfs {
 // An automatic choice prefers them in this order.
 enum class RsaBackend : uint8_t {
   automatic,  // By GPU, size and batch.
+  tensor,     // As double52, but with reduction on the tensor cores. Only for RSA-3072.
   double52,   // 52-bit limbs in doubles.
-  tensor,     // The same, but with reduction on the tensor cores. Only for RSA-3072.
   double23,   // 23- or 24-bit limbs in doubles.
   int32,      // 32-bit integers.
   rns,        // The residue number system.

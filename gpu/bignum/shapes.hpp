@@ -59,7 +59,7 @@ struct ModularShape {
   }
 };
 
-// No shape may spill registers, since nothing wipes the stack: `nvcc -Xptxas -v` tells.
+// No shape may spill registers, since nothing wipes the stack: `tools/scripts/check stack` tells.
 
 // The shapes were timed on an H200. The fewest lanes whose limbs fit in registers win, since each row costs a lane
 // some 20 instructions beside its products. Two blocks keep a multiprocessor as busy as three or four. 3-bit windows
@@ -71,7 +71,8 @@ using Double52Shape = RsaShape<RsaBackend::double52, WideDoubleArithmetic<Bits /
                                WideDoubleArithmetic<Bits, WholeLanes>, InlinedWindows<4>, 2>;
 using Double52Shapes = std::tuple<Double52Shape<2048, 2, 4>, Double52Shape<3072, 2, 8>, Double52Shape<4096, 4, 8>>;
 
-// This one has not been timed. It has the teams of double52, and shares its second kernel.
+// It has the teams of double52, and shares its second kernel. A third block would spill, and lost more than a quarter.
+// A loop of fewer rows in its products gained 2%, but spilled in the code for the A100 and the B200.
 using TensorShapes = std::tuple<RsaShape<RsaBackend::tensor, WideDoubleArithmetic<1536, 2>,
                                          WideDoubleArithmetic<3072, 8>, MatrixWindows<4, 1536>, 2>>;
 

@@ -148,8 +148,8 @@ TEST(SelfTest, AGpuThatIsOnlyFullIsTriedAgain) {
 
 TEST(SelfTest, PassesOnTheRealGpuWithEachBackEnd) {
   SKIP_UNLESS_GPU();
-  for (const RsaBackend rsa :
-       {RsaBackend::automatic, RsaBackend::int32, RsaBackend::tensor, RsaBackend::double23, RsaBackend::rns}) {
+  for (const RsaBackend rsa : {RsaBackend::automatic, RsaBackend::int32, RsaBackend::tensor, RsaBackend::double52,
+                               RsaBackend::double23, RsaBackend::rns}) {
     HostBuffers buffers;
     const auto backend = start_cuda_backend(buffers, {.gpus = {0, 0}, .rsa_backend = rsa});
     size_t count = 0;

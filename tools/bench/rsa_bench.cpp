@@ -68,7 +68,7 @@ std::vector<GpuContender> start_contenders(EngineOptions options, BenchReport& r
   }
   using enum RsaBackend;
   std::vector<RsaBackend> backends{options.rsa_backend};
-  if (options.rsa_backend == automatic) backends = {automatic, double52, tensor, double23, int32, rns};
+  if (options.rsa_backend == automatic) backends = {automatic, tensor, double52, double23, int32, rns};
   options.choice = EngineChoice::gpu;
   std::vector<GpuContender> contenders;
   for (const RsaBackend backend : backends) {

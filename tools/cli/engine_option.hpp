@@ -17,7 +17,7 @@ class EngineOption {
         "The GPUs that share the AES work, such as 0,1 (default: 0)");
     arguments.option(
         "--rsa-backend", "NAME", [this](const std::string& name) { rsa_backend_ = parse_rsa_backend(name); },
-        "The GPU's arithmetic for RSA: auto (default), double52, tensor, double23, int32 or rns");
+        "The GPU's arithmetic for RSA: auto (default), tensor, double52, double23, int32 or rns");
   }
   EngineOption(const EngineOption&) = delete;
   EngineOption& operator=(const EngineOption&) = delete;

@@ -16,7 +16,9 @@ KernelCatalog catalog(RsaBackend wanted, bool fast_doubles) {
                                      {.backend = int32, .least_bits = 2048, .bits = 2048},
                                      {.backend = int32, .least_bits = 5120, .bits = 8192},
                                      {.backend = double23, .least_bits = 2048, .bits = 2048},
-                                     {.backend = tensor, .least_bits = 2048, .bits = 2048},
+                                     {.backend = int32, .least_bits = 3072, .bits = 3072},
+                                     {.backend = double52, .least_bits = 3072, .bits = 3072},
+                                     {.backend = tensor, .least_bits = 3072, .bits = 3072},
                                      {.backend = double52, .least_bits = 2048, .bits = 2048}}) {
     result.rsa.push_back({traits, {}});
   }
@@ -27,10 +29,12 @@ TEST(KernelCatalog, ChoosesByGpuSizeAndBatch) {
   const KernelCatalog fast = catalog(automatic, true);
   EXPECT_EQ(fast.for_rsa(2048, 40).small_batch, 4);
   EXPECT_EQ(fast.for_rsa(2048, 41).backend, double52);
+  EXPECT_EQ(fast.for_rsa(3072, 41).backend, tensor);
   EXPECT_EQ(fast.for_rsa(6144, 41).bits, 8192);
   const KernelCatalog slow = catalog(automatic, false);
   EXPECT_EQ(slow.for_rsa(2048, 41).backend, int32);
   EXPECT_EQ(slow.for_rsa(2048, 41).small_batch, 0);
+  EXPECT_EQ(slow.for_rsa(3072, 41).backend, int32);
 }
 
 TEST(KernelCatalog, MakesKeysWithDoublesOnlyWhereTheyAreFastOrForced) {
@@ -44,11 +48,11 @@ TEST(KernelCatalog, MakesKeysWithDoublesOnlyWhereTheyAreFastOrForced) {
 
 TEST(KernelCatalog, KeepsToAForcedBackEndOrSaysWhyNot) {
   for (const RsaBackend backend : {double52, tensor, double23, int32, rns}) {
-    EXPECT_EQ(catalog(backend, false).for_rsa(2048, 1).backend, backend);
+    EXPECT_EQ(catalog(backend, false).for_rsa(backend == tensor ? 3072 : 2048, 1).backend, backend);
     EXPECT_EQ(parse_rsa_backend(name_of(backend)), backend);
   }
   EXPECT_STREQ(error_from([] { std::ignore = catalog(double52, true).for_rsa(8192, 1); }).what(),
-               "the RSA back end double52 supports up to 2048 bits, not 8192; pass --rsa-backend auto");
+               "the RSA back end double52 supports up to 3072 bits, not 8192; pass --rsa-backend auto");
   EXPECT_EQ(error_from([] { parse_rsa_backend("fast"); }).failure(), Failure::usage);
 }
 
