@@ -34,17 +34,20 @@ class PageChannel {
   void abandon() noexcept;
 
  private:
-  // In mapped memory, so that a chunk costs one call to the driver.
+  // In mapped memory, so that a small chunk costs one call to the driver. A chunk takes the last keys, so that they and
+  // its jobs are one range.
   struct Control {
-    PageJob jobs[kMostPages];
     Key keys[2 * kMostPages];
+    PageJob jobs[kMostPages];
     PageState states[kMostPages];
   };
   enum class Role : uint8_t { input, output };
 
-  [[nodiscard]] Control& control() const { return *reinterpret_cast<Control*>(control_.data()); }
   // Arranges for `bytes` to travel by their route, and returns where the kernel finds or leaves them.
   uint8_t* place(const End& end, uint8_t* start, MutableBytes bytes, Role role, size_t first_page);
+  // The chunk in flight, in the Control at `place`.
+  [[nodiscard]] PageBatch batch_at(uint8_t* place) const;
+  void enqueue_with_copied_control(PageMode mode, Direction direction);
   void forget_chunk();
 
   const Device& device_;
@@ -53,11 +56,12 @@ class PageChannel {
   // Made at first use. Each has a half for input and a half for output.
   std::optional<PinnedMemory> staging_;
   std::optional<DeviceMemory> on_card_;
+  std::optional<DeviceMemory> control_on_card_;  // Made at first use.
   Stream stream_;
 
   // The chunk in flight.
   size_t page_count_ = 0;
-  size_t key_count_ = 0;
+  size_t key_count_ = 0;  // The most that it can have.
   std::span<PageState> states_;
   std::vector<PageRun> placed_;
   std::vector<Move> copies_out_;

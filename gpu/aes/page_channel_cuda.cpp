@@ -31,11 +31,34 @@ void PageChannel::begin(Direction direction, std::span<const RoutedRun> chunk, B
         place(plain, run.plain, {run.plain, run.plain_size()}, encrypting ? Role::input : Role::output, page_count_);
     page_count_ += run.page_count;
   }
-  key_count_ = describe_pages(placed_, ivs, control().jobs, control().keys);
-  auto& mapped = *reinterpret_cast<Control*>(control_.mapped());
-  kernel_.enqueue(stream_, chunk.front().run.key->mode, direction,
-                  {mapped.jobs, mapped.keys, mapped.states, static_cast<uint32_t>(page_count_)});
+  key_count_ = 2 * chunk.size();
+  const PageBatch described = batch_at(control_.data());
+  describe_pages(placed_, ivs, described.jobs, described.keys);
+  const PageMode mode = chunk.front().run.key->mode;
+  if (std::ranges::any_of(chunk, [](const RoutedRun& run) { return run.stored.route == Route::copied; })) {
+    enqueue_with_copied_control(mode, direction);
+  } else {
+    kernel_.enqueue(stream_, mode, direction, batch_at(control_.mapped()));
+  }
   for (const Move& move : copies_out_) stream_.copy(move.to, move.from, move.size);
+}
+
+PageBatch PageChannel::batch_at(uint8_t* place) const {
+  auto& control = *reinterpret_cast<Control*>(place);
+  return {control.jobs, std::end(control.keys) - key_count_, control.states, static_cast<uint32_t>(page_count_)};
+}
+
+// While the copy engines fill the bus, a kernel's own small reads across it wait so long that a tenth of the speed is
+// lost.
+void PageChannel::enqueue_with_copied_control(PageMode mode, Direction direction) {
+  static_assert(offsetof(Control, jobs) == sizeof(Control::keys));
+  if (!control_on_card_) control_on_card_.emplace(device_, sizeof(Control));
+  const PageBatch on_host = batch_at(control_.data());
+  const PageBatch on_card = batch_at(control_on_card_->data());
+  stream_.copy(on_card.keys, on_host.keys, key_count_ * sizeof(Key) + page_count_ * sizeof(PageJob));
+  kernel_.enqueue(stream_, mode, direction, on_card);
+  stream_.zero(on_card.keys, key_count_ * sizeof(Key));
+  if (direction == Direction::decrypt) stream_.copy(on_host.states, on_card.states, states_.size_bytes());
 }
 
 uint8_t* PageChannel::place(const End& end, uint8_t* start, MutableBytes bytes, Role role, size_t first_page) {
@@ -73,7 +96,7 @@ void PageChannel::finish() {
     stream_.wait(page_count_ <= kMostPolledPages ? kPollTime : std::chrono::microseconds{});
   }
   for (const Move& move : staged_out_) std::memcpy(move.to, move.from, move.size);
-  std::copy_n(control().states, states_.size(), states_.begin());
+  std::copy_n(batch_at(control_.data()).states, states_.size(), states_.begin());
   forget_chunk();
 }
 
@@ -84,7 +107,7 @@ void PageChannel::abandon() noexcept {
 }
 
 void PageChannel::forget_chunk() {
-  wipe({reinterpret_cast<uint8_t*>(control().keys), key_count_ * sizeof(Key)});
+  wipe({reinterpret_cast<uint8_t*>(batch_at(control_.data()).keys), key_count_ * sizeof(Key)});
   page_count_ = 0;
   key_count_ = 0;
   placed_.clear();

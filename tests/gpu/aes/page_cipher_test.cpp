@@ -245,6 +245,15 @@ TEST_P(Pages, RefuseAMalformedBatch) {
   EXPECT_THROW(cipher_->decrypt(batch.runs, batch.states), std::invalid_argument);
 }
 
+// On the GPU the copy engines carry the long run, and with it the keys and states of its neighbours.
+TEST_P(Pages, ALongRunKeepsNoKeyOrStateOfAnEarlierCall) {
+  Batch batch(buffers_, mode_, {{2}, {tested_.needs_gpu() ? 4200U : 2U}, {3}});
+  batch.expect_round_trip(*cipher_);
+  batch.runs[1].key = batch.runs[0].key;
+  using enum PageState;
+  batch.expect_decrypted(*cipher_, {intact, damaged, intact});
+}
+
 // On the GPU these are cut into more chunks than there are channels.
 TEST_P(Pages, ServeLargeCallsFromManyThreads) {
   const bool large = tested_.needs_gpu();
