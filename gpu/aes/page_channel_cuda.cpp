@@ -103,6 +103,7 @@ void PageChannel::finish() {
 void PageChannel::abandon() noexcept {
   if (placed_.empty()) return;
   stream_.drain();
+  control_on_card_.reset();  // Which wipes it. A failure may have come between the keys' copy and their wiping.
   forget_chunk();
 }
 
