@@ -61,7 +61,7 @@ class PageChannel {
 
   // The chunk in flight.
   size_t page_count_ = 0;
-  size_t key_count_ = 0;  // The most that it can have.
+  size_t key_count_ = 0;  // Room for this many is set aside, and wiped afterwards.
   std::span<PageState> states_;
   std::vector<PageRun> placed_;
   std::vector<Move> copies_out_;

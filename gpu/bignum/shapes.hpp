@@ -71,8 +71,8 @@ using Double52Shape = RsaShape<RsaBackend::double52, WideDoubleArithmetic<Bits /
                                WideDoubleArithmetic<Bits, WholeLanes>, InlinedWindows<4>, 2>;
 using Double52Shapes = std::tuple<Double52Shape<2048, 2, 4>, Double52Shape<3072, 2, 8>, Double52Shape<4096, 4, 8>>;
 
-// It has the teams of double52, and shares its second kernel. A third block would spill, and lost more than a quarter.
-// A loop of fewer rows in its products gained 2%, but spilled in the code for the A100 and the B200.
+// This shape has the teams and the second kernel of double52. With three blocks it spilled registers, and lost more
+// than a quarter. A shorter loop for products gained 2%, but spilled in the code for the A100 and the B200.
 using TensorShapes = std::tuple<RsaShape<RsaBackend::tensor, WideDoubleArithmetic<1536, 2>,
                                          WideDoubleArithmetic<3072, 8>, MatrixWindows<4, 1536>, 2>>;
 
